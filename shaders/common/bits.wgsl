@@ -1,0 +1,18 @@
+// Compilers may assume that NaN and infinity never occur, so they are recognised by their bits.
+
+const SIGN = 0x80000000u;
+const MAGNITUDE = 0x7fffffffu;
+const INFINITY = 0x7f800000u;
+const MIN_NORMAL = 0x00800000u;
+
+fn magnitude_bits(x: vec4f) -> vec4u {
+    return bitcast<vec4u>(x) & vec4(MAGNITUDE);
+}
+
+fn is_nan(x: vec4f) -> vec4<bool> {
+    return magnitude_bits(x) > vec4(INFINITY);
+}
+
+fn flush_subnormal(x: vec4f) -> vec4f {
+    return select(x, vec4f(), magnitude_bits(x) < vec4(MIN_NORMAL));
+}

@@ -1,0 +1,62 @@
+// What the stages that give a workgroup to each chunk have in common.
+//
+// The header binds the chunk's arrays and defines `read_cell` and `write_cell` over them, because
+// arrays that overlap share a binding. `vector.wgsl` or `scalar.wgsl` builds `load_bits` and
+// `store_bits` on those.
+
+@group(0) @binding(1) var<storage, read> table: array<u32>;
+
+const WEIGHTS = 0u;
+const GRADIENT = 1u;
+const MOMENT_1 = 2u;
+const MOMENT_2 = 3u;
+const MOMENT_3 = 4u;
+const RAW_UPDATE = 4u;
+const AVERAGE = 5u;
+
+const LANES = vec4(0u, 1u, 2u, 3u);
+
+var<private> chunk: ChunkRecord;
+var<private> tensor: TensorRecord;
+var<private> group: GroupConstants;
+
+fn enter_chunk(index: u32) {
+    chunk = chunk_at(args.first + index);
+    tensor = tensor_at(chunk.tensor);
+    group = group_at(tensor.group);
+}
+
+fn has(slot: u32) -> bool {
+    return (BOUND_SLOTS & (1u << slot)) != 0;
+}
+
+// Which of elements i to i+3 are in the chunk.
+fn inside(i: u32) -> vec4<bool> {
+    return i + LANES < vec4(chunk.len);
+}
+
+// Elements i to i+3 of one of the chunk's arrays; past its end, anything.
+fn load(slot: u32, i: u32) -> vec4f {
+    return bitcast<vec4f>(load_bits(slot, i));
+}
+
+fn store(slot: u32, i: u32, x: vec4f) {
+    store_bits(slot, i, bitcast<vec4u>(x));
+}
+
+// Stores a moment, and returns it as stored.
+fn store_moment(slot: u32, i: u32, x: vec4f) -> vec4f {
+    let moment = flush_subnormal(x);
+    store(slot, i, moment);
+    return moment;
+}
+
+// The gradient, unscaled, clipped and pointed the right way.
+fn gradient(i: u32) -> vec4f {
+    return load(GRADIENT, i) * tensor.factor;
+}
+
+// `x + decay·p`, even where the decay is 0 and a weight infinite.
+fn with_decay(x: vec4f, p: vec4f) -> vec4f {
+    return select(x, x + group.decay * p, group.decay != 0.0);
+}

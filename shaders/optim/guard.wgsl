@@ -1,0 +1,62 @@
+// Finishes the gradients' norm, decides the step's fate and moves the loss scale. One workgroup.
+
+@group(0) @binding(1) var<storage, read> table: array<u32>;
+@group(0) @binding(2) var<storage, read> partials: array<Norm>;
+@group(0) @binding(3) var<storage, read_write> state: GuardState;
+
+struct GuardConstants {
+    measures: u32, skips: u32, clip_norm: f32,
+    growth_factor: f32, growth_interval: u32, backoff_factor: f32, growth_limit: f32,
+}
+
+fn decide(guard: GuardConstants, total: Norm) {
+    let unscale = 1.0 / state.scale;
+    let finite = total.largest < INFINITY;
+    let nonsense = bitcast<f32>(total.largest);
+    state.norm = select(nonsense, length_of(total) * unscale, finite);
+    state.measured = guard.measures;
+    state.skip = u32(!finite && guard.skips != 0);
+
+    state.factor = unscale;
+    if guard.clip_norm != 0.0 {
+        if !finite {
+            // Unguarded, these spread as they do in PyTorch.
+            state.factor = select(nonsense, 0.0, total.largest == INFINITY);
+        } else if state.norm + 1e-6 > guard.clip_norm {
+            state.factor *= guard.clip_norm / (state.norm + 1e-6);
+        }
+    }
+}
+
+fn move_scale(guard: GuardConstants) {
+    if state.skip != 0 {
+        state.skipped = incremented(state.skipped);
+        state.streak = 0;
+        state.scale = max(state.scale * guard.backoff_factor, bitcast<f32>(MIN_NORMAL));
+        return;
+    }
+    state.applied = incremented(state.applied);
+    state.streak += 1;
+    if state.streak >= guard.growth_interval {
+        state.streak = 0;
+        if state.scale <= guard.growth_limit {
+            state.scale *= guard.growth_factor;
+        }
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(here: Invocation) {
+    var total = Norm();
+    for (var i = here.thread; i < args.count; i += THREADS) {
+        total = join(total, partials[i]);
+    }
+    total = join_workgroup(here.thread, total);
+    if here.thread == 0 {
+        let guard = GuardConstants(
+            table[0], table[1], float_at(2), float_at(3), table[4], float_at(5), float_at(6),
+        );
+        decide(guard, total);
+        move_scale(guard);
+    }
+}

@@ -1,0 +1,36 @@
+// LAMB's first pass: moves the moments, and measures the weights and the raw update.
+// One workgroup, and two partial norms, for each chunk.
+
+@group(0) @binding(2) var<storage, read_write> partials: array<Norm>;
+
+@compute @workgroup_size(THREADS)
+fn main(here: Invocation) {
+    let index = workgroup_index(here.id, here.grid);
+    if index >= args.count {
+        return;
+    }
+    enter_chunk(index);
+
+    var weights = Norm();
+    var update = Norm();
+    if tensor.action == APPLY {
+        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+            let p = load(WEIGHTS, i);
+            let g = gradient(i);
+            let m = store_moment(MOMENT_1, i, group.beta1 * load(MOMENT_1, i) + group.gain1 * g);
+            let v = store_moment(MOMENT_2, i, group.beta2 * load(MOMENT_2, i) + group.gain2 * (g * g));
+            let u = raw_update(p, m, v);
+            if has(RAW_UPDATE) {
+                store(RAW_UPDATE, i, u);
+            }
+            weights = join(weights, norm_of(p, inside(i)));
+            update = join(update, norm_of(u, inside(i)));
+        }
+    }
+    weights = join_workgroup(here.thread, weights);
+    update = join_workgroup(here.thread, update);
+    if here.thread == 0 {
+        partials[2 * chunk.partial] = weights;
+        partials[2 * chunk.partial + 1] = update;
+    }
+}

@@ -1,0 +1,69 @@
+// Euclidean norms in f32 that neither overflow nor underflow, summed in a fixed order.
+//
+// Small and large elements are scaled towards 1 before they are squared, and summed apart from the
+// rest (Blue's method).
+
+struct Norm {
+    // Sums of squares: small elements times 2⁸⁴, ordinary ones, large ones times 2⁻⁸⁴.
+    sums: vec3f,
+    // The bits of the largest magnitude, which betray infinity and NaN.
+    largest: u32,
+}
+
+const RESCALE = 84;
+const SMALL = (127u - 40u) << 23;
+const LARGE = (127u + 40u) << 23;
+const TEAM = 8u;
+
+var<workgroup> norms: array<Norm, THREADS>;
+
+fn norm_of(x: vec4f, counted: vec4<bool>) -> Norm {
+    let bits = select(vec4u(), magnitude_bits(flush_subnormal(x)), counted);
+    let small = bits < vec4(SMALL);
+    let large = bits > vec4(LARGE);
+    // Scaling by the exponent's bits is beyond the reach of an optimiser that regroups products.
+    let shift = u32(RESCALE) << 23;
+    let scaled = bitcast<vec4f>(select(select(bits, bits + shift, small), bits - shift, large));
+    let squares = select(scaled * scaled, vec4f(), bits == vec4u());
+    let sums = vec3(
+        dot(squares, vec4f(small)),
+        dot(squares, vec4f(!(small | large))),
+        dot(squares, vec4f(large)),
+    );
+    return Norm(sums, max(max(bits.x, bits.y), max(bits.z, bits.w)));
+}
+
+fn join(a: Norm, b: Norm) -> Norm {
+    return Norm(a.sums + b.sums, max(a.largest, b.largest));
+}
+
+// Joins every thread's norm. All must call it; only thread 0 gets the total.
+fn join_workgroup(thread: u32, own: Norm) -> Norm {
+    norms[thread] = own;
+    workgroupBarrier();
+    var total = own;
+    if thread < TEAM {
+        for (var i = thread + TEAM; i < THREADS; i += TEAM) {
+            total = join(total, norms[i]);
+        }
+        norms[thread] = total;
+    }
+    workgroupBarrier();
+    if thread == 0 {
+        for (var i = 1u; i < TEAM; i++) {
+            total = join(total, norms[i]);
+        }
+    }
+    workgroupBarrier();
+    return total;
+}
+
+// The norm of elements that were all finite.
+fn length_of(norm: Norm) -> f32 {
+    if norm.sums.z > 0.0 {
+        let ordinary = ldexp(sqrt(norm.sums.y), -RESCALE);
+        return ldexp(sqrt(norm.sums.z + ordinary * ordinary), RESCALE);
+    }
+    let small = ldexp(sqrt(norm.sums.x), -RESCALE);
+    return select(small, sqrt(norm.sums.y + small * small), norm.sums.y > 0.0);
+}

@@ -1,0 +1,58 @@
+// Counts the step and forms its coefficients. One thread for each tensor.
+
+@group(0) @binding(2) var<storage, read> guard: GuardState;
+// Each tensor's updates so far, and the epoch of its group in which they were counted.
+@group(0) @binding(3) var<storage, read_write> counts: array<vec2u>;
+
+// 1 − eˣ for x ≤ 0. Near 0 the subtraction would cancel nearly every digit, so a series serves.
+fn one_minus_exp(x: f32) -> f32 {
+    if x < -1.0 {
+        return 1.0 - exp(max(x, -80.0));
+    }
+    var sum = 1.0;
+    for (var n = 11.0; n > 1.0; n -= 1.0) {
+        sum = 1.0 + sum * x / n;
+    }
+    return -x * sum;
+}
+
+fn with_coefficients(record: TensorRecord, group: GroupConstants) -> TensorRecord {
+    var tensor = record;
+    let t = f32(tensor.step);
+    tensor.factor = guard.factor * group.direction;
+    tensor.rate = group.lr;
+    tensor.eps = group.eps;
+    if group.family == ADAGRAD {
+        tensor.rate /= 1.0 + (t - 1.0) * group.lr_decay;
+    } else if group.family != SGD {
+        let root_c2 = sqrt(one_minus_exp(t * group.ln_beta2));
+        // LAMB's learning rate comes in after its norms.
+        let lr = select(group.lr, 1.0, group.family == LAMB);
+        tensor.rate = lr * root_c2 / one_minus_exp(t * group.ln_beta1);
+        tensor.eps *= select(root_c2, 1.0, group.eps_hat != 0);
+    }
+    return tensor;
+}
+
+@compute @workgroup_size(THREADS)
+fn main(here: Invocation) {
+    let index = workgroup_index(here.id, here.grid) * THREADS + here.thread;
+    if index >= args.count {
+        return;
+    }
+    var tensor = tensor_at(index);
+    if tensor.group == FROZEN || tensor.excluded != 0 {
+        tensor.action = LEAVE;
+    } else if guard.skip != 0 {
+        tensor.action = SKIP;
+    } else {
+        let group = group_at(tensor.group);
+        let count = counts[index];
+        tensor.action = APPLY;
+        tensor.step = incremented(select(0u, count.x, count.y == group.epoch));
+        counts[index] = vec2(tensor.step, group.epoch);
+        tensor = with_coefficients(tensor, group);
+    }
+    tensor.excluded = 0;
+    set_tensor(index, tensor);
+}

@@ -1,0 +1,43 @@
+// The fused update: load, rule, store. One workgroup for each chunk.
+//
+// A file in `rules/` supplies `rule(i, p, scale)`, which moves its moments and returns the weights.
+
+// What each element's learning rate is multiplied by.
+fn column_scales(i: u32) -> vec4f {
+    if group.scales == 0 {
+        return vec4(1.0);
+    }
+    let at = args.scales_at + group.first_scale + (chunk.first_scale + i + LANES) % group.scales;
+    return vec4(float_at(at.x), float_at(at.y), float_at(at.z), float_at(at.w));
+}
+
+fn move_average(i: u32, before: vec4f, after: vec4f) {
+    let bits = load_bits(AVERAGE, i);
+    let average = select(bitcast<vec4f>(bits), before, bits == vec4(NO_AVERAGE));
+    store(AVERAGE, i, average + group.average_rate * (after - average));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(here: Invocation) {
+    let index = workgroup_index(here.id, here.grid);
+    if index >= args.count {
+        return;
+    }
+    enter_chunk(index);
+
+    if tensor.action == APPLY {
+        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+            let before = load(WEIGHTS, i);
+            let after = rule(i, before, column_scales(i));
+            store(WEIGHTS, i, after);
+            if has(AVERAGE) {
+                move_average(i, before, after);
+            }
+        }
+    }
+    if tensor.action != LEAVE && group.zero_gradients != 0 {
+        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+            store(GRADIENT, i, vec4f());
+        }
+    }
+}

@@ -1,0 +1,64 @@
+use std::fmt;
+
+use fearless_simd::Level;
+
+/// The SIMD instructions that the cpu back end uses. All give the same bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InstructionSet {
+    /// AVX-512, as on Ice Lake, Zen 4 and later.
+    Avx512,
+    /// AVX2.
+    Avx2,
+    /// SSE4.2.
+    Sse42,
+    /// SSE2.
+    Sse2,
+    /// Arm's NEON.
+    Neon,
+    /// WebAssembly's, in builds with `-C target-feature=+simd128`.
+    Simd128,
+    /// None.
+    Scalar,
+}
+
+impl InstructionSet {
+    /// Those that this machine and build can run, best first. There is always one.
+    pub fn available() -> Vec<Self> {
+        Self::levels().into_iter().map(|(set, _)| set).collect()
+    }
+
+    pub(crate) fn levels() -> Vec<(Self, Level)> {
+        let best = Level::new();
+        let levels: &[_] = &[
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            (Self::Avx512, best.as_avx512().map(fearless_simd::Simd::level)),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            (Self::Avx2, best.as_avx2().map(fearless_simd::Simd::level)),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            (Self::Sse42, best.as_sse4_2().map(fearless_simd::Simd::level)),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            (Self::Sse2, best.as_sse2().map(fearless_simd::Simd::level)),
+            #[cfg(target_arch = "aarch64")]
+            (Self::Neon, best.as_neon().map(fearless_simd::Simd::level)),
+            #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+            (Self::Simd128, best.as_wasm_simd128().map(fearless_simd::Simd::level)),
+            (Self::Scalar, best.is_fallback().then_some(best)),
+        ];
+        levels.iter().filter_map(|&(set, level)| Some((set, level?))).collect()
+    }
+}
+
+impl fmt::Display for InstructionSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Avx512 => "AVX-512",
+            Self::Avx2 => "AVX2",
+            Self::Sse42 => "SSE4.2",
+            Self::Sse2 => "SSE2",
+            Self::Neon => "NEON",
+            Self::Simd128 => "wasm SIMD",
+            Self::Scalar => "scalar",
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! Walking slices 16 elements at a time.
+
+use fearless_simd::{f32x16, f64x8, prelude::*};
+
+pub(super) const LANES: usize = 16;
+
+/// Sixteen consecutive positions in equally long slices, or the fewer that end them.
+#[derive(Clone, Copy)]
+pub(super) struct Lanes<S> {
+    pub simd: S,
+    start: usize,
+    len: usize,
+}
+
+impl<S: Simd> Lanes<S> {
+    /// Visits positions `0..len`. An inlined `visit` is compiled twice, so that only the last
+    /// visit pays for being short.
+    #[inline(always)]
+    pub fn sweep(simd: S, len: usize, mut visit: impl FnMut(Self)) {
+        let whole = len - len % LANES;
+        let mut start = 0;
+        while start < whole {
+            visit(Self { simd, start, len: LANES });
+            start += LANES;
+        }
+        if whole < len {
+            visit(Self { simd, start: whole, len: len - whole });
+        }
+    }
+
+    /// Lanes past the end are 0.
+    #[inline(always)]
+    pub fn load(self, from: &[f32]) -> f32x16<S> {
+        let mut lanes = [0.0; LANES];
+        lanes[..self.len].copy_from_slice(&from[self.start..self.start + self.len]);
+        lanes.simd_into(self.simd)
+    }
+
+    #[inline(always)]
+    pub fn store(self, to: &mut [f32], x: f32x16<S>) {
+        to[self.start..self.start + self.len].copy_from_slice(&x.to_array()[..self.len]);
+    }
+
+    /// `x`, with the lanes past the end set to 0.
+    #[inline(always)]
+    pub fn trim(self, x: f32x16<S>) -> f32x16<S> {
+        Self { start: 0, ..self }.load(&x.to_array())
+    }
+}
+
+/// A sum of squares in f64, which no f32 overflows or underflows.
+#[derive(Clone, Copy)]
+pub(super) struct Squares<S: Simd>(f64x8<S>);
+
+impl<S: Simd> Squares<S> {
+    #[inline(always)]
+    pub fn new(simd: S) -> Self {
+        Self(f64x8::splat(simd, 0.0))
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, x: f32x16<S>) {
+        let (low, high) = x.widen();
+        self.0 += low * low + high * high;
+    }
+
+    #[inline(always)]
+    pub fn total(self) -> f64 {
+        self.0.to_array().iter().sum()
+    }
+
+    #[inline(always)]
+    pub fn of(simd: S, values: &[f32]) -> f64 {
+        let mut squares = Self::new(simd);
+        Lanes::sweep(
+            simd,
+            values.len(),
+            #[inline(always)]
+            |at| squares.add(at.load(values)),
+        );
+        squares.total()
+    }
+}
+
+/// The bits of the largest magnitude, which are those of a NaN if there is one.
+#[inline(always)]
+pub(super) fn largest_bits(values: &[f32]) -> u32 {
+    values.iter().fold(0, |largest, x| largest.max(x.abs().to_bits()))
+}

@@ -1,0 +1,81 @@
+//! Threaded SIMD on the host.
+//!
+//! Kernels are written over 16 lanes whatever the hardware's width, and multiply and add
+//! separately, so that their bits do not depend on the instruction set. Threads are those of the
+//! current rayon pool.
+//!
+//! Everything that a `dispatch!` reaches is `#[inline(always)]`: only so is it compiled for the
+//! instruction set that was chosen at run time.
+
+mod instruction_set;
+mod lanes;
+mod normalise;
+mod prepare;
+mod product;
+mod rules;
+mod screen;
+mod search;
+mod source;
+mod step;
+mod update;
+
+use std::sync::Arc;
+
+use fearless_simd::Level;
+pub use instruction_set::InstructionSet;
+pub(crate) use screen::ScreenCache;
+
+use super::{
+    Backend, Buffer, Op, Placement, Readback, StepJob, Stepper, Target, View,
+    host::{self, HostBuffer},
+};
+use crate::{
+    Result,
+    plan::{
+        Limits,
+        tiles::{Tiling, Wishes, Workload},
+    },
+};
+
+pub(crate) struct Cpu {
+    pub level: Level,
+    pub limits: Limits,
+}
+
+impl Backend for Cpu {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn allocate(&self, _label: &str, len: usize, placement: Placement) -> Result<Buffer> {
+        HostBuffer::allocate(len, placement).map(Buffer::Host)
+    }
+
+    fn write(&self, to: &View, words: &[u32]) -> Result<()> {
+        host::write(to, words)
+    }
+
+    fn read(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
+        Ok(Readback::ready(host::read(from)))
+    }
+
+    fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
+        ops.iter().try_for_each(|op| match op {
+            Op::Copy { from, to } => host::copy(from, to),
+            Op::Gather(gather) => host::gather(gather),
+            Op::Normalise { from, to, width } => {
+                host::map_vectors([from, to], *width, |all| normalise::normalise(all, *width))
+            }
+            Op::Refresh { atoms, changed } => screen::refresh(self.level, atoms, changed.clone()),
+            Op::Search(op) => search::search(self.level, op),
+        })
+    }
+
+    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
+        Ok(Box::new(step::Steps::new(self.level, job)))
+    }
+
+    fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling> {
+        Tiling::for_host(work, wishes, &self.limits, rayon::current_num_threads())
+    }
+}

@@ -1,0 +1,88 @@
+//! The plain kernel: exact f32 scores, with 16 atoms across the lanes and `R` rows in registers.
+
+use std::ops::Range;
+
+use fearless_simd::{f32x16, prelude::*};
+
+use super::source::{Column, Source};
+use crate::{
+    data::{Rank, Selector, split},
+    plan::tiles::PANEL,
+};
+
+/// A row, and the best atoms found for it so far.
+pub(super) struct Row<'a> {
+    pub values: &'a [f32],
+    pub best: Selector,
+}
+
+/// The dot products of `R` rows with a panel, each summed as the reference sums it.
+#[inline(always)]
+pub(super) fn dots<S: Simd, const R: usize>(
+    simd: S,
+    rows: &[[f32; R]],
+    panel: &[Column],
+) -> [f32x16<S>; R] {
+    let mut sums = [f32x16::splat(simd, 0.0); R];
+    for (values, Column(column)) in rows.iter().zip(panel) {
+        let column = f32x16::load_array_ref(simd, column);
+        for row in 0..R {
+            sums[row] += column * values[row];
+        }
+    }
+    sums
+}
+
+/// Offers `atoms`, which are above all offered before, to each of `rows`.
+#[inline(always)]
+pub(super) fn search<S: Simd, const R: usize>(
+    simd: S,
+    source: &Source<'_>,
+    rank: Rank,
+    rows: &mut [&mut Row<'_>],
+    atoms: Range<usize>,
+) {
+    let width = source.width;
+    let mut packed = vec![[0.0; R]; rows.len().div_ceil(R) * width];
+    for (index, row) in rows.iter().enumerate() {
+        let columns = packed[index / R * width..].iter_mut();
+        columns.zip(row.values).for_each(|(column, &x)| column[index % R] = x);
+    }
+    let mut floors: Vec<_> = rows.iter().map(|row| row.best.floor()).collect();
+    let mut panel = vec![Column::default(); width];
+
+    for atoms in split(atoms, PANEL) {
+        let bias = source.panel_bias(simd, atoms.clone());
+        if bias.is_nan().all_true() {
+            continue;
+        }
+        source.pack(simd, |lane| (atoms.start + lane).min(atoms.end - 1), &mut panel);
+        let tiles = rows.chunks_mut(R).zip(floors.chunks_mut(R));
+        for (packed, (rows, floors)) in packed.chunks_exact(width).zip(tiles) {
+            let sums = dots(simd, packed, &panel);
+            for (sum, (row, floor)) in sums.iter().zip(rows.iter_mut().zip(floors)) {
+                let scores = *sum + bias;
+                let merits = if rank == Rank::Magnitude { scores.abs() } else { scores };
+                let winners = merits.simd_ge(*floor);
+                if winners.any_true() {
+                    *floor = offer(&mut row.best, atoms.start, &scores, winners.to_bitmask());
+                }
+            }
+        }
+    }
+}
+
+/// Offers the scores in some lanes, and returns the new floor.
+#[inline(never)]
+fn offer(best: &mut Selector, first_atom: usize, scores: &[f32; PANEL], lanes: u64) -> f32 {
+    set_bits(lanes).for_each(|lane| best.offer((first_atom + lane) as u32, scores[lane]));
+    best.floor()
+}
+
+pub(super) fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize % PANEL)?;
+        bits &= bits - 1;
+        Some(lowest)
+    })
+}

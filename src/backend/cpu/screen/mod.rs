@@ -1,0 +1,82 @@
+//! The screen: integer scores against a quantised copy of the dictionary rule out nearly every
+//! atom, and only the rest are scored in f32. `docs/screen.md` proves that none is lost.
+
+mod candidates;
+mod codes;
+mod kernel;
+mod quantise;
+
+use std::{ops::Range, sync::Arc};
+
+pub(super) use codes::Screen;
+use fearless_simd::Level;
+pub(super) use kernel::Rest;
+use parking_lot::Mutex;
+
+use super::source::Source;
+use crate::{
+    Result,
+    backend::{Atoms, Search, host::Reading},
+};
+
+/// Below these sizes the plain kernel is as fast. Above the widest, the proof does not hold.
+const MIN_ATOMS: usize = 1024;
+const WIDTHS: std::ops::RangeInclusive<usize> = 16..=1 << 16;
+/// Rescoring costs several plain scores, so a shortlist must be a small share of the atoms.
+const ATOMS_PER_PLACE: usize = 32;
+/// A batch of this many rows repays quantising atoms that may change again before the next.
+const ROWS_TO_REBUILD: usize = 192;
+
+/// A dictionary's screen, once there is one. It may be out of date.
+///
+/// The lock is never held while threads are at work, since one of them may search these atoms too.
+#[derive(Default)]
+pub(crate) struct ScreenCache(Mutex<Option<Arc<Screen>>>);
+
+impl ScreenCache {
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().as_ref().map_or(0, |screen| screen.bytes())
+    }
+}
+
+fn cache_of(atoms: &Atoms) -> Option<&ScreenCache> {
+    atoms.screen.as_ref().filter(|_| atoms.count >= MIN_ATOMS && WIDTHS.contains(&atoms.width))
+}
+
+/// Brings the screen up to date, given that only `changed` differs since it last was.
+pub(super) fn refresh(level: Level, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
+    let Some(cache) = cache_of(atoms) else { return Ok(()) };
+    let optional = atoms.bias.iter().chain(&atoms.mask);
+    let reading = Reading::lock(optional.chain([&atoms.values]));
+    rebuild(level, cache, &Source::new(&reading, atoms)?, changed).map(drop)
+}
+
+/// The screen, if this search would gain by it.
+pub(super) fn for_search(
+    level: Level,
+    op: &Search<'_>,
+    source: &Source<'_>,
+) -> Result<Option<Arc<Screen>>> {
+    let pays = |_: &_| op.top() <= source.count / ATOMS_PER_PLACE;
+    let Some(cache) = cache_of(op.atoms).filter(pays) else { return Ok(None) };
+    let current = cache.0.lock().clone().filter(|screen| screen.version == source.values.version);
+    if current.is_some() || op.row_count() < ROWS_TO_REBUILD {
+        return Ok(current);
+    }
+    rebuild(level, cache, source, 0..source.count).map(Some)
+}
+
+fn rebuild(
+    level: Level,
+    cache: &ScreenCache,
+    source: &Source<'_>,
+    changed: Range<usize>,
+) -> Result<Arc<Screen>> {
+    let reusable = cache.0.lock().take().and_then(Arc::into_inner);
+    let (mut screen, changed) = match reusable {
+        Some(screen) => (screen, changed),
+        None => (Screen::new(source.count, source.width)?, 0..source.count),
+    };
+    screen.quantise(level, source, changed);
+    Ok(cache.0.lock().insert(Arc::new(screen)).clone())
+}

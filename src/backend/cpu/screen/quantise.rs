@@ -1,0 +1,51 @@
+//! Rounding a vector to integers, and bounding what that lost.
+
+use fearless_simd::prelude::*;
+
+use crate::backend::cpu::lanes::{Lanes, Squares, largest_bits};
+
+/// The relative error of one rounding in f32.
+pub(super) const UNIT: f64 = 1.0 / (1 << 24) as f64;
+
+/// A vector's largest magnitude, if it is 0 or within 2^±40. Nothing computed from such tame
+/// vectors overflows, and what underflows is too small to matter.
+#[inline(always)]
+pub(super) fn tame_largest(values: &[f32]) -> Option<f32> {
+    const LIMIT: f32 = (1_u64 << 40) as f32;
+    let largest = f32::from_bits(largest_bits(values));
+    (largest == 0.0 || (1.0 / LIMIT..=LIMIT).contains(&largest)).then_some(largest)
+}
+
+/// Writes the whole numbers nearest to `values / scale`, and returns a bound on
+/// `‖values − scale·codes‖`, given `norm = ‖values‖`. A scale of 0 is for a vector of zeros.
+#[inline(always)]
+pub(super) fn quantise<S: Simd>(
+    simd: S,
+    values: &[f32],
+    norm: f64,
+    scale: f32,
+    codes: &mut [f32],
+) -> f64 {
+    let inverse = if scale == 0.0 { 0.0 } else { 1.0 / scale };
+    let mut lost = Squares::new(simd);
+    Lanes::sweep(
+        simd,
+        values.len(),
+        #[inline(always)]
+        |at| {
+            let x = at.load(values);
+            let code = (x * inverse).round_ties_even();
+            at.store(codes, code);
+            lost.add(x - code * scale);
+        },
+    );
+    // The residual was itself computed with two roundings.
+    let lost = lost.total().sqrt();
+    lost + 4.0 * UNIT * (norm + lost)
+}
+
+/// An f32 far enough above `bound` to cover the roundings that made it and those that will use it.
+#[inline(always)]
+pub(super) fn padded(bound: f64) -> f32 {
+    (bound * (1.0 + 16.0 * UNIT)) as f32
+}

@@ -1,0 +1,205 @@
+//! A step: lock the memory, cut it into tasks, then reduce, prepare and update.
+
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
+
+use super::{
+    lanes::Squares,
+    prepare::{self, Progress},
+    update::{Coefficients, Scales, Task},
+};
+use crate::{
+    Result,
+    backend::{
+        Buffer, StepJob, Stepper, Target, View,
+        host::{self, Words},
+    },
+    plan::{
+        chunks::{Chunks, slot},
+        constants::{GroupConstants, Settings},
+        guard::GuardState,
+        rule::Family,
+    },
+};
+
+/// Elements in a task at most, and the fewest that repay handing work to another thread.
+const CHUNK: usize = 1 << 15;
+
+pub(super) struct Steps {
+    level: Level,
+    plan: Chunks,
+    buffers: Vec<Buffer>,
+    /// Indices into `buffers`, by address.
+    lock_order: Vec<usize>,
+    /// The fewest tasks to give a thread.
+    grain: usize,
+    groups: Vec<Option<usize>>,
+    norms: Vec<Option<View>>,
+    order: Vec<usize>,
+    guard: View,
+    counts: View,
+}
+
+impl Steps {
+    pub fn new(level: Level, job: StepJob<'_>) -> Self {
+        let (plan, buffers) = job.chunks(CHUNK);
+        let mut lock_order: Vec<_> = (0..buffers.len()).collect();
+        lock_order.sort_by_key(|&index| buffers[index].host().address());
+        let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
+        let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
+        let (groups, norms) = job.tensors.into_iter().map(|t| (t.group, t.norms)).unzip();
+        let StepJob { order, guard, counts, .. } = job;
+        Self { level, plan, buffers, lock_order, grain, groups, norms, order, guard, counts }
+    }
+
+    /// Hands each chunk its own part of the buffers.
+    fn tasks<'a>(&self, buffers: &mut [Remainder<'a>]) -> Vec<Task<'a>> {
+        let tasks = self.plan.chunks.iter().map(|chunk| {
+            let mut take = |slot: usize| match chunk.places[slot] {
+                Some((buffer, offset)) => buffers[buffer].take(offset, chunk.len),
+                None => Words::Unique(&mut []),
+            };
+            Task {
+                tensor: chunk.tensor,
+                first: chunk.first,
+                weights: floats(take(slot::WEIGHTS)),
+                gradient: take(slot::GRADIENT),
+                m: floats(take(slot::MOMENTS.start)),
+                v: floats(take(slot::MOMENTS.start + 1)),
+                third: floats(take(slot::MOMENTS.start + 2)),
+                average: floats(take(slot::AVERAGE)),
+            }
+        });
+        tasks.collect()
+    }
+
+    fn in_parallel<'a, T: Send>(
+        &self,
+        tasks: &mut [Task<'a>],
+        pass: impl Fn(&mut Task<'a>) -> T + Send + Sync,
+    ) -> Vec<T> {
+        tasks.par_iter_mut().with_min_len(self.grain).map(pass).collect()
+    }
+
+    /// The norm of the gradients of the tensors that have a group.
+    fn measure(&self, tasks: &mut [Task<'_>], groups: &[Option<usize>]) -> f64 {
+        let level = self.level;
+        let sums = self.in_parallel(tasks, |task| match groups[task.tensor] {
+            Some(_) => dispatch!(level, simd => Squares::of(simd, task.gradient())),
+            None => 0.0,
+        });
+        let in_order =
+            self.order.iter().flat_map(|&tensor| &sums[self.plan.tensors[tensor].clone()]);
+        libm::sqrt(in_order.fold(0.0, |total, sum| total + sum))
+    }
+
+    /// LAMB's first pass. A tensor that wants only its raw update is done after it.
+    fn find_trust(
+        &self,
+        tasks: &mut [Task<'_>],
+        settings: &Settings,
+        updates: &mut [Option<Progress>],
+        coefficients: impl Fn(&Progress) -> Coefficients + Sync,
+    ) -> Result<()> {
+        let level = self.level;
+        let is_lamb =
+            |update: &Progress| settings.groups[update.group].settings.family() == Family::Lamb;
+        let sums = self.in_parallel(tasks, |task| match updates[task.tensor].filter(is_lamb) {
+            Some(update) => {
+                dispatch!(level, simd => task.lamb_moments(simd, coefficients(&update)))
+            }
+            None => [0.0; 2],
+        });
+        for (tensor, slot) in updates.iter_mut().enumerate() {
+            let Some(update) = slot.as_mut().filter(|update| is_lamb(update)) else { continue };
+            let sums = &sums[self.plan.tensors[tensor].clone()];
+            let norms =
+                [0, 1].map(|i| libm::sqrt(sums.iter().fold(0.0, |total, sum| total + sum[i])));
+            update.trust(settings, norms);
+            if let Some(view) = &self.norms[tensor] {
+                host::write(view, &norms.map(|norm| (norm as f32).to_bits()))?;
+                *slot = None;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stepper for Steps {
+    fn step(&self, settings: &Settings, excluded: &[u32], _: Target<'_>) -> Result<()> {
+        let mut locks: Vec<_> =
+            self.lock_order.iter().map(|&i| (i, self.buffers[i].host().write())).collect();
+        let mut buffers: Vec<_> = self.buffers.iter().map(|_| Remainder::EMPTY).collect();
+        for (index, memory) in &mut locks {
+            buffers[*index].words = memory.access()?;
+        }
+        let mut tasks = self.tasks(&mut buffers);
+        let mut groups = self.groups.clone();
+        excluded.iter().for_each(|&tensor| groups[tensor as usize] = None);
+
+        let norm = settings.guard.measures().then(|| self.measure(&mut tasks, &groups));
+        let mut guard = GuardState::from_words(&host::read(std::slice::from_ref(&self.guard))?);
+        prepare::guard(settings, &mut guard, norm);
+        host::write(&self.guard, &guard.to_words())?;
+
+        let mut updates = vec![None; groups.len()];
+        if guard.skip == 0 {
+            let mut counts = self.counts.buffer.host().write();
+            let counts = counts.words_mut()?[self.counts.range()].as_chunks_mut().0;
+            prepare::count(settings, &groups, counts, &mut updates);
+        }
+        let (constants, scales) = settings.group_constants();
+        let coefficients =
+            |update: &Progress| update.coefficients(constants[update.group], guard.factor);
+        if settings.groups.iter().any(|group| group.settings.family() == Family::Lamb) {
+            self.find_trust(&mut tasks, settings, &mut updates, coefficients)?;
+        }
+
+        let of_group = |c: &GroupConstants| {
+            Scales::new(&scales[c.first_scale as usize..][..c.scales as usize])
+        };
+        let (level, scales): (_, Vec<_>) = (self.level, constants.iter().map(of_group).collect());
+        self.in_parallel(&mut tasks, |task| {
+            if let Some(update) = &updates[task.tensor] {
+                let (family, c) =
+                    (settings.groups[update.group].settings.family(), coefficients(update));
+                dispatch!(level, simd => task.update(simd, family, c, &scales[update.group]));
+            }
+            if settings.zero_gradients && groups[task.tensor].is_some() {
+                task.zero_gradient();
+            }
+        });
+        Ok(())
+    }
+}
+
+/// The part of a buffer that no task has taken yet.
+struct Remainder<'a> {
+    start: usize,
+    words: Words<'a>,
+}
+
+impl<'a> Remainder<'a> {
+    const EMPTY: Self = Self { start: 0, words: Words::Shared(&[]) };
+
+    /// Splits off `len` words at `offset`, which must be past all that were taken before.
+    fn take(&mut self, offset: usize, len: usize) -> Words<'a> {
+        let skipped = offset - std::mem::replace(&mut self.start, offset + len);
+        match &mut self.words {
+            Words::Shared(words) => {
+                let (taken, rest) = words[skipped..].split_at(len);
+                *words = rest;
+                Words::Shared(taken)
+            }
+            Words::Unique(words) => {
+                let (taken, rest) = std::mem::take(words)[skipped..].split_at_mut(len);
+                *words = rest;
+                Words::Unique(taken)
+            }
+        }
+    }
+}
+
+fn floats(words: Words<'_>) -> &mut [f32] {
+    bytemuck::cast_slice_mut(words.into_unique())
+}

@@ -1,0 +1,83 @@
+//! Memory for the two back ends that run on the host, and the operations that only move words.
+
+mod buffer;
+mod lend;
+mod pages;
+mod reading;
+
+pub(crate) use buffer::{HostBuffer, Words};
+pub(crate) use lend::{Loan, lend};
+pub(crate) use pages::huge_page_bytes;
+pub(crate) use reading::{Reading, Rows};
+
+use super::{Array, Gather, Results, View};
+use crate::{Result, data::zeroed};
+
+pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
+    to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);
+    Ok(())
+}
+
+pub(super) fn read(from: &[View]) -> Result<Vec<u32>> {
+    let mut words = zeroed(from.iter().map(|view| view.len).sum())?;
+    let mut start = 0;
+    for view in from {
+        let memory = view.buffer.host().read();
+        words[start..][..view.len].copy_from_slice(&memory.words()?[view.range()]);
+        start += view.len;
+    }
+    Ok(words)
+}
+
+pub(super) fn read_floats(from: &Array) -> Result<Vec<f32>> {
+    read(from.views()).map(bytemuck::cast_vec)
+}
+
+pub(super) fn write_array<T: bytemuck::Pod>(to: &Array, values: &[T]) -> Result<()> {
+    let words = bytemuck::cast_slice(values);
+    to.pieces().try_for_each(|(held, view)| write(view, &words[held]))
+}
+
+pub(super) fn copy(from: &Array, to: &Array) -> Result<()> {
+    const BATCH: usize = 1 << 16;
+    from.zip(to, BATCH).try_for_each(|[from, to]| write(&to, &read(&[from])?))
+}
+
+pub(super) fn gather(Gather { from, to, width, sources }: &Gather<'_>) -> Result<()> {
+    let (old, mut new) = (read(from.views())?, read(to.views())?);
+    for (row, &source) in sources.iter().enumerate().filter(|&(_, &s)| s != Gather::NONE) {
+        new[row * width..][..*width].copy_from_slice(&old[source as usize * width..][..*width]);
+    }
+    write_array(to, &new)
+}
+
+/// Rewrites the vectors of `from` into `to`, a batch at a time.
+pub(super) fn map_vectors(
+    [from, to]: [&Array; 2],
+    width: usize,
+    change: impl Fn(&mut [f32]),
+) -> Result<()> {
+    const BATCH: usize = 1 << 18;
+    crate::data::split(0..from.len(), BATCH.next_multiple_of(width)).try_for_each(|part| {
+        let mut vectors = read_floats(&from.slice(part.clone()))?;
+        change(&mut vectors);
+        write_array(&to.slice(part), &vectors)
+    })
+}
+
+pub(super) fn write_results(
+    results: &Results,
+    shortlists: impl IntoIterator<Item = Vec<(u32, f32)>>,
+) -> Result<()> {
+    let (mut atoms, mut scores) = (zeroed(results.atoms.len())?, zeroed(results.scores.len())?);
+    let mut counts = Vec::with_capacity(results.counts.len());
+    for (row, shortlist) in shortlists.into_iter().enumerate() {
+        counts.push(shortlist.len() as u32);
+        for (slot, entry) in (row * results.stride..).zip(shortlist) {
+            (atoms[slot], scores[slot]) = entry;
+        }
+    }
+    write_array::<u32>(&results.atoms, &atoms)?;
+    write_array::<f32>(&results.scores, &scores)?;
+    write_array(&results.counts, &counts)
+}

@@ -1,0 +1,100 @@
+//! Aligned, zeroed memory from the heap or, on Linux, in huge pages.
+
+use std::ops::Range;
+
+use super::HostBuffer;
+use crate::{Error, Result, backend::Placement, data::zeroed};
+
+/// A little more memory than was asked for, and the aligned part of it that is used.
+pub(super) struct Pages {
+    source: Source,
+    used: Range<usize>,
+}
+
+enum Source {
+    Heap(Vec<u32>),
+    #[cfg(target_os = "linux")]
+    Huge(memmap2::MmapMut),
+}
+
+impl Pages {
+    pub fn allocate(len: usize, placement: Placement) -> Result<Self> {
+        let (source, alignment) = if placement.huge_pages {
+            huge(len)?
+        } else {
+            let alignment = placement.alignment.bytes();
+            (Source::Heap(zeroed(len + alignment / 4)?), alignment)
+        };
+        let address = source.words().as_ptr().addr();
+        let start = (address.next_multiple_of(alignment) - address) / 4;
+        Ok(Self { source, used: start..start + len })
+    }
+
+    pub fn words(&self) -> &[u32] {
+        &self.source.words()[self.used.clone()]
+    }
+
+    pub fn words_mut(&mut self) -> &mut [u32] {
+        let all = match &mut self.source {
+            Source::Heap(words) => words.as_mut_slice(),
+            #[cfg(target_os = "linux")]
+            Source::Huge(map) => bytemuck::cast_slice_mut(map),
+        };
+        &mut all[self.used.clone()]
+    }
+}
+
+impl Source {
+    fn words(&self) -> &[u32] {
+        match self {
+            Self::Heap(words) => words,
+            #[cfg(target_os = "linux")]
+            Self::Huge(map) => bytemuck::cast_slice(map),
+        }
+    }
+}
+
+/// Transparent huge pages for `len` words, and their alignment.
+#[cfg(target_os = "linux")]
+fn huge(len: usize) -> Result<(Source, usize)> {
+    const PAGE: usize = 2 << 20;
+    let bytes = (4 * len).next_multiple_of(PAGE);
+    let mut map = memmap2::MmapMut::map_anon(bytes + PAGE)
+        .map_err(|cause| Error::OutOfMemory(format!("mapping {bytes} bytes: {cause}")))?;
+    let start = map.as_ptr().addr().next_multiple_of(PAGE) - map.as_ptr().addr();
+    map.advise_range(memmap2::Advice::HugePage, start, bytes)
+        .map_err(|cause| Error::Unsupported(format!("this kernel has no huge pages: {cause}")))?;
+    // A first touch claims each page now, so that the layout's statistics are true from the start.
+    map[start..][..bytes].iter_mut().step_by(PAGE).for_each(|byte| *std::hint::black_box(byte) = 0);
+    Ok((Source::Huge(map), PAGE))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn huge(_len: usize) -> Result<(Source, usize)> {
+    Err(Error::Unsupported("huge pages are supported only on Linux".into()))
+}
+
+/// The bytes of these buffers that the kernel says are in huge pages.
+pub(crate) fn huge_page_bytes<'a>(buffers: impl IntoIterator<Item = &'a HostBuffer>) -> u64 {
+    let ours = buffers.into_iter().filter_map(|buffer| {
+        let range = buffer.read().words().ok()?.as_ptr_range();
+        Some(range.start.addr()..range.end.addr())
+    });
+    let ours: Vec<_> = ours.collect();
+    let maps = std::fs::read_to_string("/proc/self/smaps").unwrap_or_default();
+
+    let (mut total, mut shared) = (0, 0);
+    for line in maps.lines() {
+        let mut fields = line.split_whitespace();
+        let name = fields.next().unwrap_or_default();
+        let hex = |digits| usize::from_str_radix(digits, 16).ok();
+        if let Some((Some(start), Some(end))) = name.split_once('-').map(|(a, b)| (hex(a), hex(b)))
+        {
+            shared = ours.iter().map(|r| r.end.min(end).saturating_sub(r.start.max(start))).sum();
+        } else if name == "AnonHugePages:" {
+            let kib: usize = fields.next().and_then(|kib| kib.parse().ok()).unwrap_or(0);
+            total += (1024 * kib).min(shared) as u64;
+        }
+    }
+    total
+}

@@ -1,0 +1,55 @@
+use parking_lot::RwLockReadGuard;
+
+use super::buffer::Memory;
+use crate::{Result, backend::Array};
+
+/// Read access to several arrays at once, which may share buffers.
+pub(crate) struct Reading<'a>(Vec<(usize, RwLockReadGuard<'a, Memory>)>);
+
+impl<'a> Reading<'a> {
+    pub fn lock(arrays: impl IntoIterator<Item = &'a Array>) -> Self {
+        let views = arrays.into_iter().flat_map(Array::views);
+        let mut buffers: Vec<_> = views.map(|view| view.buffer.host()).collect();
+        buffers.sort_by_key(|buffer| buffer.address());
+        buffers.dedup();
+        Self(buffers.into_iter().map(|buffer| (buffer.address(), buffer.read())).collect())
+    }
+
+    /// One of the locked arrays, which is cut only between rows of this width.
+    pub fn rows<T: bytemuck::Pod>(&self, array: &Array, width: usize) -> Result<Rows<'_, T>> {
+        let mut rows = Rows { pieces: Vec::new(), width, version: 0 };
+        for (held, view) in array.pieces() {
+            let index =
+                self.0.partition_point(|(address, _)| *address < view.buffer.host().address());
+            let memory = &self.0[index].1;
+            rows.pieces
+                .push((held.start / width, bytemuck::cast_slice(&memory.words()?[view.range()])));
+            rows.version += memory.version;
+        }
+        Ok(rows)
+    }
+}
+
+/// A locked array, by row.
+pub(crate) struct Rows<'a, T> {
+    /// Each piece, after the index of its first row.
+    pieces: Vec<(usize, &'a [T])>,
+    width: usize,
+    /// Differs whenever the values may.
+    pub version: u64,
+}
+
+impl<'a, T> Rows<'a, T> {
+    #[inline]
+    pub fn get(&self, row: usize) -> &'a [T] {
+        &self.run_from(row)[..self.width]
+    }
+
+    /// A row, and all that follow it in the same piece.
+    #[inline]
+    pub fn run_from(&self, row: usize) -> &'a [T] {
+        let (first, piece) =
+            self.pieces[self.pieces.partition_point(|(first, _)| *first <= row) - 1];
+        &piece[(row - first) * self.width..]
+    }
+}

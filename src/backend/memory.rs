@@ -1,0 +1,185 @@
+//! Names for a back end's memory. Offsets and lengths count 32-bit words.
+
+use std::{collections::HashMap, ops::Range};
+
+use super::{Backend, host::HostBuffer};
+use crate::{
+    Result,
+    plan::arena::{Alignment, Arena, Extent, Size},
+};
+
+/// How an arena's memory is laid out and obtained.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Placement {
+    pub alignment: Alignment,
+    pub huge_pages: bool,
+}
+
+/// A shared handle to one allocation. Handles are equal if they name the same one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Buffer {
+    Host(HostBuffer),
+    Wgpu(wgpu::Buffer),
+}
+
+impl Buffer {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Host(buffer) => buffer.len(),
+            Self::Wgpu(buffer) => usize::try_from(buffer.size() / 4).unwrap_or(usize::MAX),
+        }
+    }
+
+    pub fn host(&self) -> &HostBuffer {
+        let Self::Host(buffer) = self else { unreachable!("a device's buffer reached the host") };
+        buffer
+    }
+
+    pub fn wgpu(&self) -> &wgpu::Buffer {
+        let Self::Wgpu(buffer) = self else { unreachable!("the host's buffer reached a device") };
+        buffer
+    }
+
+    pub fn whole(self) -> View {
+        View { offset: 0, len: self.len(), buffer: self }
+    }
+}
+
+/// Consecutive words of a buffer.
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    pub buffer: Buffer,
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl View {
+    pub fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        debug_assert!(range.end <= self.len);
+        Self { buffer: self.buffer.clone(), offset: self.offset + range.start, len: range.len() }
+    }
+}
+
+/// A sequence of words that may lie in several pieces, none of them empty.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Array(Vec<View>);
+
+impl From<View> for Array {
+    fn from(view: View) -> Self {
+        Self(Vec::from_iter((view.len > 0).then_some(view)))
+    }
+}
+
+impl Array {
+    /// Arrays of zeros, packed together into an arena.
+    pub fn arena(
+        backend: &dyn Backend,
+        label: &str,
+        sizes: &[Size],
+        placement: Placement,
+    ) -> Result<Vec<Self>> {
+        let arena = Arena::pack(sizes, placement.alignment, &backend.limits())?;
+        let buffers = arena.buffers.iter().map(|&len| backend.allocate(label, len, placement));
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let view = |&Extent { buffer, offset, len }: &Extent| View {
+            buffer: buffers[buffer].clone(),
+            offset,
+            len,
+        };
+        Ok(arena.tensors.iter().map(|pieces| Self(pieces.iter().map(view).collect())).collect())
+    }
+
+    /// One array of zeros, cut only between rows if a row fits a binding.
+    pub fn matrix(backend: &dyn Backend, label: &str, rows: usize, width: usize) -> Result<Self> {
+        let size = Size { len: rows.saturating_mul(width), width };
+        Ok(Self::arena(backend, label, &[size], Placement::default())?.remove(0))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|view| view.len).sum()
+    }
+
+    pub fn views(&self) -> &[View] {
+        &self.0
+    }
+
+    /// Each piece, after the range of the array that it holds.
+    pub fn pieces(&self) -> impl Iterator<Item = (Range<usize>, &View)> {
+        self.0.iter().scan(0, |start, view| {
+            *start += view.len;
+            Some((*start - view.len..*start, view))
+        })
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let overlaps = self.pieces().filter_map(|(held, view)| {
+            let (start, end) = (range.start.max(held.start), range.end.min(held.end));
+            (start < end).then(|| view.slice(start - held.start..end - held.start))
+        });
+        Self(overlaps.collect())
+    }
+
+    pub fn slice_rows(&self, rows: Range<usize>, width: usize) -> Self {
+        self.slice(rows.start * width..rows.end * width)
+    }
+
+    /// The longest view that starts at word `start`, which must exist.
+    pub fn run_from(&self, start: usize) -> View {
+        let (held, view) = self.pieces().find(|(held, _)| start < held.end).expect("in the array");
+        view.slice(start - held.start..view.len)
+    }
+
+    /// Matching views of two equally long arrays, each of at most `max_len` words.
+    pub fn zip<'a>(&'a self, other: &'a Self, max_len: usize) -> impl Iterator<Item = [View; 2]> {
+        let (mut start, end) = (0, self.len());
+        std::iter::from_fn(move || {
+            let runs = (start < end).then(|| [self.run_from(start), other.run_from(start)])?;
+            let len = runs[0].len.min(runs[1].len).min(max_len);
+            start += len;
+            Some(runs.map(|run| run.slice(0..len)))
+        })
+    }
+
+    /// A number that differs whenever the words may, if the back end can tell.
+    pub fn version(&self) -> Option<u64> {
+        let version = |view: &View| match &view.buffer {
+            Buffer::Host(buffer) => Some(buffer.read().version),
+            Buffer::Wgpu(_) => None,
+        };
+        self.0.iter().map(version).sum()
+    }
+
+    pub fn write(&self, backend: &dyn Backend, words: &[u32]) -> Result<()> {
+        self.pieces().try_for_each(|(held, view)| backend.write(view, &words[held]))
+    }
+
+    /// Sets every word of a newly allocated array.
+    pub fn initialise(&self, backend: &dyn Backend, word: u32) -> Result<()> {
+        const BATCH: usize = 1 << 20;
+        if word == 0 {
+            return Ok(());
+        }
+        let words = vec![word; self.len().min(BATCH)];
+        crate::data::split(0..self.len(), BATCH)
+            .try_for_each(|part| self.slice(part).write(backend, &words))
+    }
+}
+
+/// The labels of two views that share a word, if any do.
+pub(crate) fn find_overlap<'a, L: Copy>(
+    views: impl IntoIterator<Item = (L, &'a View)>,
+) -> Option<[L; 2]> {
+    let mut numbers = HashMap::new();
+    let mut spans = Vec::new();
+    for (label, view) in views.into_iter().filter(|(_, view)| view.len > 0) {
+        let next = numbers.len();
+        spans.push((*numbers.entry(&view.buffer).or_insert(next), view.range(), label));
+    }
+    spans.sort_by_key(|(buffer, range, _)| (*buffer, range.start));
+    let [a, b] = spans.array_windows().find(|[a, b]| a.0 == b.0 && b.1.start < a.1.end)?;
+    Some([a.2, b.2])
+}

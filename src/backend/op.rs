@@ -1,0 +1,97 @@
+//! Work for a back end, as data.
+
+use std::{ops::Range, sync::atomic::AtomicU64};
+
+use super::{Array, cpu::ScreenCache};
+use crate::{data::Rank, plan::tiles::Tiling};
+
+/// One operation. What it reads and what it writes never share a buffer.
+pub(crate) enum Op<'a> {
+    Copy {
+        from: Array,
+        to: Array,
+    },
+    Gather(Gather<'a>),
+    /// Writes each vector of `width` words at unit length.
+    Normalise {
+        from: Array,
+        to: Array,
+        width: usize,
+    },
+    /// Notes that some atoms have just been written, for a back end that derives data from them.
+    Refresh {
+        atoms: &'a Atoms,
+        changed: Range<usize>,
+    },
+    Search(Search<'a>),
+}
+
+/// Copies row `sources[i]` of `from` to row `i` of `to`.
+pub(crate) struct Gather<'a> {
+    pub from: Array,
+    pub to: Array,
+    pub width: usize,
+    pub sources: &'a [u32],
+}
+
+impl Gather<'_> {
+    /// The source of a row that is to be left as it is.
+    pub const NONE: u32 = u32::MAX;
+}
+
+/// A dictionary in a back end's memory.
+pub(crate) struct Atoms {
+    /// Cut only between atoms.
+    pub values: Array,
+    pub count: usize,
+    pub width: usize,
+    pub bias: Option<Array>,
+    /// A word for each atom, not 0 where it is masked.
+    pub mask: Option<Array>,
+    /// `None` if the caller turned screening off.
+    pub screen: Option<ScreenCache>,
+}
+
+/// Finds the shortlists of one batch of rows.
+pub(crate) struct Search<'a> {
+    pub atoms: &'a Atoms,
+    /// In one piece, of at least one row and at most the tiling's batch.
+    pub rows: Array,
+    pub rank: Rank,
+    pub tiling: Tiling,
+    pub results: Results,
+    /// Gains the number of scores that were ruled out without being computed.
+    pub screened: &'a AtomicU64,
+}
+
+impl Search<'_> {
+    pub fn row_count(&self) -> usize {
+        self.rows.len() / self.atoms.width
+    }
+
+    /// The most atoms that a row can get.
+    pub fn top(&self) -> usize {
+        self.results.stride.min(self.atoms.count)
+    }
+}
+
+/// Shortlists in their public layout. A search writes every word.
+#[derive(Clone)]
+pub(crate) struct Results {
+    pub atoms: Array,
+    pub scores: Array,
+    pub counts: Array,
+    /// Slots for each row.
+    pub stride: usize,
+}
+
+impl Results {
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self {
+            atoms: self.atoms.slice_rows(rows.clone(), self.stride),
+            scores: self.scores.slice_rows(rows.clone(), self.stride),
+            counts: self.counts.slice(rows),
+            stride: self.stride,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Finding an adapter and opening a device on it.
+
+use std::sync::LazyLock;
+
+use wgpu::{Adapter, DeviceType, PowerPreference};
+
+use crate::{
+    Error, Result,
+    plan::{Limits, Profile},
+};
+
+/// Some drivers crash when several threads start them at once.
+static STARTING: LazyLock<futures::lock::Mutex<()>> = LazyLock::new(Default::default);
+
+/// The adapters that can run the kernels, best first, among those that `WGPU_BACKEND` allows.
+pub(crate) async fn list() -> Vec<Adapter> {
+    if wgpu::Instance::enabled_backend_features().is_empty() {
+        return Vec::new();
+    }
+    let _starting = STARTING.lock().await;
+    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    let backends = descriptor.backends;
+    let instance = wgpu::util::new_instance_with_webgpu_detection(descriptor).await;
+    let mut adapters = instance.enumerate_adapters(backends).await;
+    adapters.retain(|adapter| {
+        let flags = adapter.get_downlevel_capabilities().flags;
+        flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) && usable(&adapter.limits()).is_ok()
+    });
+
+    let saves_power = PowerPreference::from_env() == Some(PowerPreference::LowPower);
+    adapters.sort_by_cached_key(|adapter| {
+        let info = adapter.get_info();
+        let place = match info.device_type {
+            DeviceType::DiscreteGpu => u8::from(saves_power),
+            DeviceType::IntegratedGpu => u8::from(!saves_power),
+            DeviceType::VirtualGpu | DeviceType::Other => 2,
+            DeviceType::Cpu => 3,
+        };
+        (place, info.backend == wgpu::Backend::Gl)
+    });
+    adapters
+}
+
+/// The part of an adapter's name that `WGPU_ADAPTER_NAME` asks for.
+pub(crate) fn wanted_name() -> Option<String> {
+    std::env::var("WGPU_ADAPTER_NAME").ok().filter(|name| !name.is_empty())
+}
+
+/// The best adapter, or the best whose name is wanted.
+pub(crate) async fn choose() -> Result<Adapter> {
+    let adapters = list().await;
+    let names: Vec<_> = adapters.iter().map(|adapter| adapter.get_info().name).collect();
+    let wanted = wanted_name().unwrap_or_default();
+    let found = names.iter().position(|name| name.to_lowercase().contains(&wanted.to_lowercase()));
+    found.map(|index| adapters[index].clone()).ok_or_else(|| {
+        Error::Unavailable(if adapters.is_empty() {
+            "wgpu found no adapter that runs compute shaders".into()
+        } else {
+            format!("WGPU_ADAPTER_NAME is {wanted:?}, but the adapters are {names:?}")
+        })
+    })
+}
+
+pub(crate) async fn open(
+    adapter: &Adapter,
+    limits: wgpu::Limits,
+) -> Result<(wgpu::Device, wgpu::Queue)> {
+    let _starting = STARTING.lock().await;
+    let descriptor = wgpu::DeviceDescriptor {
+        label: Some("wgfuse"),
+        required_limits: limits,
+        ..Default::default()
+    };
+    adapter.request_device(&descriptor).await.map_err(|cause| {
+        Error::Unavailable(format!("{} did not open: {cause}", adapter.get_info().name))
+    })
+}
+
+pub(crate) fn profile(adapter: &Adapter) -> Profile {
+    if adapter.get_info().device_type == DeviceType::Cpu {
+        Profile::Software
+    } else {
+        Profile::Hardware
+    }
+}
+
+/// What plans may assume under wgpu's limits.
+pub(crate) fn planning_limits(limits: &wgpu::Limits) -> Result<Limits> {
+    Limits::new(
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size),
+        limits.min_storage_buffer_offset_alignment,
+        limits.max_compute_workgroups_per_dimension,
+    )
+}
+
+/// The same, for a device, which must also be able to run every kernel.
+pub(crate) fn usable(limits: &wgpu::Limits) -> Result<Limits> {
+    let needs = [
+        ("max_storage_buffers_per_shader_stage", limits.max_storage_buffers_per_shader_stage, 8),
+        (
+            "max_compute_invocations_per_workgroup",
+            limits.max_compute_invocations_per_workgroup,
+            256,
+        ),
+        ("max_compute_workgroup_size_x", limits.max_compute_workgroup_size_x, 256),
+        ("max_compute_workgroup_storage_size", limits.max_compute_workgroup_storage_size, 12_288),
+    ];
+    match needs.iter().find(|(_, has, needs)| has < needs) {
+        Some((name, has, needs)) => {
+            Err(Error::Limit(format!("the device's {name} is {has}, and wgfuse needs {needs}")))
+        }
+        None => planning_limits(limits),
+    }
+}

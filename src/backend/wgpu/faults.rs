@@ -1,0 +1,96 @@
+//! Catches wgpu's errors in scopes, since uncaptured ones panic and the handler is the caller's.
+
+use futures::{FutureExt, future::Shared};
+use parking_lot::Mutex;
+use wgpu::ErrorFilter;
+
+use crate::{Error, Result, backend::readback::Boxed};
+
+/// Popping a scope for internal errors panics in a browser.
+const FILTERS: &[ErrorFilter] = &[
+    #[cfg(not(target_family = "wasm"))]
+    ErrorFilter::Internal,
+    ErrorFilter::Validation,
+    ErrorFilter::OutOfMemory,
+];
+
+#[derive(Clone)]
+pub(super) struct Fault {
+    out_of_memory: bool,
+    message: String,
+}
+
+/// A scope's verdict. Native wgpu gives it at once, and a browser later.
+type Verdict = Shared<Boxed<Option<Fault>>>;
+
+/// The verdicts that are still out.
+#[derive(Default)]
+pub(super) struct Faults(Mutex<Vec<Verdict>>);
+
+impl Faults {
+    pub fn catch<T>(&self, device: &wgpu::Device, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        /// Keeps the scopes closing in reverse order even while a panic unwinds.
+        fn within<T>(
+            device: &wgpu::Device,
+            filters: &[ErrorFilter],
+            verdicts: &mut Vec<Verdict>,
+            calls: impl FnOnce() -> T,
+        ) -> T {
+            let Some((&filter, inner)) = filters.split_first() else { return calls() };
+            let scope = device.push_error_scope(filter);
+            let result = within(device, inner, verdicts, calls);
+            let verdict: Boxed<_> = Box::pin(scope.pop().map(|error| error.map(Fault::from)));
+            verdicts.push(verdict.shared());
+            result
+        }
+
+        let mut verdicts = Vec::new();
+        let result = within(device, FILTERS, &mut verdicts, calls);
+        let fault = settle(&mut verdicts);
+        if !verdicts.is_empty() {
+            let mut late = self.0.lock();
+            late.retain(|verdict| !matches!(verdict.clone().now_or_never(), Some(None)));
+            late.append(&mut verdicts);
+        }
+        fault.and(result)
+    }
+
+    /// The verdicts that a readback made now must wait for.
+    pub fn outstanding(&self) -> Vec<Verdict> {
+        self.0.lock().clone()
+    }
+
+    /// Reports a late error, once.
+    pub fn take(&self) -> Result<()> {
+        settle(&mut self.0.lock())
+    }
+}
+
+/// Removes the verdicts that are in, and returns the first error among them.
+fn settle(verdicts: &mut Vec<Verdict>) -> Result<()> {
+    let mut first = None;
+    verdicts.retain(|verdict| match verdict.clone().now_or_never() {
+        Some(fault) => {
+            first = first.take().or(fault);
+            false
+        }
+        None => true,
+    });
+    first.map_or(Ok(()), |fault| Err(fault.into()))
+}
+
+impl From<wgpu::Error> for Fault {
+    fn from(error: wgpu::Error) -> Self {
+        let message = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        Self { out_of_memory: matches!(error, wgpu::Error::OutOfMemory { .. }), message }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault.out_of_memory {
+            true => Self::OutOfMemory("the device refused an allocation".into()),
+            false => Self::Device(fault.message),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Every shader variant: its source, and what it binds.
+
+use std::fmt::Write;
+
+use super::table::{ChunkRecord, FROZEN, TensorRecord};
+use crate::plan::{
+    Profile,
+    chunks::{Slots, slot},
+    constants::{GroupConstants, GuardConstants, NO_AVERAGE},
+    rule::Family,
+};
+
+/// An offset that says there is no such array.
+pub(super) const ABSENT: u32 = u32::MAX;
+
+/// The key of the pipeline cache. All other options are uniform branches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kernel {
+    Exclude,
+    Measure(Memory),
+    Guard,
+    Prepare,
+    LambMoments(Memory),
+    LambTrust,
+    Update(Family, Memory),
+    Gather,
+    Normalise,
+    Product { profile: Profile, few_rows: bool, vector: bool },
+    Select,
+    Sort,
+    Emit,
+}
+
+/// How a kernel reaches a chunk's arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Memory {
+    pub vector: bool,
+    /// Which of its memory bindings each array is in, numbered in order of first use.
+    pub bindings: Slots<u8>,
+}
+
+/// Which result array [`Kernel::Emit`] writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Field {
+    Atoms,
+    Scores,
+    Counts,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+}
+
+macro_rules! wgsl {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("../../../shaders/", $file, ".wgsl")), "\n"),+)
+    };
+}
+
+impl Kernel {
+    pub fn threads(self) -> usize {
+        match self {
+            Self::Product { profile: Profile::Hardware, few_rows: false, .. } => 256,
+            Self::Product { profile: Profile::Hardware, .. } => 128,
+            Self::Product { .. } | Self::Normalise => 64,
+            _ => 128,
+        }
+    }
+
+    /// A product's rows and atoms for each workgroup.
+    pub fn block(self) -> (usize, usize) {
+        match self {
+            Self::Product { few_rows: true, .. } => (4, 4 * self.threads() / self.team()),
+            Self::Product { profile: Profile::Software, .. } => (16, 4 * self.threads()),
+            _ => (64, 128),
+        }
+    }
+
+    /// The threads that share one atom in the product for few rows.
+    fn team(self) -> usize {
+        if matches!(self, Self::Product { profile: Profile::Software, .. }) { 1 } else { 8 }
+    }
+
+    /// Its storage bindings, from 1. Binding 0 is its uniform arguments.
+    pub fn bindings(self) -> Vec<Access> {
+        use Access::{Read, Write};
+        let (fixed, memory): (&[_], _) = match self {
+            Self::Exclude | Self::LambTrust => (&[Write, Read], 0),
+            Self::Measure(memory) | Self::LambMoments(memory) => (&[Read, Write], memory.count()),
+            Self::Guard | Self::Gather => (&[Read, Read, Write], 0),
+            Self::Prepare => (&[Write, Read, Write], 0),
+            Self::Update(_, memory) => (&[Read], memory.count()),
+            Self::Normalise => (&[Read, Write], 0),
+            Self::Product { .. } => (&[Write, Write, Read, Read, Read, Read], 0),
+            Self::Select | Self::Sort => (&[Write, Write], 0),
+            Self::Emit => (&[Write, Write, Write], 0),
+        };
+        fixed.iter().copied().chain(std::iter::repeat_n(Write, memory)).collect()
+    }
+
+    pub fn source(self) -> String {
+        let mut source = self.constants();
+        if let Self::Measure(memory) | Self::LambMoments(memory) | Self::Update(_, memory) = self {
+            source += &memory.accessors(1 + self.bindings().len() - memory.count());
+            source += wgsl!("optim/table", "optim/chunk");
+            source += if memory.vector { wgsl!("optim/vector") } else { wgsl!("optim/scalar") };
+        }
+        source + wgsl!("common/grid", "common/bits") + &self.files().concat()
+    }
+
+    fn files(self) -> Vec<&'static str> {
+        match self {
+            Self::Exclude => vec![wgsl!("optim/table", "optim/table_mut", "optim/exclude")],
+            Self::Measure(_) => vec![wgsl!("optim/norm", "optim/measure")],
+            Self::Guard => {
+                vec![wgsl!("optim/table", "optim/norm", "optim/guard_state", "optim/guard")]
+            }
+            Self::Prepare => {
+                vec![wgsl!("optim/table", "optim/table_mut", "optim/guard_state", "optim/prepare")]
+            }
+            Self::LambMoments(_) => {
+                vec![wgsl!("optim/norm", "optim/rules/lamb", "optim/lamb_moments")]
+            }
+            Self::LambTrust => {
+                vec![wgsl!("optim/table", "optim/table_mut", "optim/norm", "optim/lamb_trust")]
+            }
+            Self::Update(family, _) => {
+                let rule = match family {
+                    Family::Adam => wgsl!("optim/rules/adam"),
+                    Family::Sgd => wgsl!("optim/rules/sgd"),
+                    Family::AdaGrad => wgsl!("optim/rules/adagrad"),
+                    Family::Lamb => wgsl!("optim/rules/lamb"),
+                };
+                vec![rule, wgsl!("optim/update")]
+            }
+            Self::Gather => vec![wgsl!("optim/gather")],
+            Self::Normalise => vec![wgsl!("score/normalise")],
+            Self::Product { profile, few_rows, vector } => {
+                let loads = if vector { wgsl!("score/vector") } else { wgsl!("score/scalar") };
+                let product = match profile {
+                    _ if few_rows => wgsl!("score/product_few"),
+                    Profile::Hardware => wgsl!("score/product_workgroup"),
+                    Profile::Software => wgsl!("score/product_registers"),
+                };
+                vec![wgsl!("score/lists", "score/offer"), loads, product]
+            }
+            Self::Select => vec![wgsl!("score/lists", "score/select")],
+            Self::Sort => vec![wgsl!("score/lists", "score/sort")],
+            Self::Emit => vec![wgsl!("score/lists", "score/emit")],
+        }
+    }
+
+    /// The numbers that Rust and WGSL must agree on.
+    fn constants(self) -> String {
+        let mut constants = vec![
+            ("THREADS", self.threads()),
+            ("GUARD_WORDS", size_of::<GuardConstants>() / 4),
+            ("GROUP_WORDS", size_of::<GroupConstants>() / 4),
+            ("TENSOR_WORDS", size_of::<TensorRecord>() / 4),
+            ("CHUNK_WORDS", size_of::<ChunkRecord>() / 4),
+            ("SGD", Family::Sgd as usize),
+            ("ADAGRAD", Family::AdaGrad as usize),
+            ("LAMB", Family::Lamb as usize),
+            ("FROZEN", FROZEN as usize),
+            ("NO_AVERAGE", NO_AVERAGE as usize),
+            ("ABSENT", ABSENT as usize),
+            ("SCORES", Field::Scores as usize),
+            ("COUNTS", Field::Counts as usize),
+        ];
+        if let Self::Product { .. } = self {
+            let (rows, atoms) = self.block();
+            constants.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", self.team())]);
+        }
+        constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
+    }
+
+    /// The variants that a device needs for memory that wgfuse allocated, with no average.
+    pub fn common(profile: Profile) -> impl Iterator<Item = Self> {
+        let apart = |slots: std::ops::Range<usize>| Memory {
+            vector: true,
+            bindings: std::array::from_fn(|s| slots.contains(&s).then(|| (s - slots.start) as u8)),
+        };
+        let with_moments = move |count| apart(0..slot::MOMENTS.start + count);
+        let updates = [
+            (Family::Adam, 2),
+            (Family::Adam, 3),
+            (Family::Sgd, 0),
+            (Family::Sgd, 1),
+            (Family::AdaGrad, 1),
+            (Family::Lamb, 2),
+        ];
+        let products = [(false, false), (false, true), (true, false), (true, true)];
+        [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
+            .into_iter()
+            .chain([Self::Normalise, Self::Select, Self::Sort, Self::Emit])
+            .chain([Self::Measure(apart(slot::GRADIENT..slot::GRADIENT + 1))])
+            .chain([Self::LambMoments(with_moments(2))])
+            .chain(updates.map(|(family, moments)| Self::Update(family, with_moments(moments))))
+            .chain(products.map(|(few_rows, vector)| Self::Product { profile, few_rows, vector }))
+    }
+}
+
+impl Memory {
+    fn count(self) -> usize {
+        self.bindings.iter().flatten().max().map_or(0, |&last| usize::from(last) + 1)
+    }
+
+    /// The only generated code: WGSL cannot pass a binding to a function, so these choose one.
+    fn accessors(self, first_binding: usize) -> String {
+        let (mut bound, mut reads, mut writes) = (0, String::new(), String::new());
+        for (slot, binding) in self.bindings.iter().enumerate() {
+            let Some(binding) = binding else { continue };
+            bound |= 1 << slot;
+            _ = writeln!(reads, "    if slot == {slot} {{ return memory_{binding}[at]; }}");
+            _ = writeln!(writes, "    if slot == {slot} {{ memory_{binding}[at] = cell; }}");
+        }
+        let declare = |index| {
+            let binding = first_binding + index;
+            format!(
+                "@group(0) @binding({binding}) var<storage, read_write> memory_{index}: array<Cell>;\n"
+            )
+        };
+        let declarations: String = (0..self.count()).map(declare).collect();
+        format!(
+            "const BOUND_SLOTS = {bound}u;\n{declarations}\
+             fn read_cell(slot: u32, at: u32) -> Cell {{\n{reads}    return Cell();\n}}\n\
+             fn write_cell(slot: u32, at: u32, cell: Cell) {{\n{writes}}}\n"
+        )
+    }
+}

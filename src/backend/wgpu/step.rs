@@ -1,0 +1,174 @@
+//! A step on the device: measure, guard, prepare, LAMB's norms, update.
+//!
+//! Its dispatches and bind groups are made once. Each step only copies its settings into the table.
+
+use std::sync::Arc;
+
+use wgpu::BufferUsages;
+
+use super::{
+    Gpu,
+    commands::{Command, Commands},
+    kernel::{Kernel, Memory},
+    table::{self, StepArgs},
+};
+use crate::{
+    Error, Result,
+    backend::{Buffer, StepJob, Stepper, Target, View},
+    plan::{
+        arena::Extent,
+        chunks::slot,
+        constants::Settings,
+        rule::Family,
+        segments::{self, Segment},
+    },
+};
+
+/// Words in a partial norm.
+pub(super) const NORM: usize = 4;
+/// The most partial norms that one workgroup sums within any driver's loop cap.
+const MAX_CHUNKS: usize = 1 << 21;
+
+pub(super) struct Steps {
+    gpu: Arc<Gpu>,
+    table: View,
+    args: StepArgs,
+    commands: Vec<Command>,
+}
+
+impl Steps {
+    pub fn new(gpu: Arc<Gpu>, job: &StepJob<'_>) -> Result<Self> {
+        let (plan, buffers) = job.chunks(segments::max_chunk_len(&gpu.limits));
+        let chunks = plan.chunks.len();
+        if chunks > MAX_CHUNKS {
+            return Err(Error::Limit(format!("a step takes {MAX_CHUNKS} chunks, not {chunks}")));
+        }
+        let group_of =
+            |tensor: usize| job.tensors[tensor].group.expect("frozen tensors have no chunks");
+        let family = |tensor| job.settings.groups[group_of(tensor)].settings.family();
+        let lens: Vec<_> = buffers.iter().map(Buffer::len).collect();
+        let segments = segments::plan(&plan.chunks, family, &lens, &gpu.limits);
+
+        let (words, args) = table::build(job, &plan, &segments);
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let table = gpu.filled("the table of tensors", &words, usage)?;
+        let measures = job.settings.guard.measures();
+        let lamb = job.settings.groups.iter().any(|group| group.settings.family() == Family::Lamb);
+        let partials_per_chunk = if lamb { 2 } else { usize::from(measures) };
+        let partials = gpu.storage("partial norms", NORM * partials_per_chunk * chunks)?;
+
+        let mut commands = Commands::new(&gpu);
+        let stage = Stage { segments: &segments, buffers: &buffers, args };
+        let (tensors, with_partials) = (job.tensors.len(), vec![table.clone(), partials]);
+        if measures {
+            let kernel = |_: &Segment, memory| Some(Kernel::Measure(memory));
+            stage.launch(
+                &mut commands,
+                slot::GRADIENT..slot::GRADIENT + 1,
+                &with_partials,
+                kernel,
+            )?;
+        }
+        let bindings = [&with_partials[..], std::slice::from_ref(&job.guard)].concat();
+        commands.launch(
+            Kernel::Guard,
+            args.covering(0, if measures { chunks } else { 0 }),
+            bindings,
+            1,
+        )?;
+        let bindings = vec![table.clone(), job.guard.clone(), job.counts.clone()];
+        commands.launch_threads(Kernel::Prepare, args.covering(0, tensors), bindings, tensors)?;
+        if lamb {
+            let kernel = |segment: &Segment, memory| {
+                (segment.family == Family::Lamb).then_some(Kernel::LambMoments(memory))
+            };
+            stage.launch(&mut commands, 0..slot::AVERAGE, &with_partials, kernel)?;
+            commands.launch(
+                Kernel::LambTrust,
+                args.covering(0, tensors),
+                with_partials,
+                tensors,
+            )?;
+        }
+
+        for (index, tensor) in job.tensors.iter().enumerate() {
+            if let Some(norms) = &tensor.norms {
+                commands.copy(
+                    table.slice(args.norms_at(index)..args.norms_at(index) + 2),
+                    norms.clone(),
+                );
+            }
+        }
+        let kernel = |segment: &Segment, memory| {
+            let raw = segment.family == Family::Lamb && segment.windows[slot::RAW_UPDATE].is_some();
+            (!raw).then_some(Kernel::Update(segment.family, memory))
+        };
+        stage.launch(&mut commands, 0..slot::COUNT, std::slice::from_ref(&table), kernel)?;
+
+        let commands = commands.finish()?;
+        Ok(Self { gpu, table, args, commands })
+    }
+}
+
+impl Stepper for Steps {
+    fn step(&self, settings: &Settings, excluded: &[u32], target: Target<'_>) -> Result<()> {
+        let gpu = &*self.gpu;
+        let mut commands = gpu.guarded(|| {
+            let mut commands = Commands::new(gpu);
+            let (head, _) = table::head(settings);
+            let staged = gpu.filled("settings", &head, BufferUsages::COPY_SRC)?;
+            commands.copy(staged.slice(0..head.len()), self.table.slice(0..head.len()));
+            if !excluded.is_empty() {
+                let list = gpu.filled("excluded tensors", excluded, BufferUsages::STORAGE)?;
+                let (args, bindings) =
+                    (self.args.covering(0, excluded.len()), vec![self.table.clone(), list]);
+                commands.launch_threads(Kernel::Exclude, args, bindings, excluded.len())?;
+            }
+            commands.finish()
+        })?;
+        commands.extend_from_slice(&self.commands);
+        gpu.execute(&commands, target)
+    }
+}
+
+/// Launches the stages that give a workgroup to each chunk.
+struct Stage<'a> {
+    segments: &'a [Segment],
+    buffers: &'a [Buffer],
+    args: StepArgs,
+}
+
+impl Stage<'_> {
+    /// One dispatch for each segment that has a kernel, binding `fixed` and the arrays in `slots`.
+    fn launch(
+        &self,
+        commands: &mut Commands<'_>,
+        slots: std::ops::Range<usize>,
+        fixed: &[View],
+        kernel: impl Fn(&Segment, Memory) -> Option<Kernel>,
+    ) -> Result<()> {
+        let mut first = 0;
+        for segment in self.segments {
+            let mut windows: Vec<Extent> = Vec::new();
+            let bindings = std::array::from_fn(|slot| {
+                let window = segment.windows[slot].filter(|_| slots.contains(&slot))?;
+                if !windows.contains(&window) {
+                    windows.push(window);
+                }
+                windows.iter().position(|&other| other == window).map(|index| index as u8)
+            });
+            let count = segment.chunks.len();
+            if let Some(kernel) = kernel(segment, Memory { vector: segment.vector, bindings }) {
+                let views = windows.iter().map(|&Extent { buffer, offset, len }| View {
+                    buffer: self.buffers[buffer].clone(),
+                    offset,
+                    len,
+                });
+                let bindings = fixed.iter().cloned().chain(views).collect();
+                commands.launch(kernel, self.args.covering(first, count), bindings, count)?;
+            }
+            first += count;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Creating buffers, and moving words between them and the host.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use futures::channel::oneshot;
+use wgpu::BufferUsages;
+
+use super::{Gpu, commands::Command};
+use crate::{
+    Error, Result,
+    backend::{Buffer, Readback, View, readback::Driver},
+    data::{split, zeroed},
+};
+
+impl Gpu {
+    fn buffer(&self, label: &str, len: usize, usage: BufferUsages, mapped: bool) -> Result<View> {
+        if len > self.limits.binding {
+            let (bytes, limit) = (4 * len as u64, 4 * self.limits.binding as u64);
+            let problem = format!("{label} needs {bytes} bytes, and a binding holds {limit}");
+            return Err(Error::Limit(problem));
+        }
+        // Nothing can be bound to less than one element, and the largest is 32 bytes.
+        let size = 4 * len.max(8) as u64;
+        self.count(|counters| counters.buffer_bytes += size);
+        let label = format!("wgfuse {label}");
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some(&label), size, usage, mapped_at_creation: mapped };
+        Ok(Buffer::Wgpu(self.device.create_buffer(&descriptor)).whole())
+    }
+
+    /// A storage buffer of at least `len` zeros.
+    pub(super) fn storage(&self, label: &str, len: usize) -> Result<View> {
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        self.buffer(label, len, usage, false)
+    }
+
+    /// A new buffer that begins with `words`. Unlike a write through the queue, which lands before
+    /// a whole submit, this cannot change what earlier commands in the same encoder see.
+    pub(super) fn filled(&self, label: &str, words: &[u32], usage: BufferUsages) -> Result<View> {
+        let view = self.buffer(label, words.len(), usage, true)?;
+        let buffer = view.buffer.wgpu();
+        let mut mapped = buffer.get_mapped_range_mut(..).map_err(failed)?;
+        mapped.slice(..4 * words.len()).copy_from_slice(bytemuck::cast_slice(words));
+        drop(mapped);
+        buffer.unmap();
+        Ok(view)
+    }
+
+    pub(super) fn upload(&self, to: &View, words: &[u32]) -> Result<()> {
+        /// The queue holds a copy of each write until the next submit, so large ones get their own.
+        const LARGE: usize = 1 << 22;
+        for part in split(0..words.len(), LARGE.min(self.limits.binding)) {
+            let offset = 4 * (to.offset + part.start) as u64;
+            self.queue.write_buffer(
+                to.buffer.wgpu(),
+                offset,
+                bytemuck::cast_slice(&words[part.clone()]),
+            );
+            if part.len() == LARGE {
+                self.submit(None);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> wgpu::SubmissionIndex {
+        self.count(|counters| counters.submits += 1);
+        self.queue.submit(encoder.map(wgpu::CommandEncoder::finish))
+    }
+
+    pub(super) fn download(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
+        let (len, most) = (from.iter().map(|view| view.len).sum::<usize>(), self.limits.binding);
+        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+        // Reading nothing still maps a buffer, which is how a lost device shows.
+        let staging = split(0..len.max(1), most)
+            .map(|part| self.buffer("readback", part.len(), usage, false));
+        let staging = staging.collect::<Result<Vec<_>>>()?;
+
+        let (mut copies, mut at) = (Vec::new(), 0);
+        if len == 0 {
+            copies.push(Command::Clear(staging[0].clone()));
+        }
+        for view in from {
+            let mut rest = view.clone();
+            while rest.len > 0 {
+                let count = rest.len.min(most - at % most);
+                let to = staging[at / most].slice(at % most..at % most + count);
+                copies.push(Command::Copy { from: rest.slice(0..count), to });
+                (rest, at) = (rest.slice(count..rest.len), at + count);
+            }
+        }
+        let submission = self.submit(Some(self.encode(&copies)));
+
+        let mappings = staging.into_iter().map(|view| {
+            let (sender, mapped) = oneshot::channel();
+            view.buffer.wgpu().map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result));
+            (view, mapped)
+        });
+        let mappings: Vec<_> = mappings.collect();
+        let (faults, verdicts) = (self.faults.clone(), self.faults.outstanding());
+        let words = async move {
+            for verdict in verdicts {
+                if let Some(fault) = verdict.await {
+                    return faults.take().and(Err(fault.into()));
+                }
+            }
+            let mut words: Vec<u32> = zeroed(len)?;
+            for ((view, mapped), part) in mappings.into_iter().zip(split(0..len.max(1), most)) {
+                mapped.await.map_err(failed)?.map_err(failed)?;
+                let bytes = view.buffer.wgpu().get_mapped_range(..).map_err(failed)?;
+                let part: &mut [u8] =
+                    bytemuck::cast_slice_mut(&mut words[part.start..part.end.min(len)]);
+                part.copy_from_slice(&bytes[..part.len()]);
+            }
+            Ok(words)
+        };
+        Ok(Readback::new(
+            words,
+            Some(Arc::new(Submitted { device: self.device.clone(), submission })),
+        ))
+    }
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::Device(format!("it may have been lost, or run out of memory ({cause})"))
+}
+
+struct Submitted {
+    device: wgpu::Device,
+    submission: wgpu::SubmissionIndex,
+}
+
+impl Driver for Submitted {
+    fn drive(&self, block: bool) -> Result<()> {
+        let how = match block {
+            true => wgpu::PollType::Wait {
+                submission_index: Some(self.submission.clone()),
+                timeout: None,
+            },
+            false => wgpu::PollType::Poll,
+        };
+        // wgpu's `poll` panics on a device error, rather than returning it.
+        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(how)));
+        polled.map_err(|_| failed("polling it panicked"))?.map(drop).map_err(failed)
+    }
+}

@@ -1,0 +1,150 @@
+//! naga validates every shader variant, and vouches for the layouts that Rust and WGSL share.
+
+use std::mem::offset_of;
+
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use super::{
+    gather::GatherArgs,
+    kernel::{Access, Kernel, Memory},
+    normalise::NormaliseArgs,
+    search::{EmitArgs, SearchArgs},
+    step::NORM,
+    table::{ChunkRecord, StepArgs, TensorRecord},
+};
+use crate::plan::{
+    Profile,
+    chunks::slot,
+    constants::{GroupConstants, GuardConstants},
+    guard::GuardState,
+    rule::Family,
+    tiles::ROW_STATE,
+};
+
+/// Every way in which `slots` can share bindings, with vector loads and without.
+fn memories(slots: &[usize]) -> Vec<Memory> {
+    let mut all = vec![[None; slot::COUNT]];
+    for &slot in slots {
+        let choices = |mut bindings: [Option<u8>; slot::COUNT]| {
+            let unused = bindings.iter().flatten().max().map_or(0, |last| last + 1);
+            (0..=unused).map(move |binding| {
+                bindings[slot] = Some(binding);
+                bindings
+            })
+        };
+        all = all.into_iter().flat_map(choices).collect();
+    }
+    all.into_iter()
+        .flat_map(|bindings| [false, true].map(|vector| Memory { vector, bindings }))
+        .collect()
+}
+
+fn variants() -> Vec<Kernel> {
+    let mut all: Vec<_> =
+        [Profile::Hardware, Profile::Software].into_iter().flat_map(Kernel::common).collect();
+    all.extend(memories(&[slot::GRADIENT]).into_iter().map(Kernel::Measure));
+    for slots in [&[0, 1, 2, 3][..], &[0, 1, 2, 3, slot::RAW_UPDATE]] {
+        all.extend(memories(slots).into_iter().map(Kernel::LambMoments));
+    }
+    for kernel in Kernel::common(Profile::Hardware) {
+        let Kernel::Update(family, memory) = kernel else { continue };
+        let mut slots: Vec<_> =
+            (0..slot::COUNT).filter(|&slot| memory.bindings[slot].is_some()).collect();
+        for _ in 0..2 {
+            all.extend(memories(&slots).into_iter().map(|memory| Kernel::Update(family, memory)));
+            slots.push(slot::AVERAGE);
+        }
+    }
+    all
+}
+
+fn parse(kernel: Kernel) -> naga::Module {
+    let source = kernel.source();
+    naga::front::wgsl::parse_str(&source)
+        .unwrap_or_else(|error| panic!("{kernel:?}\n{}", error.emit_to_string(&source)))
+}
+
+#[test]
+fn every_variant_is_valid_within_the_default_limits() {
+    use rayon::prelude::*;
+
+    let variants = variants();
+    assert!(variants.iter().any(|kernel| matches!(kernel, Kernel::Update(Family::Lamb, _))));
+    variants.into_par_iter().for_each(|kernel| {
+        let module = parse(kernel);
+        if let Err(error) =
+            Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module)
+        {
+            panic!("{kernel:?}\n{}", error.emit_to_string(&kernel.source()));
+        }
+
+        let (mut declared, mut workgroup_bytes) = (Vec::new(), 0);
+        for (_, global) in module.global_variables.iter() {
+            match (global.space, global.binding) {
+                (naga::AddressSpace::Storage { access }, Some(place)) => {
+                    declared.push((place.binding, access.contains(naga::StorageAccess::STORE)));
+                }
+                (naga::AddressSpace::WorkGroup, _) => {
+                    workgroup_bytes += module.types[global.ty].inner.size(module.to_ctx());
+                }
+                _ => {}
+            }
+        }
+        declared.sort_unstable();
+        let listed = (1..)
+            .zip(kernel.bindings())
+            .map(|(binding, access)| (binding, access == Access::Write));
+        assert_eq!(declared, listed.collect::<Vec<_>>(), "{kernel:?}");
+        assert!(declared.len() <= 8 && workgroup_bytes <= 12_288, "{kernel:?}");
+    });
+}
+
+/// The size of a WGSL struct, and its members' names and offsets.
+fn layout(name: &str) -> (usize, Vec<(String, usize)>) {
+    let in_module = |module: naga::Module| {
+        let (_, found) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some(name))?;
+        let naga::TypeInner::Struct { members, span } = &found.inner else { return None };
+        let members =
+            members.iter().map(|m| (m.name.clone().unwrap_or_default(), m.offset as usize));
+        Some((*span as usize, members.collect()))
+    };
+    Kernel::common(Profile::Hardware).map(parse).find_map(in_module).expect(name)
+}
+
+#[test]
+fn structs_are_laid_out_alike() {
+    macro_rules! assert_layouts {
+        ($($type:ident { $($field:ident)* })*) => {$(
+            let fields = vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),*];
+            assert_eq!(layout(stringify!($type)), (size_of::<$type>(), fields));
+        )*};
+    }
+    assert_layouts! {
+        StepArgs { first count scales_at tensors_at chunks_at }
+        GuardConstants {
+            measures skips clip_norm growth_factor growth_interval backoff_factor growth_limit
+        }
+        GuardState { scale streak applied skipped norm measured skip factor }
+        GroupConstants {
+            family epoch first_scale scales zero_gradients average_rate direction lr eps decay shrink
+            beta1 gain1 ln_beta1 beta2 gain2 ln_beta2 eps_hat nesterov lr_decay fresh_moment
+            max_trust_ratio
+        }
+        TensorRecord {
+            group first_partial partials excluded action step factor rate eps trust_ratio
+            weights_norm update_norm
+        }
+        ChunkRecord { tensor len first_scale partial offsets }
+        GatherArgs { width to_len to_column from_len from_row from_rows from_column }
+        NormaliseArgs { count width from_at to_at }
+        SearchArgs {
+            rows atoms width first_atom rows_at atoms_at bias_at mask_at by_magnitude capacity page
+            later_page
+        }
+        EmitArgs { field at len first_row first_slot stride page_start page_end capacity }
+    }
+    assert_eq!(
+        [layout("RowState").0, layout("Entry").0, layout("Norm").0],
+        [4 * ROW_STATE, 8, 4 * NORM]
+    );
+}

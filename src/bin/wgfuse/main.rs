@@ -1,0 +1,91 @@
+//! The `wgfuse` command.
+
+mod array_name;
+mod bench;
+mod check;
+mod devices;
+mod output;
+mod search;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use output::{Failure, Outcome};
+use wgfuse::{BackendKind, Engine};
+
+/// Fused optimizer steps and exact top-s search, on any GPU or on the CPU.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Options {
+    /// Where to run [default: $WGFUSE_BACKEND, or auto]
+    #[arg(long, global = true, value_name = "NAME")]
+    backend: Option<Backend>,
+    /// Print results as lines of JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Backend {
+    /// A hardware GPU if there is one, else the CPU
+    Auto,
+    /// WGSL shaders on the best adapter, even a software one
+    Wgpu,
+    /// Threaded SIMD
+    Cpu,
+    /// The slow scalar code that defines the right answer
+    Reference,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the back ends, the adapters and their limits
+    Devices,
+    /// Find each row's best atoms, exactly
+    Search(search::Search),
+    /// Compare this machine's answers with the reference's, or with recorded cases
+    Check(check::Checks),
+    /// Time one workload, or a standard table of them
+    Bench(bench::Bench),
+}
+
+impl Options {
+    fn engine(&self) -> wgfuse::Result<Engine> {
+        let Some(backend) = self.backend else { return Engine::auto() };
+        let kind = match backend {
+            Backend::Auto => None,
+            Backend::Wgpu => Some(BackendKind::Wgpu),
+            Backend::Cpu => Some(BackendKind::Cpu),
+            Backend::Reference => Some(BackendKind::Reference),
+        };
+        Engine::builder().backend(kind).build()
+    }
+}
+
+fn run(Cli { options, command }: Cli) -> Outcome {
+    match command {
+        Command::Devices => devices::run(&options),
+        Command::Search(search) => search.run(&options),
+        Command::Check(checks) => checks.run(&options),
+        Command::Bench(bench) => bench.run(&options),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Message(message)) => {
+            _ = writeln!(std::io::stderr(), "error: {message}");
+            ExitCode::FAILURE
+        }
+    }
+}

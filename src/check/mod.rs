@@ -1,0 +1,76 @@
+//! Checks that an engine gives the right answers on this machine.
+//!
+//! ```
+//! use wgfuse::{Engine, check::Check};
+//!
+//! # pollster::block_on(async {
+//! let engine = Engine::cpu();
+//! for check in Check::built_in() {
+//!     let outcome = check.run(&engine).await?;
+//!     assert!(outcome.passed(), "{}: {outcome}", check.name());
+//! }
+//! # Ok::<(), wgfuse::Error>(()) }).unwrap();
+//! ```
+
+#[cfg(feature = "io")]
+mod case;
+mod outcome;
+mod searches;
+mod steps;
+
+pub use outcome::Outcome;
+
+pub use crate::data::Random;
+use crate::{Engine, Result};
+
+/// One comparison of an engine with the reference, or with a recorded run.
+#[derive(Clone, Debug)]
+pub struct Check {
+    name: String,
+    kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Steps(steps::Steps),
+    Search(searches::Search),
+    #[cfg(feature = "io")]
+    Case(case::Case),
+}
+
+impl Check {
+    /// Every rule, the guard, and searches of many shapes, on data that they make themselves.
+    pub fn built_in() -> Vec<Self> {
+        let steps = steps::all().into_iter().map(|(name, steps)| (name, Kind::Steps(steps)));
+        let searches =
+            searches::all().into_iter().map(|(name, search)| (name, Kind::Search(search)));
+        steps.chain(searches).map(|(name, kind)| Self { name: name.into(), kind }).collect()
+    }
+
+    /// An optimizer's run as another library recorded it. `docs/file-formats.md` has the format.
+    ///
+    /// # Errors
+    /// [`Error::Format`](crate::Error::Format) if the file is no such case.
+    #[cfg(feature = "io")]
+    pub fn from_case(name: &str, file: &crate::io::ArrayFile) -> Result<Self> {
+        Ok(Self { name: name.into(), kind: Kind::Case(case::Case::read(file)?) })
+    }
+
+    /// What it checks.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Runs it. A wrong answer is an [`Outcome`] that has not passed.
+    ///
+    /// # Errors
+    /// Whatever keeps the engine from answering at all.
+    pub async fn run(&self, engine: &Engine) -> Result<Outcome> {
+        match &self.kind {
+            Kind::Steps(steps) => steps.run(engine).await,
+            Kind::Search(search) => search.run(engine).await,
+            #[cfg(feature = "io")]
+            Kind::Case(case) => case.run(engine).await,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Optimizer steps against the reference's.
+
+use super::{Outcome, Random};
+use crate::{
+    AdaGrad, Adam, AdamW, BackendKind, Engine, Lamb, LossScale, Optimizer, OptimizerBuilder,
+    Params, Report, Result, Rule, Sgd,
+};
+
+/// Ragged on purpose: a scalar, an empty tensor, vector tails, and one of many chunks.
+const SHAPES: [(&str, &[usize]); 5] = [
+    ("gain", &[]),
+    ("empty", &[0]),
+    ("bias", &[67]),
+    ("points", &[501, 3]),
+    ("table", &[257, 259]),
+];
+const STEPS: usize = 6;
+
+#[derive(Clone, Debug)]
+pub(super) struct Steps {
+    optimizer: OptimizerBuilder,
+    /// Whether a norm enters the update, so that not even the CPU promises the reference's bits.
+    uses_norm: bool,
+    /// Whether one step has an infinite gradient.
+    overflows: bool,
+}
+
+pub(super) fn all() -> Vec<(&'static str, Steps)> {
+    let elementwise = |rule: Rule| Steps {
+        optimizer: Optimizer::builder(rule),
+        uses_norm: false,
+        overflows: false,
+    };
+    let normed = |optimizer| Steps { optimizer, uses_norm: true, overflows: false };
+    let adamw = Optimizer::builder(AdamW::new(0.01));
+    let guarded =
+        adamw.clone().clip_norm(1.0).loss_scale(LossScale::dynamic().initial(4.0).growth(2.0, 2));
+    let grouped = adamw.group("points", ["points"], Sgd::new(0.01).momentum(0.5));
+    let grouped =
+        grouped.column_scales("points", [1.0, 0.0, 2.0]).freeze(["bias"]).zero_gradients(true);
+    vec![
+        ("adam", elementwise(Adam::new(0.01).maximize(true).into())),
+        ("adamw", elementwise(AdamW::new(0.01).weight_decay(0.1).into())),
+        (
+            "amsgrad",
+            elementwise(AdamW::new(0.01).betas((0.8, 0.9)).amsgrad(true).eps_hat(true).into()),
+        ),
+        ("sgd", elementwise(Sgd::new(0.01).weight_decay(0.1).into())),
+        ("nesterov", elementwise(Sgd::new(0.01).momentum(0.9).nesterov(true).into())),
+        ("adagrad", elementwise(AdaGrad::new(0.01).lr_decay(0.1).into())),
+        ("lamb", normed(Optimizer::builder(Lamb::new(0.01)))),
+        ("guard", Steps { overflows: true, ..normed(guarded) }),
+        ("groups", Steps { uses_norm: false, ..normed(grouped) }),
+    ]
+}
+
+/// Each tensor's weights before and after, and the last report.
+type Run = (Vec<[Vec<f32>; 2]>, Report);
+
+impl Steps {
+    pub async fn run(&self, engine: &Engine) -> Result<Outcome> {
+        let (got, report) = self.train(engine).await?;
+        let (want, wanted_report) = self.train(&Engine::reference()).await?;
+        let exact = engine.kind() != BackendKind::Wgpu && !self.uses_norm;
+
+        let mut outcome = Outcome::default();
+        for (((name, _), [_, got]), [before, want]) in SHAPES.iter().zip(&got).zip(&want) {
+            outcome.compare_all(name, got, want, if exact { 0.0 } else { bound(before, want) });
+        }
+        let counted = |report: Report| (report.applied, report.skipped, report.loss_scale);
+        let same = counted(report) == counted(wanted_report);
+        outcome.require(same, || format!("the guard gave {report:?}, not {wanted_report:?}"));
+        Ok(outcome)
+    }
+
+    async fn train(&self, engine: &Engine) -> Result<Run> {
+        let builder =
+            SHAPES.iter().fold(Params::builder(), |all, &(name, shape)| all.add(name, shape));
+        let mut params = builder.build(engine)?;
+        let mut optimizer = self.optimizer.clone().build(&params)?;
+        let mut random = Random::new(1);
+        let mut draw = |shape: &[usize]| random.normal(shape.iter().product());
+
+        let mut weights = Vec::new();
+        for (name, shape) in SHAPES {
+            let values = draw(shape);
+            params.weights(name)?.write(&values)?;
+            weights.push([values, Vec::new()]);
+        }
+        for step in 0..STEPS {
+            for (name, shape) in SHAPES {
+                let mut gradient = draw(shape);
+                if self.overflows && (step, name) == (2, "table") {
+                    gradient.pop();
+                    gradient.push(f32::INFINITY);
+                }
+                params.gradient(name)?.write(&gradient)?;
+            }
+            optimizer.step_except(&mut params, (step == 1).then_some("points"))?;
+        }
+        for ((name, _), [_, after]) in SHAPES.iter().zip(&mut weights) {
+            *after = params.weights(name)?.read().await?;
+        }
+        Ok((weights, optimizer.report().await?))
+    }
+}
+
+/// The bound of `docs/accuracy.md`, from a tensor's weights before and after the reference's run.
+fn bound(before: &[f32], after: &[f32]) -> f64 {
+    let largest = before.iter().chain(after).map(|p| p.abs()).fold(0.0, f32::max);
+    let furthest = before.iter().zip(after).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+    STEPS as f64
+        * (f64::from(largest) / f64::from(1 << 22) + f64::from(furthest) / f64::from(1 << 17))
+}

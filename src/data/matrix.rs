@@ -1,0 +1,124 @@
+use std::{borrow::Cow, fmt, ops::Range};
+
+use super::{Encoding, Float};
+use crate::{Error, Result};
+
+/// A number type that a [`Matrix`] can borrow: `f32`, [`half::f16`] or [`half::bf16`].
+#[expect(private_bounds, reason = "sealed")]
+pub trait Element: Sealed {}
+
+trait Sealed: bytemuck::Pod {
+    const FLOAT: Float;
+}
+
+impl Element for f32 {}
+impl Sealed for f32 {
+    const FLOAT: Float = Float::F32;
+}
+
+impl Element for half::f16 {}
+impl Sealed for half::f16 {
+    const FLOAT: Float = Float::F16;
+}
+
+impl Element for half::bf16 {}
+impl Sealed for half::bf16 {
+    const FLOAT: Float = Float::Bf16;
+}
+
+/// Borrowed rows of equal width. Other formats are widened to f32 a batch at a time, as needed.
+///
+/// ```
+/// let matrix = wgfuse::Matrix::new(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], 3)?;
+/// assert_eq!((matrix.rows(), matrix.width()), (2, 3));
+/// assert_eq!(*matrix.slice(1..2)?.to_f32(), [4.0, 5.0, 6.0]);
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    bytes: &'a [u8],
+    encoding: Encoding,
+    rows: usize,
+    width: usize,
+    /// For values stored column by column, the numbers from one column to the next.
+    column_stride: Option<usize>,
+}
+
+impl<'a> Matrix<'a> {
+    /// Borrows `values` as consecutive rows of `width` numbers.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if `width` is 0 or does not divide the number of values.
+    pub fn new<T: Element>(values: &'a [T], width: usize) -> Result<Self> {
+        Self::encoded(bytemuck::cast_slice(values), Encoding::native(T::FLOAT), width, false)
+    }
+
+    pub(crate) fn encoded(
+        bytes: &'a [u8],
+        encoding: Encoding,
+        width: usize,
+        by_column: bool,
+    ) -> Result<Self> {
+        let len = bytes.len() / encoding.size();
+        if width == 0 {
+            return Err(Error::Shape("a matrix needs a width of at least 1".into()));
+        }
+        if !len.is_multiple_of(width) {
+            return Err(Error::Shape(format!("{len} values do not make rows of width {width}")));
+        }
+        let rows = len / width;
+        let column_stride = (by_column && rows > 0).then_some(rows);
+        Ok(Self { bytes, encoding, rows, width, column_stride })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The numbers in each row.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Some of the rows, without copying.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if the range is not within the matrix.
+    pub fn slice(&self, rows: Range<usize>) -> Result<Self> {
+        if rows.start > rows.end || rows.end > self.rows {
+            return Err(Error::Shape(format!("rows {rows:?} are not among {} rows", self.rows)));
+        }
+        let row_stride = if self.column_stride.is_some() { 1 } else { self.width };
+        let bytes = &self.bytes[rows.start * row_stride * self.encoding.size()..];
+        Ok(Self { bytes, rows: rows.len(), ..*self })
+    }
+
+    /// The values as f32, row by row; borrowed if they already are.
+    pub fn to_f32(&self) -> Cow<'a, [f32]> {
+        let (len, size) = (self.rows * self.width, self.encoding.size());
+        if self.column_stride.is_none()
+            && self.encoding == Encoding::native(Float::F32)
+            && let Ok(values) = bytemuck::try_cast_slice(&self.bytes[..len * size])
+        {
+            return Cow::Borrowed(values);
+        }
+        let mut values = vec![0.0; len];
+        match self.column_stride {
+            None => self.encoding.decode(self.bytes, values.iter_mut()),
+            Some(stride) => {
+                for column in 0..self.width {
+                    let out = values.iter_mut().skip(column).step_by(self.width);
+                    self.encoding.decode(&self.bytes[column * stride * size..], out);
+                }
+            }
+        }
+        Cow::Owned(values)
+    }
+}
+
+impl fmt::Debug for Matrix<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Matrix({}×{}, {:?})", self.rows, self.width, self.encoding.float)
+    }
+}

@@ -1,0 +1,48 @@
+use std::fmt;
+
+use super::BackendKind;
+
+/// Where a search ran, and why there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The back end that computed the scores.
+    pub backend: BackendKind,
+    /// Why it was chosen.
+    pub reason: Reason,
+}
+
+/// Why a search took its [`Route`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The dictionary requires the device.
+    Required,
+    /// The dictionary's routing is off.
+    Off,
+    /// The engine has no device.
+    NoDevice,
+    /// The search was too small to repay the transfers, or the device is the slower of the two.
+    BelowBreakEven,
+    /// The search was large enough to repay the transfers.
+    AboveBreakEven,
+    /// The device could not do it, for the reason given.
+    DeviceFailed(String),
+    /// The result joins several searches. The back end is the first one's; the statistics cover all.
+    Merged,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.backend)?;
+        match &self.reason {
+            Reason::Required => f.write_str("the device is required"),
+            Reason::Off => f.write_str("routing is off"),
+            Reason::NoDevice => f.write_str("the engine has no device"),
+            Reason::BelowBreakEven => f.write_str("below the device's break-even"),
+            Reason::AboveBreakEven => f.write_str("above the device's break-even"),
+            Reason::DeviceFailed(cause) => f.write_str(cause),
+            Reason::Merged => f.write_str("merged from several searches"),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+use std::iter;
+
+use super::{Rank, Reason, Route, Selector, Statistics, zeroed};
+use crate::{Error, Result};
+
+/// Each row's best atoms and their scores, best first.
+#[derive(Clone, Debug)]
+pub struct Shortlists {
+    rank: Rank,
+    top: usize,
+    /// The atoms that were searched.
+    searched: usize,
+    atoms: Vec<u32>,
+    scores: Vec<f32>,
+    counts: Vec<u32>,
+    pub(crate) route: Route,
+    pub(crate) statistics: Statistics,
+}
+
+impl Shortlists {
+    /// Empty shortlists for `rows` rows.
+    pub(crate) fn new(
+        rank: Rank,
+        top: usize,
+        rows: usize,
+        searched: usize,
+        route: Route,
+    ) -> Result<Self> {
+        let slots = rows.saturating_mul(top.min(searched));
+        let (atoms, scores, counts) = (zeroed(slots)?, zeroed(slots)?, zeroed(rows)?);
+        let statistics = Statistics::default();
+        Ok(Self { rank, top, searched, atoms, scores, counts, route, statistics })
+    }
+
+    /// Fills rows from `first` on with the atoms, then the scores, then the counts in `words`.
+    pub(crate) fn fill(&mut self, first: usize, words: &[u32]) {
+        let stride = self.stride();
+        let rows = words.len() / (2 * stride + 1);
+        let (atoms, rest) = words.split_at(rows * stride);
+        let (scores, counts) = rest.split_at(rows * stride);
+        self.atoms[first * stride..][..atoms.len()].copy_from_slice(atoms);
+        self.scores[first * stride..][..scores.len()].copy_from_slice(bytemuck::cast_slice(scores));
+        self.counts[first..][..rows].copy_from_slice(counts);
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.counts.len()
+    }
+
+    /// One row's atoms and scores, best first.
+    ///
+    /// # Panics
+    /// As indexing a slice does, if there is no such row. [`Self::get`] returns `None` instead.
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (u32, f32)> + '_ {
+        let (atoms, scores) = self.slices(row);
+        iter::zip(atoms.iter().copied(), scores.iter().copied())
+    }
+
+    /// One row's atoms and its scores, best first, if there is such a row.
+    pub fn get(&self, row: usize) -> Option<(&[u32], &[f32])> {
+        (row < self.rows()).then(|| self.slices(row))
+    }
+
+    /// Every row's atoms and its scores.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], &[f32])> {
+        (0..self.rows()).map(|row| self.slices(row))
+    }
+
+    fn slices(&self, row: usize) -> (&[u32], &[f32]) {
+        let (count, start) = (self.counts[row] as usize, row * self.stride());
+        (&self.atoms[start..][..count], &self.scores[start..][..count])
+    }
+
+    /// The slots for each row in [`Self::atoms`] and [`Self::scores`]: s, or K if that is less.
+    pub fn stride(&self) -> usize {
+        self.top.min(self.searched)
+    }
+
+    /// All rows' atoms, with zero in the slots past a row's count.
+    pub fn atoms(&self) -> &[u32] {
+        &self.atoms
+    }
+
+    /// All rows' scores, with zero in the slots past a row's count.
+    pub fn scores(&self) -> &[f32] {
+        &self.scores
+    }
+
+    /// How many atoms each row has.
+    pub fn counts(&self) -> &[u32] {
+        &self.counts
+    }
+
+    /// Where the search ran, and why.
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// What the search did.
+    pub fn statistics(&self) -> Statistics {
+        self.statistics
+    }
+
+    /// Joins searches of the same rows in the shards of one dictionary, each given with the number
+    /// of its first atom. The result equals one search of the whole.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if there are no shards, if they overlap or pass 2³² atoms, or if the
+    /// searches differ in their rows, rank or s.
+    pub fn merge<'a>(shards: impl IntoIterator<Item = (&'a Self, u32)>) -> Result<Self> {
+        let mut shards: Vec<_> = shards.into_iter().collect();
+        let refuse =
+            |problem: &str| Err(Error::Shape(format!("cannot merge shortlists: {problem}")));
+        let Some(&(first, _)) = shards.first() else { return refuse("there are none") };
+
+        shards.sort_by_key(|&(shard, offset)| (offset, shard.searched));
+        let mut end = 0;
+        for &(shard, offset) in &shards {
+            if (shard.rows(), shard.rank, shard.top) != (first.rows(), first.rank, first.top) {
+                return refuse("they differ in their rows, rank or s");
+            }
+            if (offset as usize) < end {
+                return refuse(&format!("two shards hold atom {offset}"));
+            }
+            let Some(next) = offset.checked_add(shard.searched as u32) else {
+                return refuse("their atoms do not fit 32 bits");
+            };
+            end = next as usize;
+        }
+
+        let route = Route { backend: first.route.backend, reason: Reason::Merged };
+        let mut merged = Self::new(first.rank, first.top, first.rows(), end, route)?;
+        merged.statistics = shards.iter().map(|(shard, _)| shard.statistics).sum();
+        let stride = merged.stride();
+        for row in 0..merged.rows() {
+            let mut selector = Selector::new(first.rank, first.top);
+            for &(shard, offset) in &shards {
+                shard.row(row).for_each(|(atom, score)| selector.offer(atom + offset, score));
+            }
+            for (slot, (atom, score)) in iter::zip(row * stride.., selector.finish()) {
+                (merged.atoms[slot], merged.scores[slot]) = (atom, score);
+                merged.counts[row] += 1;
+            }
+        }
+        Ok(merged)
+    }
+}

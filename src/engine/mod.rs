@@ -1,0 +1,205 @@
+//! Picks and owns a back end.
+
+mod builder;
+
+use std::{fmt, sync::Arc};
+
+pub use builder::EngineBuilder;
+
+use crate::{
+    Error, Result,
+    backend::{
+        Backend, Counters, Readback, Target,
+        cpu::{Cpu, InstructionSet},
+        reference::Reference,
+    },
+    data::BackendKind,
+    plan::{Limits, Profile},
+};
+
+/// A back end, with its memory and compiled kernels. Clones are cheap and share all of it.
+///
+/// ```
+/// use wgfuse::{BackendKind, Engine};
+///
+/// let best = Engine::auto()?;
+/// println!("running on {best}");
+/// assert_eq!(Engine::cpu().kind(), BackendKind::Cpu);
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Engine(Arc<Inner>);
+
+struct Inner {
+    backend: Arc<dyn Backend>,
+    kind: BackendKind,
+    name: String,
+    device: Option<Device>,
+}
+
+/// What only an engine with a device has.
+pub(crate) struct Device {
+    handles: (wgpu::Device, wgpu::Queue),
+    pub profile: Profile,
+    /// Whether the caller asked for it, rather than leaving the choice to us.
+    pub named: bool,
+    /// Takes the searches that are routed away from the device.
+    pub host: Engine,
+}
+
+impl Engine {
+    /// Starts choosing a back end and its options.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
+
+    /// A hardware GPU if there is one, else the CPU, which outruns any software adapter.
+    ///
+    /// `WGFUSE_BACKEND` (`auto`, `wgpu`, `cpu` or `reference`) overrides the choice, and wgpu's
+    /// `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` choose among adapters.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] if a variable names a back end or an adapter that is missing, and
+    /// [`Error::Setting`] if it names nothing.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn auto() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// As `auto`, without blocking.
+    ///
+    /// # Errors
+    /// As `auto`.
+    pub async fn auto_async() -> Result<Self> {
+        Self::builder().build_async().await
+    }
+
+    /// Threaded SIMD, on the current rayon pool.
+    pub fn cpu() -> Self {
+        let (set, level) = InstructionSet::levels()[0];
+        Self::on_cpu(set, Cpu { level, limits: Limits::HOST })
+    }
+
+    /// The plain scalar code that defines the right answer.
+    pub fn reference() -> Self {
+        Self::on_reference(Limits::HOST)
+    }
+
+    /// Runs on the caller's device, with kernels for real GPUs. It reads only the device's limits,
+    /// and installs no handler. [`EngineBuilder::build_on`] takes options.
+    ///
+    /// # Errors
+    /// [`Error::Limit`] if the device allows less than WebGPU's defaults where that matters.
+    pub fn from_wgpu(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
+        Self::builder().build_on(device, queue)
+    }
+
+    /// The adapters that the wgpu back end could use, best first.
+    pub async fn adapters() -> Vec<wgpu::Adapter> {
+        crate::backend::wgpu::adapter::list().await
+    }
+
+    fn on_cpu(set: InstructionSet, cpu: Cpu) -> Self {
+        let (kind, name) = (BackendKind::Cpu, set.to_string());
+        Self(Arc::new(Inner { backend: Arc::new(cpu), kind, name, device: None }))
+    }
+
+    fn on_reference(limits: Limits) -> Self {
+        let (kind, name) = (BackendKind::Reference, "scalar".into());
+        Self(Arc::new(Inner { backend: Arc::new(Reference { limits }), kind, name, device: None }))
+    }
+
+    /// Which back end this is. Printing the engine adds the adapter or the instruction set.
+    pub fn kind(&self) -> BackendKind {
+        self.0.kind
+    }
+
+    /// The device and queue of a wgpu engine, for the caller's own shaders and encoders.
+    pub fn wgpu(&self) -> Option<(&wgpu::Device, &wgpu::Queue)> {
+        self.device().map(|Device { handles: (device, queue), .. }| (device, queue))
+    }
+
+    /// Compiles now the kernels that would otherwise be compiled when first needed: every rule and
+    /// every search. Variants for an average or for the caller's buffers are compiled when their
+    /// [`Optimizer`](crate::Optimizer) is built.
+    ///
+    /// # Errors
+    /// [`Error::Device`] if the driver refuses a kernel.
+    pub fn warm_up(&self) -> Result<()> {
+        self.backend().warm_up()
+    }
+
+    /// Pipelines, dispatches and buffers so far.
+    pub fn counters(&self) -> Counters {
+        self.backend().counters()
+    }
+
+    /// Arrives when all that has been submitted so far is done, or with a late error.
+    pub fn done(&self) -> Readback<()> {
+        Readback::start(|| Ok(self.backend().read(&[])?.map(|_| Ok(()))))
+    }
+
+    /// Blocks until all that has been submitted is done. Steps never wait, so a loop that reads
+    /// nothing back calls this now and then to keep the queue short.
+    ///
+    /// # Errors
+    /// [`Error::Device`] if the device failed.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn wait(&self) -> Result<()> {
+        self.done().wait()
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    pub(crate) fn shared_backend(&self) -> Arc<dyn Backend> {
+        self.0.backend.clone()
+    }
+
+    pub(crate) fn device(&self) -> Option<&Device> {
+        self.0.device.as_ref()
+    }
+
+    /// Whether memory of one engine is memory of the other.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Refuses `what` unless this is a wgpu engine.
+    pub(crate) fn require_wgpu(&self, what: &str) -> Result<()> {
+        match self.kind() {
+            BackendKind::Wgpu => Ok(()),
+            kind => Err(Error::Unsupported(format!("{what} needs the wgpu back end, not {kind}"))),
+        }
+    }
+
+    /// Refuses `what` unless this engine's memory is the host's.
+    pub(crate) fn require_host(&self, what: &str) -> Result<()> {
+        match self.kind() {
+            kind if kind.is_device() => {
+                Err(Error::Unsupported(format!("{what} needs a back end on the host, not {kind}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn recording<'a>(
+        &self,
+        encoder: &'a mut wgpu::CommandEncoder,
+    ) -> Result<Target<'a>> {
+        self.require_wgpu("recording into an encoder").map(|()| Some(encoder))
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.0.kind, self.0.name)
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Engine({self})")
+    }
+}

@@ -1,0 +1,103 @@
+//! The one error type.
+
+use std::path::PathBuf;
+
+/// A result whose error is wgfuse's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+///
+/// Bad input is refused before anything changes. Only [`Error::Device`] and
+/// [`Error::OutOfMemory`] can arrive late, at the next readback or wait.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of range, or contradicts another.
+    #[error("{name} {problem}")]
+    Setting {
+        /// The setting, such as `lr`.
+        name: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A tensor, or the memory given for it, cannot be used.
+    #[error("tensor {name:?} {problem}")]
+    Tensor {
+        /// The tensor.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// No tensor has this name.
+    #[error("there is no tensor named {0:?}")]
+    UnknownTensor(String),
+    /// No group has this name.
+    #[error("there is no group named {0:?}")]
+    UnknownGroup(String),
+    /// Sizes that must agree do not.
+    #[error("{0}")]
+    Shape(String),
+    /// A handle belongs to another model, or to this one before an edit.
+    #[error("{0}")]
+    Stale(String),
+    /// The back end that was asked for is not on this machine or in this build.
+    #[error("{0}")]
+    Unavailable(String),
+    /// This back end cannot do what was asked, though another can.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A size is past what the device or the library can address.
+    #[error("{0}")]
+    Limit(String),
+    /// A search cannot run within its memory budget.
+    #[error("the search needs {needed} bytes of working memory, over its budget of {budget}")]
+    Budget {
+        /// The working bytes of the smallest plan allowed.
+        needed: u64,
+        /// The budget, in bytes.
+        budget: u64,
+    },
+    /// An allocation failed.
+    #[error("out of memory: {0}")]
+    OutOfMemory(String),
+    /// The device refused the work, or was lost.
+    #[error("the device failed: {0}")]
+    Device(String),
+    /// A file could not be read or written.
+    #[error("{path:?}: {cause}")]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system reported.
+        cause: std::io::Error,
+    },
+    /// A file is damaged, or does not hold what was asked of it.
+    #[error("{origin}: {problem}")]
+    Format {
+        /// The quoted path, or what the bytes were taken for.
+        origin: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A checkpoint was written by a later wgfuse.
+    #[error("the checkpoint has format version {found}, newer than this wgfuse's {supported}")]
+    Version {
+        /// The file's version.
+        found: u64,
+        /// The latest version that this build reads.
+        supported: u64,
+    },
+    /// A sound checkpoint belongs to another model or rule.
+    #[error("the checkpoint does not match: {0}")]
+    Mismatch(String),
+}
+
+impl Error {
+    pub(crate) fn setting(name: &'static str, problem: impl Into<String>) -> Self {
+        Self::Setting { name, problem: problem.into() }
+    }
+
+    pub(crate) fn tensor(name: &str, problem: impl Into<String>) -> Self {
+        Self::Tensor { name: name.to_owned(), problem: problem.into() }
+    }
+}

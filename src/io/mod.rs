@@ -1,0 +1,47 @@
+//! Arrays in `.npy` and `.safetensors` files, as people save them.
+//!
+//! ```no_run
+//! let file = wgfuse::io::ArrayFile::open("model.safetensors")?;
+//! let atoms = file.get(Some("wte.weight"))?.matrix()?;
+//! let dictionary = wgfuse::Dictionary::new(&wgfuse::Engine::auto()?, atoms)?;
+//! # Ok::<(), wgfuse::Error>(())
+//! ```
+
+mod array;
+#[cfg(not(target_family = "wasm"))]
+mod atomic_file;
+mod file;
+mod npy;
+mod safetensors;
+
+pub use array::Array;
+#[cfg(not(target_family = "wasm"))]
+pub use atomic_file::AtomicFile;
+pub use file::ArrayFile;
+
+use crate::data::Encoding;
+
+/// One array of a file, as its header describes it. Its bytes are known to be there.
+#[derive(Debug)]
+struct Entry {
+    shape: Vec<usize>,
+    /// The file's own name for the type.
+    dtype: String,
+    /// `None` for a type that is not floating point.
+    encoding: Option<Encoding>,
+    fortran_order: bool,
+    bytes: std::ops::Range<usize>,
+}
+
+/// What a header says, or what is wrong with it.
+type Parsed = Result<Header, String>;
+
+#[derive(Debug, Default)]
+struct Header {
+    entries: std::collections::BTreeMap<String, Entry>,
+    metadata: std::collections::HashMap<String, String>,
+}
+
+fn truncated(promised: impl std::fmt::Display, held: usize) -> String {
+    format!("is truncated: its header promises {promised} bytes, and it holds {held}")
+}

@@ -1,0 +1,85 @@
+//! The two hot loops of training, on any GPU that wgpu reaches and on SIMD CPUs:
+//!
+//! - an [`Optimizer`] takes one fused step over all the tensors of a model's [`Params`];
+//! - a [`Scorer`] finds each row's exact best atoms in a [`Dictionary`], without ever holding the
+//!   matrix of scores.
+//!
+//! Both run on an [`Engine`].
+//!
+//! ```
+//! use wgfuse::{AdamW, Dictionary, Engine, Matrix, Optimizer, Params, Scorer};
+//!
+//! let engine = Engine::auto()?;
+//!
+//! let mut params = Params::builder().add("w", [2, 2]).add("b", [2]).build(&engine)?;
+//! let mut adamw = Optimizer::builder(AdamW::new(1e-3)).clip_norm(1.0).build(&params)?;
+//! params.gradient("b")?.write(&[0.5, -0.5])?;
+//! adamw.step(&mut params)?;
+//! assert!(params.weights("b")?.read().wait()?[0] < 0.0);
+//!
+//! let dictionary = Dictionary::new(&engine, Matrix::new(&[1.0, 0.0, 0.0, -3.0, 1.0, 1.0], 2)?)?;
+//! let best = Scorer::by_magnitude(2).search(&dictionary, Matrix::new(&[1.0, 1.0], 2)?)?;
+//! assert!(best.row(0).eq([(1, -3.0), (2, 2.0)]));
+//! # Ok::<(), wgfuse::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `cli` | the `wgfuse` command |
+//! | `io` | array files, checkpoints and recorded cases |
+//! | `vulkan`, `dx12`, `metal`, `gles`, `webgpu` | wgpu's back ends of those names |
+//!
+//! All are on by default.
+
+#![cfg_attr(
+    target_family = "wasm",
+    expect(clippy::arc_with_non_send_sync, reason = "wgpu's handles are not `Send` in a browser")
+)]
+
+mod backend;
+pub mod check;
+mod data;
+mod engine;
+mod error;
+#[cfg(feature = "io")]
+pub mod io;
+mod optim;
+mod plan;
+mod score;
+mod tensor;
+
+pub use half;
+pub use wgpu;
+
+#[cfg(feature = "io")]
+pub use crate::optim::Checkpoint;
+pub use crate::{
+    backend::{Counters, Readback, cpu::InstructionSet},
+    data::{BackendKind, Element, Matrix, Rank, Reason, Route, Selector, Shortlists, Statistics},
+    engine::{Engine, EngineBuilder},
+    error::{Error, Result},
+    optim::{
+        Advice, ArenaLayout, Edit, Layout, Optimizer, OptimizerBuilder, Params, ParamsBuilder,
+        Report, RowSource, stateless,
+    },
+    plan::{
+        Profile,
+        arena::Alignment,
+        guard::LossScale,
+        rule::Rule,
+        rules::{AdaGrad, Adam, AdamW, Lamb, Sgd},
+        schedule::Schedule,
+    },
+    score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers},
+    tensor::{BufferRange, Piece, Tensor},
+};
+
+/// Compiles and runs the examples of the README and the manual.
+#[cfg(all(doctest, feature = "io"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/optimizers.md")]
+#[doc = include_str!("../docs/scorer.md")]
+#[doc = include_str!("../docs/your-own-device.md")]
+struct Manual;

@@ -1,0 +1,129 @@
+use wgpu::BufferUsages;
+
+use super::{
+    Checkpoint,
+    manifest::{self, Progress, WEIGHT},
+};
+use crate::{
+    Error, Optimizer, Params, Result,
+    backend::{Array, View},
+    optim::{
+        model::Model,
+        settings::find_group,
+        state::{self, OWN_SLOTS, TensorState, kept_in},
+    },
+    plan::guard::GuardState,
+    tensor::require_usage,
+};
+
+impl Optimizer {
+    /// Resumes a run: writes the checkpoint's weights into `params`, and builds the optimizer that
+    /// made it, with the same groups, rules and options.
+    ///
+    /// Tensors are matched by name. Weights in the caller's buffers need `COPY_DST`, and those in
+    /// slices must be lent.
+    ///
+    /// # Errors
+    /// [`Error::Mismatch`] unless the names and shapes are the same. Nothing has changed then.
+    pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
+        checkpoint.require_tensors_of(&params.model)?;
+        let guard = state::new_guard(params.engine().backend(), &checkpoint.manifest.settings)?;
+        checkpoint.restore(params, guard)
+    }
+
+    /// As [`Self::from_checkpoint`], in place. Bindings of the weights, the gradients and the loss
+    /// scale stay valid. It takes its place in the queue at once, so submit recorded steps first.
+    ///
+    /// # Errors
+    /// As there; and [`Error::Mismatch`] also if a tensor was trained by a rule of another name.
+    pub fn load(&mut self, params: &mut Params, checkpoint: &Checkpoint) -> Result<()> {
+        self.require_own(params)?;
+        checkpoint.require_tensors_of(&self.model)?;
+        let manifest = &checkpoint.manifest;
+        for (entry, state) in self.model.entries.iter().zip(&self.states) {
+            let group = find_group(&manifest.settings, &manifest.tensors[&entry.name].group)?;
+            let (theirs, ours) =
+                (manifest.settings.rule(group).name(), self.settings.rule(state.group).name());
+            if theirs != ours {
+                return Err(Error::Mismatch(format!(
+                    "it steps {:?} by {theirs}, not {ours}",
+                    entry.name
+                )));
+            }
+        }
+        let next = checkpoint.restore(params, self.guard.clone())?;
+        self.lease.end();
+        *self = next;
+        Ok(())
+    }
+}
+
+impl Checkpoint {
+    fn require_tensors_of(&self, model: &Model) -> Result<()> {
+        for (name, shape) in self.tensors() {
+            let index = model
+                .find(name)
+                .map_err(|_| Error::Mismatch(format!("the model has no {name:?}")))?;
+            let ours = &model.entries[index].shape;
+            if shape != ours {
+                return Err(Error::Mismatch(format!(
+                    "its {name:?} has shape {shape:?}, not {ours:?}"
+                )));
+            }
+        }
+        match model.entries.iter().find(|entry| !self.manifest.tensors.contains_key(&entry.name)) {
+            Some(entry) => Err(Error::Mismatch(format!("it has no {:?}", entry.name))),
+            None => Ok(()),
+        }
+    }
+
+    /// Fills a new optimizer, and only when that has worked overwrites the weights and the guard.
+    fn restore(&self, params: &Params, guard: View) -> Result<Optimizer> {
+        let (model, settings) = (&params.model, &self.manifest.settings);
+        let backend = model.engine.backend();
+        let (mut states, mut counts) = (Vec::new(), Vec::new());
+        for entry in &model.entries {
+            require_usage(&entry.weights, &entry.name, BufferUsages::COPY_DST)?;
+            // Writing nothing finds the slices that are not lent.
+            entry
+                .weights
+                .views()
+                .iter()
+                .try_for_each(|view| backend.write(&view.slice(0..0), &[]))?;
+            let saved = &self.manifest.tensors[&entry.name];
+            let (group, frozen, allocated) =
+                (find_group(settings, &saved.group)?, saved.frozen, saved.has_state);
+            states.push(TensorState { group, frozen, allocated, ..TensorState::default() });
+            counts.push(manifest::step_count(&self.file, &entry.name)?);
+        }
+        let counts = state::new_counts(backend, counts.into_iter())?;
+        let optimizer =
+            Optimizer::assemble(model.clone(), settings.clone(), states, [guard, counts])?;
+
+        let fill = |array: &Array, kind: &str, tensor: &str| {
+            let values = self.file.get(Some(&manifest::key(kind, tensor)))?.to_f32()?;
+            array.write(backend, bytemuck::cast_slice(&values))
+        };
+        for (entry, state) in model.entries.iter().zip(&optimizer.states) {
+            for slot in OWN_SLOTS {
+                if let Some((array, (kind, _))) =
+                    state.arrays[slot].as_ref().zip(kept_in(settings, state.group, slot))
+                {
+                    fill(array, kind, &entry.name)?;
+                }
+            }
+        }
+        model.entries.iter().try_for_each(|entry| fill(&entry.weights, WEIGHT, &entry.name))?;
+        let Progress { loss_scale, growth_tracker: streak, applied, skipped } =
+            self.manifest.progress;
+        let state = GuardState {
+            scale: loss_scale as f32,
+            streak,
+            applied,
+            skipped,
+            ..GuardState::default()
+        };
+        backend.write(&optimizer.guard, &state.to_words())?;
+        Ok(optimizer)
+    }
+}

@@ -1,0 +1,130 @@
+//! The JSON in a checkpoint's metadata, and the tensors that it calls for.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Result,
+    io::ArrayFile,
+    optim::{
+        settings::find_group,
+        state::{OWN_SLOTS, kept_in},
+    },
+    plan::{constants::Settings, guard::LossScale},
+};
+
+pub(super) const VERSION: u64 = 1;
+pub(super) const METADATA: &str = "wgfuse";
+pub(super) const CHECKSUM: &str = "crc32";
+pub(super) const WEIGHT: &str = "weight";
+pub(super) const STEP: &str = "step";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Manifest {
+    pub version: u64,
+    pub settings: Settings,
+    pub progress: Progress,
+    pub tensors: BTreeMap<String, Membership>,
+}
+
+/// What the guard remembers.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Progress {
+    pub loss_scale: f64,
+    pub growth_tracker: u32,
+    pub applied: u32,
+    pub skipped: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Membership {
+    pub group: String,
+    pub frozen: bool,
+    /// Whether the file holds its moments and average. Only a frozen tensor may lack them.
+    pub has_state: bool,
+}
+
+/// The name in the file of one of a tensor's arrays. No kind holds a slash, so it is unambiguous.
+pub(super) fn key(kind: &str, tensor: &str) -> String {
+    format!("{kind}/{tensor}")
+}
+
+/// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
+pub(super) fn checksum<'a>(
+    manifest: &str,
+    tensors: impl Iterator<Item = (&'a str, &'a [u8])>,
+) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(manifest.as_bytes());
+    for (name, data) in tensors {
+        crc.update(name.as_bytes());
+        crc.update(data);
+    }
+    crc.finalize()
+}
+
+impl Manifest {
+    /// A file's manifest, and its text.
+    pub fn of(file: &ArrayFile) -> Result<(Self, &str)> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+
+        let text =
+            file.metadata(METADATA).ok_or_else(|| file.refuse("is not a wgfuse checkpoint"))?;
+        let unreadable = |cause| file.refuse(format!("has damaged settings: {cause}"));
+        match serde_json::from_str::<Versioned>(text).map_err(unreadable)?.version {
+            VERSION => Ok((serde_json::from_str(text).map_err(unreadable)?, text)),
+            0 => Err(file.refuse("has format version 0, which never existed")),
+            found => Err(Error::Version { found, supported: VERSION }),
+        }
+    }
+
+    /// Checks the settings, and that the file holds exactly the tensors that they call for.
+    pub fn validate(&self, file: &ArrayFile) -> Result<()> {
+        let damaged = |cause: Error| file.refuse(format!("has damaged settings: {cause}"));
+        self.settings.validate().map_err(damaged)?;
+        let scale = LossScale::fixed(self.progress.loss_scale);
+        scale.validate().map_err(damaged)?;
+        if self.progress.growth_tracker >= self.settings.guard.loss_scale.growth_interval {
+            return Err(damaged(Error::setting("growth_tracker", "is past its interval")));
+        }
+
+        let mut expected = HashSet::from([CHECKSUM.to_owned()]);
+        for (name, tensor) in &self.tensors {
+            let group = find_group(&self.settings, &tensor.group).map_err(damaged)?;
+            if !tensor.has_state && !tensor.frozen {
+                return Err(damaged(Error::tensor(name, "has no state, yet is not frozen")));
+            }
+            let shape = file.get(Some(&key(WEIGHT, name)))?.shape();
+            let state = OWN_SLOTS.filter_map(|slot| kept_in(&self.settings, group, slot));
+            for kind in state.filter(|_| tensor.has_state).map(|(kind, _)| kind).chain([WEIGHT]) {
+                let key = key(kind, name);
+                if file.get(Some(&key))?.shape() != shape {
+                    return Err(
+                        file.refuse(format!("has {key:?} in another shape than its weights'"))
+                    );
+                }
+                expected.insert(key);
+            }
+            step_count(file, name)?;
+            expected.insert(key(STEP, name));
+        }
+        match file.names().find(|&name| !expected.contains(name)) {
+            Some(name) => {
+                Err(file.refuse(format!("holds {name:?}, which its settings have no use for")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn step_count(file: &ArrayFile, tensor: &str) -> Result<u32> {
+    let count = file.integer(&key(STEP, tensor))?;
+    u32::try_from(count).map_err(|_| file.refuse(format!("counts {count} steps for {tensor:?}")))
+}

@@ -1,0 +1,133 @@
+use std::collections::{BTreeMap, HashMap};
+
+use safetensors::{Dtype, tensor::TensorView};
+use wgpu::BufferUsages;
+
+use super::{
+    Checkpoint,
+    manifest::{self, CHECKSUM, METADATA, Manifest, Membership, Progress, STEP, VERSION, WEIGHT},
+};
+use crate::{
+    Error, Optimizer, Params, Result,
+    backend::Readback,
+    io::ArrayFile,
+    optim::{
+        report::fill_in_average,
+        state::{OWN_SLOTS, kept_in},
+    },
+    plan::{chunks::slot, guard::GuardState},
+    tensor::require_usage,
+};
+
+/// What is to be saved of one tensor.
+struct Saved {
+    name: String,
+    shape: Vec<usize>,
+    group: usize,
+    /// The slot and name of each array after the weights.
+    state: Vec<(usize, &'static str)>,
+}
+
+impl Optimizer {
+    /// Fetches a checkpoint of all that has been submitted so far. Later steps need not wait for it.
+    ///
+    /// Weights in the caller's buffers need `COPY_SRC` for this, and those in slices must be lent.
+    pub fn checkpoint(&self, params: &Params) -> Readback<Checkpoint> {
+        Readback::start(|| {
+            self.require_own(params)?;
+            let mut views = vec![self.guard.clone(), self.counts.clone()];
+            let (mut saved, mut tensors) = (Vec::new(), BTreeMap::new());
+            for (entry, state) in self.model.entries.iter().zip(&self.states) {
+                require_usage(&entry.weights, &entry.name, BufferUsages::COPY_SRC)?;
+                let arrays = [&entry.weights].into_iter().chain(state.arrays.iter().flatten());
+                views.extend(arrays.flat_map(|array| array.views()).cloned());
+
+                let (name, group) =
+                    (entry.name.clone(), self.settings.groups[state.group].name.clone());
+                tensors.insert(
+                    name.clone(),
+                    Membership { group, frozen: state.frozen, has_state: state.allocated },
+                );
+                let kept = OWN_SLOTS
+                    .filter_map(|slot| Some((slot, kept_in(&self.settings, state.group, slot)?.0)));
+                let kept = kept.filter(|_| state.allocated).collect();
+                saved.push(Saved {
+                    name,
+                    shape: entry.shape.clone(),
+                    group: state.group,
+                    state: kept,
+                });
+            }
+            let settings = self.settings.clone();
+            let manifest =
+                Manifest { version: VERSION, settings, progress: Progress::default(), tensors };
+            let words = self.model.engine.backend().read(&views)?;
+            Ok(words.map(move |words| assemble(manifest, &saved, words)))
+        })
+    }
+
+    /// Waits for a checkpoint, and writes it to `path` atomically.
+    ///
+    /// # Errors
+    /// As [`Self::checkpoint`] and [`Checkpoint::save`].
+    #[cfg(not(target_family = "wasm"))]
+    pub fn save(&self, params: &Params, path: impl AsRef<std::path::Path>) -> Result<()> {
+        self.checkpoint(params).wait()?.save(path)
+    }
+}
+
+/// Makes a checkpoint of the guard, the counts, then each tensor's arrays.
+fn assemble(mut manifest: Manifest, saved: &[Saved], mut words: Vec<u32>) -> Result<Checkpoint> {
+    let GuardState { scale, streak, applied, skipped, .. } = GuardState::from_words(&words);
+    manifest.progress =
+        Progress { loss_scale: scale.into(), growth_tracker: streak, applied, skipped };
+    let (counts, mut rest) = words[GuardState::WORDS..].split_at_mut(2 * saved.len());
+    let steps = saved.iter().zip(counts.as_chunks().0).map(|(tensor, &count)| {
+        i64::from(manifest.settings.groups[tensor.group].count(count)).to_le_bytes()
+    });
+    let steps: Vec<_> = steps.collect();
+
+    let mut tensors: BTreeMap<String, (Dtype, &[usize], &[u8])> = BTreeMap::new();
+    for (Saved { name, shape, state, .. }, step) in saved.iter().zip(&steps) {
+        let mut take = || {
+            let array = rest.split_off_mut(..shape.iter().product()).unwrap_or_default();
+            array.iter_mut().for_each(|word| *word = word.to_le());
+            array
+        };
+        let weights = &*take();
+        for &(slot, kind) in state {
+            let array = take();
+            if slot == slot::AVERAGE {
+                fill_in_average(array, weights);
+            }
+            tensors.insert(
+                manifest::key(kind, name),
+                (Dtype::F32, shape, bytemuck::cast_slice(array)),
+            );
+        }
+        tensors.insert(
+            manifest::key(WEIGHT, name),
+            (Dtype::F32, shape, bytemuck::cast_slice(weights)),
+        );
+        tensors.insert(manifest::key(STEP, name), (Dtype::I64, &[], step));
+    }
+
+    let unwritable =
+        |cause: String| Error::Limit(format!("the checkpoint cannot be written: {cause}"));
+    let text = serde_json::to_string(&manifest).map_err(|cause| unwritable(cause.to_string()))?;
+    let checksum =
+        manifest::checksum(&text, tensors.iter().map(|(key, &(_, _, data))| (&**key, data)));
+    let checksum = i64::from(checksum).to_le_bytes();
+    tensors.insert(CHECKSUM.into(), (Dtype::I64, &[], &checksum));
+
+    let views = tensors.into_iter().map(|(key, (dtype, shape, data))| {
+        Ok((key, TensorView::new(dtype, shape.to_vec(), data)?))
+    });
+    let metadata = HashMap::from([(METADATA.to_owned(), text)]);
+    let bytes = views
+        .collect::<Result<Vec<_>, _>>()
+        .and_then(|views| safetensors::serialize(views, Some(metadata)));
+    let bytes = bytes.map_err(|cause| unwritable(cause.to_string()))?;
+    manifest.settings.groups.iter_mut().for_each(|group| group.epoch = 0);
+    Ok(Checkpoint { file: ArrayFile::from_bytes("the checkpoint", bytes)?, manifest })
+}

@@ -1,0 +1,24 @@
+//! A model's tensors, and the optimizer that steps them.
+
+mod builder;
+#[cfg(feature = "io")]
+mod checkpoint;
+mod edit;
+mod layout;
+mod model;
+mod optimizer;
+mod params;
+mod report;
+mod reshape;
+mod settings;
+mod state;
+pub mod stateless;
+
+pub use builder::OptimizerBuilder;
+#[cfg(feature = "io")]
+pub use checkpoint::Checkpoint;
+pub use edit::{Edit, RowSource};
+pub use layout::{Advice, ArenaLayout, Layout};
+pub use optimizer::Optimizer;
+pub use params::{Params, ParamsBuilder};
+pub use report::Report;

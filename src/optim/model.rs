@@ -1,0 +1,132 @@
+//! A list of tensors and their memory. It never changes; an edit makes a new one.
+
+use std::collections::HashMap;
+
+use crate::{
+    Engine, Error, Result,
+    backend::{Array, Buffer, Placement, find_overlap, host::HostBuffer},
+    plan::arena::Size,
+    tensor::{BufferRange, Lease, Tensor, checked_len},
+};
+
+/// Whose memory a tensor is in.
+#[derive(Clone, Debug)]
+pub(super) enum Home {
+    Arena,
+    /// The caller's buffers: the weights', then the gradient's.
+    Buffers(Box<[BufferRange; 2]>),
+    Slices,
+}
+
+impl Home {
+    pub fn buffers(weights: impl Into<BufferRange>, gradient: impl Into<BufferRange>) -> Self {
+        Self::Buffers(Box::new([weights.into(), gradient.into()]))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Declaration {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub home: Home,
+}
+
+pub(super) struct Entry {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub home: Home,
+    pub weights: Array,
+    pub gradient: Array,
+}
+
+impl Entry {
+    pub fn size(&self) -> Size {
+        Size::of(&self.shape)
+    }
+}
+
+pub(super) struct Model {
+    pub engine: Engine,
+    pub placement: Placement,
+    pub entries: Vec<Entry>,
+    pub lease: Lease,
+    index: HashMap<String, usize>,
+}
+
+impl Model {
+    pub fn new(
+        engine: &Engine,
+        placement: Placement,
+        declarations: Vec<Declaration>,
+    ) -> Result<Self> {
+        if placement.huge_pages {
+            engine.require_host("huge_pages")?;
+        }
+        let (mut entries, mut index) = (Vec::new(), HashMap::new());
+        for Declaration { name, shape, home } in declarations {
+            if index.insert(name.clone(), entries.len()).is_some() {
+                return Err(Error::tensor(&name, "is declared twice"));
+            }
+            let len = checked_len(&name, &shape)?;
+            let [weights, gradient] = match &home {
+                Home::Arena => Default::default(),
+                Home::Buffers(ranges) => [
+                    ranges[0].array(engine, &name, "weights", len)?,
+                    ranges[1].array(engine, &name, "gradient", len)?,
+                ],
+                Home::Slices => {
+                    engine.require_host("a tensor in the caller's slices")?;
+                    [(); 2].map(|()| Buffer::Host(HostBuffer::vacant(len)).whole().into())
+                }
+            };
+            entries.push(Entry { name, shape, home, weights, gradient });
+        }
+        refuse_overlaps(entries.iter().flat_map(|entry| {
+            [(&*entry.name, "weights", &entry.weights), (&*entry.name, "gradient", &entry.gradient)]
+        }))?;
+
+        let owned: Vec<_> = entries.iter_mut().filter(|e| matches!(e.home, Home::Arena)).collect();
+        let sizes: Vec<_> = owned.iter().map(|entry| entry.size()).collect();
+        let weights = Array::arena(engine.backend(), "weights", &sizes, placement)?;
+        let gradients = Array::arena(engine.backend(), "gradients", &sizes, placement)?;
+        for (entry, arrays) in owned.into_iter().zip(weights.into_iter().zip(gradients)) {
+            (entry.weights, entry.gradient) = arrays;
+        }
+        Ok(Self { engine: engine.clone(), placement, entries, lease: Lease::default(), index })
+    }
+
+    pub fn find(&self, name: &str) -> Result<usize> {
+        self.index.get(name).copied().ok_or_else(|| Error::UnknownTensor(name.into()))
+    }
+
+    pub fn find_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<usize>> {
+        names.into_iter().map(|name| self.find(name.as_ref())).collect()
+    }
+
+    /// A handle to one of the arrays that have the shape of tensor `index`.
+    pub fn handle(&self, index: usize, array: &Array, lease: &Lease) -> Tensor {
+        let Entry { name, shape, .. } = &self.entries[index];
+        let (name, shape) = (name.clone(), shape.clone());
+        Tensor {
+            engine: self.engine.clone(),
+            name,
+            shape,
+            array: array.clone(),
+            lease: lease.clone(),
+        }
+    }
+}
+
+/// Fails if two arrays, each given with its tensor and role, share a byte.
+pub(super) fn refuse_overlaps<'a>(
+    arrays: impl Iterator<Item = (&'a str, &'a str, &'a Array)>,
+) -> Result<()> {
+    let views =
+        arrays.flat_map(|(name, role, array)| array.views().iter().map(move |v| ((name, role), v)));
+    find_overlap(views).map_or(Ok(()), |[(other, other_role), (name, role)]| {
+        Err(Error::tensor(
+            name,
+            format!("has its {role} overlapping the {other_role} of {other:?}"),
+        ))
+    })
+}

@@ -1,0 +1,122 @@
+//! Looking into an optimizer, without stalling it.
+
+use wgpu::BufferUsages;
+
+use super::Optimizer;
+use crate::{
+    Error, Result,
+    backend::{Array, Readback},
+    plan::{chunks::slot, constants::NO_AVERAGE, guard::GuardState},
+    tensor::{Piece, Tensor, require_usage},
+};
+
+/// What the guard has seen, as of the last step that had been submitted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The norm of that step's gradients, unscaled but not clipped. It is measured only if the
+    /// optimizer clips or skips.
+    pub gradient_norm: Option<f32>,
+    /// Whether that step was skipped.
+    pub last_skipped: bool,
+    /// The scale that the next step will divide out.
+    pub loss_scale: f32,
+    /// Steps applied so far.
+    pub applied: u64,
+    /// Steps skipped so far.
+    pub skipped: u64,
+}
+
+impl Optimizer {
+    /// Fetches the guard's report.
+    pub fn report(&self) -> Readback<Report> {
+        self.fetch(&self.guard.clone().into()).map(|words| {
+            let state = GuardState::from_words(&words);
+            Ok(Report {
+                gradient_norm: (state.measured != 0).then_some(state.norm),
+                last_skipped: state.skip != 0,
+                loss_scale: state.scale,
+                applied: state.applied.into(),
+                skipped: state.skipped.into(),
+            })
+        })
+    }
+
+    /// The current loss scale, for the caller's backward shaders to bind as
+    /// `var<storage, read> scale: f32`. It never goes stale.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] unless the engine is wgpu's. On the host, a [`Self::report`] is free.
+    pub fn loss_scale(&self) -> Result<Piece> {
+        self.model.engine.require_wgpu("binding the loss scale")?;
+        Ok(Piece::new(0..1, &self.guard))
+    }
+
+    /// Fetches the number of updates that a tensor has had.
+    pub fn read_step_count(&self, tensor: &str) -> Readback<u64> {
+        Readback::start(|| {
+            let index = self.model.find(tensor)?;
+            let group = self.settings.groups[self.states[index].group].clone();
+            let words = self.fetch(&self.counts.slice(2 * index..2 * index + 2).into());
+            Ok(words.map(move |words| Ok(group.count([words[0], words[1]]).into())))
+        })
+    }
+
+    /// Fetches one of a tensor's moments, by its name in [`Rule::moments`](crate::Rule::moments).
+    pub fn read_moment(&self, tensor: &str, moment: &str) -> Readback<Vec<f32>> {
+        Readback::start(|| {
+            let state = &self.states[self.model.find(tensor)?];
+            let names = self.settings.groups[state.group].settings.moments();
+            let found =
+                names.iter().zip(&state.arrays[slot::MOMENTS]).find(|(name, _)| **name == moment);
+            let Some((_, Some(array))) = found else {
+                return Err(Error::tensor(tensor, format!("has no moment named {moment:?}")));
+            };
+            Ok(self.fetch(array).map(|words| Ok(bytemuck::cast_vec(words))))
+        })
+    }
+
+    /// Fetches the average of a tensor's weights. A weight that has had no update is its own.
+    pub fn read_average(&self, tensor: &str) -> Readback<Vec<f32>> {
+        Readback::start(|| {
+            let (average, weights) =
+                (self.average(tensor)?, &self.model.entries[self.model.find(tensor)?].weights);
+            require_usage(weights, tensor, BufferUsages::COPY_SRC)?;
+            let views = [average.array.views(), weights.views()].concat();
+            Ok(self.model.engine.backend().read(&views)?.map(|mut words| {
+                let len = words.len() / 2;
+                let (average, weights) = words.split_at_mut(len);
+                fill_in_average(average, weights);
+                Ok(bytemuck::cast_slice(average).to_vec())
+            }))
+        })
+    }
+
+    /// The average of a tensor's weights where it lies, to bind or to search. It holds NaN for each
+    /// weight that has had no update; for a tensor that has always been frozen, it is the weights.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTensor`], or [`Error::Setting`] if no average is kept.
+    pub fn average(&self, tensor: &str) -> Result<Tensor> {
+        if self.settings.average_decay.is_none() {
+            return Err(Error::setting("average", "was not set when the optimizer was built"));
+        }
+        let index = self.model.find(tensor)?;
+        let array = self.states[index].arrays[slot::AVERAGE].as_ref();
+        Ok(self.model.handle(
+            index,
+            array.unwrap_or(&self.model.entries[index].weights),
+            &self.lease,
+        ))
+    }
+
+    fn fetch(&self, array: &Array) -> Readback<Vec<u32>> {
+        Readback::start(|| self.model.engine.backend().read(array.views()))
+    }
+}
+
+/// Replaces the averages that have not begun by their weights.
+pub(super) fn fill_in_average(average: &mut [u32], weights: &[u32]) {
+    let unbegun = average.iter_mut().zip(weights).filter(|(average, _)| **average == NO_AVERAGE);
+    unbegun.for_each(|(average, &weight)| *average = weight);
+}

@@ -1,0 +1,137 @@
+//! Changing an optimizer's settings between steps.
+
+use super::{Optimizer, state::TensorState};
+use crate::{
+    Error, Result,
+    plan::{
+        chunks::slot,
+        constants::{Group, Settings},
+        guard::Guard,
+        rule::Rule,
+    },
+};
+
+pub(super) fn find_group(settings: &Settings, name: &str) -> Result<usize> {
+    let found = settings.groups.iter().position(|group| group.name == name);
+    found.ok_or_else(|| Error::UnknownGroup(name.into()))
+}
+
+/// Each change applies from the next step that is taken or recorded, and to no earlier one, even if
+/// that has yet to be submitted. A change that fails changes nothing.
+impl Optimizer {
+    /// Each group's name and rule, starting with `"default"`.
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&str, Rule)> {
+        self.settings.groups.iter().map(|group| (&*group.name, group.settings))
+    }
+
+    /// Multiplies every group's learning rate by `factor`, in place of the last factor. This is
+    /// where a [`Schedule`](crate::Schedule) goes.
+    ///
+    /// # Errors
+    /// [`Error::Setting`].
+    pub fn set_lr_factor(&mut self, factor: f64) -> Result<()> {
+        self.settings.validate_with(factor)?;
+        self.settings.lr_factor = factor;
+        Ok(())
+    }
+
+    /// Sets one group's learning rate.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGroup`] or [`Error::Setting`].
+    pub fn set_lr(&mut self, group: &str, lr: f64) -> Result<()> {
+        let rule = self.settings.groups[find_group(&self.settings, group)?].settings;
+        self.set_rule(group, rule.with_lr(lr))
+    }
+
+    /// Replaces one group's rule.
+    ///
+    /// Its tensors keep their moments and counts if the new rule's [`moments`](Rule::moments) begin
+    /// with the same name, as among Adam, AdamW and LAMB. Otherwise they start afresh.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGroup`], [`Error::Setting`] or [`Error::OutOfMemory`].
+    pub fn set_rule(&mut self, group: &str, rule: impl Into<Rule>) -> Result<()> {
+        let index = find_group(&self.settings, group)?;
+        let old = &self.settings.groups[index];
+        let mut new = Group { settings: rule.into(), ..old.clone() };
+        if new.settings.moments().first() != old.settings.moments().first() {
+            new.epoch = old.epoch.wrapping_add(1);
+        }
+        self.replace_group(index, new)
+    }
+
+    /// Scales a group's learning rate, and with it AdamW's decay, by column: element `i` of each
+    /// tensor takes `scales[i % scales.len()]`. The length must be the product of the tensor's last
+    /// dimension or dimensions. An empty list turns this off.
+    ///
+    /// # Errors
+    /// [`Error::UnknownGroup`], [`Error::Setting`], or [`Error::Tensor`] for one of another width.
+    pub fn set_column_scales(&mut self, group: &str, scales: impl Into<Vec<f64>>) -> Result<()> {
+        let index = find_group(&self.settings, group)?;
+        let new = Group { column_scales: scales.into(), ..self.settings.groups[index].clone() };
+        self.replace_group(index, new)
+    }
+
+    /// Sets or removes the limit on the gradients' norm.
+    ///
+    /// # Errors
+    /// [`Error::Setting`].
+    pub fn set_clip_norm(&mut self, limit: Option<f64>) -> Result<()> {
+        let guard = Guard { clip_norm: limit, ..self.settings.guard };
+        if guard.measures() != self.settings.guard.measures() {
+            return self.replan(Settings { guard, ..self.settings.clone() }, self.states.clone());
+        }
+        guard.validate()?;
+        self.settings.guard = guard;
+        Ok(())
+    }
+
+    /// Freezes or thaws some tensors. A frozen tensor keeps whatever state it had.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTensor`] or [`Error::OutOfMemory`].
+    pub fn set_frozen(
+        &mut self,
+        tensors: impl IntoIterator<Item = impl AsRef<str>>,
+        frozen: bool,
+    ) -> Result<()> {
+        let mut states = self.states.clone();
+        self.model.find_all(tensors)?.into_iter().for_each(|index| states[index].frozen = frozen);
+        self.replan(self.settings.clone(), states)
+    }
+
+    fn replace_group(&mut self, index: usize, new: Group) -> Result<()> {
+        new.validate(self.settings.lr_factor)?;
+        let old = &self.settings.groups[index];
+        let structure =
+            |g: &Group| (g.settings.family(), g.settings.moments(), g.column_scales.len());
+        if structure(&new) == structure(old) {
+            self.settings.groups[index] = new;
+            return Ok(());
+        }
+        let (mut settings, mut states) = (self.settings.clone(), self.states.clone());
+        if new.epoch != old.epoch {
+            let members = states.iter_mut().filter(|state| state.group == index);
+            members.for_each(|state| state.arrays[slot::MOMENTS].fill(None));
+        }
+        settings.groups[index] = new;
+        self.replan(settings, states)
+    }
+
+    fn replan(&mut self, settings: Settings, states: Vec<TensorState>) -> Result<()> {
+        let memory = [self.guard.clone(), self.counts.clone()];
+        let mut next = Self::assemble(self.model.clone(), settings, states, memory)?;
+        // Averages stay where they are, but a tensor's first thaw gives it one of its own.
+        let averages = |optimizer: &Self| {
+            optimizer.states.iter().filter(|state| state.arrays[slot::AVERAGE].is_some()).count()
+        };
+        if averages(&next) == averages(self) {
+            next.lease = self.lease.clone();
+        } else {
+            self.lease.end();
+        }
+        *self = next;
+        Ok(())
+    }
+}

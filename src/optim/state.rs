@@ -1,0 +1,118 @@
+//! What an optimizer keeps for each tensor, and the memory that all share.
+
+use super::model::Model;
+use crate::{
+    Error, Result,
+    backend::{Array, Backend, Placement, StepJob, StepTensor, Stepper, View},
+    plan::{
+        chunks::{Slots, slot},
+        constants::{NO_AVERAGE, Settings},
+        guard::GuardState,
+    },
+};
+
+#[derive(Clone, Default)]
+pub(super) struct TensorState {
+    pub group: usize,
+    pub frozen: bool,
+    /// Whether it has arrays. A tensor that has always been frozen does not.
+    pub allocated: bool,
+    /// The moments and the average. The model has the first two slots.
+    pub arrays: Slots<Array>,
+}
+
+/// The slots that the optimizer owns.
+pub(super) const OWN_SLOTS: std::ops::Range<usize> = slot::MOMENTS.start..slot::COUNT;
+
+/// The name of what a group keeps in a slot, if anything, and the word that it starts as.
+pub(super) fn kept_in(
+    settings: &Settings,
+    group: usize,
+    slot: usize,
+) -> Option<(&'static str, u32)> {
+    if slot == slot::AVERAGE {
+        return settings.average_decay.map(|_| ("average", NO_AVERAGE));
+    }
+    let rule = settings.groups[group].settings;
+    Some((rule.moments().get(slot - slot::MOMENTS.start)?, rule.fresh_moment().to_bits()))
+}
+
+/// Gives each tensor just the arrays that its group needs. Those that it has already stay where
+/// they are, so steps that are recorded but not yet submitted remain right.
+pub(super) fn allocate(
+    model: &Model,
+    settings: &Settings,
+    states: &mut [TensorState],
+) -> Result<()> {
+    let backend = model.engine.backend();
+    states.iter_mut().for_each(|state| state.allocated |= !state.frozen);
+    for slot in OWN_SLOTS {
+        let (mut lacking, mut sizes) = (Vec::new(), Vec::new());
+        for (state, entry) in states.iter_mut().zip(&model.entries) {
+            match kept_in(settings, state.group, slot).filter(|_| state.allocated) {
+                Some((_, fresh)) if state.arrays[slot].is_none() => {
+                    lacking.push((&mut state.arrays[slot], fresh));
+                    sizes.push(entry.size());
+                }
+                Some(_) => {}
+                None => state.arrays[slot] = None,
+            }
+        }
+        let arrays = Array::arena(backend, "optimizer state", &sizes, model.placement)?;
+        for ((place, fresh), array) in lacking.into_iter().zip(arrays) {
+            place.insert(array).initialise(backend, fresh)?;
+        }
+    }
+    Ok(())
+}
+
+/// Memory for `words`, in one piece.
+pub(super) fn holding(backend: &dyn Backend, label: &str, words: &[u32]) -> Result<View> {
+    let view =
+        backend.allocate(label, words.len(), Placement::default())?.whole().slice(0..words.len());
+    backend.write(&view, words).map(|()| view)
+}
+
+pub(super) fn new_guard(backend: &dyn Backend, settings: &Settings) -> Result<View> {
+    let state =
+        GuardState { scale: settings.guard.loss_scale.initial as f32, ..GuardState::default() };
+    holding(backend, "the guard", &state.to_words())
+}
+
+/// Memory for each tensor's step count, stamped with epoch 0.
+pub(super) fn new_counts(backend: &dyn Backend, counts: impl Iterator<Item = u32>) -> Result<View> {
+    holding(backend, "the step counts", &counts.flat_map(|count| [count, 0]).collect::<Vec<_>>())
+}
+
+/// Plans the steps over a model and its state.
+pub(super) fn stepper(
+    model: &Model,
+    settings: &Settings,
+    states: &[TensorState],
+    [guard, counts]: [&View; 2],
+) -> Result<Box<dyn Stepper>> {
+    let tensors = states.iter().zip(&model.entries).map(|(state, entry)| {
+        let scales = settings.groups[state.group].column_scales.len();
+        let mut trailing =
+            (0..entry.shape.len()).map(|axis| entry.shape[axis..].iter().product::<usize>());
+        if scales > 0 && !trailing.any(|len| len == scales) {
+            let problem =
+                format!("of shape {:?} does not have its group's {scales} columns", entry.shape);
+            return Err(Error::tensor(&entry.name, problem));
+        }
+        if state.frozen {
+            return Ok(StepTensor::default());
+        }
+        let mut arrays = state.arrays.clone();
+        arrays[slot::WEIGHTS] = Some(entry.weights.clone());
+        arrays[slot::GRADIENT] = Some(entry.gradient.clone());
+        Ok(StepTensor { group: Some(state.group), arrays, norms: None })
+    });
+    let tensors = tensors.collect::<Result<_>>()?;
+
+    // Summing by name makes a norm's rounding independent of the order of declaration.
+    let mut order: Vec<_> = (0..states.len()).collect();
+    order.sort_unstable_by_key(|&index| &model.entries[index].name);
+    let (guard, counts) = (guard.clone(), counts.clone());
+    model.engine.shared_backend().stepper(StepJob { settings, tensors, order, guard, counts })
+}

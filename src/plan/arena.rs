@@ -1,0 +1,133 @@
+//! Packs tensors into as few buffers as bindings allow.
+
+use super::Limits;
+use crate::{Error, Result};
+
+/// What each tensor's first byte is a multiple of, in every arena.
+///
+/// On a GPU, the device's own offset alignment applies if it is larger.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Alignment {
+    /// 16 bytes: the least padding.
+    Vector,
+    /// 64 bytes: no two tensors share a cache line.
+    #[default]
+    CacheLine,
+    /// 4,096 bytes: no two tensors share a page.
+    Page,
+}
+
+impl Alignment {
+    /// The alignment in bytes.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Vector => 16,
+            Self::CacheLine => 64,
+            Self::Page => 4096,
+        }
+    }
+}
+
+/// A run of words in one of a list of buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub buffer: usize,
+    pub offset: usize,
+    pub len: usize,
+}
+
+/// What packing needs to know of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size {
+    pub len: usize,
+    /// Elements in a row: all that share a first index.
+    pub width: usize,
+}
+
+impl Size {
+    pub fn of(shape: &[usize]) -> Self {
+        Self { len: shape.iter().product(), width: shape.iter().skip(1).product() }
+    }
+}
+
+/// Where tensors lie.
+#[derive(Debug, Default)]
+pub(crate) struct Arena {
+    /// Each buffer's length, a multiple of 4 so that a tensor's last vector can be loaded whole.
+    pub buffers: Vec<usize>,
+    /// Each tensor's pieces. Offsets ascend within a buffer.
+    pub tensors: Vec<Vec<Extent>>,
+}
+
+impl Arena {
+    /// More than any machine holds; refusing it here keeps an absurd shape from looping for ever.
+    const MAX_WORDS: u64 = 1 << 38;
+
+    pub fn pack(sizes: &[Size], alignment: Alignment, limits: &Limits) -> Result<Self> {
+        let words = sizes.iter().fold(0_u64, |sum, size| sum.saturating_add(size.len as u64));
+        if words > Self::MAX_WORDS {
+            return Err(Error::OutOfMemory(format!("{words} elements are over 1 TiB")));
+        }
+        let alignment = limits.alignment.max(alignment.bytes() / 4);
+        let mut arena = Self::default();
+        for &size in sizes {
+            let pieces = crate::data::split(0..size.len, piece_len(size, limits.binding));
+            let pieces = pieces.map(|piece| arena.place(piece.len(), alignment, limits)).collect();
+            arena.tensors.push(pieces);
+        }
+        Ok(arena)
+    }
+
+    fn place(&mut self, len: usize, alignment: usize, limits: &Limits) -> Extent {
+        let next = self.buffers.last().map(|used| used.next_multiple_of(alignment));
+        let offset = next.filter(|offset| offset + len <= limits.binding).unwrap_or_else(|| {
+            self.buffers.push(0);
+            0
+        });
+        let buffer = self.buffers.len() - 1;
+        self.buffers[buffer] = offset + len.next_multiple_of(4);
+        Extent { buffer, offset, len }
+    }
+}
+
+/// Cuts between rows if a row fits a binding, and between vectors too if four rows do.
+fn piece_len(size: Size, binding: usize) -> usize {
+    if size.len <= binding {
+        return binding;
+    }
+    let rows = if size.width.is_multiple_of(4) { 1 } else { 4 };
+    let units = [size.width.saturating_mul(rows), size.width];
+    units.into_iter().find(|&unit| unit <= binding).map_or(binding, |unit| binding / unit * unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const LIMITS: Limits = Limits { binding: 100, alignment: 8, workgroups: 1 };
+
+    proptest! {
+        #[test]
+        fn pieces_are_aligned_apart_and_cut_between_rows(
+            shapes in prop::collection::vec((0..40_usize, 0..130_usize), 0..12),
+        ) {
+            let sizes: Vec<_> = shapes.iter().map(|&(rows, width)| Size::of(&[rows, width])).collect();
+            let arena = Arena::pack(&sizes, Alignment::Vector, &LIMITS).unwrap();
+            let mut free = (0, 0);
+            for (size, pieces) in sizes.iter().zip(&arena.tensors) {
+                prop_assert_eq!(pieces.iter().map(|piece| piece.len).sum::<usize>(), size.len);
+                prop_assert!(size.len > 100 || pieces.len() == usize::from(size.len > 0));
+                for piece in pieces {
+                    prop_assert!(piece.offset % 8 == 0 && (piece.buffer, piece.offset) >= free);
+                    prop_assert!(size.width > 100 || piece.len % size.width == 0);
+                    free = (piece.buffer, piece.offset + piece.len);
+                    prop_assert!(free.1 <= arena.buffers[piece.buffer]);
+                }
+            }
+            prop_assert!(arena.buffers.iter().all(|len| len % 4 == 0 && (1..=100).contains(len)));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Cuts a step into chunks: the work of one workgroup, or of one task on the CPU.
+
+use std::ops::Range;
+
+use super::arena::Extent;
+
+/// The arrays that a step touches for one tensor, by index.
+pub(crate) mod slot {
+    pub const WEIGHTS: usize = 0;
+    pub const GRADIENT: usize = 1;
+    /// The rule's moments, in the order of `Rule::moments`.
+    pub const MOMENTS: std::ops::Range<usize> = 2..5;
+    /// Where LAMB leaves its raw update, if asked to. It has no third moment.
+    pub const RAW_UPDATE: usize = 4;
+    pub const AVERAGE: usize = 5;
+    pub const COUNT: usize = 6;
+}
+
+/// One value for each of a tensor's arrays that exists.
+pub(crate) type Slots<T> = [Option<T>; slot::COUNT];
+
+/// Consecutive elements of one tensor, contiguous in each of its arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Chunk {
+    pub tensor: usize,
+    /// The index in the tensor of the chunk's first element.
+    pub first: usize,
+    pub len: usize,
+    /// The buffer and offset of that element in each array.
+    pub places: Slots<(usize, usize)>,
+}
+
+/// All the chunks of a step, tensor by tensor.
+#[derive(Debug, Default)]
+pub(crate) struct Chunks {
+    pub chunks: Vec<Chunk>,
+    /// Which of them each tensor has.
+    pub tensors: Vec<Range<usize>>,
+}
+
+impl Chunks {
+    /// Adds a tensor, whose arrays are equally long but may be cut into pieces differently.
+    pub fn push(&mut self, mut arrays: Slots<Vec<Extent>>, max_len: usize) {
+        arrays.iter_mut().flatten().for_each(|pieces| pieces.reverse());
+        let (tensor, start, mut first) = (self.tensors.len(), self.chunks.len(), 0);
+        while let Some(run) = arrays.iter().flatten().flat_map(|p| p.last()).map(|p| p.len).min() {
+            let len = run.min(max_len);
+            let places = arrays.each_mut().map(|pieces| take(pieces.as_mut()?, len));
+            self.chunks.push(Chunk { tensor, first, len, places });
+            first += len;
+        }
+        self.tensors.push(start..self.chunks.len());
+    }
+}
+
+/// Removes `len` words from the front of the last piece, and says where they were.
+fn take(pieces: &mut Vec<Extent>, len: usize) -> Option<(usize, usize)> {
+    let Extent { buffer, offset, len: left } = pieces.pop()?;
+    if left > len {
+        pieces.push(Extent { buffer, offset: offset + len, len: left - len });
+    }
+    Some((buffer, offset))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_end_wherever_any_array_does() {
+        let extent = |buffer, offset, len| Extent { buffer, offset, len };
+        let weights = vec![extent(0, 8, 10), extent(1, 0, 3)];
+        let gradient = vec![extent(2, 1, 13)];
+        let mut plan = Chunks::default();
+        plan.push([Some(vec![]), Some(vec![]), None, None, None, None], 8);
+        plan.push([Some(weights), Some(gradient), None, None, None, None], 8);
+
+        let found: Vec<_> =
+            plan.chunks.iter().map(|c| (c.first, c.len, c.places[0], c.places[1])).collect();
+        let expected = [
+            (0, 8, Some((0, 8)), Some((2, 1))),
+            (8, 2, Some((0, 16)), Some((2, 9))),
+            (10, 3, Some((1, 0)), Some((2, 11))),
+        ];
+        assert_eq!(found, expected);
+        assert_eq!(plan.tensors, [0..0, 0..3]);
+    }
+}

@@ -1,0 +1,139 @@
+//! What happens to the gradients before any rule sees them.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::validate::{positive, require};
+use crate::Result;
+
+/// The factor that the caller multiplies its loss by, and that a step divides out again.
+///
+/// A dynamic scale follows PyTorch's `GradScaler`: it backs off at each step that is skipped for
+/// non-finite gradients, and grows after a run of steps that are not.
+///
+/// ```
+/// use wgfuse::LossScale;
+///
+/// let (fixed, dynamic) = (LossScale::fixed(1024.0), LossScale::dynamic().growth(2.0, 500));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "io", serde(deny_unknown_fields))]
+#[must_use]
+pub struct LossScale {
+    pub(crate) initial: f64,
+    pub(crate) growth_factor: f64,
+    pub(crate) growth_interval: u32,
+    pub(crate) backoff_factor: f64,
+}
+
+impl LossScale {
+    /// The scale stays between this and its reciprocal, where both are normal in f32.
+    pub(crate) const MIN: f32 = f32::MIN_POSITIVE;
+
+    /// A scale that never changes.
+    pub fn fixed(scale: f64) -> Self {
+        Self { initial: scale, growth_factor: 1.0, growth_interval: 2000, backoff_factor: 1.0 }
+    }
+
+    /// A scale that starts at 65,536, doubles after 2,000 good steps and halves at a bad one.
+    pub fn dynamic() -> Self {
+        Self::fixed(65536.0).growth(2.0, 2000).backoff(0.5)
+    }
+
+    /// Starts at `scale`.
+    pub fn initial(self, scale: f64) -> Self {
+        Self { initial: scale, ..self }
+    }
+
+    /// Multiplies the scale by `factor` after `interval` good steps in a row.
+    pub fn growth(self, factor: f64, interval: u32) -> Self {
+        Self { growth_factor: factor, growth_interval: interval, ..self }
+    }
+
+    /// Multiplies the scale by `factor` at each skipped step.
+    pub fn backoff(self, factor: f64) -> Self {
+        Self { backoff_factor: factor, ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let Self { initial, growth_factor: growth, growth_interval, backoff_factor: backoff } =
+            *self;
+        positive("loss_scale", initial)?;
+        positive("growth_factor", growth)?;
+        positive("backoff_factor", backoff)?;
+        require("growth_factor", growth, growth >= 1.0, "at least 1")?;
+        require("backoff_factor", backoff, backoff <= 1.0, "at most 1")?;
+        require("growth_interval", growth_interval.into(), growth_interval > 0, "at least 1")
+    }
+}
+
+/// The guard's settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "io", serde(deny_unknown_fields))]
+pub(crate) struct Guard {
+    pub clip_norm: Option<f64>,
+    pub loss_scale: LossScale,
+    pub skip_non_finite: bool,
+}
+
+impl Guard {
+    pub const NONE: Self = Self {
+        clip_norm: None,
+        loss_scale: LossScale {
+            initial: 1.0,
+            growth_factor: 1.0,
+            growth_interval: 2000,
+            backoff_factor: 1.0,
+        },
+        skip_non_finite: false,
+    };
+
+    pub fn validate(&self) -> Result<()> {
+        self.clip_norm.map_or(Ok(()), |limit| positive("clip_norm", limit))?;
+        self.loss_scale.validate()
+    }
+
+    /// Whether non-finite gradients cancel a step, as they must for a scale that moves.
+    pub fn skips(&self) -> bool {
+        let scale = self.loss_scale;
+        self.skip_non_finite || scale.growth_factor != 1.0 || scale.backoff_factor != 1.0
+    }
+
+    /// Whether a step needs the gradients' norm.
+    pub fn measures(&self) -> bool {
+        self.skips() || self.clip_norm.is_some()
+    }
+}
+
+/// What the guard remembers between steps, in the back end's memory.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct GuardState {
+    /// First, because callers bind it.
+    pub scale: f32,
+    /// Good steps since the scale last moved.
+    pub streak: u32,
+    pub applied: u32,
+    pub skipped: u32,
+    /// The last step's gradient norm, after unscaling and before clipping.
+    pub norm: f32,
+    /// Whether the last step measured that norm.
+    pub measured: u32,
+    /// Whether the last step was skipped.
+    pub skip: u32,
+    /// What the last step multiplied its gradients by.
+    pub factor: f32,
+}
+
+impl GuardState {
+    pub const WORDS: usize = size_of::<Self>() / 4;
+
+    pub fn from_words(words: &[u32]) -> Self {
+        *bytemuck::from_bytes(bytemuck::cast_slice(&words[..Self::WORDS]))
+    }
+
+    pub fn to_words(self) -> [u32; Self::WORDS] {
+        bytemuck::cast(self)
+    }
+}

@@ -1,0 +1,173 @@
+use std::fmt;
+
+use super::{DictionaryBuilder, Routing, resident::Resident};
+use crate::{Engine, Error, Matrix, Result, Tensor};
+
+/// Atoms that stay in an engine's memory, to be searched again and again. They are sharded over as
+/// many buffers as the device's limits call for.
+///
+/// ```
+/// use wgfuse::{Dictionary, Engine, Matrix, Scorer};
+///
+/// let atoms = Matrix::new(&[3.0, 0.0, 0.0, 0.5, 1.0, 1.0], 2)?;
+/// let mut dictionary = Dictionary::builder(atoms).cosine(true).build(&Engine::cpu())?;
+/// dictionary.set_mask(Some(&[false, false, true]))?;
+/// let best = Scorer::by_value(3).search_row(&dictionary, &[0.0, 8.0])?;
+/// assert!(best.row(0).eq([(1, 1.0), (0, 0.0)]));
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
+pub struct Dictionary {
+    pub(super) engine: Engine,
+    pub(super) count: usize,
+    pub(super) width: usize,
+    pub(super) routing: Routing,
+    pub(super) on_device: Option<Resident>,
+    pub(super) on_host: Option<Resident>,
+    /// Why there is no longer a copy on the device.
+    pub(super) device_failure: Option<String>,
+    pub(super) viewed_atoms: Option<Tensor>,
+    pub(super) viewed_bias: Option<Tensor>,
+}
+
+impl Dictionary {
+    /// Copies `atoms`, one to a row, with no options.
+    ///
+    /// # Errors
+    /// As [`DictionaryBuilder::build`].
+    pub fn new(engine: &Engine, atoms: Matrix<'_>) -> Result<Self> {
+        Self::builder(atoms).build(engine)
+    }
+
+    /// Starts a dictionary that copies `atoms`.
+    pub fn builder(atoms: Matrix<'_>) -> DictionaryBuilder<'_> {
+        DictionaryBuilder::copying(atoms)
+    }
+
+    /// Starts a dictionary over a tensor of two or more dimensions, with an atom for each first
+    /// index. Each search sees the values that the tensor holds by then.
+    pub fn over(atoms: &Tensor) -> DictionaryBuilder<'_> {
+        DictionaryBuilder::viewing(atoms)
+    }
+
+    /// The number of atoms, K.
+    pub fn atoms(&self) -> usize {
+        self.count
+    }
+
+    /// The numbers in each atom, P.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Where it has rows from the host scored.
+    pub fn routing(&self) -> Routing {
+        self.routing
+    }
+
+    /// The bytes of all its copies of the atoms, bias and mask, including any tensor that it views.
+    pub fn bytes(&self) -> u64 {
+        self.on_device.iter().chain(&self.on_host).map(Resident::bytes).sum()
+    }
+
+    /// Overwrites atoms in place, from atom `first` on.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if they are of another width or pass the end; [`Error::Unsupported`] for a
+    /// dictionary over a tensor, which is written instead.
+    pub fn update(&mut self, first: usize, atoms: Matrix<'_>) -> Result<()> {
+        if self.viewed_atoms.is_some() {
+            return Err(Error::Unsupported(
+                "a dictionary over a tensor changes with the tensor".into(),
+            ));
+        }
+        self.require_width("new atoms", atoms.width())?;
+        let (rows, count) = (atoms.rows(), self.count);
+        if first.checked_add(rows).is_none_or(|end| end > count) {
+            return Err(Error::Shape(format!(
+                "{rows} atoms from {first} on do not fit among {count}"
+            )));
+        }
+        self.change(|copy| copy.write(first, atoms))
+    }
+
+    /// Sets or removes the number that is added to each atom's scores, after the dot product.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] unless there is one for each atom.
+    pub fn set_bias(&mut self, bias: Option<&[f32]>) -> Result<()> {
+        bias.map_or(Ok(()), |bias| self.require_one_each("bias", bias.len()))?;
+        self.change(|copy| {
+            let upload = |bias| copy.per_atom("bias", bytemuck::cast_slice(bias));
+            copy.atoms.bias = bias.map(upload).transpose()?;
+            Ok(())
+        })?;
+        self.viewed_bias = None;
+        Ok(())
+    }
+
+    /// Sets or removes the mask. An atom for which it is `true` is never chosen.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] unless there is one for each atom.
+    pub fn set_mask(&mut self, masked: Option<&[bool]>) -> Result<()> {
+        masked.map_or(Ok(()), |masked| self.require_one_each("mask", masked.len()))?;
+        let words: Option<Vec<_>> =
+            masked.map(|masked| masked.iter().map(|&m| u32::from(m)).collect());
+        self.change(|copy| {
+            copy.atoms.mask =
+                words.as_ref().map(|words| copy.per_atom("mask", words)).transpose()?;
+            Ok(())
+        })
+    }
+
+    /// Changes each copy. If the device fails, its copy may be half changed, and so is given up.
+    pub(super) fn change(&mut self, change: impl Fn(&mut Resident) -> Result<()>) -> Result<()> {
+        self.on_host.as_mut().map_or(Ok(()), &change)?;
+        match self.on_device.as_mut().map(change) {
+            Some(Err(error)) => self.lose_device(error),
+            None if self.on_host.is_none() => Err(self.missing_device_copy()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Carries on without the device, if the routing allows that.
+    pub(super) fn lose_device(&mut self, error: Error) -> Result<()> {
+        (self.on_device, self.device_failure) = (None, Some(error.to_string()));
+        if self.routing == Routing::Auto { Ok(()) } else { Err(error) }
+    }
+
+    pub(super) fn require_one_each(&self, what: &str, len: usize) -> Result<()> {
+        match self.count {
+            count if count == len => Ok(()),
+            count => Err(Error::Shape(format!("the {what} has {len} entries, for {count} atoms"))),
+        }
+    }
+
+    pub(super) fn require_width(&self, what: &str, width: usize) -> Result<()> {
+        match self.width {
+            ours if ours == width => Ok(()),
+            ours => Err(Error::Shape(format!(
+                "the {what} have width {width}, but the atoms have width {ours}"
+            ))),
+        }
+    }
+
+    /// The tensors that it views, or an error if one has moved.
+    pub(super) fn viewed(&self) -> Result<Vec<&Tensor>> {
+        self.viewed_atoms
+            .iter()
+            .chain(&self.viewed_bias)
+            .map(|tensor| tensor.current().map(|_| tensor))
+            .collect()
+    }
+}
+
+impl fmt::Debug for Dictionary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Dictionary({}×{}, {:?} on {})",
+            self.count, self.width, self.routing, self.engine
+        )
+    }
+}

@@ -1,0 +1,16 @@
+//! Dictionaries, and the scorer that searches them.
+
+mod builder;
+mod dictionary;
+mod plan;
+mod record;
+mod resident;
+mod routing;
+mod scorer;
+
+pub use builder::DictionaryBuilder;
+pub use dictionary::Dictionary;
+pub use plan::SearchPlan;
+pub use record::ShortlistBuffers;
+pub use routing::Routing;
+pub use scorer::Scorer;

@@ -1,0 +1,131 @@
+//! Searches that stay on the device.
+
+use std::sync::atomic::AtomicU64;
+
+use super::{Dictionary, Scorer};
+use crate::{
+    BufferRange, Error, Result, Tensor,
+    backend::{Op, Results, Search, find_overlap},
+    data::{Reason, Route, Statistics, split},
+    plan::arena::Size,
+    tensor::checked_len,
+};
+
+/// Where a recorded search leaves its results, in the caller's buffers. Row `b`'s shortlist starts
+/// at index `b·s`, and the slots past its count are set to 0.
+#[derive(Clone, Debug)]
+pub struct ShortlistBuffers {
+    atoms: BufferRange,
+    scores: BufferRange,
+    counts: BufferRange,
+}
+
+impl ShortlistBuffers {
+    /// Ranges of exactly `u32[B×s]`, `f32[B×s]` and `u32[B]`. They may share a buffer.
+    pub fn new(
+        atoms: impl Into<BufferRange>,
+        scores: impl Into<BufferRange>,
+        counts: impl Into<BufferRange>,
+    ) -> Self {
+        Self { atoms: atoms.into(), scores: scores.into(), counts: counts.into() }
+    }
+}
+
+impl Scorer {
+    /// Records a search into an encoder of the engine's device. `rows` has a row for each first
+    /// index, or is one row. It always runs on the device, and nothing is read back.
+    ///
+    /// The whole search goes into the one encoder, so split a very large one over several submits
+    /// where a driver resets a GPU that stays busy.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if the widths differ; [`Error::Tensor`] for results of the wrong size or
+    /// that overlap anything; [`Error::Unsupported`] unless the dictionary is on a device;
+    /// [`Error::Budget`]. Nothing has been recorded then.
+    pub fn record(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        dictionary: &Dictionary,
+        rows: &Tensor,
+        results: &ShortlistBuffers,
+    ) -> Result<Statistics> {
+        let (engine, width) = (&dictionary.engine, dictionary.width);
+        let target = engine.recording(encoder)?;
+        let copy = dictionary.on_device.as_ref().ok_or_else(|| dictionary.missing_device_copy())?;
+        let size = Size::of(rows.shape());
+        dictionary
+            .require_width("rows", if rows.shape().len() < 2 { size.len } else { size.width })?;
+        let (array, count) = (rows.on(engine)?, size.len / width);
+        let route = Route { backend: engine.kind(), reason: Reason::Required };
+        let plan = self.plan_on(copy, route, self.workload(dictionary, count)?)?.admit()?;
+        let results = self.resolve(results, dictionary, rows, count)?;
+
+        let (normalised, screened) =
+            (copy.room_to_normalise(plan.tiling.batch)?, AtomicU64::new(0));
+        let mut ops = Vec::from_iter(copy.renormalise());
+        for (held, _) in array.pieces() {
+            for batch in split(held.start / width..held.end / width, plan.tiling.batch) {
+                let mut rows = array.slice_rows(batch.clone(), width);
+                if let Some(normalised) = &normalised {
+                    let to = normalised.slice(0..rows.len());
+                    ops.push(Op::Normalise {
+                        from: std::mem::replace(&mut rows, to.clone()),
+                        to,
+                        width,
+                    });
+                }
+                let (atoms, rank, tiling, results) =
+                    (&copy.atoms, self.rank, plan.tiling, results.slice(batch));
+                ops.push(Op::Search(Search {
+                    atoms,
+                    rows,
+                    rank,
+                    tiling,
+                    results,
+                    screened: &screened,
+                }));
+            }
+        }
+        engine.backend().run(&ops, target)?;
+        Ok(plan.statistics())
+    }
+
+    fn resolve(
+        &self,
+        buffers: &ShortlistBuffers,
+        dictionary: &Dictionary,
+        rows: &Tensor,
+        count: usize,
+    ) -> Result<Results> {
+        const NAME: &str = "results";
+        if i32::try_from(self.top).is_err() {
+            return Err(Error::setting("top", "must be below 2³¹ for results on the device"));
+        }
+        let (engine, slots) = (&dictionary.engine, checked_len(NAME, &[count, self.top])?);
+        let results = Results {
+            atoms: buffers.atoms.array(engine, NAME, "atoms", slots)?,
+            scores: buffers.scores.array(engine, NAME, "scores", slots)?,
+            counts: buffers.counts.array(engine, NAME, "counts", count)?,
+            stride: self.top,
+        };
+        // The inputs may overlap one another, so each is set against the results alone.
+        for input in dictionary.viewed()?.into_iter().chain([rows]) {
+            let arrays = [
+                ("atoms", &results.atoms),
+                ("scores", &results.scores),
+                ("counts", &results.counts),
+                (input.name.as_str(), &input.array),
+            ];
+            let views = arrays
+                .into_iter()
+                .flat_map(|(label, array)| array.views().iter().map(move |v| (label, v)));
+            if let Some([a, b]) = find_overlap(views) {
+                return Err(Error::tensor(
+                    NAME,
+                    format!("cannot be written: {a:?} overlaps {b:?}"),
+                ));
+            }
+        }
+        Ok(results)
+    }
+}

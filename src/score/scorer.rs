@@ -1,0 +1,170 @@
+use super::{
+    Dictionary, SearchPlan,
+    resident::{Resident, Waiting},
+};
+use crate::{
+    Error, Result,
+    data::{Matrix, Rank, Route, Shortlists},
+    plan::tiles::{Wishes, Workload},
+};
+
+/// Finds each row's best atoms in a [`Dictionary`], exactly, in bounded memory.
+///
+/// A score is the f32 dot product, plus the atom's bias. Shortlists come best first, ties go to the
+/// lower atom, and a NaN score or a masked atom is never chosen.
+///
+/// ```
+/// use wgfuse::{Dictionary, Engine, Matrix, Scorer};
+///
+/// let dictionary = Dictionary::new(&Engine::auto()?, Matrix::new(&[3.0, 2.0, -3.0, 2.0], 1)?)?;
+/// let rows = Matrix::new(&[1.0, -1.0], 1)?;
+/// let best = Scorer::by_value(2).search(&dictionary, rows)?;
+/// assert!(best.row(0).eq([(0, 3.0), (1, 2.0)]));
+/// assert!(best.row(1).eq([(2, 3.0), (1, -2.0)]));
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Scorer {
+    pub(super) rank: Rank,
+    pub(super) top: usize,
+    wishes: Wishes,
+}
+
+impl Scorer {
+    /// Keeps each row's `top` best scores under `rank`. `top` must be at least 1, and may exceed
+    /// the number of atoms.
+    pub fn new(rank: Rank, top: usize) -> Self {
+        Self { rank, top, wishes: Wishes { tile: None, budget: 256 << 20 } }
+    }
+
+    /// Keeps the `top` scores of largest absolute value.
+    pub fn by_magnitude(top: usize) -> Self {
+        Self::new(Rank::Magnitude, top)
+    }
+
+    /// Keeps the `top` largest scores.
+    pub fn by_value(top: usize) -> Self {
+        Self::new(Rank::Value, top)
+    }
+
+    /// Limits a search's working memory. Tiles shrink to fit. The default is 256 MiB.
+    pub fn memory_budget(mut self, bytes: u64) -> Self {
+        self.wishes.budget = bytes;
+        self
+    }
+
+    /// Uses tiles of this many rows and atoms. They shrink to fit the search and the device's
+    /// limits, but not the budget; the CPU rounds the atoms up to a multiple of 16.
+    pub fn tile(mut self, rows: usize, atoms: usize) -> Self {
+        self.wishes.tile = Some((rows, atoms));
+        self
+    }
+
+    /// What a search of `rows` rows from the host would do, without running it.
+    ///
+    /// # Errors
+    /// [`Error::Setting`], or [`Error::Limit`] for rows too wide for the device.
+    pub fn plan(&self, dictionary: &Dictionary, rows: usize) -> Result<SearchPlan> {
+        let work = self.workload(dictionary, rows)?;
+        let (copy, route) = dictionary.route(&work)?;
+        let first = self.plan_on(copy, route.clone(), work);
+        let error = match first.as_ref().map(|plan| plan.clone().admit()) {
+            Ok(Ok(_)) => return first,
+            Ok(Err(error)) => error,
+            Err(error) => Error::Limit(error.to_string()),
+        };
+        dictionary
+            .reroute(&route, error)
+            .map_or(first, |(copy, route)| self.plan_on(copy, route, work))
+    }
+
+    /// Searches for each of `rows`.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if the widths differ; [`Error::Budget`]; [`Error::Stale`] if a tensor under
+    /// the dictionary has moved; [`Error::Device`]; and those of [`Self::plan`].
+    #[cfg(not(target_family = "wasm"))]
+    pub fn search(&self, dictionary: &Dictionary, rows: Matrix<'_>) -> Result<Shortlists> {
+        pollster::block_on(self.route_and_search(dictionary, rows, Waiting::Block))
+    }
+
+    /// As `search`, yielding while a device works. On the CPU it runs to its end when first polled.
+    ///
+    /// # Errors
+    /// As `search`.
+    pub async fn search_async(
+        &self,
+        dictionary: &Dictionary,
+        rows: Matrix<'_>,
+    ) -> Result<Shortlists> {
+        self.route_and_search(dictionary, rows, Waiting::Yield).await
+    }
+
+    /// Searches for one row.
+    ///
+    /// # Errors
+    /// As [`Self::search`].
+    #[cfg(not(target_family = "wasm"))]
+    pub fn search_row(&self, dictionary: &Dictionary, row: &[f32]) -> Result<Shortlists> {
+        self.search(dictionary, Matrix::new(row, row.len())?)
+    }
+
+    /// As `search_row`, yielding while a device works.
+    ///
+    /// # Errors
+    /// As `search`.
+    pub async fn search_row_async(
+        &self,
+        dictionary: &Dictionary,
+        row: &[f32],
+    ) -> Result<Shortlists> {
+        self.search_async(dictionary, Matrix::new(row, row.len())?).await
+    }
+
+    async fn route_and_search(
+        &self,
+        dictionary: &Dictionary,
+        rows: Matrix<'_>,
+        waiting: Waiting,
+    ) -> Result<Shortlists> {
+        dictionary.require_width("rows", rows.width())?;
+        let work = self.workload(dictionary, rows.rows())?;
+        let search = async |copy: &Resident, route: Route| {
+            let plan = self.plan_on(copy, route.clone(), work)?.admit()?;
+            let mut found = Shortlists::new(self.rank, self.top, work.rows, work.atoms, route)?;
+            found.statistics = plan.statistics();
+            copy.search(rows, (self.rank, plan.tiling), &mut found, waiting).await.map(|()| found)
+        };
+        let (copy, route) = dictionary.route(&work)?;
+        match search(copy, route.clone()).await {
+            Ok(found) => Ok(found),
+            Err(error) => {
+                let (copy, route) = dictionary.reroute(&route, error)?;
+                search(copy, route).await
+            }
+        }
+    }
+
+    pub(super) fn workload(&self, dictionary: &Dictionary, rows: usize) -> Result<Workload> {
+        if self.top == 0 {
+            return Err(Error::setting("top", "must be at least 1"));
+        }
+        if matches!(self.wishes.tile, Some((0, _) | (_, 0))) {
+            return Err(Error::setting("tile", "must have at least 1 row and 1 atom"));
+        }
+        dictionary.viewed()?;
+        let (atoms, width) = (dictionary.count, dictionary.width);
+        Ok(Workload { rows, atoms, width, top: self.top.min(atoms) })
+    }
+
+    pub(super) fn plan_on(
+        &self,
+        copy: &Resident,
+        route: Route,
+        work: Workload,
+    ) -> Result<SearchPlan> {
+        let tiling = copy.engine.backend().tiling(&work, self.wishes)?;
+        Ok(SearchPlan { route, work, tiling, budget: self.wishes.budget })
+    }
+}

@@ -1,0 +1,76 @@
+use std::ops::Range;
+
+use wgpu::BufferUsages;
+
+use crate::{
+    Engine, Error, Result,
+    backend::{Array, Buffer, View},
+};
+
+/// Bytes of one of the caller's own buffers, for wgfuse to work on in place.
+///
+/// The buffer needs [`BufferUsages::STORAGE`], and the range may start at any multiple of 4. No
+/// byte outside it is ever changed. A `&wgpu::Buffer` converts into its whole range.
+#[derive(Clone, Debug)]
+pub struct BufferRange {
+    buffer: wgpu::Buffer,
+    bytes: Range<u64>,
+}
+
+impl BufferRange {
+    /// These bytes of `buffer`. They are checked where the range is used.
+    pub fn new(buffer: &wgpu::Buffer, bytes: Range<u64>) -> Self {
+        Self { buffer: buffer.clone(), bytes }
+    }
+
+    /// The whole words in the range.
+    pub(crate) fn words(&self) -> usize {
+        (self.bytes.end.saturating_sub(self.bytes.start) / 4) as usize
+    }
+
+    /// The range as `len` words, to hold `role` of the tensor `name`.
+    pub(crate) fn array(
+        &self,
+        engine: &Engine,
+        name: &str,
+        role: &str,
+        len: usize,
+    ) -> Result<Array> {
+        engine.require_wgpu("a buffer of the caller's")?;
+        let (Range { start, end }, size) = (self.bytes.clone(), self.buffer.size());
+        let refuse = |problem: String| {
+            Err(Error::tensor(name, format!("has its {role} in bytes {start}..{end}, {problem}")))
+        };
+        if start % 4 != 0 {
+            return refuse("which do not start at a multiple of 4".into());
+        }
+        if end.checked_sub(start) != Some(4 * len as u64) {
+            return refuse(format!("but {len} elements take {} bytes", 4 * len as u64));
+        }
+        if end > size || usize::try_from(end / 4).is_err() {
+            return refuse(format!("past the end of a buffer of {size}"));
+        }
+        if !self.buffer.usage().contains(BufferUsages::STORAGE) {
+            return refuse("of a buffer without BufferUsages::STORAGE".into());
+        }
+        Ok(View { buffer: Buffer::Wgpu(self.buffer.clone()), offset: (start / 4) as usize, len }
+            .into())
+    }
+}
+
+impl From<&wgpu::Buffer> for BufferRange {
+    fn from(buffer: &wgpu::Buffer) -> Self {
+        Self::new(buffer, 0..buffer.size())
+    }
+}
+
+/// Refuses to copy from or to a buffer of the caller's that does not allow it.
+pub(crate) fn require_usage(array: &Array, name: &str, usage: BufferUsages) -> Result<()> {
+    let lacks = |view: &View| matches!(&view.buffer, Buffer::Wgpu(b) if !b.usage().contains(usage));
+    if array.views().iter().any(lacks) {
+        let flags: Vec<_> = usage.iter_names().map(|(flag, _)| flag).collect();
+        let problem = format!("is in a buffer without BufferUsages::{}", flags.join(" | "));
+        return Err(Error::tensor(name, problem));
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Handles to f32 arrays in an engine's memory, shared by the optimizer and the scorer.
+
+mod buffer_range;
+mod piece;
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+pub use buffer_range::BufferRange;
+pub(crate) use buffer_range::require_usage;
+pub use piece::Piece;
+use wgpu::BufferUsages;
+
+use crate::{
+    Engine, Error, Result,
+    backend::{Array, Readback},
+    data::element_count,
+};
+
+/// A handle to one f32 array in an engine's memory: some weights, their gradient, or a range of the
+/// caller's buffer. Clones name the same memory.
+///
+/// Reads and writes take their place in the queue when they are called, and so come before anything
+/// in an encoder that has yet to be submitted.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) engine: Engine,
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) array: Array,
+    pub(crate) lease: Lease,
+}
+
+/// Shared by all handles to some memory, and ended when its contents move elsewhere.
+#[derive(Clone, Default)]
+pub(crate) struct Lease(Arc<AtomicBool>);
+
+impl Lease {
+    pub fn end(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn has_ended(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// The elements in a tensor of this shape.
+pub(crate) fn checked_len(name: &str, shape: &[usize]) -> Result<usize> {
+    element_count(shape)
+        .ok_or_else(|| Error::tensor(name, format!("of shape {shape:?} is too large")))
+}
+
+impl Tensor {
+    /// Views a range of the caller's buffer as a tensor. `name` is for error messages.
+    ///
+    /// # Errors
+    /// [`Error::Tensor`] if the range is misaligned, is not the shape's size or is not in a storage
+    /// buffer; [`Error::Unsupported`] unless the engine is wgpu's.
+    pub fn from_buffer(
+        engine: &Engine,
+        name: &str,
+        shape: impl Into<Vec<usize>>,
+        range: impl Into<BufferRange>,
+    ) -> Result<Self> {
+        let shape = shape.into();
+        let array = range.into().array(engine, name, "values", checked_len(name, &shape)?)?;
+        Ok(Self {
+            engine: engine.clone(),
+            name: name.into(),
+            shape,
+            array,
+            lease: Lease::default(),
+        })
+    }
+
+    /// Its dimensions, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Whether the tensor has since moved, so that this handle and any bind group made from its
+    /// pieces must be made anew. A stale handle refuses all other use.
+    pub fn is_stale(&self) -> bool {
+        self.lease.has_ended()
+    }
+
+    /// Replaces all its values.
+    ///
+    /// # Errors
+    /// [`Error::Tensor`] if the length is wrong, or the caller's buffer lacks `COPY_DST`.
+    pub fn write(&self, values: &[f32]) -> Result<()> {
+        let array = self.current()?;
+        if values.len() != array.len() {
+            let problem = format!("has {} elements, not {}", array.len(), values.len());
+            return Err(Error::tensor(&self.name, problem));
+        }
+        require_usage(array, &self.name, BufferUsages::COPY_DST)?;
+        array.write(self.engine.backend(), bytemuck::cast_slice(values))
+    }
+
+    /// Fetches all its values. The caller's buffer needs `COPY_SRC` for this.
+    pub fn read(&self) -> Readback<Vec<f32>> {
+        Readback::start(|| {
+            require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
+            let words = self.engine.backend().read(self.array.views())?;
+            Ok(words.map(|words| Ok(bytemuck::cast_vec(words))))
+        })
+    }
+
+    /// Where it lies on the device: no piece if it is empty, one if it fits a binding, else several,
+    /// cut between rows unless one row is itself too long. Each is aligned for binding. A tensor in
+    /// the caller's own buffer is the one range that was given.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] unless the engine is wgpu's.
+    pub fn pieces(&self) -> Result<Vec<Piece>> {
+        self.engine.require_wgpu("binding a tensor")?;
+        Ok(self.current()?.pieces().map(|(elements, view)| Piece::new(elements, view)).collect())
+    }
+
+    pub(crate) fn current(&self) -> Result<&Array> {
+        if self.is_stale() {
+            return Err(Error::Stale(format!(
+                "tensor {:?} has moved since this handle was made",
+                self.name
+            )));
+        }
+        Ok(&self.array)
+    }
+
+    /// Its memory, for work on `engine`.
+    pub(crate) fn on(&self, engine: &Engine) -> Result<&Array> {
+        if !self.engine.is(engine) {
+            return Err(Error::tensor(&self.name, "belongs to another engine"));
+        }
+        self.current()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({:?}, {:?})", self.name, self.shape)
+    }
+}
