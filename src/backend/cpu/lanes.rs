@@ -87,3 +87,17 @@ impl<S: Simd> Squares<S> {
 pub(super) fn largest_bits(values: &[f32]) -> u32 {
     values.iter().fold(0, |largest, x| largest.max(x.abs().to_bits()))
 }
+
+/// Hints that a cache line will be read soon.
+#[inline(always)]
+pub(super) fn prefetch<T>(line: &T) {
+    #[cfg(target_arch = "x86_64")]
+    #[expect(unsafe_code, reason = "std has no portable prefetch")]
+    // SAFETY: every x86-64 has SSE, and a prefetch accesses no memory.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(line).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}

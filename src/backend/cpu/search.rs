@@ -62,23 +62,24 @@ impl Walk<'_> {
     /// Offers a tile's atoms to its rows, and returns how many scores it had no need to compute.
     #[inline(always)]
     fn tile<S: Simd>(&self, simd: S, rows: &mut [Row<'_>], atoms: Range<usize>) -> u64 {
-        // As many rows of 16 sums as leave a few registers for the operands.
+        // As many rows of 16 sums as leave registers for the operands: in the plain kernel, and in
+        // the screen, which has twice the operands.
         match S::f32s::LEN {
-            16 => self.tile_by::<S, 12>(simd, rows, atoms),
-            4 if !cfg!(target_arch = "aarch64") => self.tile_by::<S, 3>(simd, rows, atoms),
-            _ => self.tile_by::<S, 6>(simd, rows, atoms),
+            16 => self.tile_by::<S, 12, 8>(simd, rows, atoms),
+            4 if !cfg!(target_arch = "aarch64") => self.tile_by::<S, 3, 2>(simd, rows, atoms),
+            _ => self.tile_by::<S, 6, 4>(simd, rows, atoms),
         }
     }
 
     #[inline(always)]
-    fn tile_by<S: Simd, const R: usize>(
+    fn tile_by<S: Simd, const R: usize, const SCREENED: usize>(
         &self,
         simd: S,
         rows: &mut [Row<'_>],
         atoms: Range<usize>,
     ) -> u64 {
         let mut rest = match self.screen {
-            Some(screen) => screen.search::<S, R>(simd, self, rows, atoms.clone()),
+            Some(screen) => screen.search::<S, SCREENED>(simd, self, rows, atoms.clone()),
             None => {
                 screen::Rest { rows: rows.iter_mut().collect(), from: atoms.start, ruled_out: 0 }
             }

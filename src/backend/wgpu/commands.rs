@@ -86,7 +86,7 @@ impl<'a> Commands<'a> {
         bindings: Vec<View>,
         threads: usize,
     ) -> Result<()> {
-        self.launch(kernel, args, bindings, threads.div_ceil(kernel.threads()))
+        self.launch(kernel, args, bindings, threads.div_ceil(kernel.threads(self.gpu.profile)))
     }
 
     /// The least bindable view around `view`, and where `view` starts in it.

@@ -13,7 +13,8 @@ use crate::plan::{
 /// An offset that says there is no such array.
 pub(super) const ABSENT: u32 = u32::MAX;
 
-/// The key of the pipeline cache. All other options are uniform branches.
+/// The key of an engine's pipeline cache. The engine fixes the [`Profile`], and all other options
+/// are uniform branches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kernel {
     Exclude,
@@ -25,7 +26,7 @@ pub(super) enum Kernel {
     Update(Family, Memory),
     Gather,
     Normalise,
-    Product { profile: Profile, few_rows: bool, vector: bool },
+    Product { few_rows: bool, vector: bool },
     Select,
     Sort,
     Emit,
@@ -60,27 +61,26 @@ macro_rules! wgsl {
 }
 
 impl Kernel {
-    pub fn threads(self) -> usize {
-        match self {
-            Self::Product { profile: Profile::Hardware, few_rows: false, .. } => 256,
-            Self::Product { profile: Profile::Hardware, .. } => 128,
-            Self::Product { .. } | Self::Normalise => 64,
+    pub fn threads(self, profile: Profile) -> usize {
+        match (self, profile) {
+            // A CPU runs a workgroup's threads a vector at a time, so only a small one walks its
+            // chunk in the order of memory.
+            (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 16,
+            (Self::Product { few_rows: false, .. }, Profile::Hardware) => 256,
+            (Self::Product { .. }, Profile::Software) | (Self::Normalise, _) => 64,
             _ => 128,
         }
     }
 
     /// A product's rows and atoms for each workgroup.
-    pub fn block(self) -> (usize, usize) {
-        match self {
-            Self::Product { few_rows: true, .. } => (4, 4 * self.threads() / self.team()),
-            Self::Product { profile: Profile::Software, .. } => (16, 4 * self.threads()),
-            _ => (64, 128),
+    pub fn block(self, profile: Profile) -> (usize, usize) {
+        match (self, profile) {
+            (Self::Product { few_rows: true, .. }, _) => {
+                (4, 4 * self.threads(profile) / team(profile))
+            }
+            (_, Profile::Software) => (16, 4 * self.threads(profile)),
+            (_, Profile::Hardware) => (64, 128),
         }
-    }
-
-    /// The threads that share one atom in the product for few rows.
-    fn team(self) -> usize {
-        if matches!(self, Self::Product { profile: Profile::Software, .. }) { 1 } else { 8 }
     }
 
     /// Its storage bindings, from 1. Binding 0 is its uniform arguments.
@@ -100,17 +100,17 @@ impl Kernel {
         fixed.iter().copied().chain(std::iter::repeat_n(Write, memory)).collect()
     }
 
-    pub fn source(self) -> String {
-        let mut source = self.constants();
+    pub fn source(self, profile: Profile) -> String {
+        let mut source = self.constants(profile);
         if let Self::Measure(memory) | Self::LambMoments(memory) | Self::Update(_, memory) = self {
             source += &memory.accessors(1 + self.bindings().len() - memory.count());
             source += wgsl!("optim/table", "optim/chunk");
             source += if memory.vector { wgsl!("optim/vector") } else { wgsl!("optim/scalar") };
         }
-        source + wgsl!("common/grid", "common/bits") + &self.files().concat()
+        source + wgsl!("common/grid", "common/bits") + &self.files(profile).concat()
     }
 
-    fn files(self) -> Vec<&'static str> {
+    fn files(self, profile: Profile) -> Vec<&'static str> {
         match self {
             Self::Exclude => vec![wgsl!("optim/table", "optim/table_mut", "optim/exclude")],
             Self::Measure(_) => vec![wgsl!("optim/norm", "optim/measure")],
@@ -137,7 +137,7 @@ impl Kernel {
             }
             Self::Gather => vec![wgsl!("optim/gather")],
             Self::Normalise => vec![wgsl!("score/normalise")],
-            Self::Product { profile, few_rows, vector } => {
+            Self::Product { few_rows, vector } => {
                 let loads = if vector { wgsl!("score/vector") } else { wgsl!("score/scalar") };
                 let product = match profile {
                     _ if few_rows => wgsl!("score/product_few"),
@@ -153,9 +153,9 @@ impl Kernel {
     }
 
     /// The numbers that Rust and WGSL must agree on.
-    fn constants(self) -> String {
+    fn constants(self, profile: Profile) -> String {
         let mut constants = vec![
-            ("THREADS", self.threads()),
+            ("THREADS", self.threads(profile)),
             ("GUARD_WORDS", size_of::<GuardConstants>() / 4),
             ("GROUP_WORDS", size_of::<GroupConstants>() / 4),
             ("TENSOR_WORDS", size_of::<TensorRecord>() / 4),
@@ -170,14 +170,18 @@ impl Kernel {
             ("COUNTS", Field::Counts as usize),
         ];
         if let Self::Product { .. } = self {
-            let (rows, atoms) = self.block();
-            constants.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", self.team())]);
+            let (rows, atoms) = self.block(profile);
+            constants.extend([
+                ("BLOCK_ROWS", rows),
+                ("BLOCK_ATOMS", atoms),
+                ("TEAM", team(profile)),
+            ]);
         }
         constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
     }
 
     /// The variants that a device needs for memory that wgfuse allocated, with no average.
-    pub fn common(profile: Profile) -> impl Iterator<Item = Self> {
+    pub fn common() -> impl Iterator<Item = Self> {
         let apart = |slots: std::ops::Range<usize>| Memory {
             vector: true,
             bindings: std::array::from_fn(|s| slots.contains(&s).then(|| (s - slots.start) as u8)),
@@ -198,8 +202,13 @@ impl Kernel {
             .chain([Self::Measure(apart(slot::GRADIENT..slot::GRADIENT + 1))])
             .chain([Self::LambMoments(with_moments(2))])
             .chain(updates.map(|(family, moments)| Self::Update(family, with_moments(moments))))
-            .chain(products.map(|(few_rows, vector)| Self::Product { profile, few_rows, vector }))
+            .chain(products.map(|(few_rows, vector)| Self::Product { few_rows, vector }))
     }
+}
+
+/// The threads that share an atom in the product for few rows.
+fn team(profile: Profile) -> usize {
+    if profile == Profile::Software { 1 } else { 8 }
 }
 
 impl Memory {

@@ -123,7 +123,7 @@ impl Backend for Gpu {
     }
 
     fn warm_up(&self) -> Result<()> {
-        Kernel::common(self.profile).try_for_each(|kernel| self.pipeline(kernel).map(drop))
+        Kernel::common().try_for_each(|kernel| self.pipeline(kernel).map(drop))
     }
 
     fn counters(&self) -> Counters {

@@ -142,11 +142,10 @@ impl Batch<'_, '_> {
         self.flops += flops;
 
         let kernel = Kernel::Product {
-            profile: self.commands.gpu.profile,
             few_rows: rows <= FEW_ROWS,
             vector: [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0),
         };
-        let (block_rows, block_atoms) = kernel.block();
+        let (block_rows, block_atoms) = kernel.block(self.commands.gpu.profile);
         let (atoms, first_atom) = (count as u32, tile.start as u32);
         let args = SearchArgs { atoms, first_atom, rows_at, atoms_at, bias_at, mask_at, ..args };
         let bindings = [self.lists.clone(), vec![row_window, atom_window, bias, mask]].concat();

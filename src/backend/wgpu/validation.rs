@@ -40,13 +40,12 @@ fn memories(slots: &[usize]) -> Vec<Memory> {
 }
 
 fn variants() -> Vec<Kernel> {
-    let mut all: Vec<_> =
-        [Profile::Hardware, Profile::Software].into_iter().flat_map(Kernel::common).collect();
+    let mut all: Vec<_> = Kernel::common().collect();
     all.extend(memories(&[slot::GRADIENT]).into_iter().map(Kernel::Measure));
     for slots in [&[0, 1, 2, 3][..], &[0, 1, 2, 3, slot::RAW_UPDATE]] {
         all.extend(memories(slots).into_iter().map(Kernel::LambMoments));
     }
-    for kernel in Kernel::common(Profile::Hardware) {
+    for kernel in Kernel::common() {
         let Kernel::Update(family, memory) = kernel else { continue };
         let mut slots: Vec<_> =
             (0..slot::COUNT).filter(|&slot| memory.bindings[slot].is_some()).collect();
@@ -58,8 +57,8 @@ fn variants() -> Vec<Kernel> {
     all
 }
 
-fn parse(kernel: Kernel) -> naga::Module {
-    let source = kernel.source();
+fn parse(kernel: Kernel, profile: Profile) -> naga::Module {
+    let source = kernel.source(profile);
     naga::front::wgsl::parse_str(&source)
         .unwrap_or_else(|error| panic!("{kernel:?}\n{}", error.emit_to_string(&source)))
 }
@@ -70,12 +69,13 @@ fn every_variant_is_valid_within_the_default_limits() {
 
     let variants = variants();
     assert!(variants.iter().any(|kernel| matches!(kernel, Kernel::Update(Family::Lamb, _))));
-    variants.into_par_iter().for_each(|kernel| {
-        let module = parse(kernel);
+    let tuned = |kernel| [(kernel, Profile::Hardware), (kernel, Profile::Software)];
+    variants.into_par_iter().flat_map_iter(tuned).for_each(|(kernel, profile)| {
+        let module = parse(kernel, profile);
         if let Err(error) =
             Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module)
         {
-            panic!("{kernel:?}\n{}", error.emit_to_string(&kernel.source()));
+            panic!("{kernel:?}\n{}", error.emit_to_string(&kernel.source(profile)));
         }
 
         let (mut declared, mut workgroup_bytes) = (Vec::new(), 0);
@@ -108,7 +108,7 @@ fn layout(name: &str) -> (usize, Vec<(String, usize)>) {
             members.iter().map(|m| (m.name.clone().unwrap_or_default(), m.offset as usize));
         Some((*span as usize, members.collect()))
     };
-    Kernel::common(Profile::Hardware).map(parse).find_map(in_module).expect(name)
+    Kernel::common().map(|kernel| parse(kernel, Profile::Hardware)).find_map(in_module).expect(name)
 }
 
 #[test]

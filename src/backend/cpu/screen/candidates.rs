@@ -20,6 +20,9 @@ pub(super) struct Candidates {
     list: Vec<Candidate>,
     /// The length at which the list is next pruned.
     prune_at: usize,
+    /// The atoms that have been added since `first_atom`, where the walk began.
+    added: usize,
+    first_atom: usize,
     /// An atom whose merit is below this is not among the best.
     pub floor: f32,
     /// If the screen could not tell this row's atoms apart, the first that it has not considered.
@@ -27,9 +30,9 @@ pub(super) struct Candidates {
 }
 
 impl Candidates {
-    pub fn new(rank: Rank, top: usize, floor: f32) -> Self {
+    pub fn new(rank: Rank, top: usize, floor: f32, first_atom: usize) -> Self {
         let list = Vec::with_capacity(max_candidates(top));
-        Self { rank, top, list, prune_at: 2 * top, floor, abandoned_at: None }
+        Self { rank, top, list, prune_at: 2 * top, added: 0, first_atom, floor, abandoned_at: None }
     }
 
     /// Adds some lanes of a panel, given bounds on their scores.
@@ -48,10 +51,14 @@ impl Candidates {
             };
             self.list.push(Candidate { lower, upper, atom: (first_atom + lane) as u32 });
         }
+        self.added += lanes.count_ones() as usize;
         if self.list.len() >= self.prune_at {
             self.prune();
             self.prune_at = 2 * self.list.len().max(self.top);
-            if self.prune_at + PANEL > max_candidates(self.top) {
+            let room = max_candidates(self.top);
+            // Ties fill the list. Ascending scores pass through it, at more cost than they save.
+            let churns = self.added > 4 * room + (first_atom - self.first_atom) / 4;
+            if self.prune_at + PANEL > room || churns {
                 (self.abandoned_at, self.floor) = (Some(first_atom + PANEL), f32::INFINITY);
             }
         }

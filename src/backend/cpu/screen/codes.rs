@@ -17,18 +17,18 @@ use crate::{
 /// A fine code is its coarse code shifted left by this, plus a remainder.
 pub(super) const FINE_BITS: u32 = 5;
 
-/// Two consecutive columns of each of a panel's atoms: the operand of a pairwise dot product.
-pub(super) type Pairs = [i8; 2 * PANEL];
+/// Four columns of a panel, in a cache line: a pair of codes for each atom, then another.
+pub(super) type Quad = [[i8; 2 * PANEL]; 2];
 
 /// Each atom as a scale times 13-bit codes, in two planes of bytes. Many rows are bound by
 /// arithmetic and use both, for the fewest candidates; a few are bound by memory and read only the
 /// coarse plane.
 pub(crate) struct Screen {
-    pub(super) coarse: Vec<Pairs>,
-    pub(super) remainders: Vec<Pairs>,
+    pub(super) coarse: Vec<Quad>,
+    pub(super) remainders: Vec<Quad>,
     pub(super) panels: Vec<Bounds>,
-    /// Pairs of columns in a panel.
-    pub(super) pairs: usize,
+    /// Quads in a panel.
+    pub(super) quads: usize,
     /// No atom's codes are longer than this, so a row knows how long its own may be.
     pub(super) longest_codes: f64,
     /// Of the values that it was made from.
@@ -49,12 +49,12 @@ pub(super) struct Bounds {
 
 impl Screen {
     pub(super) fn new(atoms: usize, width: usize) -> Result<Self> {
-        let (panels, pairs) = (atoms.div_ceil(PANEL), width.div_ceil(2));
+        let (panels, quads) = (atoms.div_ceil(PANEL), width.div_ceil(4));
         Ok(Self {
-            coarse: zeroed(panels * pairs)?,
-            remainders: zeroed(panels * pairs)?,
+            coarse: zeroed(panels * quads)?,
+            remainders: zeroed(panels * quads)?,
             panels: zeroed(panels)?,
-            pairs,
+            quads,
             longest_codes: 1.0,
             version: 0,
         })
@@ -68,10 +68,10 @@ impl Screen {
     pub(super) fn quantise(&mut self, level: Level, source: &Source<'_>, atoms: Range<usize>) {
         let (first, end) = (atoms.start / PANEL, atoms.end.div_ceil(PANEL));
         let planes = [&mut self.coarse, &mut self.remainders];
-        let [coarse, remainders] = planes.map(|plane| plane.par_chunks_mut(self.pairs));
+        let [coarse, remainders] = planes.map(|plane| plane.par_chunks_mut(self.quads));
         let panels = (coarse, remainders, &mut self.panels).into_par_iter().enumerate();
         let lengths = panels.take(end).skip(first).with_min_len(8).map_init(
-            || vec![0.0; 4 * self.pairs],
+            || vec![0.0; 8 * self.quads],
             |scratch, (index, (coarse, remainders, bounds))| {
                 let mut panel = Panel { coarse, remainders, bounds, scratch };
                 let atoms = index * PANEL..source.count.min((index + 1) * PANEL);
@@ -87,8 +87,8 @@ impl Screen {
 }
 
 struct Panel<'a> {
-    coarse: &'a mut [Pairs],
-    remainders: &'a mut [Pairs],
+    coarse: &'a mut [Quad],
+    remainders: &'a mut [Quad],
     bounds: &'a mut Bounds,
     scratch: &'a mut [f32],
 }
@@ -106,11 +106,12 @@ impl Panel<'_> {
         };
         let step = f32::from(1_u8 << FINE_BITS);
         let (scale, norm) = (largest / (127.0 * step), Squares::of(simd, atom).sqrt());
-        let (fine, coarse) = self.scratch.split_at_mut(2 * self.coarse.len());
+        let (fine, coarse) = self.scratch.split_at_mut(4 * self.coarse.len());
         let fine_lost = quantise(simd, atom, norm, scale, fine);
         let coarse_lost = quantise(simd, atom, norm, scale * step, coarse);
 
-        let planes = self.coarse.iter_mut().zip(self.remainders.iter_mut());
+        let planes =
+            self.coarse.as_flattened_mut().iter_mut().zip(self.remainders.as_flattened_mut());
         let codes = coarse.as_chunks::<2>().0.iter().zip(fine.as_chunks::<2>().0);
         for ((high, low), (coarse, fine)) in planes.zip(codes) {
             for i in 0..2 {

@@ -2,22 +2,23 @@
 
 use std::ops::Range;
 
-use fearless_simd::{f32x16, i8x32, i16x32, i32x16, prelude::*};
+use fearless_simd::{f32x16, i32x16, prelude::*};
 
 use super::{
     candidates::Candidates,
-    codes::{Bounds, FINE_BITS, Pairs, Screen},
+    codes::{Bounds, FINE_BITS, Screen},
+    dots::{FinePanel, MAX_ROW_CODE, RowQuad, coarse_dots, cross_term},
     quantise::{padded, quantise, tame_largest},
 };
 use crate::{
     backend::cpu::{
-        lanes::Squares,
+        lanes::{Squares, prefetch},
         product::{self, Row},
         search::Walk,
         source::{Column, Source},
     },
     data::{Rank, split},
-    plan::tiles::PANEL,
+    plan::tiles::{PANEL, max_candidates},
 };
 
 /// Up to this many rows read only the coarse plane, one after another.
@@ -38,13 +39,10 @@ struct Probe {
     norm: f32,
     /// At least the distance between those.
     error: f32,
+    /// What its fine dot products come with in excess.
+    cross_term: i32,
     candidates: Candidates,
 }
-
-/// Fine codes for two columns of a panel, on a cache line of their own.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct WidePairs([i16; 2 * PANEL]);
 
 impl Screen {
     #[inline(always)]
@@ -62,7 +60,11 @@ impl Screen {
         };
 
         let abandoned = probes.iter().filter_map(|probe| probe.candidates.abandoned_at);
-        let from = abandoned.fold(atoms.end, usize::min);
+        let mut from = abandoned.fold(atoms.end, usize::min);
+        // Rescoring a full list costs more than scoring several times as many atoms plainly.
+        if from - atoms.start < 8 * max_candidates(walk.top) {
+            from = atoms.start;
+        }
         let mut rest = Rest { rows: Vec::new(), from, ruled_out: 0 };
         let mut panel = vec![Column::default(); walk.source.width];
         for (row, Probe { candidates, .. }) in rows.iter_mut().zip(probes) {
@@ -87,17 +89,24 @@ impl Screen {
         rows: &[Row<'_>],
         atoms: Range<usize>,
     ) -> Vec<Probe> {
-        let mut packed = vec![[0; R]; rows.len().div_ceil(R) * self.pairs];
-        let (mut codes, mut probes) = (vec![0.0; 2 * self.pairs], Vec::with_capacity(rows.len()));
+        let mut packed = vec![[RowQuad::default(); R]; rows.len().div_ceil(R) * self.quads];
+        let (mut codes, mut probes) = (vec![0.0; 4 * self.quads], Vec::with_capacity(rows.len()));
         for (index, row) in rows.iter().enumerate() {
-            probes.push(self.quantise_row(simd, walk, row, atoms.start, &mut codes));
-            let pairs = packed[index / R * self.pairs..].iter_mut();
-            for (pair, &[a, b]) in pairs.zip(codes.as_chunks::<2>().0) {
-                pair[index % R] = bytemuck::cast([a as i16, b as i16]);
+            let mut probe = self.quantise_row(simd, walk, row, atoms.start, &mut codes);
+            for (quads, codes) in
+                packed[index / R * self.quads..].iter_mut().zip(codes.as_chunks().0)
+            {
+                let quad: [i16; 4] = codes.map(|code: f32| code as i16);
+                quads[index % R] = bytemuck::cast(quad);
+                if R > 1 {
+                    probe.cross_term = probe.cross_term.wrapping_add(cross_term(quad));
+                }
             }
+            probes.push(probe);
         }
 
-        let mut wide = vec![WidePairs([0; 2 * PANEL]); if R == 1 { 0 } else { self.pairs }];
+        let mut fine = FinePanel::new(if R > 1 { self.quads } else { 0 });
+        let lines_per_tile = self.quads.div_ceil(rows.len().div_ceil(R));
         for atoms in split(atoms, PANEL) {
             let panel = atoms.start / PANEL;
             if panel.is_multiple_of(16) && give_up_together(&mut probes, atoms.start) {
@@ -108,15 +117,23 @@ impl Screen {
             if judge.allowed == 0 {
                 continue;
             }
-            let coarse = &self.coarse[panel * self.pairs..][..self.pairs];
-            widen(simd, coarse, &self.remainders[panel * self.pairs..], &mut wide);
-            for (packed, probes) in packed.chunks_exact(self.pairs).zip(probes.chunks_mut(R)) {
-                let sums = match R {
-                    1 => coarse_dots(simd, packed, coarse),
-                    _ => fine_dots(simd, packed, &wide),
+            let (coarse, remainders) =
+                (&self.coarse[panel * self.quads..], &self.remainders[panel * self.quads..]);
+            fine.unpack(simd, coarse, remainders);
+            // Each tile of rows fetches a little of the next panel, so that unpacking never stalls.
+            let mut upcoming = coarse[self.quads..].iter().zip(&remainders[self.quads..]);
+            for (packed, probes) in packed.chunks_exact(self.quads).zip(probes.chunks_mut(R)) {
+                let sums = if R == 1 {
+                    coarse_dots(simd, packed, coarse)
+                } else {
+                    for (coarse, remainder) in upcoming.by_ref().take(lines_per_tile) {
+                        prefetch(coarse);
+                        prefetch(remainder);
+                    }
+                    fine.dots(simd, packed)
                 };
                 for (sum, probe) in sums.iter().zip(probes) {
-                    judge.judge(*sum, probe, walk.rank, atoms.start);
+                    judge.judge(*sum - probe.cross_term, probe, walk.rank, atoms.start);
                 }
             }
         }
@@ -133,18 +150,18 @@ impl Screen {
         first_atom: usize,
         codes: &mut [f32],
     ) -> Probe {
-        let mut candidates = Candidates::new(walk.rank, walk.top, row.best.floor());
+        let mut candidates = Candidates::new(walk.rank, walk.top, row.best.floor(), first_atom);
         let Some(largest) = tame_largest(row.values) else {
             (candidates.abandoned_at, candidates.floor) = (Some(first_atom), f32::INFINITY);
-            return Probe { scale: 0.0, norm: 0.0, error: 0.0, candidates };
+            return Probe { scale: 0.0, norm: 0.0, error: 0.0, cross_term: 0, candidates };
         };
         let norm = Squares::of(simd, row.values).sqrt();
         // Rounding lengthens the codes by at most half the root of their number.
         let longest = 0.999 * f64::from(i32::MAX) / self.longest_codes;
         let longest = longest - 0.5 * (row.values.len() as f64).sqrt();
-        let scale = (largest / 32_000.0).max((norm / longest) as f32);
+        let scale = (largest / MAX_ROW_CODE).max((norm / longest) as f32);
         let error = quantise(simd, row.values, norm, scale, codes);
-        Probe { scale, norm: padded(norm + error), error: padded(error), candidates }
+        Probe { scale, norm: padded(norm + error), error: padded(error), cross_term: 0, candidates }
     }
 }
 
@@ -156,58 +173,6 @@ fn give_up_together(probes: &mut [Probe], atom: usize) -> bool {
         probes.iter_mut().for_each(|probe| _ = probe.candidates.abandoned_at.get_or_insert(atom));
     }
     hopeless
-}
-
-#[inline(always)]
-fn load_wide<S: Simd>(simd: S, codes: &Pairs) -> i16x32<S> {
-    let (low, high) = i8x32::load_array_ref(simd, codes).widen();
-    low.combine(high)
-}
-
-#[inline(always)]
-fn widen<S: Simd>(simd: S, coarse: &[Pairs], remainders: &[Pairs], fine: &mut [WidePairs]) {
-    for (fine, (coarse, remainder)) in fine.iter_mut().zip(coarse.iter().zip(remainders)) {
-        ((load_wide(simd, coarse) << FINE_BITS) + load_wide(simd, remainder))
-            .store_array(&mut fine.0);
-    }
-}
-
-#[inline(always)]
-fn add_pairs<S: Simd, const R: usize>(
-    sums: &mut [i32x16<S>; R],
-    rows: &[i32; R],
-    atoms: i16x32<S>,
-) {
-    for row in 0..R {
-        let pair: i16x32<S> = i32x16::splat(atoms.token(), rows[row]).bitcast();
-        sums[row] += atoms.pairwise_dot_product(pair);
-    }
-}
-
-#[inline(always)]
-fn fine_dots<S: Simd, const R: usize>(
-    simd: S,
-    rows: &[[i32; R]],
-    panel: &[WidePairs],
-) -> [i32x16<S>; R] {
-    let mut sums = [i32x16::splat(simd, 0); R];
-    for (rows, WidePairs(atoms)) in rows.iter().zip(panel) {
-        add_pairs(&mut sums, rows, i16x32::load_array_ref(simd, atoms));
-    }
-    sums
-}
-
-#[inline(always)]
-fn coarse_dots<S: Simd, const R: usize>(
-    simd: S,
-    rows: &[[i32; R]],
-    panel: &[Pairs],
-) -> [i32x16<S>; R] {
-    let mut sums = [i32x16::splat(simd, 0); R];
-    for (rows, atoms) in rows.iter().zip(panel) {
-        add_pairs(&mut sums, rows, load_wide(simd, atoms));
-    }
-    sums
 }
 
 /// Turns a panel's integer dot products into bounds on its scores.

@@ -3,6 +3,7 @@
 
 mod candidates;
 mod codes;
+mod dots;
 mod kernel;
 mod quantise;
 

@@ -1,0 +1,211 @@
+#!/usr/bin/env python3
+"""Time wgfuse beside PyTorch, FAISS and NumPy, and print a table of ratios.
+
+Each comparison takes turns, several rounds over, so that a noisy machine slows all sides alike. A
+time is the median of the rounds' medians. Everything uses all cores.
+
+needs: cargo build --release; pip install torch faiss-cpu numpy safetensors
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+WGFUSE = Path(__file__).resolve().parent.parent / "target/release/wgfuse"
+
+Command = list[str]
+Sizes = tuple[int, int, int, int]
+
+
+@dataclass
+class Side:
+    """A command that prints JSON, and the field of it that is a time in milliseconds."""
+
+    command: Command
+    field: str = "median_ms"
+    #: What the time is divided by, to compare workloads of different sizes.
+    per: float = 1.0
+
+
+@dataclass
+class Comparison:
+    title: str
+    ours: Side
+    peers: dict[str, Side]
+
+
+def median_ms(work: Callable[[], object]) -> float:
+    """As `wgfuse bench` times: one run uncounted, then a second's worth, at least five."""
+    work()
+    times: list[float] = []
+    while len(times) < 5 or (len(times) < 1000 and sum(times) < 1):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def torch_step(tensors: int, length: int, clip: bool) -> Callable[[], object]:
+    import torch
+
+    params = [torch.randn(length, requires_grad=True) for _ in range(tensors)]
+    for param in params:
+        param.grad = torch.randn(length)
+    optimizer = torch.optim.AdamW(params, lr=1e-3, fused=True)
+
+    def step() -> None:
+        if clip:
+            torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
+        optimizer.step()
+
+    return step
+
+
+def peer_search(library: str, sizes: Sizes, model: str | None) -> Callable[[], object]:
+    rows, atoms, width, top = sizes
+    if model:
+        from safetensors import safe_open
+
+        d = safe_open(model, "numpy").get_tensor("wte.weight").copy()
+        x = d[:rows]
+    else:
+        random = np.random.default_rng(0)
+        d = random.standard_normal((atoms, width), dtype=np.float32)
+        x = random.standard_normal((rows, width), dtype=np.float32)
+
+    if library == "faiss":
+        import faiss
+
+        index = faiss.IndexFlatIP(width)
+        index.add(d)
+        return lambda: index.search(x, top)
+    if library == "torch":
+        import torch
+
+        return lambda: (torch.from_numpy(x) @ torch.from_numpy(d).T).topk(top)
+    return (lambda: d @ x[0]) if rows == 1 else (lambda: x @ d.T)
+
+
+def peer(function: str, *arguments: object) -> Side:
+    """Each peer gets a process to itself, since idle thread pools spin and slow their rivals."""
+    return Side([sys.executable, __file__, "--peer", json.dumps([function, *arguments])])
+
+
+def bench(backend: str, *arguments: object) -> Command:
+    return [str(WGFUSE), "--json", "--backend", backend, "bench", *map(str, arguments)]
+
+
+def step(backend: str, tensors: int, length: int, *options: str) -> Command:
+    return bench(backend, "step", "--tensors", tensors, "--len", length, *options)
+
+
+def search(backend: str, sizes: Sizes, *options: str) -> Command:
+    flags = [f"--{flag}={size}" for flag, size in zip(("rows", "atoms", "width", "top"), sizes)]
+    return bench(backend, "search", *flags, *options)
+
+
+def titled(sizes: Sizes) -> str:
+    return "B={:,} K={:,} P={:,} s={}".format(*sizes)
+
+
+def steps() -> Iterator[Comparison]:
+    large = 1 << 24
+    for rule in ("adamw", "adam", "amsgrad", "sgd", "momentum", "adagrad", "lamb"):
+        ours = step("cpu", 1, large, "--rule", rule)
+        peers = {"plain loop": Side(ours, "plain_loop_ms")}
+        if rule == "adamw":
+            peers["PyTorch fused"] = peer("torch_step", 1, large, False)
+        yield Comparison(f"cpu {rule}, 1 × 16M", Side(ours), peers)
+    for tensors, length, clip in ((1000, 1024, False), (1, large, True), (1000, 1024, True)):
+        yield Comparison(
+            f"cpu adamw{', clipped' * clip}, {tensors:,} × {length:,}",
+            Side(step("cpu", tensors, length, *["--clip"] * clip)),
+            {"PyTorch fused": peer("torch_step", tensors, length, clip)},
+        )
+    for backend in ("cpu", "wgpu"):
+        yield Comparison(
+            f"{backend} adamw, 100,000 × 1,024, for each 1,000",
+            Side(step(backend, 100_000, 1024), per=100),
+            {
+                "1,000 × 1,024": Side(step(backend, 1000, 1024)),
+                "1,000 × 102,400, for each 100th": Side(step(backend, 1000, 102_400), per=100),
+            },
+        )
+    yield Comparison(
+        "wgpu adamw, 1,000 × 1,024",
+        Side(step("wgpu", 1000, 1024)),
+        {"1 × 1,024,000": Side(step("wgpu", 1, 1_024_000))},
+    )
+
+
+def searches(gpt2: str | None) -> Iterator[Comparison]:
+    wide, narrow, single = (256, 32_768, 768, 32), (1024, 49_152, 128, 8), (1, 100_000, 384, 10)
+
+    def peers(sizes: Sizes, *libraries: str, model: str | None = None) -> dict[str, Side]:
+        names = {"faiss": "FAISS", "torch": "PyTorch", "numpy": "NumPy's bare product"}
+        return {names[name]: peer("peer_search", name, sizes, model) for name in libraries}
+
+    for sizes, other in ((wide, "torch"), (narrow, "torch"), (single, "numpy")):
+        ours = Side(search("cpu", sizes))
+        yield Comparison(f"cpu search {titled(sizes)}", ours, peers(sizes, "faiss", other))
+    if gpt2:
+        sizes = (256, 50_257, 768, 32)
+        ours = Side(search("cpu", sizes, "--data", f"{gpt2}:wte.weight"))
+        yield Comparison("cpu search, GPT-2's embedding", ours, peers(sizes, "faiss", model=gpt2))
+    ours = Side(search("cpu", wide, "--no-screen"))
+    yield Comparison(f"cpu search, no screen, {titled(wide)}", ours, peers(wide, "faiss"))
+    for sizes in (wide, narrow):
+        for data in ("equal", "ascending"):
+            command = search("cpu", sizes, "--data", data)
+            plain = {"no screen": Side([*command, "--no-screen"])}
+            yield Comparison(f"cpu search, {data} scores, {titled(sizes)}", Side(command), plain)
+    ours = Side(search("wgpu", wide))
+    yield Comparison(f"wgpu search {titled(wide)}", ours, peers(wide, "numpy"))
+
+
+def measure(sides: list[Side], rounds: int) -> list[float]:
+    commands = dict.fromkeys(tuple(side.command) for side in sides)
+    results: list[dict[tuple[str, ...], Any]] = [
+        {command: json.loads(subprocess.check_output(command)) for command in commands}
+        for _ in range(rounds)
+    ]
+    return [
+        statistics.median(result[tuple(side.command)][side.field] for result in results) / side.per
+        for side in sides
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpt2", metavar="FILE", help="GPT-2's model.safetensors")
+    parser.add_argument("--only", default="", metavar="TEXT", help="rows whose titles hold this")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peer", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.peer:
+        name, *arguments = json.loads(options.peer)
+        print(json.dumps({"median_ms": median_ms(globals()[name](*arguments))}))
+        return
+
+    print(f"{os.cpu_count()} cores\n\n| Workload | wgfuse | Beside | Its time ÷ ours |")
+    print("|---|--:|---|--:|")
+    for comparison in (*steps(), *searches(options.gpt2)):
+        if options.only in comparison.title:
+            ours, *times = measure([comparison.ours, *comparison.peers.values()], options.rounds)
+            beside = "; ".join(f"{name} {ms:.3g} ms" for name, ms in zip(comparison.peers, times))
+            ratios = "; ".join(f"{ms / ours:.2f}" for ms in times)
+            print(f"| {comparison.title} | {ours:.3g} ms | {beside} | {ratios} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
