@@ -4,7 +4,10 @@ alias Cell = u32;
 
 fn load_bits(slot: u32, i: u32) -> vec4u {
     let at = chunk.offsets[slot] + min(i + LANES, vec4(chunk.len - 1));
-    return vec4(read_cell(slot, at.x), read_cell(slot, at.y), read_cell(slot, at.z), read_cell(slot, at.w));
+    return vec4(
+        read_cell(slot, at.x), read_cell(slot, at.y),
+        read_cell(slot, at.z), read_cell(slot, at.w),
+    );
 }
 
 fn store_bits(slot: u32, i: u32, bits: vec4u) {

@@ -24,11 +24,17 @@ fn atom_starts(indices: vec4u) -> vec4u {
 }
 
 fn four_rows(starts: vec4u, quad: u32) -> mat4x4f {
-    return mat4x4(row_quad(starts.x, quad), row_quad(starts.y, quad), row_quad(starts.z, quad), row_quad(starts.w, quad));
+    return mat4x4(
+        row_quad(starts.x, quad), row_quad(starts.y, quad),
+        row_quad(starts.z, quad), row_quad(starts.w, quad),
+    );
 }
 
 fn four_atoms(starts: vec4u, quad: u32) -> mat4x4f {
-    return mat4x4(atom_quad(starts.x, quad), atom_quad(starts.y, quad), atom_quad(starts.z, quad), atom_quad(starts.w, quad));
+    return mat4x4(
+        atom_quad(starts.x, quad), atom_quad(starts.y, quad),
+        atom_quad(starts.z, quad), atom_quad(starts.w, quad),
+    );
 }
 
 // Written out, not as a matrix product, so that each term is one fused multiply-add.

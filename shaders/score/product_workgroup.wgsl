@@ -9,11 +9,17 @@ var<workgroup> staged_rows: array<array<vec4f, BLOCK_ROWS>, DEPTH>;
 var<workgroup> staged_atoms: array<array<vec4f, BLOCK_ATOMS>, DEPTH>;
 
 fn rows_in(quad: u32, i: vec4u) -> mat4x4f {
-    return mat4x4(staged_rows[quad][i.x], staged_rows[quad][i.y], staged_rows[quad][i.z], staged_rows[quad][i.w]);
+    return mat4x4(
+        staged_rows[quad][i.x], staged_rows[quad][i.y],
+        staged_rows[quad][i.z], staged_rows[quad][i.w],
+    );
 }
 
 fn atoms_in(quad: u32, i: vec4u) -> mat4x4f {
-    return mat4x4(staged_atoms[quad][i.x], staged_atoms[quad][i.y], staged_atoms[quad][i.z], staged_atoms[quad][i.w]);
+    return mat4x4(
+        staged_atoms[quad][i.x], staged_atoms[quad][i.y],
+        staged_atoms[quad][i.z], staged_atoms[quad][i.w],
+    );
 }
 
 @compute @workgroup_size(THREADS)

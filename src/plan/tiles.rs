@@ -103,7 +103,9 @@ impl Tiling {
         let mut plan = tiling(rows, atoms);
         loop {
             let fits = plan.rows.saturating_mul(plan.capacity()) <= entries
-                && (plan.peak_bytes <= wishes.budget || wishes.tile.is_some());
+                // No kernel takes more than a workgroup for each row and 64 atoms.
+&& limits.grid(plan.rows * plan.atoms.div_ceil(64)).is_ok()
+&& (plan.peak_bytes <= wishes.budget || wishes.tile.is_some());
             plan = match (plan.rows, plan.atoms) {
                 _ if fits => return Ok(plan),
                 (1, 1) => return Ok(plan),
@@ -129,7 +131,9 @@ impl Tiling {
         const MIN_WORK: u64 = 1 << 20;
 
         let per_binding = limits.rows_per_binding(work.width)?;
-        let effort = (work.rows as u64 + 4).saturating_mul(work.atoms as u64 * work.width as u64);
+        let effort = (work.rows as u64)
+            .saturating_add(4)
+            .saturating_mul(work.atoms as u64 * work.width as u64);
         let threads = (effort / MIN_WORK).clamp(1, threads as u64) as usize;
         let most = (CACHED / work.width).clamp(MIN_ROWS, 256);
         let share = work.rows.div_ceil(work.rows.div_ceil(most * threads).max(1) * threads);

@@ -27,14 +27,16 @@ pub(super) fn search(level: Level, op: &Search<'_>) -> Result<()> {
     let screen = screen::for_search(level, op, &source)?;
     let walk = Walk { source: &source, screen: screen.as_deref(), rank: op.rank, top: op.top() };
 
+    let screened = op.screened;
+
     let blocks: Vec<_> = split(0..op.row_count(), tiling.rows).collect();
     let tasks = (0..blocks.len() * tiling.splits).into_par_iter().map(|task| {
         let new_row =
-            |row| Row { values: rows.get(row), best: Selector::reserved(op.rank, op.top()) };
+            |row| Row { values: rows.get(row), best: Selector::reserved(walk.rank, walk.top) };
         let mut block: Vec<_> = blocks[task / tiling.splits].clone().map(new_row).collect();
-        for tile in tiling.walk(atoms.count).skip(task % tiling.splits).step_by(tiling.splits) {
-            let screened = dispatch!(level, simd => walk.tile(simd, &mut block, tile));
-            op.screened.fetch_add(screened, Ordering::Relaxed);
+        for tile in tiling.walk(source.count).skip(task % tiling.splits).step_by(tiling.splits) {
+            let ruled_out = dispatch!(level, simd => walk.tile(simd, &mut block, tile));
+            screened.fetch_add(ruled_out, Ordering::Relaxed);
         }
         block
     });

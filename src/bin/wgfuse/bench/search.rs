@@ -1,10 +1,10 @@
 use std::path::{Path, PathBuf};
 
-use clap::{Args, builder::RangedU64ValueParser};
+use clap::Args;
 use serde_json::json;
 use wgfuse::{Dictionary, Engine, Matrix, Routing, Scorer, check::Random};
 
-use super::{Clock, Measurement, random_values};
+use super::{Clock, Measurement, random_values, up_to};
 use crate::{
     array_name::NamedArray,
     output::{Failure, Outcome},
@@ -13,16 +13,16 @@ use crate::{
 #[derive(Args)]
 pub struct Search {
     /// The number of rows
-    #[arg(long, value_name = "B", value_parser = positive())]
+    #[arg(long, value_name = "B", value_parser = up_to(u64::MAX))]
     rows: usize,
     /// The number of atoms
-    #[arg(long, value_name = "K", value_parser = positive())]
+    #[arg(long, value_name = "K", value_parser = up_to(u64::MAX))]
     atoms: usize,
     /// The numbers in each
-    #[arg(long, value_name = "P", value_parser = positive())]
+    #[arg(long, value_name = "P", value_parser = up_to(u64::MAX))]
     width: usize,
     /// The atoms kept for each row, by value
-    #[arg(long, value_name = "S", value_parser = positive())]
+    #[arg(long, value_name = "S", value_parser = up_to(u64::MAX))]
     top: usize,
     /// random; equal or ascending, for such scores; or an ARRAY whose first K rows are the atoms
     /// and whose first B are the rows
@@ -31,10 +31,6 @@ pub struct Search {
     /// Use only the CPU's plain f32 kernel
     #[arg(long)]
     no_screen: bool,
-}
-
-fn positive() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..)
 }
 
 impl Search {

@@ -1,17 +1,17 @@
-use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
+use clap::{Args, ValueEnum};
 use serde_json::json;
 use wgfuse::{AdaGrad, Adam, AdamW, Engine, Lamb, Optimizer, Params, Rule, Sgd, check::Random};
 
-use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, random_values};
+use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, random_values, up_to};
 use crate::output::Outcome;
 
 #[derive(Args)]
 pub struct Step {
     /// The number of tensors
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
+    #[arg(long, value_name = "N", value_parser = up_to(10_000_000))]
     tensors: usize,
     /// The elements in each
-    #[arg(long, value_name = "L", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, value_name = "L", value_parser = up_to(u64::MAX))]
     len: usize,
     /// The update rule
     #[arg(long, default_value = "adamw")]

@@ -1,0 +1,49 @@
+"""Move a run between a wgfuse checkpoint and PyTorch. Copy this file into your project.
+
+It carries the weights, moments and step counts of Adam, AdamW, SGD and AdaGrad, by tensor name.
+Settings stay with each side: build the PyTorch optimizer with those in the returned manifest.
+
+needs: torch, safetensors
+"""
+
+import json
+import zlib
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum")
+
+Params = dict[str, torch.nn.Parameter]
+
+
+def to_pytorch(path: str, params: Params, optimizer: torch.optim.Optimizer) -> Any:
+    """Load a checkpoint into `dict(model.named_parameters())` and their optimizer."""
+    saved = load_file(path)
+    for name, param in params.items():
+        with torch.no_grad():
+            param.copy_(saved[f"weight/{name}"].view_as(param))
+        if saved[f"step/{name}"] > 0:
+            kinds = [kind for kind in MOMENTS if f"{kind}/{name}" in saved]
+            state = {kind: saved[f"{kind}/{name}"].to(param).clone() for kind in kinds}
+            optimizer.state[param] = state | {"step": saved[f"step/{name}"].float()}
+    return json.loads(safe_open(path, "pt").metadata()["wgfuse"])
+
+
+def from_pytorch(template: str, params: Params, optimizer: torch.optim.Optimizer, out: str) -> None:
+    """Write PyTorch's state to `out`, with the settings of any checkpoint of the same model."""
+    saved, manifest = load_file(template), safe_open(template, "pt").metadata()["wgfuse"]
+    for name, param in params.items():
+        state = optimizer.state.get(param, {})
+        arrays = {"weight": param} | {kind: state[kind] for kind in MOMENTS if kind in state}
+        for kind, array in arrays.items():
+            saved[f"{kind}/{name}"] = array.detach().float().cpu().contiguous()
+        # SGD counts no steps; all that matters is whether its buffer has begun.
+        saved[f"step/{name}"] = torch.tensor(int(state.get("step", len(state))))
+
+    checksum = zlib.crc32(manifest.encode())
+    for key in sorted(saved.keys() - {"crc32"}):
+        checksum = zlib.crc32(key.encode() + saved[key].numpy().tobytes(), checksum)
+    save_file(saved | {"crc32": torch.tensor(checksum)}, out, {"wgfuse": manifest})

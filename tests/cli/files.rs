@@ -1,0 +1,105 @@
+use wgfuse::{
+    check::Random,
+    half::{bf16, f16},
+    io::ArrayFile,
+};
+
+use crate::{Folder, npy, plain_npy, safetensors};
+
+/// Values in the type that npy or safetensors calls `dtype`.
+fn encode(values: &[f32], dtype: &str) -> Vec<u8> {
+    let bytes = |&x: &f32| {
+        let mut bytes = match dtype.trim_start_matches(['<', '>']) {
+            "f2" | "F16" => f16::from_f32(x).to_le_bytes().to_vec(),
+            "BF16" => bf16::from_f32(x).to_le_bytes().to_vec(),
+            "f4" | "F32" => x.to_le_bytes().to_vec(),
+            _ => f64::from(x).to_le_bytes().to_vec(),
+        };
+        if dtype.starts_with('>') {
+            bytes.reverse();
+        }
+        bytes
+    };
+    values.iter().flat_map(bytes).collect()
+}
+
+#[test]
+fn every_way_of_saving_gives_the_clean_files_result() {
+    // More rows than a batch, so that each format is also read from its middle.
+    let (folder, values) = (Folder::new(), Random::new(0).integers(1030 * 3, 100));
+    let search =
+        |array: &str| folder.stdout(&format!("search --atoms {array} --rows {array} --top 2"));
+    folder.write("clean.npy", plain_npy("1030, 3", &values));
+    let want = search("clean.npy");
+
+    let transposed: Vec<_> =
+        (0..3).flat_map(|column| values[column..].iter().copied().step_by(3)).collect();
+    for (version, descr) in (1..=3).cycle().zip(["<f2", "<f4", "<f8", ">f2", ">f4", ">f8"]) {
+        for (fortran, values) in [(false, &values), (true, &transposed)] {
+            folder.write("a.npy", npy(version, descr, fortran, "1030, 3", &encode(values, descr)));
+            assert!(search("a.npy") == want, "{version} {descr} {fortran}");
+        }
+    }
+    for (padding, dtype) in
+        ["F16", "BF16", "F64", "F32", "F32", "F32", "F32"].into_iter().enumerate()
+    {
+        let tensor = ("a:b", dtype, &[1030, 3][..], &*encode(&values, dtype));
+        folder.write("alone.safetensors", safetensors(&[tensor], padding));
+        folder.write("c:d.bin", safetensors(&[("ids", "U8", &[3], &[1, 2, 3]), tensor], padding));
+        assert!(search("alone.safetensors") == want && search("c:d.bin:a:b") == want, "{dtype}");
+    }
+}
+
+#[test]
+fn a_bad_file_gets_a_message_that_names_the_cause() {
+    let folder = Folder::new();
+    let (good, four) = (plain_npy("2, 2", &[1.0; 4]), encode(&[1.0; 4], "F32"));
+    let mixed = safetensors(&[("w", "F32", &[2, 2], &four), ("ids", "I32", &[4], &four)], 0);
+    folder.write("good.npy", &good);
+    for (bytes, tensor, cause) in [
+        (vec![], "", "is empty"),
+        (b"1,2\n3,4\n5,6\n".to_vec(), "", "neither an npy nor a safetensors"),
+        (b"PK\x03\x04 and so on".to_vec(), "", "zip archive"),
+        (good[..good.len() - 1].to_vec(), "", "truncated"),
+        (good[..20].to_vec(), "", "truncated"),
+        ([&good[..], &good].concat(), "", "after its array"),
+        (good.clone(), ":w", "npy file"),
+        (plain_npy("1000000000000, 2", &[1.0; 4]), "", "promises 8000000000"),
+        (plain_npy("99999999999, 99999999999", &[1.0; 4]), "", "more bytes than any file"),
+        (plain_npy("1, 2, 2", &[1.0; 4]), "", "[1, 2, 2], is not a matrix"),
+        (plain_npy("", &[1.0]), "", "is not a matrix"),
+        (plain_npy("1, 4", &[1.0; 4]), "", "rows have width 2, but the atoms have width 4"),
+        (npy(1, "<i4", false, "2, 2", &four), "", "<i4"),
+        (npy(9, "<f4", false, "2, 2", &four), "", "version 9.0"),
+        (mixed[..mixed.len() - 1].to_vec(), ":w", "truncated"),
+        ([&[0xff; 8], &mixed[8..]].concat(), ":w", "truncated"),
+        (safetensors(&[("w", "F32", &[9, 2], &four)], 0), "", "damaged header"),
+        (mixed.clone(), "", r#"name one of "ids" [4], "w" [2, 2]"#),
+        (mixed.clone(), ":weight", r#"no tensor "weight"; it holds "w" [2, 2], "ids" [4]"#),
+        (mixed, ":ids", "I32"),
+    ] {
+        folder
+            .write("bad", bytes)
+            .assert_fails(&format!("search --atoms bad{tensor} --rows good.npy --top 1"), cause);
+    }
+    folder.assert_fails(
+        "search --atoms gone.safetensors:w --rows good.npy --top 1",
+        "\"gone.safetensors\":",
+    );
+}
+
+#[test]
+fn no_change_of_a_byte_panics() {
+    let four = encode(&[1.0; 4], "F32");
+    for file in [plain_npy("2, 2", &[1.0; 4]), safetensors(&[("w", "F32", &[2, 2], &four)], 0)] {
+        for (at, byte) in (0..file.len()).flat_map(|at| b"\0\xff09-,('\"{ ".map(|byte| (at, byte)))
+        {
+            let changed = [&file[..at], &[byte], &file[at + 1..]].concat();
+            if let Ok(file) = ArrayFile::from_bytes("changed", changed)
+                && let Ok(matrix) = file.get(None).and_then(|array| array.matrix())
+            {
+                assert_eq!(matrix.to_f32().len(), 4);
+            }
+        }
+    }
+}

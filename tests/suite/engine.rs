@@ -1,0 +1,159 @@
+use std::thread;
+
+use wgfuse::{
+    AdamW, Checkpoint, Dictionary, Engine, Error, Lamb, Matrix, Optimizer, Params, Readback,
+    Result, Scorer, Sgd, Tensor,
+    check::{Check, Random},
+};
+
+use crate::{
+    optim::{Run, ones},
+    rig::{Rig, assert_same_bits},
+};
+
+suite! {
+    Any: [
+        the_built_in_checks_pass,
+        a_readback_can_be_awaited_waited_for_tried_or_dropped,
+        threads_share_an_engine,
+        absurd_sizes_are_errors,
+    ],
+    Wgpu: [
+        each_kernel_is_compiled_once,
+        nothing_is_compiled_after_a_warm_up,
+        the_callers_device_serves,
+        a_destroyed_device_gives_errors,
+    ],
+    Host: [
+        what_needs_a_device_is_refused,
+    ],
+}
+
+const _: () = {
+    const fn shareable<T: Send + Sync>() {}
+    shareable::<(
+        Engine,
+        Params,
+        Optimizer,
+        Tensor,
+        Dictionary,
+        Checkpoint,
+        Readback<Vec<f32>>,
+        Error,
+    )>();
+};
+
+fn the_built_in_checks_pass(rig: &Rig) -> Result<()> {
+    for check in Check::built_in() {
+        let outcome = pollster::block_on(check.run(rig.engine()))?;
+        assert!(outcome.passed(), "{}: {outcome}", check.name());
+    }
+    Ok(())
+}
+
+fn a_readback_can_be_awaited_waited_for_tried_or_dropped(rig: &Rig) -> Result<()> {
+    let params = Params::builder().add("w", [2]).build(rig.engine())?;
+    let w = params.weights("w")?;
+    w.write(&[1.0, 2.0])?;
+    let (awaited, waited, mut tried, dropped) = (w.read(), w.read(), w.read(), w.read());
+    drop(dropped);
+    w.write(&[3.0, 4.0])?;
+
+    assert_eq!(pollster::block_on(awaited)?, [1.0, 2.0]);
+    assert_eq!(waited.wait()?, [1.0, 2.0]);
+    assert_eq!(std::iter::repeat_with(|| tried.try_take()).flatten().next().unwrap()?, [1.0, 2.0]);
+    assert_fails!(tried.try_take().unwrap(), Stale, "already been taken");
+    assert_eq!(pollster::block_on(w.read())?, [3.0, 4.0]);
+    Ok(())
+}
+
+fn threads_share_an_engine(rig: &Rig) -> Result<()> {
+    let (engine, atoms) = (rig.engine(), Random::new(1).integers(2000 * 16, 3));
+    let dictionary = Dictionary::new(engine, Matrix::new(&atoms, 16)?)?;
+    let work = |index: usize| {
+        let mut run = Run::new(engine, &ones(&[100]), Optimizer::builder(Sgd::new(0.25)))?;
+        (0..index).try_for_each(|_| run.step(&ones(&[100])))?;
+        assert_eq!(run.weights()?, [1.0 - 0.25 * index as f32; 100]);
+        let rows = Matrix::new(&atoms, 16)?.slice(index..index + 20)?;
+        let scorer = Scorer::by_value(5);
+        fn sendable<T: Send>(future: T) -> T {
+            future
+        }
+        pollster::block_on(sendable(scorer.search_async(&dictionary, rows)))
+    };
+    let found = thread::scope(|scope| {
+        [0, 1, 2, 3].map(|i| scope.spawn(move || work(i))).map(|t| t.join().unwrap())
+    });
+    for (index, found) in found.into_iter().enumerate() {
+        let (found, alone) = (found?, work(index)?);
+        assert_eq!(found.atoms(), alone.atoms());
+        assert_same_bits(found.scores(), alone.scores());
+    }
+    Ok(())
+}
+
+fn absurd_sizes_are_errors(rig: &Rig) -> Result<()> {
+    let build = |shape: &[usize]| Params::builder().add("w", shape).build(rig.engine());
+    assert_fails!(build(&[usize::MAX, 2]), Tensor, "too large");
+    assert_fails!(build(&[0, usize::MAX, usize::MAX]), Tensor, "too large");
+    assert_fails!(build(&[1 << 25, 1 << 25]), OutOfMemory, "elements");
+    Ok(())
+}
+
+fn each_kernel_is_compiled_once(rig: &Rig) -> Result<()> {
+    let engine = rig.fresh();
+    let work = |top| {
+        Run::new(&engine, &ones(&[top]), Optimizer::builder(AdamW::new(0.1)))?
+            .step(&ones(&[top]))?;
+        let dictionary = Dictionary::new(&engine, Matrix::new(&[1.0; 3000], 1)?)?;
+        Scorer::by_value(top).search_row(&dictionary, &[1.0]).map(drop)
+    };
+    assert_eq!(engine.counters().pipeline_misses, 0);
+    work(13)?;
+    let first = engine.counters();
+    assert!(first.pipeline_misses > 0);
+    [257, 2049, 3000].into_iter().try_for_each(work)?;
+    assert_eq!(engine.counters().pipeline_misses, first.pipeline_misses);
+    assert!(engine.counters().pipeline_hits > first.pipeline_hits);
+    Ok(())
+}
+
+fn nothing_is_compiled_after_a_warm_up(rig: &Rig) -> Result<()> {
+    let engine = rig.fresh();
+    engine.warm_up()?;
+    let compiled = engine.counters().pipeline_misses;
+    for check in Check::built_in().iter().filter(|check| !check.name().contains("long")) {
+        pollster::block_on(check.run(&engine))?;
+    }
+    assert_eq!(engine.counters().pipeline_misses, compiled);
+    Ok(())
+}
+
+fn the_callers_device_serves(rig: &Rig) -> Result<()> {
+    let (device, queue) = rig.engine().wgpu().unwrap();
+    let engine = Engine::from_wgpu(device, queue)?;
+    let mut run = Run::new(&engine, &ones(&[3]), Optimizer::builder(Sgd::new(0.5)))?;
+    run.step(&ones(&[3]))?;
+    assert_eq!((run.weights()?, engine.counters().update_dispatches), (vec![0.5; 3], 1));
+    Ok(())
+}
+
+fn a_destroyed_device_gives_errors(rig: &Rig) -> Result<()> {
+    let engine = rig.fresh();
+    let mut run = Run::new(&engine, &ones(&[3]), Optimizer::builder(Lamb::new(0.5)))?;
+    engine.wait()?;
+    engine.wgpu().unwrap().0.destroy();
+    assert_fails!(run.optimizer.step(&mut run.params), Device, "");
+    assert_fails!(run.weights(), Device, "");
+    assert_fails!(pollster::block_on(run.optimizer.report()), Device, "");
+    assert_fails!(engine.wait(), Device, "");
+    Ok(())
+}
+
+fn what_needs_a_device_is_refused(rig: &Rig) -> Result<()> {
+    let run = Run::new(rig.engine(), &ones(&[3]), Optimizer::builder(Sgd::new(0.5)))?;
+    assert_fails!(run.params.weights("0")?.pieces(), Unsupported, "wgpu");
+    assert_fails!(run.optimizer.loss_scale(), Unsupported, "wgpu");
+    assert!(rig.engine().wgpu().is_none());
+    Ok(())
+}

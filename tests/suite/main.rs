@@ -1,0 +1,54 @@
+//! One suite, run on every back end.
+//!
+//! With no adapter the wgpu tests are reported as ignored, unless `WGFUSE_REQUIRE_GPU` is set, as
+//! `scripts/test` sets it: then they fail.
+
+/// Lists a file's tests by the rigs that they need. One that is left out is dead code to clippy.
+macro_rules! suite {
+    ($($needs:ident: [$($name:ident,)*],)*) => {
+        pub const TESTS: &[crate::rig::Test] = &[$($(crate::rig::Test {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            needs: crate::rig::Needs::$needs,
+            run: $name,
+        },)*)*];
+    };
+}
+
+/// Asserts that a result is an error of one kind, whose message holds some text.
+macro_rules! assert_fails {
+    ($result:expr, $kind:ident, $text:expr) => {
+        match $result.map(drop) {
+            Err(error @ wgfuse::Error::$kind { .. }) => {
+                assert!(error.to_string().contains($text), "{error} lacks {:?}", $text);
+            }
+            other => panic!("expected Error::{}, got {other:?}", stringify!($kind)),
+        }
+    };
+}
+
+mod engine;
+mod gpu;
+mod optim;
+mod rig;
+mod score;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use rig::{Rig, Test};
+
+fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
+    let name = format!("{}::{}", rig.name, test.name.trim_start_matches("suite::"));
+    Trial::ignorable_test(name, move || match rig.missing() {
+        Some(reason) if std::env::var_os("WGFUSE_REQUIRE_GPU").is_some() => Err(reason.into()),
+        Some(reason) => Ok(Completion::ignored_with(reason)),
+        None => (test.run)(rig).map(|()| Completion::Completed).map_err(Into::into),
+    })
+}
+
+fn main() {
+    let tests = [&[engine::TESTS], optim::TESTS, score::TESTS].concat();
+    let trials = Rig::all().leak().iter().flat_map(|rig| {
+        let suited = tests.iter().copied().flatten().filter(|test| rig.suits(test.needs));
+        suited.map(move |test| trial(rig, test))
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+}

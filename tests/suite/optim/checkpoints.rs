@@ -1,0 +1,179 @@
+use wgfuse::{
+    AdaGrad, Adam, AdamW, Checkpoint, Engine, Lamb, LossScale, Optimizer, Params, Result, Sgd,
+};
+
+use super::{Run, ones, random};
+use crate::rig::{Rig, assert_close, assert_same_bits};
+
+suite! {
+    Any: [
+        resuming_keeps_the_moments,
+        a_run_resumed_in_another_order_is_bit_identical,
+        a_checkpoint_loads_on_another_back_end,
+        format_version_1_opens_whole,
+        a_restarted_group_is_saved_as_restarted,
+        a_mismatched_checkpoint_changes_nothing,
+    ],
+    Host: [
+        damage_anywhere_is_noticed,
+        slices_must_be_lent_to_be_loaded,
+    ],
+}
+
+const LENS: [usize; 6] = [12, 5, 0, 1, 9, 3];
+
+/// A run that uses everything that a checkpoint holds, after five steps. The fixture is of this.
+fn elaborate(engine: &Engine) -> Result<Run> {
+    let builder = Optimizer::builder(AdamW::new(0.01).amsgrad(true))
+        .group("a/b \"é\"", ["1"], Sgd::new(0.1).momentum(0.9).dampening(0.5))
+        .group("sums", ["3"], AdaGrad::new(0.1).lr_decay(0.1))
+        .group("trust", ["4"], Lamb::new(0.01).max_trust_ratio(None))
+        .column_scales("trust", [1.0, 0.1, 2.0])
+        .freeze(["5"])
+        .clip_norm(0.5)
+        .loss_scale(LossScale::dynamic().initial(2.0).growth(2.0, 3))
+        .average(0.9)
+        .zero_gradients(true);
+    let shapes = [vec![3, 4], vec![5], vec![0], vec![], vec![3, 3], vec![3]];
+    let mut run = Run::shaped(engine, &shapes, &random(0, &LENS), builder)?;
+    run.step(&LENS.map(|len| vec![f32::NAN; len]))?;
+    run.optimizer.set_lr_factor(0.7)?;
+    run.train(1..4)?.set_gradients(&ones(&LENS))?;
+    run.optimizer.step_except(&mut run.params, ["1"])?;
+    Ok(run)
+}
+
+fn resumed(engine: &Engine, checkpoint: &Checkpoint) -> Result<Run> {
+    let tensors: Vec<_> = checkpoint.tensors().collect();
+    let backwards = tensors
+        .into_iter()
+        .rev()
+        .fold(Params::builder(), |all, (name, shape)| all.add(name, shape));
+    let mut params = backwards.build(engine)?;
+    Ok(Run { optimizer: Optimizer::from_checkpoint(&mut params, checkpoint)?, params })
+}
+
+/// The bytes with one piece of text replaced by another as long.
+fn altered(bytes: &[u8], from: &str, to: &str) -> Vec<u8> {
+    let at = bytes.windows(from.len()).position(|window| window == from.as_bytes()).unwrap();
+    [&bytes[..at], to.as_bytes(), &bytes[at + to.len()..]].concat()
+}
+
+fn resuming_keeps_the_moments(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.safetensors");
+    let start = || Run::new(rig.engine(), &[[0.0]], Optimizer::builder(Adam::new(0.1)));
+    let (mut unbroken, mut resumed) = (start()?, start()?);
+    unbroken.optimizer.save(&unbroken.params, &path)?;
+    unbroken.step(&[[1.0]])?;
+    unbroken.optimizer.save(&unbroken.params, &path)?;
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+
+    let handle = resumed.params.weights("0")?;
+    resumed.optimizer.load(&mut resumed.params, &Checkpoint::open(&path)?)?;
+    unbroken.step(&[[-1.0]])?;
+    resumed.step(&[[-1.0]])?;
+    assert_close(&handle.read().wait()?, &[-0.094_736_8], 1e-7);
+    assert_same_bits(&resumed.weights()?, &unbroken.weights()?);
+    Ok(())
+}
+
+fn a_run_resumed_in_another_order_is_bit_identical(rig: &Rig) -> Result<()> {
+    let mut unbroken = elaborate(rig.engine())?;
+    let mut resumed = resumed(rig.engine(), &Checkpoint::from_bytes(unbroken.snapshot()?.0)?)?;
+    assert_eq!(resumed.snapshot()?, unbroken.snapshot()?);
+    assert_eq!(resumed.train(5..12)?.snapshot()?, unbroken.train(5..12)?.snapshot()?);
+    assert_same_bits(&resumed.weights()?, &unbroken.weights()?);
+    Ok(())
+}
+
+fn a_checkpoint_loads_on_another_back_end(rig: &Rig) -> Result<()> {
+    let mut here = elaborate(rig.engine())?;
+    let mut there =
+        resumed(&Engine::reference(), &here.optimizer.checkpoint(&here.params).wait()?)?;
+    assert_eq!(there.snapshot()?, here.snapshot()?);
+    assert_close(&there.train(5..8)?.weights()?, &here.train(5..8)?.weights()?, 2e-6);
+    Ok(())
+}
+
+fn format_version_1_opens_whole(rig: &Rig) -> Result<()> {
+    let fixture =
+        Checkpoint::from_bytes(include_bytes!("../../fixtures/checkpoint-v1.safetensors"))?;
+    let (mut got, mut want) = (resumed(rig.engine(), &fixture)?, elaborate(&Engine::reference())?);
+    assert_eq!(got.snapshot()?, want.snapshot()?);
+    assert_eq!(got.counts()?, [4, 3, 4, 4, 4, 0]);
+    assert_close(&got.train(5..8)?.weights()?, &want.train(5..8)?.weights()?, 2e-6);
+    Ok(())
+}
+
+fn a_restarted_group_is_saved_as_restarted(rig: &Rig) -> Result<()> {
+    let mut run = Run::new(rig.engine(), &[[0.0]], Optimizer::builder(Adam::new(0.1)))?;
+    run.train(0..3)?.optimizer.set_rule("default", Sgd::new(0.1).momentum(0.9))?;
+    for count in 0..2 {
+        assert_eq!(
+            resumed(rig.engine(), &run.optimizer.checkpoint(&run.params).wait()?)?.counts()?,
+            [count]
+        );
+        run.train(3..4)?;
+    }
+    Ok(())
+}
+
+fn a_mismatched_checkpoint_changes_nothing(rig: &Rig) -> Result<()> {
+    let adam = Optimizer::builder(Adam::new(0.1));
+    let mut run = Run::new(rig.engine(), &random(0, &[2, 3]), adam.clone())?;
+    let before = run.train(1..3)?.snapshot()?;
+    for (lens, builder, cause) in [
+        (&[2][..], adam.clone(), "it has no \"1\""),
+        (&[2, 3, 1], adam.clone(), "the model has no \"2\""),
+        (&[2, 4], adam, "\"1\" has shape [4], not [3]"),
+        (&[2, 3], Optimizer::builder(AdamW::new(0.1)), "by adamw, not adam"),
+    ] {
+        let other =
+            Checkpoint::from_bytes(Run::new(rig.engine(), &ones(lens), builder)?.snapshot()?.0)?;
+        assert_fails!(run.optimizer.load(&mut run.params, &other), Mismatch, cause);
+    }
+    assert_eq!(run.snapshot()?, before);
+    Ok(())
+}
+
+fn damage_anywhere_is_noticed(rig: &Rig) -> Result<()> {
+    let bytes = elaborate(rig.engine())?.snapshot()?.0;
+    let original = resumed(rig.engine(), &Checkpoint::from_bytes(&*bytes)?)?.snapshot()?;
+    for at in 0..bytes.len() {
+        assert_fails!(Checkpoint::from_bytes(&bytes[..at]), Format, "the checkpoint");
+        let mut flipped = bytes.clone();
+        flipped[at] ^= 1 << (at % 8);
+        if let Ok(harmless) = Checkpoint::from_bytes(flipped) {
+            assert_eq!(resumed(rig.engine(), &harmless)?.snapshot()?, original, "byte {at}");
+        }
+    }
+    assert_fails!(Checkpoint::from_bytes(altered(&bytes, "0.01", "0.02")), Format, "checksum");
+    assert_fails!(
+        Checkpoint::from_bytes(altered(&bytes, r#"version\":1"#, r#"version\":2"#)),
+        Version,
+        "version 2"
+    );
+    assert_fails!(
+        Checkpoint::from_bytes(include_bytes!("../../cases/sgd.safetensors")),
+        Format,
+        "not a wgfuse checkpoint"
+    );
+    assert_fails!(Checkpoint::open("no such file"), Io, "no such file");
+    Ok(())
+}
+
+fn slices_must_be_lent_to_be_loaded(rig: &Rig) -> Result<()> {
+    let checkpoint = Checkpoint::from_bytes(
+        Run::new(rig.engine(), &[[1.0], [2.0]], Optimizer::builder(Adam::new(0.1)))?.snapshot()?.0,
+    )?;
+    let mut params = Params::builder().add("0", [1]).add_slices("1", [1]).build(rig.engine())?;
+    assert_fails!(Optimizer::from_checkpoint(&mut params, &checkpoint), Stale, "lend");
+    assert_eq!(params.weights("0")?.read().wait()?, [0.0]);
+    let mut weights = [0.0];
+    params.lend([(&mut weights[..], &mut [0.0][..])], |params| {
+        Optimizer::from_checkpoint(params, &checkpoint)
+    })?;
+    assert_eq!(weights, [2.0]);
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! The engines that the suite runs on, and the comparisons that it makes.
+
+use std::sync::OnceLock;
+
+use proptest::{
+    strategy::Strategy,
+    test_runner::{Config, TestRunner},
+};
+use wgfuse::{BackendKind, Engine, EngineBuilder, InstructionSet, Profile, Result, wgpu};
+
+/// Elements in a binding, and in a buffer, on the tight rigs.
+pub const TIGHT: usize = 1 << 16;
+
+pub struct Test {
+    pub name: &'static str,
+    pub needs: Needs,
+    pub run: fn(&Rig) -> Result<()>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Any,
+    Host,
+    Cpu,
+    Wgpu,
+}
+
+pub struct Rig {
+    pub name: String,
+    pub kind: BackendKind,
+    pub tight: bool,
+    pub builder: EngineBuilder,
+    shared: OnceLock<Result<Engine>>,
+}
+
+impl Rig {
+    pub fn all() -> Vec<Self> {
+        let rig = |name: &str, kind, tight, builder: EngineBuilder| {
+            let builder = builder.backend(kind);
+            Self { name: name.into(), kind, tight, builder, shared: OnceLock::new() }
+        };
+        // An adapter's own limits are looser than the defaults, and hide mistakes of alignment.
+        let defaults = Engine::builder().limits(wgpu::Limits::default());
+        let tight = Engine::builder().limits(wgpu::Limits {
+            max_buffer_size: 4 * TIGHT as u64,
+            max_storage_buffer_binding_size: 4 * TIGHT as u64,
+            max_compute_workgroups_per_dimension: 24,
+            ..wgpu::Limits::default()
+        });
+        let mut rigs = vec![
+            rig("reference", BackendKind::Reference, false, Engine::builder()),
+            rig("cpu_tight", BackendKind::Cpu, true, tight.clone()),
+            rig("wgpu_software", BackendKind::Wgpu, false, defaults.profile(Profile::Software)),
+            rig("wgpu_hardware_tight", BackendKind::Wgpu, true, tight.profile(Profile::Hardware)),
+        ];
+        for set in InstructionSet::available() {
+            let name = format!("cpu_{set:?}").to_lowercase();
+            rigs.push(rig(&name, BackendKind::Cpu, false, Engine::builder().instruction_set(set)));
+        }
+        rigs
+    }
+
+    pub fn suits(&self, needs: Needs) -> bool {
+        match needs {
+            Needs::Any => true,
+            Needs::Host => !self.is_gpu(),
+            Needs::Cpu => self.kind == BackendKind::Cpu,
+            Needs::Wgpu => self.is_gpu(),
+        }
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.kind == BackendKind::Wgpu
+    }
+
+    /// Why this machine cannot run the rig, if that is for want of an adapter.
+    pub fn missing(&self) -> Option<String> {
+        match self.shared.get_or_init(|| self.builder.clone().build()) {
+            Err(error @ wgfuse::Error::Unavailable(_)) if self.is_gpu() => Some(error.to_string()),
+            _ => None,
+        }
+    }
+
+    /// The engine that the rig's tests share.
+    pub fn engine(&self) -> &Engine {
+        let engine = self.shared.get().unwrap().as_ref().unwrap();
+        assert_eq!(engine.kind(), self.kind);
+        engine
+    }
+
+    /// An engine for one test alone, to count its work or to destroy.
+    pub fn fresh(&self) -> Engine {
+        let engine = self.builder.clone().build().unwrap();
+        assert_eq!(engine.kind(), self.kind);
+        engine
+    }
+
+    /// The same bits as the reference's on the host, and close to them on a GPU.
+    #[track_caller]
+    pub fn assert_agrees(&self, got: &[f32], want: &[f32]) {
+        if self.is_gpu() { assert_close(got, want, 2e-6) } else { assert_same_bits(got, want) }
+    }
+
+    /// Runs a property test, of fewer cases on a GPU.
+    pub fn for_all<S: Strategy>(
+        &self,
+        cases: u32,
+        strategy: S,
+        test: impl Fn(S::Value) -> Result<()>,
+    ) {
+        let cases = if self.is_gpu() { cases / 4 } else { cases };
+        let config =
+            Config { cases, failure_persistence: None, max_shrink_iters: 200, ..Config::default() };
+        TestRunner::new(config)
+            .run(&strategy, |value| Ok(test(value)?))
+            .unwrap_or_else(|e| panic!("{e}"));
+    }
+}
+
+/// Within `tolerance`, or that share of the value if it is above 1. A NaN is never close.
+#[track_caller]
+pub fn assert_close(got: &[f32], want: &[f32], tolerance: f32) {
+    assert_eq!(got.len(), want.len());
+    for (index, (got, want)) in got.iter().zip(want).enumerate() {
+        assert!(
+            (got - want).abs() <= tolerance * want.abs().max(1.0),
+            "[{index}] is {got:?}, not {want:?}"
+        );
+    }
+}
+
+/// Equal to the bit, and not NaN.
+#[track_caller]
+pub fn assert_same_bits(got: &[f32], want: &[f32]) {
+    assert_eq!(got.len(), want.len());
+    for (index, (got, want)) in got.iter().zip(want).enumerate() {
+        assert!(
+            got == want && got.to_bits() == want.to_bits(),
+            "[{index}] is {got:?}, not {want:?}"
+        );
+    }
+}
+
+pub fn with_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}

@@ -1,0 +1,99 @@
+use wgfuse::{
+    BackendKind, Dictionary, Engine, Matrix, Params, Profile, Reason, Result, Routing, Scorer,
+};
+
+use crate::rig::{Rig, with_threads};
+
+suite! {
+    Wgpu: [
+        each_mode_says_where_it_ran_and_why,
+        after_a_device_fails_only_auto_carries_on,
+        device_memory_is_always_required,
+    ],
+    Host: [
+        a_required_device_is_never_the_cpu,
+    ],
+}
+
+const WIDTH: usize = 256;
+
+/// 2,000 atoms, of which the last scores highest against a row of ones.
+fn dictionary(engine: &Engine, routing: Routing) -> Result<Dictionary> {
+    let atoms = [vec![0.0; 1999 * WIDTH], vec![1.0; WIDTH]].concat();
+    Dictionary::builder(Matrix::new(&atoms, WIDTH)?).routing(routing).build(engine)
+}
+
+/// Where a search of so many rows runs, beside one core.
+fn path(dictionary: &Dictionary, rows: usize, winner: u32) -> Result<(BackendKind, Reason)> {
+    let rows = vec![1.0; rows * WIDTH];
+    let found =
+        with_threads(1, || Scorer::by_value(1).search(dictionary, Matrix::new(&rows, WIDTH)?))?;
+    assert!(found.atoms().iter().all(|&atom| atom == winner));
+    let (route, statistics) = (found.route().clone(), found.statistics());
+    assert_eq!(statistics.device_batches, u64::from(route.backend == BackendKind::Wgpu));
+    assert_eq!(
+        statistics.fallback_batches,
+        u64::from(matches!(route.reason, Reason::DeviceFailed(_)))
+    );
+    Ok((route.backend, route.reason))
+}
+
+fn each_mode_says_where_it_ran_and_why(rig: &Rig) -> Result<()> {
+    let engine = rig.builder.clone().profile(Profile::Hardware).build()?;
+    assert_eq!(Dictionary::new(&engine, Matrix::new(&[1.0], 1)?)?.routing(), Routing::Required);
+    assert_eq!(
+        path(&dictionary(&engine, Routing::Required)?, 1, 1999)?,
+        (BackendKind::Wgpu, Reason::Required)
+    );
+
+    let before = engine.counters();
+    assert_eq!(
+        path(&dictionary(&engine, Routing::Off)?, 100, 1999)?,
+        (BackendKind::Cpu, Reason::Off)
+    );
+    assert_eq!(engine.counters(), before);
+
+    let mut auto = dictionary(&engine, Routing::Auto)?;
+    auto.update(5, Matrix::new(&[2.0; WIDTH], WIDTH)?)?;
+    assert_eq!(path(&auto, 1, 5)?, (BackendKind::Cpu, Reason::BelowBreakEven));
+    assert_eq!(path(&auto, 100, 5)?, (BackendKind::Wgpu, Reason::AboveBreakEven));
+
+    let software = rig.builder.clone().profile(Profile::Software).build()?;
+    assert_eq!(path(&dictionary(&software, Routing::Auto)?, 100, 1999)?.0, BackendKind::Cpu);
+    Ok(())
+}
+
+fn after_a_device_fails_only_auto_carries_on(rig: &Rig) -> Result<()> {
+    let engine = rig.builder.clone().profile(Profile::Hardware).build()?;
+    let (mut auto, required) =
+        (dictionary(&engine, Routing::Auto)?, dictionary(&engine, Routing::Required)?);
+    engine.wait()?;
+    engine.wgpu().unwrap().0.destroy();
+    assert_fails!(path(&required, 100, 1999), Device, "");
+    assert!(matches!(path(&auto, 100, 1999)?, (BackendKind::Cpu, Reason::DeviceFailed(_))));
+    auto.update(5, Matrix::new(&[2.0; WIDTH], WIDTH)?)?;
+    assert!(matches!(path(&auto, 100, 5)?, (BackendKind::Cpu, Reason::DeviceFailed(_))));
+    Ok(())
+}
+
+fn device_memory_is_always_required(rig: &Rig) -> Result<()> {
+    let atoms = Params::builder().add("atoms", [2, 2]).build(rig.engine())?.weights("atoms")?;
+    assert_eq!(Dictionary::over(&atoms).build(rig.engine())?.routing(), Routing::Required);
+    for routing in [Routing::Off, Routing::Auto] {
+        assert_fails!(
+            Dictionary::over(&atoms).routing(routing).build(rig.engine()),
+            Setting,
+            "routing"
+        );
+    }
+    Ok(())
+}
+
+fn a_required_device_is_never_the_cpu(rig: &Rig) -> Result<()> {
+    assert_fails!(dictionary(rig.engine(), Routing::Required), Unavailable, "requires a device");
+    assert_eq!(
+        path(&dictionary(rig.engine(), Routing::Auto)?, 1, 1999)?,
+        (rig.kind, Reason::NoDevice)
+    );
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! The CPU's integer screen must never change a bit.
+
+use proptest::prelude::*;
+use wgfuse::{Dictionary, Engine, Matrix, Rank, Result, Scorer, check::Random};
+
+use super::{assert_lists, by_sorting, lists, search_in};
+use crate::rig::Rig;
+
+suite! {
+    Cpu: [
+        hostile_inputs_give_the_references_bits,
+        errors_aligned_with_the_row_lose_nothing,
+        the_longest_sums_do_not_overflow,
+        giving_up_midway_loses_nothing,
+        the_copy_is_half_the_atoms_and_can_be_refused,
+    ],
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Hostility {
+    Duplicates,
+    NearTies,
+    OutlierColumn,
+    /// Every element as large as the largest, which gives the longest integer sums.
+    Saturated,
+    /// Scales one vector in so many by two to this power.
+    Scaled(usize, i32),
+    /// Puts a value in one vector in so many.
+    Planted(usize, f32),
+    Ascending,
+}
+
+fn hostilities() -> impl Strategy<Value = Vec<Hostility>> {
+    use Hostility::*;
+    let every = || prop::sample::select(vec![1, 3, 50]);
+    let exponent = prop::sample::select(vec![-300, -140, -100, -43, -41, -38, 20, 37, 39, 64, 125]);
+    let planted =
+        prop::sample::select(vec![f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, 1e-42]);
+    let one = prop_oneof![
+        5 => prop::sample::select(vec![Duplicates, NearTies, OutlierColumn, Saturated, Ascending]),
+        3 => (every(), exponent).prop_map(|(every, exponent)| Scaled(every, exponent)),
+        2 => (every(), planted).prop_map(|(every, value)| Planted(every + 2, value)),
+    ];
+    prop::collection::vec(one, 0..3)
+}
+
+fn hostile(random: &mut Random, count: usize, width: usize, hostilities: &[Hostility]) -> Vec<f32> {
+    let mut values = random.normal(count * width);
+    for &hostility in hostilities {
+        let earlier = values.clone();
+        for (at, x) in values.iter_mut().enumerate() {
+            let (vector, column) = (at / width, at % width);
+            let twin = earlier[vector % 37 * width + column];
+            *x = match hostility {
+                Hostility::Duplicates => twin,
+                Hostility::NearTies => twin * (1.0 + *x * 1e-6),
+                Hostility::OutlierColumn if column == 1 => *x * 1e4,
+                Hostility::Saturated => earlier[vector * width].signum(),
+                Hostility::Scaled(every, exponent) if vector % every == 0 => {
+                    (f64::from(*x) * 2_f64.powi(exponent)) as f32
+                }
+                Hostility::Planted(every, value)
+                    if vector % every == 0 && column == vector % width =>
+                {
+                    value
+                }
+                Hostility::Ascending => earlier[column] * vector as f32,
+                _ => *x,
+            };
+        }
+    }
+    values
+}
+
+fn hostile_inputs_give_the_references_bits(rig: &Rig) -> Result<()> {
+    let sizes = (prop_oneof![1..4_usize, 4..20_usize], 1024..2600_usize, 16..80_usize, 1..32_usize);
+    let data = (hostilities(), hostilities(), prop::option::of(hostilities()));
+    let screened = std::cell::Cell::new(0);
+    rig.for_all(
+        400,
+        (sizes, data, any::<(bool, bool, u64)>()),
+        |((rows, count, width, top), data, (signed, tiled, seed))| {
+            let mut random = Random::new(seed);
+            let (rows, atoms) = (
+                hostile(&mut random, rows, width, &data.0),
+                hostile(&mut random, count, width, &data.1),
+            );
+            let bias = data.2.map(|hostilities| hostile(&mut random, count, 1, &hostilities));
+            let scorer = Scorer::new(if signed { Rank::Value } else { Rank::Magnitude }, top);
+            let [got, want] = [rig.engine(), &Engine::reference()].map(|engine| {
+                let mut dictionary = Dictionary::new(engine, Matrix::new(&atoms, width)?)?;
+                dictionary.set_bias(bias.as_deref())?;
+                if tiled { scorer.tile(9, 700) } else { scorer }
+                    .search(&dictionary, Matrix::new(&rows, width)?)
+            });
+            let (got, want) = (got?, want?);
+            assert_lists(&lists(&got), &lists(&want));
+            assert!(
+                got.scores().iter().zip(want.scores()).all(|(a, b)| a.to_bits() == b.to_bits())
+            );
+            screened.set(
+                screened.get()
+                    + u32::from(2 * got.statistics().screened_scores > got.statistics().scores),
+            );
+            Ok(())
+        },
+    );
+    assert!(screened.get() > 100, "the screen did most of the work in only {screened:?} cases");
+    Ok(())
+}
+
+/// Quantisation errors that all point along the row meet the bound, where random ones do not.
+fn errors_aligned_with_the_row_lose_nothing(rig: &Rig) -> Result<()> {
+    for (step, rows) in [(1.0 / 127.0, 1), (1.0 / 4064.0, 8)] {
+        let atom =
+            |first: f32, rest: f32| [vec![1.0, first * step], vec![rest * step; 62]].concat();
+        // The winner's codes all round down, and its rivals' all round up, to a larger sum.
+        let atoms =
+            [vec![atom(49.51, 49.51); 5], vec![atom(0.0, 0.0); 1100], vec![atom(51.49, 49.49)]]
+                .concat()
+                .concat();
+        let rows = [vec![0.0], vec![1.0; 63]].concat().repeat(rows);
+        let found = search_in(
+            rig,
+            Scorer::by_value(1),
+            &Dictionary::new(rig.engine(), Matrix::new(&atoms, 64)?)?,
+            &rows,
+        )?;
+        assert!(
+            found.atoms().iter().all(|&atom| atom == 1105)
+                && found.statistics().screened_scores > 1000
+        );
+    }
+    Ok(())
+}
+
+fn the_longest_sums_do_not_overflow(rig: &Rig) -> Result<()> {
+    let width = 8191;
+    let atoms: Vec<_> =
+        (0..1024).flat_map(|atom| vec![(atom as f32 - 700.0) / 64.0; width]).collect();
+    for rows in [vec![1.0; width], vec![-3.0; 4 * width]] {
+        let found = search_in(
+            rig,
+            Scorer::by_value(2),
+            &Dictionary::new(rig.engine(), Matrix::new(&atoms, width)?)?,
+            &rows,
+        )?;
+        assert_lists(&lists(&found), &by_sorting(Rank::Value, 2, &atoms, &[], &rows, width));
+        assert!(found.statistics().screened_scores > 900);
+    }
+    Ok(())
+}
+
+/// Ties that begin late, and for only some rows or for most, hand over to the plain kernel midway.
+fn giving_up_midway_loses_nothing(rig: &Rig) -> Result<()> {
+    let mut atoms = Random::new(0).normal(30_000 * 16);
+    for atom in atoms[12_000 * 16..20_000 * 16].chunks_mut(16) {
+        atom.fill(0.0);
+        atom[0] = 1000.0;
+    }
+    for tied in [1, 7] {
+        let mut rows = Random::new(1).normal(8 * 16);
+        rows.chunks_mut(16)
+            .enumerate()
+            .for_each(|(index, row)| row[0] = if index < tied { 0.015 } else { -1.0 });
+        let dictionary = Dictionary::new(rig.engine(), Matrix::new(&atoms, 16)?)?;
+        let found = search_in(rig, Scorer::by_value(30).tile(8, 30_000), &dictionary, &rows)?;
+        assert_lists(&lists(&found), &by_sorting(Rank::Value, 30, &atoms, &[], &rows, 16));
+        assert!(
+            (80_000..232_000).contains(&found.statistics().screened_scores),
+            "{:?}",
+            found.statistics()
+        );
+    }
+    Ok(())
+}
+
+fn the_copy_is_half_the_atoms_and_can_be_refused(rig: &Rig) -> Result<()> {
+    let (atoms, rows) = (Random::new(0).normal(4096 * 64), Random::new(1).normal(20 * 64));
+    let [with, without] = [true, false].map(|screen| {
+        Dictionary::builder(Matrix::new(&atoms, 64)?).screen(screen).build(rig.engine())
+    });
+    let (with, without) = (with?, without?);
+    assert_eq!((without.bytes(), with.bytes()), (4096 * 256, 4096 * (256 + 128 + 16)));
+
+    let (with, without) = (
+        search_in(rig, Scorer::by_value(8), &with, &rows)?,
+        search_in(rig, Scorer::by_value(8), &without, &rows)?,
+    );
+    assert_lists(&lists(&with), &lists(&without));
+    assert!(
+        with.statistics().screened_scores > 20 * 4000 && without.statistics().screened_scores == 0
+    );
+    Ok(())
+}
