@@ -18,7 +18,9 @@ pub(super) fn normalise(
     to: &Array,
     width: usize,
 ) -> Result<()> {
-    for [from, to] in from.zip(to, commands.gpu.limits.reach() / width * width) {
+    let limits = commands.gpu.limits;
+    let most = limits.rows_per_binding(width)?.min(limits.workgroups.saturating_pow(3));
+    for [from, to] in from.zip(to, most * width) {
         let count = from.len / width;
         let ((from, from_at), (to, to_at)) = (commands.window(&from), commands.window(&to));
         let args = NormaliseArgs { count: count as u32, width: width as u32, from_at, to_at };
