@@ -1,12 +1,12 @@
-// Which workgroup this is, and which thread in it.
+// Which workgroup this is. The thread's index stays out of the struct: a browser would take all of
+// it to vary by thread, and refuse any barrier that depends on it.
 
-struct Invocation {
+struct Workgroup {
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
 }
 
 // The host folds a line of workgroups into a grid, perhaps with a few to spare. This unfolds it.
-fn workgroup_index(id: vec3u, grid: vec3u) -> u32 {
-    return id.x + grid.x * (id.y + grid.y * id.z);
+fn workgroup_index(here: Workgroup) -> u32 {
+    return here.id.x + here.grid.x * (here.id.y + here.grid.y * here.id.z);
 }

@@ -3,8 +3,8 @@
 @group(0) @binding(2) var<storage, read> excluded: array<u32>;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let i = workgroup_index(here.id, here.grid) * THREADS + here.thread;
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let i = workgroup_index(here) * THREADS + thread;
     if i < args.count {
         var tensor = tensor_at(excluded[i]);
         tensor.excluded = 1;

@@ -18,8 +18,8 @@ struct GatherArgs {
 @group(0) @binding(3) var<storage, read_write> new_piece: array<u32>;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let i = workgroup_index(here.id, here.grid) * THREADS + here.thread;
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let i = workgroup_index(here) * THREADS + thread;
     if i >= args.to_len {
         return;
     }

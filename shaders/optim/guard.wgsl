@@ -46,13 +46,13 @@ fn move_scale(guard: GuardConstants) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     var total = Norm();
-    for (var i = here.thread; i < args.count; i += THREADS) {
+    for (var i = thread; i < args.count; i += THREADS) {
         total = join(total, partials[i]);
     }
-    total = join_workgroup(here.thread, total);
-    if here.thread == 0 {
+    total = join_workgroup(thread, total);
+    if thread == 0 {
         let guard = GuardConstants(
             table[0], table[1], float_at(2), float_at(3), table[4], float_at(5), float_at(6),
         );

@@ -4,8 +4,8 @@
 @group(0) @binding(2) var<storage, read_write> partials: array<Norm>;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     if index >= args.count {
         return;
     }
@@ -14,7 +14,7 @@ fn main(here: Invocation) {
     var weights = Norm();
     var update = Norm();
     if tensor.action == APPLY {
-        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
             let p = load(WEIGHTS, i);
             let g = gradient(i);
             let m = store_moment(MOMENT_1, i, group.beta1 * load(MOMENT_1, i) + group.gain1 * g);
@@ -27,9 +27,9 @@ fn main(here: Invocation) {
             update = join(update, norm_of(u, inside(i)));
         }
     }
-    weights = join_workgroup(here.thread, weights);
-    update = join_workgroup(here.thread, update);
-    if here.thread == 0 {
+    weights = join_workgroup(thread, weights);
+    update = join_workgroup(thread, update);
+    if thread == 0 {
         partials[2 * chunk.partial] = weights;
         partials[2 * chunk.partial + 1] = update;
     }

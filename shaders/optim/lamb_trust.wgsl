@@ -11,8 +11,8 @@ fn is_positive(norm: Norm) -> bool {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     if index >= args.count {
         return;
     }
@@ -21,14 +21,14 @@ fn main(here: Invocation) {
 
     var weights = Norm();
     var update = Norm();
-    for (var i = here.thread; wanted && i < tensor.partials; i += THREADS) {
+    for (var i = thread; wanted && i < tensor.partials; i += THREADS) {
         weights = join(weights, partials[2 * (tensor.first_partial + i)]);
         update = join(update, partials[2 * (tensor.first_partial + i) + 1]);
     }
-    weights = join_workgroup(here.thread, weights);
-    update = join_workgroup(here.thread, update);
+    weights = join_workgroup(thread, weights);
+    update = join_workgroup(thread, update);
 
-    if wanted && here.thread == 0 {
+    if wanted && thread == 0 {
         let limit = group_at(tensor.group).max_trust_ratio;
         tensor.weights_norm = finish(weights);
         tensor.update_norm = finish(update);

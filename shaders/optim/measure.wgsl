@@ -3,8 +3,8 @@
 @group(0) @binding(2) var<storage, read_write> partials: array<Norm>;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     if index >= args.count {
         return;
     }
@@ -12,12 +12,12 @@ fn main(here: Invocation) {
 
     var norm = Norm();
     if tensor.excluded == 0 {
-        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
             norm = join(norm, norm_of(load(GRADIENT, i), inside(i)));
         }
     }
-    norm = join_workgroup(here.thread, norm);
-    if here.thread == 0 {
+    norm = join_workgroup(thread, norm);
+    if thread == 0 {
         partials[chunk.partial] = norm;
     }
 }

@@ -35,8 +35,8 @@ fn with_coefficients(record: TensorRecord, group: GroupConstants) -> TensorRecor
 }
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid) * THREADS + here.thread;
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here) * THREADS + thread;
     if index >= args.count {
         return;
     }

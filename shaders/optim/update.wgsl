@@ -18,15 +18,15 @@ fn move_average(i: u32, before: vec4f, after: vec4f) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     if index >= args.count {
         return;
     }
     enter_chunk(index);
 
     if tensor.action == APPLY {
-        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
             let before = load(WEIGHTS, i);
             let after = rule(i, before, column_scales(i));
             store(WEIGHTS, i, after);
@@ -36,7 +36,7 @@ fn main(here: Invocation) {
         }
     }
     if tensor.action != LEAVE && group.zero_gradients != 0 {
-        for (var i = 4 * here.thread; i < chunk.len; i += 4 * THREADS) {
+        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
             store(GRADIENT, i, vec4f());
         }
     }

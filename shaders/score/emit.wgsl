@@ -14,8 +14,8 @@ struct EmitArgs {
 @group(0) @binding(3) var<storage, read_write> results: array<u32>;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let i = workgroup_index(here.id, here.grid) * THREADS + here.thread;
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let i = workgroup_index(here) * THREADS + thread;
     let row = args.first_row + (args.first_slot + i) / args.stride;
     let slot = (args.first_slot + i) % args.stride;
     if i >= args.len || slot < args.page_start || slot >= args.page_end {

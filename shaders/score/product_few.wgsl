@@ -4,12 +4,12 @@
 var<workgroup> partial_sums: array<mat4x4f, THREADS>;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
-    let indices = index / row_blocks * BLOCK_ATOMS + here.thread / TEAM * 4 + LANES;
-    let member = here.thread % TEAM;
+    let indices = index / row_blocks * BLOCK_ATOMS + thread / TEAM * 4 + LANES;
+    let member = thread % TEAM;
 
     let own_rows = row_starts(first_row + LANES);
     let own_atoms = atom_starts(indices);
@@ -19,12 +19,12 @@ fn main(here: Invocation) {
     }
 
     if TEAM > 1 {
-        partial_sums[here.thread] = sums;
+        partial_sums[thread] = sums;
         workgroupBarrier();
     }
     if member == 0 {
         for (var other = 1u; other < TEAM; other++) {
-            sums += partial_sums[here.thread + other];
+            sums += partial_sums[thread + other];
         }
         offer_block(first_row, candidates(indices), sums);
     }

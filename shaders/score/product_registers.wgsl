@@ -2,11 +2,11 @@
 // All threads of a workgroup read the same rows, which a CPU loads once and broadcasts.
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
-    let indices = index / row_blocks * BLOCK_ATOMS + 4 * here.thread + LANES;
+    let indices = index / row_blocks * BLOCK_ATOMS + 4 * thread + LANES;
     if indices.x >= args.atoms {
         return;
     }

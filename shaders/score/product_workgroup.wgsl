@@ -23,8 +23,8 @@ fn atoms_in(quad: u32, i: vec4u) -> mat4x4f {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let index = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here);
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
     let first_atom = index / row_blocks * BLOCK_ATOMS;
@@ -33,13 +33,13 @@ fn main(here: Invocation) {
     }
 
     // Four threads fetch 64 consecutive bytes of one row, and of two atoms.
-    let line = here.thread / DEPTH;
-    let depth = here.thread % DEPTH;
+    let line = thread / DEPTH;
+    let depth = thread % DEPTH;
     let fetched_row = row_starts(vec4(first_row + line)).x;
     let fetched_atoms = atom_starts(first_atom + line + BLOCK_ROWS * LANES).xy;
 
-    let own_rows = here.thread / SIDE * 4 + LANES;
-    let low_atoms = here.thread % SIDE + SIDE * LANES;
+    let own_rows = thread / SIDE * 4 + LANES;
+    let low_atoms = thread % SIDE + SIDE * LANES;
     let high_atoms = low_atoms + 4 * SIDE;
     var low_sums = mat4x4f();
     var high_sums = mat4x4f();

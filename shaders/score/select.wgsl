@@ -43,12 +43,12 @@ fn narrow(cut: Cut, byte: u32) -> Cut {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let row = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let row = workgroup_index(here);
     if row >= args.rows {
         return;
     }
-    if here.thread == 0 {
+    if thread == 0 {
         shared_cut = Cut(vec2u(), vec2u(), atomicLoad(&states[row].count), args.page);
         atomicStore(&gathered, 0u);
         atomicStore(&worst_key, 0xffffffffu);
@@ -61,18 +61,18 @@ fn main(here: Invocation) {
 
     let list = row * args.capacity;
     for (var byte = 0u; byte < 8 && cut.tied > cut.wanted; byte++) {
-        for (var i = here.thread; i < BUCKETS; i += THREADS) {
+        for (var i = thread; i < BUCKETS; i += THREADS) {
             atomicStore(&histogram[i], 0u);
         }
         workgroupBarrier();
-        for (var i = here.thread; i < count; i += THREADS) {
+        for (var i = thread; i < count; i += THREADS) {
             let rank = rank_of(entries[list + i], args.by_magnitude);
             if all((rank & cut.known) == cut.prefix) {
                 atomicAdd(&histogram[byte_of(rank, byte)], 1u);
             }
         }
         workgroupBarrier();
-        if here.thread == 0 {
+        if thread == 0 {
             shared_cut = narrow(cut, byte);
         }
         cut = workgroupUniformLoad(&shared_cut);
@@ -80,7 +80,7 @@ fn main(here: Invocation) {
 
     // The winners gather at the end of the list, which nothing else reaches, and then move up.
     let spare = list + args.capacity - args.page;
-    for (var i = here.thread; i < count; i += THREADS) {
+    for (var i = thread; i < count; i += THREADS) {
         let entry = entries[list + i];
         let rank = rank_of(entry, args.by_magnitude);
         if !outranks(cut.prefix, rank) {
@@ -90,10 +90,10 @@ fn main(here: Invocation) {
     }
     storageBarrier();
     workgroupBarrier();
-    for (var i = here.thread; i < args.page; i += THREADS) {
+    for (var i = thread; i < args.page; i += THREADS) {
         entries[list + i] = entries[spare + i];
     }
-    if here.thread == 0 {
+    if thread == 0 {
         atomicStore(&states[row].count, args.page);
         states[row].floor = atomicLoad(&worst_key);
     }

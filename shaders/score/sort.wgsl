@@ -6,8 +6,8 @@
 @group(0) @binding(0) var<uniform> args: SearchArgs;
 
 @compute @workgroup_size(THREADS)
-fn main(here: Invocation) {
-    let row = workgroup_index(here.id, here.grid);
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let row = workgroup_index(here);
     if row >= args.rows {
         return;
     }
@@ -16,7 +16,7 @@ fn main(here: Invocation) {
 
     for (var run = 1u; run < args.page; run *= 2) {
         for (var gap = run; gap > 0; gap /= 2) {
-            for (var pair = here.thread; 2 * pair < count + gap; pair += THREADS) {
+            for (var pair = thread; 2 * pair < count + gap; pair += THREADS) {
                 let i = 2 * pair - (pair & (gap - 1));
                 let j = i ^ select(gap, 2 * gap - 1, gap == run);
                 if j < count {
@@ -32,7 +32,7 @@ fn main(here: Invocation) {
         }
     }
 
-    if here.thread == 0 {
+    if thread == 0 {
         // After a page that was not filled, nothing is left to find.
         states[row].ceiling_key = 0;
         if count == args.page {
