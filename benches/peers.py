@@ -4,7 +4,7 @@
 Each comparison takes turns, several rounds over, so that a noisy machine slows all sides alike. A
 time is the median of the rounds' medians. Everything uses all cores.
 
-needs: cargo build --release; pip install torch faiss-cpu numpy safetensors
+needs: cargo build --release; pip install torch faiss-cpu numpy safetensors eai-sparsify
 """
 
 import argparse
@@ -13,6 +13,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from typing import Any
 import numpy as np
 
 WGFUSE = Path(__file__).resolve().parent.parent / "target/release/wgfuse"
+
+EMBEDDING = "embeddings.word_embeddings.weight"
 
 Command = list[str]
 Sizes = tuple[int, int, int, int]
@@ -94,6 +97,26 @@ def peer_search(library: str, sizes: Sizes, model: str | None) -> Callable[[], o
 
         return lambda: (torch.from_numpy(x) @ torch.from_numpy(d).T).topk(top)
     return (lambda: d @ x[0]) if rows == 1 else (lambda: x @ d.T)
+
+
+def sparsify_step(model: str) -> Callable[[], object]:
+    import torch
+    from safetensors.torch import load_file
+    from sparsify import SparseCoder, SparseCoderConfig
+
+    data = load_file(model)[EMBEDDING]
+    coder = SparseCoder(data.shape[1], SparseCoderConfig(num_latents=4096, k=32))
+    coder.b_dec.data = data.mean(0)
+    optimizer = torch.optim.Adam(coder.parameters(), lr=1e-3, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        coder(data[torch.randint(len(data), (1024,))]).fvu.backward()
+        coder.remove_gradient_parallel_to_decoder_directions()
+        optimizer.step()
+        coder.set_decoder_norm_to_unit_norm()
+
+    return step
 
 
 def peer(function: str, *arguments: object) -> Side:
@@ -173,11 +196,28 @@ def searches(gpt2: str | None) -> Iterator[Comparison]:
     yield Comparison(f"wgpu search {titled(wide)}", ours, peers(wide, "numpy"))
 
 
+def training(minilm: str | None, folder: str) -> Iterator[Comparison]:
+    if minilm:
+        options = f"--atoms=4096 --top=32 --steps=100 --overwrite --out={folder}".split()
+        ours = [str(WGFUSE), "--json", "--backend=cpu", "train", f"{minilm}:{EMBEDDING}", *options]
+        yield Comparison(
+            "cpu training step, MiniLM's embedding, B=1,024 K=4,096 s=32",
+            Side(ours, "step_ms"),
+            {"sparsify": peer("sparsify_step", minilm)},
+        )
+
+
+def run(command: tuple[str, ...]) -> Any:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def measure(sides: list[Side], rounds: int) -> list[float]:
     commands = dict.fromkeys(tuple(side.command) for side in sides)
     results: list[dict[tuple[str, ...], Any]] = [
-        {command: json.loads(subprocess.check_output(command)) for command in commands}
-        for _ in range(rounds)
+        {command: run(command) for command in commands} for _ in range(rounds)
     ]
     return [
         statistics.median(result[tuple(side.command)][side.field] for result in results) / side.per
@@ -188,6 +228,7 @@ def measure(sides: list[Side], rounds: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpt2", metavar="FILE", help="GPT-2's model.safetensors")
+    parser.add_argument("--minilm", metavar="FILE", help="all-MiniLM-L6-v2's model.safetensors")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose titles hold this")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer", help=argparse.SUPPRESS)
@@ -199,7 +240,8 @@ def main() -> None:
 
     print(f"{os.cpu_count()} cores\n\n| Workload | wgfuse | Beside | Its time ÷ ours |")
     print("|---|--:|---|--:|")
-    for comparison in (*steps(), *searches(options.gpt2)):
+    folder = tempfile.TemporaryDirectory()
+    for comparison in (*steps(), *searches(options.gpt2), *training(options.minilm, folder.name)):
         if options.only in comparison.title:
             ours, *times = measure([comparison.ours, *comparison.peers.values()], options.rounds)
             beside = "; ".join(f"{name} {ms:.3g} ms" for name, ms in zip(comparison.peers, times))

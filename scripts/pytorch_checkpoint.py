@@ -19,12 +19,18 @@ MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum")
 Params = dict[str, torch.nn.Parameter]
 
 
+def require_shape(name: str, param: torch.Tensor, saved: torch.Tensor) -> None:
+    if param.shape != saved.shape:
+        raise ValueError(f"{name} has shape {tuple(param.shape)}, not {tuple(saved.shape)}")
+
+
 def to_pytorch(path: str, params: Params, optimizer: torch.optim.Optimizer) -> Any:
     """Load a checkpoint into `dict(model.named_parameters())` and their optimizer."""
     saved = load_file(path)
     for name, param in params.items():
+        require_shape(name, param, saved[f"weight/{name}"])
         with torch.no_grad():
-            param.copy_(saved[f"weight/{name}"].view_as(param))
+            param.copy_(saved[f"weight/{name}"])
         if saved[f"step/{name}"] > 0:
             kinds = [kind for kind in MOMENTS if f"{kind}/{name}" in saved]
             state = {kind: saved[f"{kind}/{name}"].to(param).clone() for kind in kinds}
@@ -33,13 +39,18 @@ def to_pytorch(path: str, params: Params, optimizer: torch.optim.Optimizer) -> A
 
 
 def from_pytorch(template: str, params: Params, optimizer: torch.optim.Optimizer, out: str) -> None:
-    """Write PyTorch's state to `out`, with the settings of any checkpoint of the same model."""
+    """Write PyTorch's state to `out`, with the settings of any checkpoint of the same model.
+
+    A moving average, which PyTorch's optimizers do not keep, starts again from the weights.
+    """
     saved, manifest = load_file(template), safe_open(template, "pt").metadata()["wgfuse"]
     for name, param in params.items():
         state = optimizer.state.get(param, {})
-        arrays = {"weight": param} | {kind: state[kind] for kind in MOMENTS if kind in state}
-        for kind, array in arrays.items():
-            saved[f"{kind}/{name}"] = array.detach().float().cpu().contiguous()
+        require_shape(name, param, saved[f"weight/{name}"])
+        moments = {kind: state.get(kind, torch.zeros_like(param)) for kind in MOMENTS}
+        for kind, array in ({"weight": param, "average": param} | moments).items():
+            if kind in state or f"{kind}/{name}" in saved:
+                saved[f"{kind}/{name}"] = array.detach().float().cpu().contiguous().clone()
         # SGD counts no steps; all that matters is whether its buffer has begun.
         saved[f"step/{name}"] = torch.tensor(int(state.get("step", len(state))))
 

@@ -4,7 +4,7 @@
 //! - a [`Scorer`] finds each row's exact best atoms in a [`Dictionary`], without ever holding the
 //!   matrix of scores.
 //!
-//! Both run on an [`Engine`].
+//! Both run on an [`Engine`]. A [`Trainer`] joins them to fit a sparse [`Autoencoder`].
 //!
 //! ```
 //! use wgfuse::{AdamW, Dictionary, Engine, Matrix, Optimizer, Params, Scorer};
@@ -49,6 +49,7 @@ mod optim;
 mod plan;
 mod score;
 mod tensor;
+mod train;
 
 pub use half;
 pub use wgpu;
@@ -74,6 +75,7 @@ pub use crate::{
     },
     score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers},
     tensor::{BufferRange, Piece, Tensor},
+    train::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
 };
 
 /// Compiles and runs the examples of the README and the manual.
@@ -81,5 +83,6 @@ pub use crate::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/optimizers.md")]
 #[doc = include_str!("../docs/scorer.md")]
+#[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/your-own-device.md")]
 struct Manual;

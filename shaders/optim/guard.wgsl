@@ -13,7 +13,7 @@ fn decide(guard: GuardConstants, total: Norm) {
     let unscale = 1.0 / state.scale;
     let finite = total.largest < INFINITY;
     let nonsense = bitcast<f32>(total.largest);
-    state.norm = select(nonsense, length_of(total) * unscale, finite);
+    state.norm = select(nonsense, length_of(total, unscale), finite);
     state.measured = guard.measures;
     state.skip = u32(!finite && guard.skips != 0);
 

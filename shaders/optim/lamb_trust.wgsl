@@ -3,7 +3,7 @@
 @group(0) @binding(2) var<storage, read> partials: array<Norm>;
 
 fn finish(norm: Norm) -> f32 {
-    return select(bitcast<f32>(norm.largest), length_of(norm), norm.largest < INFINITY);
+    return select(bitcast<f32>(norm.largest), length_of(norm, 1.0), norm.largest < INFINITY);
 }
 
 fn is_positive(norm: Norm) -> bool {

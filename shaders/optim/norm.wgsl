@@ -58,12 +58,12 @@ fn join_workgroup(thread: u32, own: Norm) -> Norm {
     return total;
 }
 
-// The norm of elements that were all finite.
-fn length_of(norm: Norm) -> f32 {
+// `factor` times the norm of elements that were all finite, which may itself be beyond f32.
+fn length_of(norm: Norm, factor: f32) -> f32 {
     if norm.sums.z > 0.0 {
         let ordinary = ldexp(sqrt(norm.sums.y), -RESCALE);
-        return ldexp(sqrt(norm.sums.z + ordinary * ordinary), RESCALE);
+        return ldexp(factor * sqrt(norm.sums.z + ordinary * ordinary), RESCALE);
     }
     let small = ldexp(sqrt(norm.sums.x), -RESCALE);
-    return select(small, sqrt(norm.sums.y + small * small), norm.sums.y > 0.0);
+    return factor * select(small, sqrt(norm.sums.y + small * small), norm.sums.y > 0.0);
 }

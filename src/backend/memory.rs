@@ -58,6 +58,15 @@ impl View {
         self.offset..self.offset + self.len
     }
 
+    pub fn binding(&self) -> wgpu::BindingResource<'_> {
+        let (offset, size) = (4 * self.offset as u64, wgpu::BufferSize::new(4 * self.len as u64));
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+            buffer: self.buffer.wgpu(),
+            offset,
+            size,
+        })
+    }
+
     pub fn slice(&self, range: Range<usize>) -> Self {
         debug_assert!(range.end <= self.len);
         Self { buffer: self.buffer.clone(), offset: self.offset + range.start, len: range.len() }

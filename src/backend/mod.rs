@@ -1,12 +1,15 @@
 //! The back ends, behind one trait. Everything above this module is written once for all of them.
 
 pub(crate) mod cpu;
+mod device;
 pub(crate) mod host;
 mod memory;
 mod op;
 mod readback;
 pub(crate) mod reference;
+mod scratch;
 mod step;
+mod train;
 pub(crate) mod wgpu;
 
 use std::sync::Arc;
@@ -15,7 +18,9 @@ use ::wgpu::{CommandEncoder, WasmNotSendSync};
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
 pub(crate) use op::{Atoms, Gather, Op, Results, Search};
 pub use readback::Readback;
+pub(crate) use scratch::Scratch;
 pub(crate) use step::{StepJob, StepTensor, Stepper};
+pub(crate) use train::{Layers, Pass, Picks, Tally};
 
 use crate::{
     Result,

@@ -2,10 +2,10 @@
 
 use std::{ops::Range, sync::atomic::AtomicU64};
 
-use super::{Array, cpu::ScreenCache};
+use super::{Array, Pass, View, cpu::ScreenCache};
 use crate::{data::Rank, plan::tiles::Tiling};
 
-/// One operation. What it reads and what it writes never share a buffer.
+/// One operation. No dispatch of it reads from a buffer that it also writes to.
 pub(crate) enum Op<'a> {
     Copy {
         from: Array,
@@ -24,6 +24,18 @@ pub(crate) enum Op<'a> {
         changed: Range<usize>,
     },
     Search(Search<'a>),
+    /// Writes a pass's centred rows.
+    Centre(&'a Pass),
+    /// Writes the gradients and the tally, given the picks and the count of dead atoms. Where the
+    /// batch has no variance, each gradient gets a NaN.
+    Backward(&'a Pass),
+    /// Unless the step was skipped, restores the decoder's unit rows and moves each atom's patience.
+    Settle(&'a Pass),
+    /// Counts into a tally the atoms that are out of patience.
+    Census {
+        patience: &'a View,
+        tally: &'a View,
+    },
 }
 
 /// Copies row `sources[i]` of `from` to row `i` of `to`.

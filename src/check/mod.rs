@@ -17,6 +17,7 @@ mod case;
 mod outcome;
 mod searches;
 mod steps;
+mod training;
 
 pub use outcome::Outcome;
 
@@ -34,17 +35,23 @@ pub struct Check {
 enum Kind {
     Steps(steps::Steps),
     Search(searches::Search),
+    Training(training::Training),
     #[cfg(feature = "io")]
     Case(case::Case),
 }
 
 impl Check {
-    /// Every rule, the guard, and searches of many shapes, on data that they make themselves.
+    /// Every rule, the guard, searches of many shapes and the trainer, on data that they make.
     pub fn built_in() -> Vec<Self> {
         let steps = steps::all().into_iter().map(|(name, steps)| (name, Kind::Steps(steps)));
         let searches =
             searches::all().into_iter().map(|(name, search)| (name, Kind::Search(search)));
-        steps.chain(searches).map(|(name, kind)| Self { name: name.into(), kind }).collect()
+        let training = training::all().into_iter().map(|(name, run)| (name, Kind::Training(run)));
+        steps
+            .chain(searches)
+            .chain(training)
+            .map(|(name, kind)| Self { name: name.into(), kind })
+            .collect()
     }
 
     /// An optimizer's run as another library recorded it. `docs/file-formats.md` has the format.
@@ -69,6 +76,7 @@ impl Check {
         match &self.kind {
             Kind::Steps(steps) => steps.run(engine).await,
             Kind::Search(search) => search.run(engine).await,
+            Kind::Training(training) => training.run(engine).await,
             #[cfg(feature = "io")]
             Kind::Case(case) => case.run(engine).await,
         }

@@ -8,8 +8,9 @@ use crate::{Error, Result};
 pub struct Shortlists {
     rank: Rank,
     top: usize,
-    /// The atoms that were searched.
+    /// The atoms that were searched are those below this and, after a merge, from `lowest` on.
     searched: usize,
+    lowest: usize,
     atoms: Vec<u32>,
     scores: Vec<f32>,
     counts: Vec<u32>,
@@ -29,7 +30,7 @@ impl Shortlists {
         let slots = rows.saturating_mul(top.min(searched));
         let (atoms, scores, counts) = (zeroed(slots)?, zeroed(slots)?, zeroed(rows)?);
         let statistics = Statistics::default();
-        Ok(Self { rank, top, searched, atoms, scores, counts, route, statistics })
+        Ok(Self { rank, top, searched, lowest: 0, atoms, scores, counts, route, statistics })
     }
 
     /// Fills rows from `first` on with the atoms, then the scores, then the counts in `words`.
@@ -41,6 +42,19 @@ impl Shortlists {
         self.atoms[first * stride..][..atoms.len()].copy_from_slice(atoms);
         self.scores[first * stride..][..scores.len()].copy_from_slice(bytemuck::cast_slice(scores));
         self.counts[first..][..rows].copy_from_slice(counts);
+    }
+
+    /// Shortlists by value, cut to the scores that a ReLU leaves.
+    pub(crate) fn above_zero(mut self) -> Self {
+        let stride = self.stride().max(1);
+        let rows = iter::zip(self.atoms.chunks_mut(stride), self.scores.chunks_mut(stride));
+        for ((atoms, scores), count) in rows.zip(&mut self.counts) {
+            let kept = scores.partition_point(|&score| score > 0.0);
+            atoms[kept..].fill(0);
+            scores[kept..].fill(0.0);
+            *count = kept as u32;
+        }
+        self
     }
 
     /// The number of rows.
@@ -103,7 +117,7 @@ impl Shortlists {
     }
 
     /// Joins searches of the same rows in the shards of one dictionary, each given with the number
-    /// of its first atom. The result equals one search of the whole.
+    /// of its first atom. The result equals one search of the whole, and can be merged again at 0.
     ///
     /// # Errors
     /// [`Error::Shape`] if there are no shards, if they overlap or pass 2³² atoms, or if the
@@ -114,14 +128,15 @@ impl Shortlists {
             |problem: &str| Err(Error::Shape(format!("cannot merge shortlists: {problem}")));
         let Some(&(first, _)) = shards.first() else { return refuse("there are none") };
 
-        shards.sort_by_key(|&(shard, offset)| (offset, shard.searched));
+        let start = |&(shard, offset): &(&Self, u32)| shard.lowest.saturating_add(offset as usize);
+        shards.sort_by_key(|shard| (start(shard), shard.0.searched));
         let mut end = 0;
         for &(shard, offset) in &shards {
             if (shard.rows(), shard.rank, shard.top) != (first.rows(), first.rank, first.top) {
                 return refuse("they differ in their rows, rank or s");
             }
-            if (offset as usize) < end {
-                return refuse(&format!("two shards hold atom {offset}"));
+            if start(&(shard, offset)) < end {
+                return refuse(&format!("two shards hold atom {}", start(&(shard, offset))));
             }
             let Some(next) = offset.checked_add(shard.searched as u32) else {
                 return refuse("their atoms do not fit 32 bits");
@@ -131,6 +146,7 @@ impl Shortlists {
 
         let route = Route { backend: first.route.backend, reason: Reason::Merged };
         let mut merged = Self::new(first.rank, first.top, first.rows(), end, route)?;
+        merged.lowest = start(&shards[0]);
         merged.statistics = shards.iter().map(|(shard, _)| shard.statistics).sum();
         let stride = merged.stride();
         for row in 0..merged.rows() {

@@ -74,8 +74,14 @@ impl EngineBuilder {
                 self.open(&adapter::choose().await?, true).await
             }
             None => {
-                for found in adapter::list().await {
-                    if adapter::profile(&found) == Profile::Hardware
+                let adapters = adapter::list().await;
+                let api = std::env::var("WGPU_BACKEND").unwrap_or_default();
+                if adapters.is_empty() && !api.is_empty() {
+                    let problem = format!("WGPU_BACKEND is {api:?}, which has no adapter here");
+                    return Err(Error::Unavailable(problem));
+                }
+                for found in adapters {
+                    if Profile::from(&found.get_info()) == Profile::Hardware
                         && let Ok(engine) = self.open(&found, false).await
                     {
                         return Ok(engine);
@@ -137,9 +143,10 @@ impl EngineBuilder {
         let handles =
             adapter::open(found, self.limits.clone().unwrap_or_else(|| found.limits())).await?;
         let info = found.get_info();
+        let profile = Profile::from(&info);
         let parts = [info.name, info.backend.to_string(), info.driver_info];
         let name = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ");
-        self.on_device(handles, name, adapter::profile(found), named)
+        self.on_device(handles, name, profile, named)
     }
 
     fn on_device(

@@ -30,11 +30,20 @@ impl AtomicFile {
 
     fn start(path: &Path) -> io::Result<Self> {
         let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            let file = File::options().write(true).open(path)?;
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        // These may lead to a file that a shell is appending to, which must not be replaced.
+        let streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+        let is_stream = streams.iter().any(|stream| path.starts_with(stream));
+        if is_stream || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            let file = File::options().append(true).open(path)?;
             return Ok(Self { path: path.into(), writer: BufWriter::new(file), rename: None });
         }
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let target = fs::canonicalize(path).or_else(|_| {
+            let linked = fs::read_link(path).map(|to| path.with_file_name("").join(to));
+            std::path::absolute(linked.as_deref().unwrap_or(path))
+        })?;
         let folder = target.parent().unwrap_or(&target);
         // Made this way, the file has the usual permissions, not a temporary file's private ones.
         let made = tempfile::Builder::new()

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Array, Entry, Header, npy, safetensors};
+use super::{Array, Entry, Header, Stored, npy, safetensors};
 use crate::{Error, Result};
 
 /// An npy or safetensors file whose header has been checked. Its contents, not its name, say which.
@@ -127,12 +127,11 @@ impl ArrayFile {
         self.header.entries.get(name).map(|entry| &*entry.shape)
     }
 
-    /// Each tensor's name and bytes, in order.
-    pub(crate) fn raw_tensors(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.header
-            .entries
-            .iter()
-            .map(|(name, entry)| (&**name, &self.bytes()[entry.bytes.clone()]))
+    /// A safetensors file's tensors as they are stored, in order.
+    pub(crate) fn stored(&self) -> impl Iterator<Item = Stored<'_>> + Clone {
+        self.header.entries.iter().filter_map(|(name, entry)| {
+            Some((&**name, entry.stored_as?, &*entry.shape, &self.bytes()[entry.bytes.clone()]))
+        })
     }
 
     /// The value of a tensor that holds one I64.

@@ -18,6 +18,7 @@ pub use array::Array;
 #[cfg(not(target_family = "wasm"))]
 pub use atomic_file::AtomicFile;
 pub use file::ArrayFile;
+pub(crate) use safetensors::{Stored, serialise};
 
 use crate::data::Encoding;
 
@@ -27,6 +28,8 @@ struct Entry {
     shape: Vec<usize>,
     /// The file's own name for the type.
     dtype: String,
+    /// `None` in an npy file.
+    stored_as: Option<::safetensors::Dtype>,
     /// `None` for a type that is not floating point.
     encoding: Option<Encoding>,
     fortran_order: bool,

@@ -7,10 +7,17 @@ use crate::data::{Encoding, Float, element_count};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
+/// The text of a header has begun by here, in any version.
+const TEXT: usize = 12;
+
 /// The one array of an npy file has the empty name.
 pub(super) fn parse(bytes: &[u8]) -> Parsed {
     let start = header_end(bytes)?;
-    let header = NpyHeader::from_reader(&bytes[..start]).map_err(|cause| {
+    // Python 2 wrote an L after each dimension.
+    let mut text = bytes[..start].to_vec();
+    let suffixes = (TEXT..start).filter(|&at| bytes[at] == b'L' && bytes[at - 1].is_ascii_digit());
+    suffixes.for_each(|at| text[at] = b' ');
+    let header = NpyHeader::from_reader(&*text).map_err(|cause| {
         let cause = cause.to_string();
         format!("has a damaged npy header: {}", cause.lines().next().unwrap_or_default())
     })?;
@@ -34,7 +41,14 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
         return Err(format!("holds {} bytes after its array, perhaps another", bytes.len() - end));
     }
     let (dtype, fortran_order) = (dtype.to_string(), header.order() == Order::Fortran);
-    let entry = Entry { shape, dtype, encoding: Some(encoding), fortran_order, bytes: start..end };
+    let entry = Entry {
+        shape,
+        dtype,
+        stored_as: None,
+        encoding: Some(encoding),
+        fortran_order,
+        bytes: start..end,
+    };
     Ok(Header { entries: [(String::new(), entry)].into(), ..Header::default() })
 }
 

@@ -1,12 +1,36 @@
 //! The safetensors format. The data may start at any offset.
 
-use safetensors::{Dtype, tensor::Metadata};
+use safetensors::{
+    Dtype,
+    tensor::{Metadata, TensorView},
+};
 
 use super::{Entry, Header, Parsed, truncated};
-use crate::data::{Encoding, Float, element_count};
+use crate::{
+    Error, Result,
+    data::{Encoding, Float, element_count},
+};
 
 /// The length of the header, which comes first.
 const PREFIX: usize = 8;
+
+/// A tensor's name, type, shape and little-endian bytes.
+pub(crate) type Stored<'a> = (&'a str, Dtype, &'a [usize], &'a [u8]);
+
+/// The bytes of a file with one key of metadata.
+pub(crate) fn serialise<'a>(
+    tensors: impl Iterator<Item = Stored<'a>>,
+    (key, value): (&str, &str),
+) -> Result<Vec<u8>> {
+    let views = tensors.map(|(name, dtype, shape, data)| {
+        Ok((name, TensorView::new(dtype, shape.to_vec(), data)?))
+    });
+    let metadata = [(key.to_owned(), value.to_owned())].into();
+    let views = views.collect::<Result<Vec<_>, _>>();
+    views
+        .and_then(|views| safetensors::serialize(views, Some(metadata)))
+        .map_err(|cause| Error::Limit(format!("the file cannot be written: {cause}")))
+}
 
 pub(super) fn parse(bytes: &[u8]) -> Parsed {
     let Some((len, rest @ [b'{', ..])) = bytes.split_first_chunk::<PREFIX>() else {
@@ -45,6 +69,7 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
         let entry = Entry {
             shape: info.shape.clone(),
             dtype: info.dtype.to_string(),
+            stored_as: Some(info.dtype),
             encoding: float.map(|float| Encoding { float, big_endian: false }),
             fortran_order: false,
             bytes: start + info.data_offsets.0..start + info.data_offsets.1,

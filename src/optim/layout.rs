@@ -68,6 +68,8 @@ pub enum Advice {
     HugePagesWithheld,
     /// Some of the caller's buffer ranges are loaded 4 bytes at a time.
     AlignBufferRanges,
+    /// Tensors that were thawed one by one have state in buffers of their own, and a dispatch each.
+    Repack,
 }
 
 impl fmt::Display for Advice {
@@ -82,6 +84,7 @@ impl fmt::Display for Advice {
             Self::AlignBufferRanges => {
                 "start buffer ranges at multiples of 16 bytes, for vector loads"
             }
+            Self::Repack => "the state is scattered: an empty Edit packs it anew",
         })
     }
 }
@@ -173,12 +176,16 @@ fn advise(model: &Model, arenas: &[ArenaLayout], huge_page_bytes: Option<u64>) -
         entry.weights.views().iter().chain(entry.gradient.views()).any(|view| view.offset % 4 != 0)
     });
 
+    let binding = 4 * model.engine.backend().limits().binding as u64;
+    let scattered = arenas.iter().any(|arena| arena.buffers as u64 > 4 + 2 * arena.bytes / binding);
+
     let advice = [
         (Advice::LowerAlignment, padded && can_lower),
         (Advice::JoinSmallTensors, padded && !can_lower),
         (Advice::TryHugePages, could_be_huge && huge_page_bytes.is_none() && bytes > 64 << 20),
         (Advice::HugePagesWithheld, huge_page_bytes.is_some_and(|huge| 2 * huge < bytes)),
         (Advice::AlignBufferRanges, unaligned),
+        (Advice::Repack, scattered),
     ];
     advice.into_iter().filter_map(|(advice, applies)| applies.then_some(advice)).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{
     Engine, Error, Result,
     backend::{Array, Buffer, Placement, find_overlap, host::HostBuffer},
-    plan::arena::Size,
+    plan::arena::{Arena, Size},
     tensor::{BufferRange, Lease, Tensor, checked_len},
 };
 
@@ -76,6 +76,9 @@ impl Model {
                 ],
                 Home::Slices => {
                     engine.require_host("a tensor in the caller's slices")?;
+                    if len as u64 > Arena::MAX_WORDS {
+                        return Err(Error::tensor(&name, "is over 1 TiB"));
+                    }
                     [(); 2].map(|()| Buffer::Host(HostBuffer::vacant(len)).whole().into())
                 }
             };

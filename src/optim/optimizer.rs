@@ -37,7 +37,7 @@ pub struct Optimizer {
     pub(super) settings: Settings,
     pub(super) states: Vec<TensorState>,
     /// Never replaced, since callers bind the loss scale in it.
-    pub(super) guard: View,
+    pub(crate) guard: View,
     pub(super) counts: View,
     /// For handles to the averages.
     pub(super) lease: Lease,
@@ -113,7 +113,12 @@ impl Optimizer {
         self.run(params, self.model.find_all(excluded)?, self.model.engine.recording(encoder)?)
     }
 
-    fn run(&self, params: &Params, excluded: Vec<usize>, target: Target<'_>) -> Result<()> {
+    pub(crate) fn run(
+        &self,
+        params: &Params,
+        excluded: Vec<usize>,
+        target: Target<'_>,
+    ) -> Result<()> {
         self.require_own(params)?;
         let mut excluded: Vec<_> = excluded.into_iter().map(|index| index as u32).collect();
         excluded.sort_unstable();
@@ -121,7 +126,7 @@ impl Optimizer {
         self.stepper.step(&self.settings, &excluded, target)
     }
 
-    pub(super) fn require_own(&self, params: &Params) -> Result<()> {
+    pub(crate) fn require_own(&self, params: &Params) -> Result<()> {
         if !Arc::ptr_eq(&self.model, &params.model) {
             let problem =
                 "the optimizer was built for other Params, or another has since edited them";

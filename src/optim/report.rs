@@ -27,19 +27,23 @@ pub struct Report {
     pub skipped: u64,
 }
 
+impl Report {
+    pub(crate) fn from_words(words: &[u32]) -> Self {
+        let state = GuardState::from_words(words);
+        Self {
+            gradient_norm: (state.measured != 0).then_some(state.norm),
+            last_skipped: state.skip != 0,
+            loss_scale: state.scale,
+            applied: state.applied.into(),
+            skipped: state.skipped.into(),
+        }
+    }
+}
+
 impl Optimizer {
     /// Fetches the guard's report.
     pub fn report(&self) -> Readback<Report> {
-        self.fetch(&self.guard.clone().into()).map(|words| {
-            let state = GuardState::from_words(&words);
-            Ok(Report {
-                gradient_norm: (state.measured != 0).then_some(state.norm),
-                last_skipped: state.skip != 0,
-                loss_scale: state.scale,
-                applied: state.applied.into(),
-                skipped: state.skipped.into(),
-            })
-        })
+        self.fetch(&self.guard.clone().into()).map(|words| Ok(Report::from_words(&words)))
     }
 
     /// The current loss scale, for the caller's backward shaders to bind as
@@ -96,10 +100,13 @@ impl Optimizer {
     /// weight that has had no update; for a tensor that has always been frozen, it is the weights.
     ///
     /// # Errors
-    /// [`Error::UnknownTensor`], or [`Error::Setting`] if no average is kept.
+    /// [`Error::UnknownTensor`]; [`Error::Setting`] if no average is kept; [`Error::Stale`].
     pub fn average(&self, tensor: &str) -> Result<Tensor> {
         if self.settings.average_decay.is_none() {
             return Err(Error::setting("average", "was not set when the optimizer was built"));
+        }
+        if self.model.lease.has_ended() {
+            return Err(Error::Stale("another optimizer has since edited the Params".into()));
         }
         let index = self.model.find(tensor)?;
         let array = self.states[index].arrays[slot::AVERAGE].as_ref();
@@ -116,7 +123,7 @@ impl Optimizer {
 }
 
 /// Replaces the averages that have not begun by their weights.
-pub(super) fn fill_in_average(average: &mut [u32], weights: &[u32]) {
+fn fill_in_average(average: &mut [u32], weights: &[u32]) {
     let unbegun = average.iter_mut().zip(weights).filter(|(average, _)| **average == NO_AVERAGE);
     unbegun.for_each(|(average, &weight)| *average = weight);
 }

@@ -39,7 +39,7 @@ impl Optimizer {
     /// goes [stale](crate::Tensor::is_stale), as does any other optimizer of these `params`.
     ///
     /// It takes its place in the queue at once: **submit recorded steps first**, or they will update
-    /// the memory that the tensors have left.
+    /// the memory that the tensors have left. Inside [`Params::lend`], it ends the loans.
     ///
     /// # Errors
     /// [`Error::UnknownTensor`], [`Error::UnknownGroup`], [`Error::Tensor`] for a change that does

@@ -6,7 +6,7 @@ use crate::{
     plan::{
         chunks::slot,
         constants::{Group, Settings},
-        guard::Guard,
+        guard::{Guard, GuardState, LossScale},
         rule::Rule,
     },
 };
@@ -78,7 +78,44 @@ impl Optimizer {
     /// # Errors
     /// [`Error::Setting`].
     pub fn set_clip_norm(&mut self, limit: Option<f64>) -> Result<()> {
-        let guard = Guard { clip_norm: limit, ..self.settings.guard };
+        self.set_guard(Guard { clip_norm: limit, ..self.settings.guard })
+    }
+
+    /// Starts or stops skipping steps whose gradients are not finite.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`].
+    pub fn set_skip_non_finite(&mut self, skip: bool) -> Result<()> {
+        self.set_guard(Guard { skip_non_finite: skip, ..self.settings.guard })
+    }
+
+    /// Replaces the loss scale and its policy. Unlike the other changes, the new scale takes its
+    /// place in the queue at once, so submit recorded steps first.
+    ///
+    /// # Errors
+    /// [`Error::Setting`].
+    pub fn set_loss_scale(&mut self, scale: LossScale) -> Result<()> {
+        self.set_guard(Guard { loss_scale: scale, ..self.settings.guard })?;
+        let words = GuardState { scale: scale.initial as f32, ..GuardState::default() }.to_words();
+        let scale_and_streak = 0..2;
+        let to = self.guard.slice(scale_and_streak.clone());
+        self.model.engine.backend().write(&to, &words[scale_and_streak])
+    }
+
+    /// Starts or stops clearing the gradients in each step.
+    pub fn set_zero_gradients(&mut self, zero: bool) {
+        self.settings.zero_gradients = zero;
+    }
+
+    /// Sets the average's decay, or drops the average. A new one starts from the weights.
+    ///
+    /// # Errors
+    /// [`Error::Setting`] or [`Error::OutOfMemory`].
+    pub fn set_average(&mut self, decay: Option<f64>) -> Result<()> {
+        self.replan(Settings { average_decay: decay, ..self.settings.clone() }, self.states.clone())
+    }
+
+    fn set_guard(&mut self, guard: Guard) -> Result<()> {
         if guard.measures() != self.settings.guard.measures() {
             return self.replan(Settings { guard, ..self.settings.clone() }, self.states.clone());
         }

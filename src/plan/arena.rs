@@ -62,7 +62,7 @@ pub(crate) struct Arena {
 
 impl Arena {
     /// More than any machine holds; refusing it here keeps an absurd shape from looping for ever.
-    const MAX_WORDS: u64 = 1 << 38;
+    pub const MAX_WORDS: u64 = 1 << 38;
 
     pub fn pack(sizes: &[Size], alignment: Alignment, limits: &Limits) -> Result<Self> {
         let words = sizes.iter().fold(0_u64, |sum, size| sum.saturating_add(size.len as u64));

@@ -35,8 +35,8 @@ impl Limits {
             alignment: (alignment_bytes.clamp(16, 256) as usize).next_power_of_two() / 4,
             workgroups: workgroups as usize,
         };
-        if limits.binding < Self::MIN_BINDING || workgroups == 0 {
-            let problem = "must allow compute shaders, and buffers and bindings of 16 KiB";
+        if limits.binding < Self::MIN_BINDING || workgroups == 0 || alignment_bytes > 256 {
+            let problem = "must allow compute shaders, bindings of 16 KiB and offsets of 256 bytes";
             return Err(Error::setting("limits", problem));
         }
         Ok(limits)

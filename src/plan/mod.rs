@@ -13,7 +13,7 @@ pub(crate) mod rules;
 pub(crate) mod schedule;
 pub(crate) mod segments;
 pub(crate) mod tiles;
-mod validate;
+pub(crate) mod validate;
 
 pub(crate) use limits::Limits;
 pub use limits::Profile;

@@ -50,6 +50,10 @@ pub(crate) struct Wishes {
     pub budget: u64,
 }
 
+impl Wishes {
+    pub const DEFAULT: Self = Self { tile: None, budget: 256 << 20 };
+}
+
 /// How a search is cut up. Its peak is over the budget if nothing allowed fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tiling {

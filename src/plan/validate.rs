@@ -6,7 +6,7 @@ pub(super) fn require(name: &'static str, value: f64, holds: bool, rule: &str) -
     if holds { Ok(()) } else { Err(Error::setting(name, format!("must be {rule}, not {value:?}"))) }
 }
 
-pub(super) fn non_negative(name: &'static str, value: f64) -> Result<()> {
+pub(crate) fn non_negative(name: &'static str, value: f64) -> Result<()> {
     let holds = (0.0..=f64::from(f32::MAX)).contains(&value);
     require(name, value, holds, "at least 0 and finite in f32")
 }

@@ -109,7 +109,7 @@ impl<'a> DictionaryBuilder<'a> {
             routing,
             on_device: None,
             on_host: None,
-            device_failure: None,
+            device_failure: std::sync::OnceLock::new(),
             viewed_atoms: viewed_atoms.cloned(),
             viewed_bias: viewed_bias.cloned(),
         };

@@ -1,7 +1,10 @@
-use std::fmt;
+use std::{fmt, sync::OnceLock};
 
 use super::{DictionaryBuilder, Routing, resident::Resident};
-use crate::{Engine, Error, Matrix, Result, Tensor};
+use crate::{
+    Engine, Error, Matrix, Result, Tensor,
+    backend::{Array, Atoms},
+};
 
 /// Atoms that stay in an engine's memory, to be searched again and again. They are sharded over as
 /// many buffers as the device's limits call for.
@@ -23,8 +26,8 @@ pub struct Dictionary {
     pub(super) routing: Routing,
     pub(super) on_device: Option<Resident>,
     pub(super) on_host: Option<Resident>,
-    /// Why there is no longer a copy on the device.
-    pub(super) device_failure: Option<String>,
+    /// Why the device is no longer used.
+    pub(super) device_failure: OnceLock<String>,
     pub(super) viewed_atoms: Option<Tensor>,
     pub(super) viewed_bias: Option<Tensor>,
 }
@@ -73,7 +76,8 @@ impl Dictionary {
     ///
     /// # Errors
     /// [`Error::Shape`] if they are of another width or pass the end; [`Error::Unsupported`] for a
-    /// dictionary over a tensor, which is written instead.
+    /// dictionary over a tensor, which is written instead. After [`Error::Device`] or
+    /// [`Error::OutOfMemory`] the device's copy may be half written, and is given up.
     pub fn update(&mut self, first: usize, atoms: Matrix<'_>) -> Result<()> {
         if self.viewed_atoms.is_some() {
             return Err(Error::Unsupported(
@@ -96,11 +100,7 @@ impl Dictionary {
     /// [`Error::Shape`] unless there is one for each atom.
     pub fn set_bias(&mut self, bias: Option<&[f32]>) -> Result<()> {
         bias.map_or(Ok(()), |bias| self.require_one_each("bias", bias.len()))?;
-        self.change(|copy| {
-            let upload = |bias| copy.per_atom("bias", bytemuck::cast_slice(bias));
-            copy.atoms.bias = bias.map(upload).transpose()?;
-            Ok(())
-        })?;
+        self.replace("bias", bias.map(bytemuck::cast_slice), |atoms| &mut atoms.bias)?;
         self.viewed_bias = None;
         Ok(())
     }
@@ -113,15 +113,36 @@ impl Dictionary {
         masked.map_or(Ok(()), |masked| self.require_one_each("mask", masked.len()))?;
         let words: Option<Vec<_>> =
             masked.map(|masked| masked.iter().map(|&m| u32::from(m)).collect());
-        self.change(|copy| {
-            copy.atoms.mask =
-                words.as_ref().map(|words| copy.per_atom("mask", words)).transpose()?;
-            Ok(())
-        })
+        self.replace("mask", words.as_deref(), |atoms| &mut atoms.mask)
+    }
+
+    /// Gives each copy a new word for each atom, once there is memory for all of them.
+    fn replace(
+        &mut self,
+        label: &str,
+        words: Option<&[u32]>,
+        field: fn(&mut Atoms) -> &mut Option<Array>,
+    ) -> Result<()> {
+        let upload = |copy: &Option<Resident>| {
+            copy.as_ref().zip(words).map(|(copy, words)| copy.per_atom(label, words)).transpose()
+        };
+        let on_host = upload(&self.on_host)?;
+        let on_device = match upload(&self.on_device) {
+            Err(error) if self.routing == Routing::Auto => {
+                self.lose_device(error).map(|()| None)?
+            }
+            uploaded => uploaded?,
+        };
+        for (copy, array) in [(&mut self.on_host, on_host), (&mut self.on_device, on_device)] {
+            if let Some(copy) = copy {
+                *field(&mut copy.atoms) = array;
+            }
+        }
+        Ok(())
     }
 
     /// Changes each copy. If the device fails, its copy may be half changed, and so is given up.
-    pub(super) fn change(&mut self, change: impl Fn(&mut Resident) -> Result<()>) -> Result<()> {
+    fn change(&mut self, change: impl Fn(&mut Resident) -> Result<()>) -> Result<()> {
         self.on_host.as_mut().map_or(Ok(()), &change)?;
         match self.on_device.as_mut().map(change) {
             Some(Err(error)) => self.lose_device(error),
@@ -132,7 +153,7 @@ impl Dictionary {
 
     /// Carries on without the device, if the routing allows that.
     pub(super) fn lose_device(&mut self, error: Error) -> Result<()> {
-        (self.on_device, self.device_failure) = (None, Some(error.to_string()));
+        (self.on_device, self.device_failure) = (None, error.to_string().into());
         if self.routing == Routing::Auto { Ok(()) } else { Err(error) }
     }
 
@@ -143,7 +164,7 @@ impl Dictionary {
         }
     }
 
-    pub(super) fn require_width(&self, what: &str, width: usize) -> Result<()> {
+    pub(crate) fn require_width(&self, what: &str, width: usize) -> Result<()> {
         match self.width {
             ours if ours == width => Ok(()),
             ours => Err(Error::Shape(format!(

@@ -48,7 +48,7 @@ impl Routing {
 impl Dictionary {
     /// The copy that a search of this size goes to first.
     pub(super) fn route(&self, work: &Workload) -> Result<(&Resident, Route)> {
-        let (copy, reason) = match (self.engine.device(), self.routing, &self.device_failure) {
+        let (copy, reason) = match (self.engine.device(), self.routing, self.device_failure.get()) {
             (None, ..) => (&self.on_host, Reason::NoDevice),
             (_, Routing::Off, _) => (&self.on_host, Reason::Off),
             (_, Routing::Required, _) => (&self.on_device, Reason::Required),
@@ -68,6 +68,9 @@ impl Dictionary {
     pub(super) fn reroute(&self, failed: &Route, error: Error) -> Result<(&Resident, Route)> {
         match &self.on_host {
             Some(copy) if failed.backend.is_device() => {
+                if matches!(error, Error::Device(_)) {
+                    self.device_failure.get_or_init(|| error.to_string());
+                }
                 let reason = Reason::DeviceFailed(error.to_string());
                 Ok((copy, Route { backend: copy.engine.kind(), reason }))
             }
@@ -76,7 +79,7 @@ impl Dictionary {
     }
 
     pub(super) fn missing_device_copy(&self) -> Error {
-        match &self.device_failure {
+        match self.device_failure.get() {
             Some(cause) => Error::Device(format!("the dictionary's copy was lost: {cause}")),
             None => Error::Unsupported("this dictionary keeps no atoms on a device".into()),
         }

@@ -35,7 +35,7 @@ impl Scorer {
     /// Keeps each row's `top` best scores under `rank`. `top` must be at least 1, and may exceed
     /// the number of atoms.
     pub fn new(rank: Rank, top: usize) -> Self {
-        Self { rank, top, wishes: Wishes { tile: None, budget: 256 << 20 } }
+        Self { rank, top, wishes: Wishes::DEFAULT }
     }
 
     /// Keeps the `top` scores of largest absolute value.

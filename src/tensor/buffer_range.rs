@@ -9,6 +9,9 @@ use crate::{
 
 /// Bytes of one of the caller's own buffers, for wgfuse to work on in place.
 ///
+/// **The buffer must be of the engine's own device**, so use [`Engine::from_wgpu`] or take the device
+/// from [`Engine::wgpu`]: wgpu cannot tell another instance's buffer from one of its own.
+///
 /// The buffer needs [`BufferUsages::STORAGE`], and the range may start at any multiple of 4. No
 /// byte outside it is ever changed. A `&wgpu::Buffer` converts into its whole range.
 #[derive(Clone, Debug)]

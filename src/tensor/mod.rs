@@ -45,7 +45,7 @@ impl Lease {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }
@@ -122,6 +122,18 @@ impl Tensor {
     pub fn pieces(&self) -> Result<Vec<Piece>> {
         self.engine.require_wgpu("binding a tensor")?;
         Ok(self.current()?.pieces().map(|(elements, view)| Piece::new(elements, view)).collect())
+    }
+
+    /// The whole tensor, for a bind group's entry.
+    ///
+    /// # Errors
+    /// As [`Self::pieces`], and [`Error::Tensor`] unless that would give just one.
+    pub fn binding(&self) -> Result<wgpu::BindingResource<'_>> {
+        self.engine.require_wgpu("binding a tensor")?;
+        match self.current()?.views() {
+            [view] => Ok(view.binding()),
+            views => Err(Error::tensor(&self.name, format!("is in {} pieces, not 1", views.len()))),
+        }
     }
 
     pub(crate) fn current(&self) -> Result<&Array> {

@@ -5,25 +5,24 @@ use crate::backend::View;
 /// Consecutive f32 elements of a tensor in one buffer, for the caller's shaders to bind.
 #[derive(Clone, Debug)]
 pub struct Piece {
-    buffer: wgpu::Buffer,
-    offset: u64,
+    view: View,
     elements: Range<usize>,
 }
 
 impl Piece {
     pub(crate) fn new(elements: Range<usize>, view: &View) -> Self {
-        Self { buffer: view.buffer.wgpu().clone(), offset: 4 * view.offset as u64, elements }
+        Self { view: view.slice(0..elements.len()), elements }
     }
 
     /// The buffer, which may hold other tensors too. wgpu does not let one dispatch bind a buffer
     /// both read-only and read-write, so bind all weights one way, and all gradients one way.
     pub fn buffer(&self) -> &wgpu::Buffer {
-        &self.buffer
+        self.view.buffer.wgpu()
     }
 
     /// The byte offset of the first element.
     pub fn offset(&self) -> u64 {
-        self.offset
+        4 * self.view.offset as u64
     }
 
     /// Which of the tensor's elements these are, counted row by row.
@@ -33,11 +32,6 @@ impl Piece {
 
     /// Exactly these elements, for a bind group's entry.
     pub fn binding(&self) -> wgpu::BindingResource<'_> {
-        let size = wgpu::BufferSize::new(4 * self.elements.len() as u64);
-        wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-            buffer: &self.buffer,
-            offset: self.offset,
-            size,
-        })
+        self.view.binding()
     }
 }

@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod search;
+mod train;
 
 use std::{
     path::Path,

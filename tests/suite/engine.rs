@@ -18,7 +18,9 @@ suite! {
         threads_share_an_engine,
         absurd_sizes_are_errors,
     ],
+    Cpu: [work_on_one_arena_from_the_whole_pool_never_deadlocks,],
     Wgpu: [
+        another_engines_buffer_is_refused,
         each_kernel_is_compiled_once,
         nothing_is_compiled_after_a_warm_up,
         the_callers_device_serves,
@@ -155,5 +157,40 @@ fn what_needs_a_device_is_refused(rig: &Rig) -> Result<()> {
     assert_fails!(run.params.weights("0")?.pieces(), Unsupported, "wgpu");
     assert_fails!(run.optimizer.loss_scale(), Unsupported, "wgpu");
     assert!(rig.engine().wgpu().is_none());
+    Ok(())
+}
+
+/// Kernels hold locks while they wait for threads, some of which here want those very locks.
+fn work_on_one_arena_from_the_whole_pool_never_deadlocks(rig: &Rig) -> Result<()> {
+    use rayon::prelude::*;
+
+    let mut params =
+        Params::builder().add("atoms", [3000, 16]).add("b", [4]).build(rig.engine())?;
+    let (atoms, other) = (params.weights("atoms")?, params.weights("b")?);
+    let mut sgd = wgfuse::Optimizer::builder(wgfuse::Sgd::new(0.1)).build(&params)?;
+    let dictionary = Dictionary::over(&atoms).build(rig.engine())?;
+    let meddle = |job: usize| match job % 3 {
+        0 => other.write(&[1.0; 4]),
+        1 => other.read().wait().map(drop),
+        _ => Scorer::by_value(2).search(&dictionary, Matrix::new(&[1.0; 16 * 60], 16)?).map(drop),
+    };
+    std::thread::scope(|scope| {
+        let meddler = scope.spawn(|| (0..150).into_par_iter().with_max_len(1).try_for_each(meddle));
+        while !meddler.is_finished() {
+            sgd.step(&mut params)?;
+        }
+        meddler.join().unwrap()
+    })
+}
+
+fn another_engines_buffer_is_refused(rig: &Rig) -> Result<()> {
+    let [weights, gradient] = [(); 2].map(|()| crate::gpu::buffer(rig.engine(), &[1.0; 4]));
+    let params =
+        Params::builder().add_buffers("w", [4], &weights, &gradient).build(&rig.fresh())?;
+    assert_fails!(
+        wgfuse::Optimizer::builder(wgfuse::Sgd::new(0.1)).build(&params),
+        Device,
+        "Device"
+    );
     Ok(())
 }

@@ -31,6 +31,7 @@ mod gpu;
 mod optim;
 mod rig;
 mod score;
+mod train;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use rig::{Rig, Test};
@@ -45,7 +46,7 @@ fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
 }
 
 fn main() {
-    let tests = [&[engine::TESTS], optim::TESTS, score::TESTS].concat();
+    let tests = [&[engine::TESTS], optim::TESTS, score::TESTS, train::TESTS].concat();
     let trials = Rig::all().leak().iter().flat_map(|rig| {
         let suited = tests.iter().copied().flatten().filter(|test| rig.suits(test.needs));
         suited.map(move |test| trial(rig, test))

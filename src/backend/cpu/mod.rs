@@ -10,6 +10,7 @@
 mod instruction_set;
 mod lanes;
 mod normalise;
+mod parallel;
 mod prepare;
 mod product;
 mod rules;
@@ -17,6 +18,7 @@ mod screen;
 mod search;
 mod source;
 mod step;
+mod train;
 mod update;
 
 use std::sync::Arc;
@@ -68,6 +70,10 @@ impl Backend for Cpu {
             }
             Op::Refresh { atoms, changed } => screen::refresh(self.level, atoms, changed.clone()),
             Op::Search(op) => search::search(self.level, op),
+            Op::Centre(pass) => train::centre(pass),
+            Op::Backward(pass) => train::backward(self.level, pass),
+            Op::Settle(pass) => train::settle(self.level, pass),
+            Op::Census { patience, tally } => host::census(patience, tally),
         })
     }
 

@@ -3,9 +3,9 @@
 use std::{ops::Range, sync::atomic::Ordering};
 
 use fearless_simd::{Level, dispatch, prelude::*};
-use rayon::prelude::*;
 
 use super::{
+    parallel,
     product::{self, Row},
     screen::{self, Screen},
     source::Source,
@@ -30,7 +30,7 @@ pub(super) fn search(level: Level, op: &Search<'_>) -> Result<()> {
     let screened = op.screened;
 
     let blocks: Vec<_> = split(0..op.row_count(), tiling.rows).collect();
-    let tasks = (0..blocks.len() * tiling.splits).into_par_iter().map(|task| {
+    let mut tasks = parallel::map(0..blocks.len() * tiling.splits, |task| {
         let new_row =
             |row| Row { values: rows.get(row), best: Selector::reserved(walk.rank, walk.top) };
         let mut block: Vec<_> = blocks[task / tiling.splits].clone().map(new_row).collect();
@@ -40,16 +40,15 @@ pub(super) fn search(level: Level, op: &Search<'_>) -> Result<()> {
         }
         block
     });
-    let mut tasks: Vec<_> = tasks.collect();
 
-    let shortlists = tasks.par_chunks_mut(tiling.splits).flat_map_iter(|splits| {
+    let shortlists = parallel::map(tasks.chunks_mut(tiling.splits), |splits| {
         let mut block = std::mem::take(&mut splits[0]);
         for other in &splits[1..] {
             block.iter_mut().zip(other).for_each(|(row, other)| row.best.absorb(&other.best));
         }
-        block.into_iter().map(|row| row.best.finish())
+        block.into_iter().map(|row| row.best.finish()).collect::<Vec<_>>()
     });
-    host::write_results(&op.results, shortlists.collect::<Vec<_>>())
+    host::write_results(&op.results, shortlists.into_iter().flatten())
 }
 
 /// What every tile of a search has in common.

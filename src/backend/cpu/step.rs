@@ -1,10 +1,10 @@
 //! A step: lock the memory, cut it into tasks, then reduce, prepare and update.
 
 use fearless_simd::{Level, dispatch};
-use rayon::prelude::*;
 
 use super::{
     lanes::Squares,
+    parallel,
     prepare::{self, Progress},
     update::{Coefficients, Scales, Task},
 };
@@ -17,7 +17,6 @@ use crate::{
     plan::{
         chunks::{Chunks, slot},
         constants::{GroupConstants, Settings},
-        guard::GuardState,
         rule::Family,
     },
 };
@@ -76,9 +75,10 @@ impl Steps {
     fn in_parallel<'a, T: Send>(
         &self,
         tasks: &mut [Task<'a>],
-        pass: impl Fn(&mut Task<'a>) -> T + Send + Sync,
+        pass: impl Fn(&mut Task<'a>) -> T + Sync,
     ) -> Vec<T> {
-        tasks.par_iter_mut().with_min_len(self.grain).map(pass).collect()
+        let of_run = |run: &mut [Task<'a>]| run.iter_mut().map(&pass).collect::<Vec<_>>();
+        parallel::map(tasks.chunks_mut(self.grain), of_run).into_iter().flatten().collect()
     }
 
     /// The norm of the gradients of the tensors that have a group.
@@ -138,7 +138,7 @@ impl Stepper for Steps {
         excluded.iter().for_each(|&tensor| groups[tensor as usize] = None);
 
         let norm = settings.guard.measures().then(|| self.measure(&mut tasks, &groups));
-        let mut guard = GuardState::from_words(&host::read(std::slice::from_ref(&self.guard))?);
+        let mut guard = host::guard_state(&self.guard)?;
         prepare::guard(settings, &mut guard, norm);
         host::write(&self.guard, &guard.to_words())?;
 

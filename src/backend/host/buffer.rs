@@ -61,8 +61,7 @@ impl HostBuffer {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Never waits behind a writer that is itself waiting: a reader's thread may take up another
-    /// search of the same memory while it waits for rayon.
+    /// Never waits behind a writer that is itself waiting, since this thread may be reading already.
     pub fn read(&self) -> RwLockReadGuard<'_, Memory> {
         self.0.memory.read_recursive()
     }

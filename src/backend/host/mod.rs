@@ -10,8 +10,8 @@ pub(crate) use lend::{Loan, lend};
 pub(crate) use pages::huge_page_bytes;
 pub(crate) use reading::{Reading, Rows};
 
-use super::{Array, Gather, Results, View};
-use crate::{Result, data::zeroed};
+use super::{Array, Gather, Results, Tally, View};
+use crate::{Result, data::zeroed, plan::guard::GuardState};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
     to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);
@@ -36,6 +36,15 @@ pub(super) fn read_floats(from: &Array) -> Result<Vec<f32>> {
 pub(super) fn write_array<T: bytemuck::Pod>(to: &Array, values: &[T]) -> Result<()> {
     let words = bytemuck::cast_slice(values);
     to.pieces().try_for_each(|(held, view)| write(view, &words[held]))
+}
+
+pub(super) fn guard_state(guard: &View) -> Result<GuardState> {
+    Ok(GuardState::from_words(&read(std::slice::from_ref(guard))?))
+}
+
+pub(super) fn census(patience: &View, tally: &View) -> Result<()> {
+    let dead = read(std::slice::from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
+    write(&tally.slice(Tally::DEAD..Tally::WORDS), &[dead as u32])
 }
 
 pub(super) fn copy(from: &Array, to: &Array) -> Result<()> {

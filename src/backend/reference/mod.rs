@@ -6,6 +6,7 @@ mod normalise;
 mod rules;
 mod search;
 mod step;
+mod train;
 
 use std::sync::Arc;
 
@@ -51,6 +52,10 @@ impl Backend for Reference {
             }),
             Op::Refresh { .. } => Ok(()),
             Op::Search(op) => search::search(op),
+            Op::Centre(pass) => train::centre(pass),
+            Op::Backward(pass) => train::backward(pass),
+            Op::Settle(pass) => train::settle(pass),
+            Op::Census { patience, tally } => host::census(patience, tally),
         })
     }
 

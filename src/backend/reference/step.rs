@@ -30,7 +30,7 @@ impl Stepper for Steps {
             }
         }
 
-        let mut state = GuardState::from_words(&host::read(std::slice::from_ref(&self.guard))?);
+        let mut state = host::guard_state(&self.guard)?;
         let gradients = active.iter().flat_map(|(_, _, values)| &values[slot::GRADIENT]);
         guard(&settings.guard, &mut state, rules::norm(gradients));
         host::write(&self.guard, &state.to_words())?;

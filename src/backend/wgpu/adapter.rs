@@ -20,8 +20,7 @@ pub(crate) async fn list() -> Vec<Adapter> {
     let _starting = STARTING.lock().await;
     let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
     let backends = descriptor.backends;
-    let instance = wgpu::util::new_instance_with_webgpu_detection(descriptor).await;
-    let mut adapters = instance.enumerate_adapters(backends).await;
+    let mut adapters = instance(descriptor).await.enumerate_adapters(backends).await;
     adapters.retain(|adapter| {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) && usable(&adapter.limits()).is_ok()
@@ -39,6 +38,17 @@ pub(crate) async fn list() -> Vec<Adapter> {
         (place, info.backend == wgpu::Backend::Gl)
     });
     adapters
+}
+
+/// Native engines share one, since wgpu tells another device's buffer only within an instance.
+async fn instance(descriptor: wgpu::InstanceDescriptor) -> wgpu::Instance {
+    #[cfg(not(target_family = "wasm"))]
+    {
+        static SHARED: std::sync::OnceLock<wgpu::Instance> = std::sync::OnceLock::new();
+        SHARED.get_or_init(|| wgpu::Instance::new(descriptor)).clone()
+    }
+    #[cfg(target_family = "wasm")]
+    wgpu::util::new_instance_with_webgpu_detection(descriptor).await
 }
 
 /// The part of an adapter's name that `WGPU_ADAPTER_NAME` asks for.
@@ -76,11 +86,9 @@ pub(crate) async fn open(
     })
 }
 
-pub(crate) fn profile(adapter: &Adapter) -> Profile {
-    if adapter.get_info().device_type == DeviceType::Cpu {
-        Profile::Software
-    } else {
-        Profile::Hardware
+impl From<&wgpu::AdapterInfo> for Profile {
+    fn from(info: &wgpu::AdapterInfo) -> Self {
+        if info.device_type == DeviceType::Cpu { Self::Software } else { Self::Hardware }
     }
 }
 

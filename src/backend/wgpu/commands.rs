@@ -120,14 +120,9 @@ impl<'a> Commands<'a> {
 impl Gpu {
     fn bind(&self, kernel: Kernel, views: &[View], grid: [u32; 3]) -> Result<Dispatch> {
         let compiled = self.pipeline(kernel)?;
-        let entries = (0..).zip(views).map(|(binding, view)| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                buffer: view.buffer.wgpu(),
-                offset: bytes(view.offset),
-                size: wgpu::BufferSize::new(bytes(view.len)),
-            }),
-        });
+        let entries = (0..)
+            .zip(views)
+            .map(|(binding, view)| wgpu::BindGroupEntry { binding, resource: view.binding() });
         let bind_group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: Some("wgfuse"),
             layout: &compiled.layout,

@@ -3,6 +3,10 @@
 use std::fmt::Write;
 
 use super::table::{ChunkRecord, FROZEN, TensorRecord};
+use crate::backend::{
+    Tally,
+    device::train::{self, Stage, Sums},
+};
 use crate::plan::{
     Profile,
     chunks::{Slots, slot},
@@ -30,6 +34,7 @@ pub(super) enum Kernel {
     Select,
     Sort,
     Emit,
+    Train(Stage),
 }
 
 /// How a kernel reaches a chunk's arrays.
@@ -68,6 +73,7 @@ impl Kernel {
             (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 16,
             (Self::Product { few_rows: false, .. }, Profile::Hardware) => 256,
             (Self::Product { .. }, Profile::Software) | (Self::Normalise, _) => 64,
+            (Self::Train(_), _) => train::THREADS,
             _ => 128,
         }
     }
@@ -96,6 +102,10 @@ impl Kernel {
             Self::Product { .. } => (&[Write, Write, Read, Read, Read, Read], 0),
             Self::Select | Self::Sort => (&[Write, Write], 0),
             Self::Emit => (&[Write, Write, Write], 0),
+            Self::Train(stage) => {
+                let (_, reads, writes) = describe(stage);
+                return [vec![Read; reads], vec![Write; writes]].concat();
+            }
         };
         fixed.iter().copied().chain(std::iter::repeat_n(Write, memory)).collect()
     }
@@ -149,6 +159,7 @@ impl Kernel {
             Self::Select => vec![wgsl!("score/lists", "score/select")],
             Self::Sort => vec![wgsl!("score/lists", "score/sort")],
             Self::Emit => vec![wgsl!("score/lists", "score/emit")],
+            Self::Train(stage) => vec![wgsl!("optim/guard_state", "train/pass"), describe(stage).0],
         }
     }
 
@@ -177,6 +188,16 @@ impl Kernel {
                 ("TEAM", team(profile)),
             ]);
         }
+        if let Self::Train(_) = self {
+            constants.extend([
+                ("OFFSETS", Sums::Offsets as usize),
+                ("DEVIATIONS", Sums::Deviations as usize),
+                ("ERRORS", Sums::Errors as usize),
+                ("AUXILIARY", Sums::Auxiliary as usize),
+                ("ENCODER", Sums::Encoder as usize),
+                ("DEAD", Tally::DEAD),
+            ]);
+        }
         constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
     }
 
@@ -203,6 +224,27 @@ impl Kernel {
             .chain([Self::LambMoments(with_moments(2))])
             .chain(updates.map(|(family, moments)| Self::Update(family, with_moments(moments))))
             .chain(products.map(|(few_rows, vector)| Self::Product { few_rows, vector }))
+            .chain(Stage::ALL.map(Self::Train))
+    }
+}
+
+/// A stage's source, and how many arrays it reads and then writes.
+fn describe(stage: Stage) -> (&'static str, usize, usize) {
+    match stage {
+        Stage::SumBands => (wgsl!("train/sum_bands"), 3, 1),
+        Stage::SumColumns => (wgsl!("train/sum_columns"), 1, 1),
+        Stage::Total => (wgsl!("train/workgroup_sum", "train/total"), 1, 1),
+        Stage::Adopt => (wgsl!("train/adopt"), 3, 1),
+        Stage::Centre => (wgsl!("train/centre"), 2, 1),
+        Stage::Decode => (wgsl!("train/decode"), 4, 1),
+        Stage::Mark => (wgsl!("train/mark"), 2, 1),
+        Stage::Allot => (wgsl!("train/allot"), 0, 1),
+        Stage::Place => (wgsl!("train/place"), 7, 1),
+        Stage::Backward => (wgsl!("train/backward"), 5, 3),
+        Stage::Finish => (wgsl!("train/finish"), 3, 4),
+        Stage::Fire => (wgsl!("train/fire"), 3, 1),
+        Stage::Settle => (wgsl!("train/workgroup_sum", "train/settle"), 1, 2),
+        Stage::Census => (wgsl!("train/census"), 1, 1),
     }
 }
 

@@ -10,6 +10,7 @@ mod pipelines;
 mod search;
 mod step;
 mod table;
+mod train;
 mod transfer;
 #[cfg(test)]
 mod validation;
@@ -21,7 +22,10 @@ use faults::Faults;
 use kernel::Kernel;
 use parking_lot::Mutex;
 
-use super::{Backend, Buffer, Counters, Op, Placement, Readback, StepJob, Stepper, Target, View};
+use super::{
+    Backend, Buffer, Counters, Op, Placement, Readback, Scratch, StepJob, Stepper, Target, View,
+    device,
+};
 use crate::{
     Error, Result,
     plan::{
@@ -39,9 +43,9 @@ pub(crate) struct Gpu {
     faults: Arc<Faults>,
     counters: Mutex<Counters>,
     /// A search may take several submits, and another thread's encoder may come between them. So
-    /// searches that we submit and searches that we record each have their own lists.
-    submitted_lists: Mutex<search::Lists>,
-    recorded_lists: Mutex<search::Lists>,
+    /// work that we submit and work that we record each have their own scratch.
+    submitted_scratch: Mutex<Scratch>,
+    recorded_scratch: Mutex<Scratch>,
 }
 
 impl Gpu {
@@ -54,14 +58,39 @@ impl Gpu {
             pipelines: pipelines::Cache::default(),
             faults: Arc::default(),
             counters: Mutex::default(),
-            submitted_lists: Mutex::default(),
-            recorded_lists: Mutex::default(),
+            submitted_scratch: Mutex::default(),
+            recorded_scratch: Mutex::default(),
         }
     }
 
     /// Runs `calls` on the device, turning what would be an uncaptured error into a result.
     fn guarded<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.faults.catch(&self.device, calls)
+    }
+
+    fn plan(&self, commands: &mut Commands<'_>, op: &Op<'_>, scratch: &mut Scratch) -> Result<()> {
+        match op {
+            Op::Copy { from, to } => {
+                from.zip(to, usize::MAX).for_each(|[from, to]| commands.copy(from, to));
+                Ok(())
+            }
+            Op::Gather(op) => gather::gather(commands, op),
+            Op::Normalise { from, to, width } => normalise::normalise(commands, from, to, *width),
+            Op::Refresh { .. } => Ok(()),
+            Op::Search(op) => search::search(commands, op, scratch),
+            Op::Centre(pass) => {
+                train::launch(commands, device::train::centre(self, scratch, pass)?)
+            }
+            Op::Backward(pass) => {
+                train::launch(commands, device::train::backward(self, scratch, pass)?)
+            }
+            Op::Settle(pass) => {
+                train::launch(commands, device::train::settle(self, scratch, pass)?)
+            }
+            Op::Census { patience, tally } => {
+                train::launch(commands, device::train::census(patience, tally))
+            }
+        }
     }
 
     fn count(&self, change: impl FnOnce(&mut Counters)) {
@@ -90,27 +119,15 @@ impl Backend for Gpu {
     }
 
     fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()> {
-        let mut lists =
-            if target.is_some() { self.recorded_lists.lock() } else { self.submitted_lists.lock() };
+        let mut scratch =
+            if target.is_some() { &self.recorded_scratch } else { &self.submitted_scratch }.lock();
         let commands = self.guarded(|| {
             let mut commands = Commands::new(self);
-            for op in ops {
-                match op {
-                    Op::Copy { from, to } => {
-                        from.zip(to, usize::MAX).for_each(|[from, to]| commands.copy(from, to));
-                    }
-                    Op::Gather(op) => gather::gather(&mut commands, op)?,
-                    Op::Normalise { from, to, width } => {
-                        normalise::normalise(&mut commands, from, to, *width)?;
-                    }
-                    Op::Refresh { .. } => {}
-                    Op::Search(op) => search::search(&mut commands, op, &mut lists)?,
-                }
-            }
+            ops.iter().try_for_each(|op| self.plan(&mut commands, op, &mut scratch))?;
             commands.finish()
         });
-        // After a failure the lists may be invalid buffers, which must not be used again.
-        let commands = commands.inspect_err(|_| *lists = search::Lists::default())?;
+        // After a failure the scratch may be invalid buffers, which must not be used again.
+        let commands = commands.inspect_err(|_| *scratch = Scratch::default())?;
         self.execute(&commands, target)
     }
 

@@ -5,13 +5,12 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    Gpu,
     commands::{Command, Commands},
     kernel::{ABSENT, Field, Kernel},
 };
 use crate::{
     Result,
-    backend::{Array, Search, View},
+    backend::{Array, Scratch, Search, View},
     data::{Rank, split},
     plan::tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE},
 };
@@ -50,30 +49,16 @@ pub(super) struct EmitArgs {
     pub capacity: u32,
 }
 
-/// The rows' states and lists, kept from one search to the next.
-#[derive(Default)]
-pub(super) struct Lists([Option<View>; 2]);
-
-impl Lists {
-    fn with_room(&mut self, gpu: &Gpu, lens: [usize; 2]) -> Result<Vec<View>> {
-        let views = self.0.iter_mut().zip(lens).map(|(kept, len)| {
-            let view = match kept.take().filter(|view| view.len >= len) {
-                Some(view) => view,
-                None => gpu.storage("candidates", len)?,
-            };
-            Ok(kept.insert(view).slice(0..len))
-        });
-        views.collect()
-    }
-}
-
 pub(super) fn search(
     commands: &mut Commands<'_>,
     op: &Search<'_>,
-    lists: &mut Lists,
+    scratch: &mut Scratch,
 ) -> Result<()> {
     let (rows, capacity) = (op.row_count(), op.tiling.capacity());
-    let lists = lists.with_room(commands.gpu, [rows * ROW_STATE, 2 * rows * capacity])?;
+    let lists = vec![
+        scratch.get(commands.gpu, "row states", rows * ROW_STATE)?,
+        scratch.get(commands.gpu, "candidates", 2 * rows * capacity)?,
+    ];
     commands.push(Command::Clear(lists[0].clone()));
     let mut batch = Batch { commands, op, lists, flops: 0 };
 

@@ -105,6 +105,7 @@ impl Steps {
         };
         stage.launch(&mut commands, 0..slot::COUNT, std::slice::from_ref(&table), kernel)?;
 
+        gpu.pipeline(Kernel::Exclude)?;
         let commands = commands.finish()?;
         Ok(Self { gpu, table, args, commands })
     }

@@ -52,6 +52,10 @@ impl Gpu {
     pub(super) fn upload(&self, to: &View, words: &[u32]) -> Result<()> {
         /// The queue holds a copy of each write until the next submit, so large ones get their own.
         const LARGE: usize = 1 << 22;
+        if words.is_empty() {
+            // Writing nothing still has wgpu check that the buffer could be written.
+            self.queue.write_buffer(to.buffer.wgpu(), 0, &[]);
+        }
         for part in split(0..words.len(), LARGE.min(self.limits.binding)) {
             let offset = 4 * (to.offset + part.start) as u64;
             self.queue.write_buffer(

@@ -12,6 +12,10 @@ use super::{
     step::NORM,
     table::{ChunkRecord, StepArgs, TensorRecord},
 };
+use crate::backend::{
+    Tally,
+    device::train::{TERM, TrainArgs},
+};
 use crate::plan::{
     Profile,
     chunks::slot,
@@ -142,9 +146,14 @@ fn structs_are_laid_out_alike() {
             later_page
         }
         EmitArgs { field at len first_row first_slot stride page_start page_end capacity }
+        TrainArgs {
+            first_row rows width first_atom atoms stride band words at sums auxiliary_weight
+            dead_after
+        }
+        Tally { variance error auxiliary dead }
     }
     assert_eq!(
-        [layout("RowState").0, layout("Entry").0, layout("Norm").0],
-        [4 * ROW_STATE, 8, 4 * NORM]
+        [layout("RowState").0, layout("Entry").0, layout("Norm").0, layout("Term").0],
+        [4 * ROW_STATE, 8, 4 * NORM, 4 * TERM]
     );
 }

@@ -3,17 +3,24 @@
 mod array_name;
 mod bench;
 mod check;
+mod data;
 mod devices;
+mod encode;
+mod interrupt;
+mod lines;
 mod output;
+mod progress;
+mod rule_name;
 mod search;
+mod train;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use output::{Failure, Outcome};
 use wgfuse::{BackendKind, Engine};
 
-/// Fused optimizer steps and exact top-s search, on any GPU or on the CPU.
+/// Fused optimizer steps, exact top-s search and sparse dictionaries, on any GPU or on the CPU.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -48,6 +55,10 @@ enum Backend {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Fit a sparse dictionary to an array or a picture
+    Train(Box<train::Train>),
+    /// Turn rows into a trained dictionary's sparse codes
+    Encode(encode::Encode),
     /// List the back ends, the adapters and their limits
     Devices,
     /// Find each row's best atoms, exactly
@@ -71,8 +82,15 @@ impl Options {
     }
 }
 
+/// Parses a size from 1 to `most`.
+fn up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
 fn run(Cli { options, command }: Cli) -> Outcome {
     match command {
+        Command::Train(train) => train.run(&options),
+        Command::Encode(encode) => encode.run(&options),
         Command::Devices => devices::run(&options),
         Command::Search(search) => search.run(&options),
         Command::Check(checks) => checks.run(&options),
@@ -83,6 +101,7 @@ fn run(Cli { options, command }: Cli) -> Outcome {
 fn main() -> ExitCode {
     match run(Cli::parse()) {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Interrupted) => interrupt::STATUS.into(),
         Err(Failure::Message(message)) => {
             _ = writeln!(std::io::stderr(), "error: {message}");
             ExitCode::FAILURE

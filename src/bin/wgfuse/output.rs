@@ -7,6 +7,7 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 pub enum Failure {
     /// Whoever was reading has stopped, as `head` does. That is no error.
     ClosedPipe,
+    Interrupted,
     Message(String),
 }
 

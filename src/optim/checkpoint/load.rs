@@ -84,7 +84,7 @@ impl Checkpoint {
         let (mut states, mut counts) = (Vec::new(), Vec::new());
         for entry in &model.entries {
             require_usage(&entry.weights, &entry.name, BufferUsages::COPY_DST)?;
-            // Writing nothing finds the slices that are not lent.
+            // Writing nothing finds slices that are not lent, and buffers that are mapped or gone.
             entry
                 .weights
                 .views()

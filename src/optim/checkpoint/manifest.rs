@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    io::ArrayFile,
+    io::{ArrayFile, Stored},
     optim::{
         settings::find_group,
         state::{OWN_SLOTS, kept_in},
@@ -20,17 +20,19 @@ pub(super) const CHECKSUM: &str = "crc32";
 pub(super) const WEIGHT: &str = "weight";
 pub(super) const STEP: &str = "step";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Manifest {
     pub version: u64,
     pub settings: Settings,
     pub progress: Progress,
     pub tensors: BTreeMap<String, Membership>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, String>,
 }
 
 /// What the guard remembers.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Progress {
     pub loss_scale: f64,
@@ -39,7 +41,7 @@ pub(super) struct Progress {
     pub skipped: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Membership {
     pub group: String,
@@ -54,13 +56,10 @@ pub(super) fn key(kind: &str, tensor: &str) -> String {
 }
 
 /// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
-pub(super) fn checksum<'a>(
-    manifest: &str,
-    tensors: impl Iterator<Item = (&'a str, &'a [u8])>,
-) -> u32 {
+pub(super) fn checksum<'a>(manifest: &str, tensors: impl Iterator<Item = Stored<'a>>) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     crc.update(manifest.as_bytes());
-    for (name, data) in tensors {
+    for (name, _, _, data) in tensors {
         crc.update(name.as_bytes());
         crc.update(data);
     }

@@ -6,9 +6,13 @@ mod save;
 
 use std::fmt;
 
-use manifest::{CHECKSUM, Manifest};
+use manifest::{CHECKSUM, METADATA, Manifest};
+use safetensors::Dtype;
 
-use crate::{Result, io::ArrayFile};
+use crate::{
+    Result,
+    io::{ArrayFile, Stored, serialise},
+};
 
 /// A run's weights, moments, step counts, averages, loss scale and settings, by tensor name.
 ///
@@ -56,14 +60,39 @@ impl Checkpoint {
     fn check(file: ArrayFile) -> Result<Self> {
         let (manifest, text) = Manifest::of(&file)?;
         if file.names().any(|name| name == CHECKSUM) {
-            let found =
-                manifest::checksum(text, file.raw_tensors().filter(|&(name, _)| name != CHECKSUM));
+            let found = manifest::checksum(text, contents(&file));
             if file.integer(CHECKSUM)? != i64::from(found) {
                 return Err(file.refuse("is damaged: its checksum does not match"));
             }
         }
         manifest.validate(&file)?;
         Ok(Self { file, manifest })
+    }
+
+    /// Lays out a manifest and its tensors, which come in the order of their names.
+    fn write<'a>(manifest: Manifest, tensors: impl Iterator<Item = Stored<'a>>) -> Result<Self> {
+        let (text, mut tensors) =
+            (serde_json::json!(manifest).to_string(), Vec::from_iter(tensors));
+        let checksum = i64::from(manifest::checksum(&text, tensors.iter().copied())).to_le_bytes();
+        tensors.push((CHECKSUM, Dtype::I64, &[], &checksum));
+        let bytes = serialise(tensors.into_iter(), (METADATA, &text))?;
+        Ok(Self { file: ArrayFile::from_bytes("the checkpoint", bytes)?, manifest })
+    }
+
+    /// Adds or replaces some text of the caller's, such as how far the data has been read, so that
+    /// it is saved in the same atomic write. This copies the checkpoint.
+    ///
+    /// # Errors
+    /// [`Error::Limit`](crate::Error::Limit) if the header passes safetensors' 100 MB.
+    pub fn with_note(self, key: &str, text: &str) -> Result<Self> {
+        let Self { file, mut manifest } = self;
+        manifest.notes.insert(key.into(), text.into());
+        Self::write(manifest, contents(&file))
+    }
+
+    /// What [`Self::with_note`] saved under `key`.
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.manifest.notes.get(key).map(String::as_str)
     }
 
     /// The bytes of its file.
@@ -94,6 +123,11 @@ impl Checkpoint {
         self.tensors()
             .fold(crate::Params::builder(), |params, (name, shape)| params.add(name, shape))
     }
+}
+
+/// The tensors that the checksum covers.
+fn contents(file: &ArrayFile) -> impl Iterator<Item = Stored<'_>> {
+    file.stored().filter(|&(name, ..)| name != CHECKSUM)
 }
 
 impl fmt::Debug for Checkpoint {

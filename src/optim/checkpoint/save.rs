@@ -1,21 +1,17 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use safetensors::{Dtype, tensor::TensorView};
+use safetensors::Dtype;
 use wgpu::BufferUsages;
 
 use super::{
     Checkpoint,
-    manifest::{self, CHECKSUM, METADATA, Manifest, Membership, Progress, STEP, VERSION, WEIGHT},
+    manifest::{self, Manifest, Membership, Progress, STEP, VERSION, WEIGHT},
 };
 use crate::{
-    Error, Optimizer, Params, Result,
+    Optimizer, Params, Result,
     backend::Readback,
-    io::ArrayFile,
-    optim::{
-        report::fill_in_average,
-        state::{OWN_SLOTS, kept_in},
-    },
-    plan::{chunks::slot, guard::GuardState},
+    optim::state::{OWN_SLOTS, kept_in},
+    plan::guard::GuardState,
     tensor::require_usage,
 };
 
@@ -24,8 +20,8 @@ struct Saved {
     name: String,
     shape: Vec<usize>,
     group: usize,
-    /// The slot and name of each array after the weights.
-    state: Vec<(usize, &'static str)>,
+    /// The name of each array, starting with the weights.
+    kinds: Vec<&'static str>,
 }
 
 impl Optimizer {
@@ -48,19 +44,23 @@ impl Optimizer {
                     name.clone(),
                     Membership { group, frozen: state.frozen, has_state: state.allocated },
                 );
-                let kept = OWN_SLOTS
-                    .filter_map(|slot| Some((slot, kept_in(&self.settings, state.group, slot)?.0)));
-                let kept = kept.filter(|_| state.allocated).collect();
+                let kept = OWN_SLOTS.filter_map(|slot| kept_in(&self.settings, state.group, slot));
+                let kept = kept.filter(|_| state.allocated).map(|(kind, _)| kind);
                 saved.push(Saved {
                     name,
                     shape: entry.shape.clone(),
                     group: state.group,
-                    state: kept,
+                    kinds: [WEIGHT].into_iter().chain(kept).collect(),
                 });
             }
             let settings = self.settings.clone();
-            let manifest =
-                Manifest { version: VERSION, settings, progress: Progress::default(), tensors };
+            let manifest = Manifest {
+                version: VERSION,
+                settings,
+                progress: Progress::default(),
+                tensors,
+                notes: BTreeMap::new(),
+            };
             let words = self.model.engine.backend().read(&views)?;
             Ok(words.map(move |words| assemble(manifest, &saved, words)))
         })
@@ -88,46 +88,19 @@ fn assemble(mut manifest: Manifest, saved: &[Saved], mut words: Vec<u32>) -> Res
     let steps: Vec<_> = steps.collect();
 
     let mut tensors: BTreeMap<String, (Dtype, &[usize], &[u8])> = BTreeMap::new();
-    for (Saved { name, shape, state, .. }, step) in saved.iter().zip(&steps) {
-        let mut take = || {
+    for (Saved { name, shape, kinds, .. }, step) in saved.iter().zip(&steps) {
+        for kind in kinds {
             let array = rest.split_off_mut(..shape.iter().product()).unwrap_or_default();
             array.iter_mut().for_each(|word| *word = word.to_le());
-            array
-        };
-        let weights = &*take();
-        for &(slot, kind) in state {
-            let array = take();
-            if slot == slot::AVERAGE {
-                fill_in_average(array, weights);
-            }
             tensors.insert(
                 manifest::key(kind, name),
                 (Dtype::F32, shape, bytemuck::cast_slice(array)),
             );
         }
-        tensors.insert(
-            manifest::key(WEIGHT, name),
-            (Dtype::F32, shape, bytemuck::cast_slice(weights)),
-        );
         tensors.insert(manifest::key(STEP, name), (Dtype::I64, &[], step));
     }
 
-    let unwritable =
-        |cause: String| Error::Limit(format!("the checkpoint cannot be written: {cause}"));
-    let text = serde_json::to_string(&manifest).map_err(|cause| unwritable(cause.to_string()))?;
-    let checksum =
-        manifest::checksum(&text, tensors.iter().map(|(key, &(_, _, data))| (&**key, data)));
-    let checksum = i64::from(checksum).to_le_bytes();
-    tensors.insert(CHECKSUM.into(), (Dtype::I64, &[], &checksum));
-
-    let views = tensors.into_iter().map(|(key, (dtype, shape, data))| {
-        Ok((key, TensorView::new(dtype, shape.to_vec(), data)?))
-    });
-    let metadata = HashMap::from([(METADATA.to_owned(), text)]);
-    let bytes = views
-        .collect::<Result<Vec<_>, _>>()
-        .and_then(|views| safetensors::serialize(views, Some(metadata)));
-    let bytes = bytes.map_err(|cause| unwritable(cause.to_string()))?;
     manifest.settings.groups.iter_mut().for_each(|group| group.epoch = 0);
-    Ok(Checkpoint { file: ArrayFile::from_bytes("the checkpoint", bytes)?, manifest })
+    let tensors = tensors.iter().map(|(key, &(dtype, shape, data))| (&**key, dtype, shape, data));
+    Checkpoint::write(manifest, tensors)
 }

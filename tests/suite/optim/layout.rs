@@ -52,6 +52,10 @@ fn huge_pages_are_real_or_refused(rig: &Rig) -> Result<()> {
         let layout = params.layout();
         let huge = layout.huge_page_bytes.unwrap();
         assert_eq!(layout.advice.contains(&Advice::HugePagesWithheld), huge < 4 << 20, "{layout}");
+        if mode.contains("[madvise]") || mode.contains("[always]") {
+            let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+            assert!(maps.lines().any(|line| line.starts_with("VmFlags") && line.contains(" hg")));
+        }
         assert!(huge <= 8 << 20 && (huge == 0 || !mode.contains("[never]")), "{layout}");
     }
     Ok(())

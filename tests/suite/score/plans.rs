@@ -11,6 +11,7 @@ suite! {
     ],
     Wgpu: [
         a_search_allocates_no_more_than_its_plan,
+        a_devices_memory_is_flat_in_rows_and_atoms,
         rows_too_wide_for_a_device_are_refused,
     ],
 }
@@ -75,14 +76,19 @@ fn any_number_of_rows_can_be_planned(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// All buffers so far but the dispatches' arguments, which are part of the commands.
+fn working_bytes(engine: &wgfuse::Engine) -> u64 {
+    engine.counters().buffer_bytes - 256 * engine.counters().dispatches
+}
+
 fn a_search_allocates_no_more_than_its_plan(rig: &Rig) -> Result<()> {
     let engine = rig.fresh();
     let dictionary =
         Dictionary::builder(Matrix::new(&vec![1.0; 20_000 * 4], 4)?).cosine(true).build(&engine)?;
-    let (scorer, before) = (Scorer::by_value(8), engine.counters().buffer_bytes);
+    let (scorer, before) = (Scorer::by_value(8), working_bytes(&engine));
     let (rows, _) = scorer.plan(&dictionary, 200)?.tile();
     let found = search_in(rig, scorer, &dictionary, &vec![1.0; rows * 4])?;
-    assert!(engine.counters().buffer_bytes - before <= found.statistics().peak_bytes);
+    assert!(working_bytes(&engine) - before <= found.statistics().peak_bytes);
     Ok(())
 }
 
@@ -90,5 +96,18 @@ fn rows_too_wide_for_a_device_are_refused(rig: &Rig) -> Result<()> {
     let wide = vec![1.0; 32_769];
     let dictionary = Dictionary::new(rig.engine(), Matrix::new(&wide, wide.len())?)?;
     assert_fails!(Scorer::by_value(1).search_row(&dictionary, &wide), Limit, "32768");
+    Ok(())
+}
+
+fn a_devices_memory_is_flat_in_rows_and_atoms(rig: &Rig) -> Result<()> {
+    let allocated = |rows: usize, atoms: usize| {
+        let engine = rig.fresh();
+        let dictionary = Dictionary::new(&engine, Matrix::new(&vec![1.0; atoms], 1)?)?;
+        let (scorer, before) = (Scorer::by_value(1).tile(32, 8192), working_bytes(&engine));
+        search_in(rig, scorer, &dictionary, &vec![1.0; rows])?;
+        Result::<_>::Ok(working_bytes(&engine) - before)
+    };
+    let (small, large) = (allocated(32, 10_000)?, allocated(320, 100_000)?);
+    assert!(large < small + small / 10, "{small} bytes, then {large}");
     Ok(())
 }

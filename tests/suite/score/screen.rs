@@ -10,6 +10,8 @@ suite! {
     Cpu: [
         hostile_inputs_give_the_references_bits,
         errors_aligned_with_the_row_lose_nothing,
+        errors_of_the_row_lose_nothing,
+        a_tensor_that_stays_put_comes_to_be_screened,
         the_longest_sums_do_not_overflow,
         giving_up_midway_loses_nothing,
         the_copy_is_half_the_atoms_and_can_be_refused,
@@ -73,7 +75,9 @@ fn hostile(random: &mut Random, count: usize, width: usize, hostilities: &[Hosti
 }
 
 fn hostile_inputs_give_the_references_bits(rig: &Rig) -> Result<()> {
-    let sizes = (prop_oneof![1..4_usize, 4..20_usize], 1024..2600_usize, 16..80_usize, 1..32_usize);
+    // Only the longer walks hand over to the plain kernel midway.
+    let counts = prop_oneof![30 => 1024..2600_usize, 1 => 12_000..20_000_usize];
+    let sizes = (prop_oneof![1..4_usize, 4..20_usize], counts, 16..80_usize, 1..32_usize);
     let data = (hostilities(), hostilities(), prop::option::of(hostilities()));
     let screened = std::cell::Cell::new(0);
     rig.for_all(
@@ -90,6 +94,9 @@ fn hostile_inputs_give_the_references_bits(rig: &Rig) -> Result<()> {
             let [got, want] = [rig.engine(), &Engine::reference()].map(|engine| {
                 let mut dictionary = Dictionary::new(engine, Matrix::new(&atoms, width)?)?;
                 dictionary.set_bias(bias.as_deref())?;
+                let mask =
+                    Vec::from_iter((0..count as u64).map(|atom| seed >> (atom % 61) & 3 == 0));
+                dictionary.set_mask((seed % 4 == 0).then_some(&mask))?;
                 if tiled { scorer.tile(9, 700) } else { scorer }
                     .search(&dictionary, Matrix::new(&rows, width)?)
             });
@@ -191,5 +198,34 @@ fn the_copy_is_half_the_atoms_and_can_be_refused(rig: &Rig) -> Result<()> {
     assert!(
         with.statistics().screened_scores > 20 * 4000 && without.statistics().screened_scores == 0
     );
+    Ok(())
+}
+
+/// The same for the row's errors: the atoms here have exact codes.
+fn errors_of_the_row_lose_nothing(rig: &Rig) -> Result<()> {
+    let atom = |low: f32, high: f32| [vec![0.0], vec![low; 31], vec![high; 31]].concat();
+    let atoms =
+        [vec![atom(0.0, 1.0); 5], vec![atom(0.0, 0.0); 1100], vec![atom(1.0, 0.0)]].concat();
+    let dictionary = Dictionary::new(rig.engine(), Matrix::new(&atoms.concat(), 63)?)?;
+    let codes = [vec![28_000.0], vec![49.49; 31], vec![48.51], vec![49.51; 30]].concat();
+    for rows in [1, 8] {
+        let found = search_in(rig, Scorer::by_value(1), &dictionary, &codes.repeat(rows))?;
+        assert!(found.atoms().iter().all(|&atom| atom == 1105));
+        assert!(found.statistics().screened_scores > 1000);
+    }
+    Ok(())
+}
+
+fn a_tensor_that_stays_put_comes_to_be_screened(rig: &Rig) -> Result<()> {
+    let params = wgfuse::Params::builder().add("atoms", [2000, 16]).build(rig.engine())?;
+    let (atoms, mut random) = (params.weights("atoms")?, Random::new(0));
+    let dictionary = Dictionary::over(&atoms).build(rig.engine())?;
+    for _ in 0..2 {
+        atoms.write(&random.normal(2000 * 16))?;
+        for screened in [false, true, true] {
+            let found = search_in(rig, Scorer::by_value(1), &dictionary, &random.normal(100 * 16))?;
+            assert_eq!(found.statistics().screened_scores > 0, screened);
+        }
+    }
     Ok(())
 }

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 use fearless_simd::{Level, dispatch, prelude::*};
-use rayon::prelude::*;
 
 use super::quantise::{UNIT, padded, quantise, tame_largest};
 use crate::{
     Result,
-    backend::cpu::{lanes::Squares, source::Source},
+    backend::cpu::{lanes::Squares, parallel, source::Source},
     data::zeroed,
     plan::tiles::PANEL,
 };
@@ -68,20 +67,18 @@ impl Screen {
     pub(super) fn quantise(&mut self, level: Level, source: &Source<'_>, atoms: Range<usize>) {
         let (first, end) = (atoms.start / PANEL, atoms.end.div_ceil(PANEL));
         let planes = [&mut self.coarse, &mut self.remainders];
-        let [coarse, remainders] = planes.map(|plane| plane.par_chunks_mut(self.quads));
-        let panels = (coarse, remainders, &mut self.panels).into_par_iter().enumerate();
-        let lengths = panels.take(end).skip(first).with_min_len(8).map_init(
-            || vec![0.0; 8 * self.quads],
-            |scratch, (index, (coarse, remainders, bounds))| {
-                let mut panel = Panel { coarse, remainders, bounds, scratch };
-                let atoms = index * PANEL..source.count.min((index + 1) * PANEL);
-                let lengths = atoms.enumerate().map(|(lane, atom)| {
-                    dispatch!(level, simd => panel.set(simd, lane, source.values.get(atom)))
-                });
-                lengths.fold(0.0, f64::max)
-            },
-        );
-        self.longest_codes = lengths.reduce(|| 0.0, f64::max).max(self.longest_codes);
+        let [coarse, remainders] = planes.map(|plane| plane.chunks_mut(self.quads));
+        let panels = coarse.zip(remainders).zip(&mut self.panels).enumerate().take(end).skip(first);
+        let lengths = parallel::map(panels, |(index, ((coarse, remainders), bounds))| {
+            let scratch = &mut vec![0.0; 8 * self.quads];
+            let mut panel = Panel { coarse, remainders, bounds, scratch };
+            let atoms = index * PANEL..source.count.min((index + 1) * PANEL);
+            let lengths = atoms.enumerate().map(|(lane, atom)| {
+                dispatch!(level, simd => panel.set(simd, lane, source.values.get(atom)))
+            });
+            lengths.fold(0.0, f64::max)
+        });
+        self.longest_codes = lengths.into_iter().fold(self.longest_codes, f64::max);
         self.version = source.values.version;
     }
 }

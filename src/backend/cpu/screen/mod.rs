@@ -25,18 +25,26 @@ const MIN_ATOMS: usize = 1024;
 const WIDTHS: std::ops::RangeInclusive<usize> = 16..=1 << 16;
 /// Rescoring costs several plain scores, so a shortlist must be a small share of the atoms.
 const ATOMS_PER_PLACE: usize = 32;
-/// A batch of this many rows repays quantising atoms that may change again before the next.
+/// This many rows repay quantising atoms that may then change again.
 const ROWS_TO_REBUILD: usize = 192;
 
 /// A dictionary's screen, once there is one. It may be out of date.
-///
-/// The lock is never held while threads are at work, since one of them may search these atoms too.
 #[derive(Default)]
-pub(crate) struct ScreenCache(Mutex<Option<Arc<Screen>>>);
+pub(crate) struct ScreenCache {
+    screen: Mutex<Option<Arc<Screen>>>,
+    /// A version of the atoms, and the rows that have been searched in it with no screen.
+    unscreened: Mutex<(u64, usize)>,
+}
 
 impl ScreenCache {
+    fn count_rows(&self, version: u64, rows: usize) -> usize {
+        let mut seen = self.unscreened.lock();
+        *seen = (version, rows + if seen.0 == version { seen.1 } else { 0 });
+        seen.1
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.0.lock().as_ref().map_or(0, |screen| screen.bytes())
+        self.screen.lock().as_ref().map_or(0, |screen| screen.bytes())
     }
 }
 
@@ -60,8 +68,11 @@ pub(super) fn for_search(
 ) -> Result<Option<Arc<Screen>>> {
     let pays = |_: &_| op.top() <= source.count / ATOMS_PER_PLACE;
     let Some(cache) = cache_of(op.atoms).filter(pays) else { return Ok(None) };
-    let current = cache.0.lock().clone().filter(|screen| screen.version == source.values.version);
-    if current.is_some() || op.row_count() < ROWS_TO_REBUILD {
+    let current =
+        cache.screen.lock().clone().filter(|screen| screen.version == source.values.version);
+    if current.is_some()
+        || cache.count_rows(source.values.version, op.row_count()) < ROWS_TO_REBUILD
+    {
         return Ok(current);
     }
     rebuild(level, cache, source, 0..source.count).map(Some)
@@ -73,11 +84,11 @@ fn rebuild(
     source: &Source<'_>,
     changed: Range<usize>,
 ) -> Result<Arc<Screen>> {
-    let reusable = cache.0.lock().take().and_then(Arc::into_inner);
+    let reusable = cache.screen.lock().take().and_then(Arc::into_inner);
     let (mut screen, changed) = match reusable {
         Some(screen) => (screen, changed),
         None => (Screen::new(source.count, source.width)?, 0..source.count),
     };
     screen.quantise(level, source, changed);
-    Ok(cache.0.lock().insert(Arc::new(screen)).clone())
+    Ok(cache.screen.lock().insert(Arc::new(screen)).clone())
 }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::{Args, Subcommand, builder::RangedU64ValueParser};
+use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use wgfuse::{Engine, check::Random};
 
@@ -115,11 +115,6 @@ fn random_values(random: &mut Random, rows: usize, width: usize) -> Outcome<Vec<
         values.extend(random.normal((len - values.len()).min(1 << 16)));
     }
     Ok(values)
-}
-
-/// Parses a size from 1 to `most`.
-fn up_to(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
 }
 
 fn is_cpu(engine: &Engine) -> bool {

@@ -4,10 +4,11 @@ use clap::Args;
 use serde_json::json;
 use wgfuse::{Dictionary, Engine, Matrix, Routing, Scorer, check::Random};
 
-use super::{Clock, Measurement, random_values, up_to};
+use super::{Clock, Measurement, random_values};
 use crate::{
     array_name::NamedArray,
     output::{Failure, Outcome},
+    up_to,
 };
 
 #[derive(Args)]

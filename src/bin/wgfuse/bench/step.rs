@@ -1,9 +1,9 @@
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use wgfuse::{AdaGrad, Adam, AdamW, Engine, Lamb, Optimizer, Params, Rule, Sgd, check::Random};
+use wgfuse::{Engine, Optimizer, Params, Rule, check::Random};
 
-use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, random_values, up_to};
-use crate::output::Outcome;
+use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, random_values};
+use crate::{output::Outcome, rule_name::RuleName, up_to};
 
 #[derive(Args)]
 pub struct Step {
@@ -24,35 +24,13 @@ pub struct Step {
     state: String,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum RuleName {
-    Adam,
-    Adamw,
-    /// AdamW with AMSGrad
-    Amsgrad,
-    Sgd,
-    /// SGD with momentum
-    Momentum,
-    Adagrad,
-    Lamb,
-}
-
 impl Step {
     pub fn adamw(tensors: usize, len: usize, clip: bool) -> Self {
         Self { tensors, len, rule: RuleName::Adamw, clip, state: "f32".into() }
     }
 
     fn rule(&self) -> Rule {
-        const LR: f64 = 1e-3;
-        match self.rule {
-            RuleName::Adam => Adam::new(LR).into(),
-            RuleName::Adamw => AdamW::new(LR).into(),
-            RuleName::Amsgrad => AdamW::new(LR).amsgrad(true).into(),
-            RuleName::Sgd => Sgd::new(LR).into(),
-            RuleName::Momentum => Sgd::new(LR).momentum(0.9).into(),
-            RuleName::Adagrad => AdaGrad::new(LR).into(),
-            RuleName::Lamb => Lamb::new(LR).into(),
-        }
+        self.rule.at(1e-3)
     }
 
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {

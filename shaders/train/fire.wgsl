@@ -1,0 +1,15 @@
+// Flags the atoms that fired, with a patience that `settle` knows by its sign.
+// One thread for each pick.
+
+@group(0) @binding(1) var<storage, read> atoms: array<u32>;
+@group(0) @binding(2) var<storage, read> scores: array<f32>;
+@group(0) @binding(3) var<storage, read> guard: GuardState;
+@group(0) @binding(4) var<storage, read_write> patience: array<atomic<u32>>;
+
+@compute @workgroup_size(THREADS)
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let pick = workgroup_index(here) * THREADS + thread;
+    if pick < args.rows * args.stride && guard.skip == 0 && scores[pick] > 0.0 {
+        atomicStore(&patience[atoms[pick]], bitcast<u32>(-1.0f));
+    }
+}

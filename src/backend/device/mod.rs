@@ -1,0 +1,3 @@
+//! The plans that the back ends with a device have in common.
+
+pub(super) mod train;

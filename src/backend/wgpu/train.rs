@@ -1,0 +1,18 @@
+use super::{
+    commands::{Command, Commands},
+    kernel::Kernel,
+};
+use crate::{Result, backend::device::train::Launch};
+
+pub(super) fn launch(commands: &mut Commands<'_>, launches: Vec<Launch>) -> Result<()> {
+    for launch in launches {
+        match launch {
+            Launch::Clear(view) => commands.push(Command::Clear(view)),
+            Launch::Run { stage, mut args, mut arrays, threads } => {
+                (arrays[0], args.at) = commands.window(&arrays[0]);
+                commands.launch_threads(Kernel::Train(stage), args, arrays, threads)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! `wgfuse train`
+
+mod evaluation;
+mod folder;
+mod recipe;
+mod shuffle;
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use evaluation::{Evaluation, evaluate};
+use folder::Folder;
+use recipe::{Recipe, Wishes};
+use serde_json::json;
+use wgfuse::{Engine, Matrix, Metrics, Trainer};
+
+use crate::{
+    Options,
+    data::{Data, DataName, Survey},
+    interrupt,
+    output::{Failure, Outcome, note, print_line},
+    progress,
+};
+
+#[derive(Args)]
+pub struct Train {
+    #[command(flatten)]
+    data: DataName,
+    /// The folder for the model and its checkpoint [default: a new one, wgfuse-run]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on with the run in DIR, on the same data
+    #[arg(long, requires = "out")]
+    resume: bool,
+    /// Replace the run in DIR
+    #[arg(long, requires = "out", conflicts_with = "resume")]
+    overwrite: bool,
+    /// Seconds between checkpoints
+    #[arg(long, value_name = "N", default_value_t = 300)]
+    save_every: u64,
+    #[command(flatten)]
+    wishes: Wishes,
+}
+
+struct Run<'a> {
+    folder: Folder,
+    recipe: Recipe,
+    data: Data<'a>,
+    trainer: Trainer,
+}
+
+impl Train {
+    pub fn run(self, options: &Options) -> Outcome {
+        let folder = self.out.clone().map_or_else(Folder::unused, Folder);
+        let (checkpoint, saved) = self.resume.then(|| folder.open()).transpose()?.unzip();
+        let saved = saved.map(|recipe| self.wishes.resume(recipe)).transpose()?;
+        if !self.resume && !self.overwrite {
+            folder.require_vacant()?;
+        }
+
+        let (engine, source) = (options.engine()?, self.data.open()?);
+        let data = source.data(saved.as_ref().map_or(self.wishes.patch(), |saved| saved.patch))?;
+        let Survey { mean, checksum } = data.survey()?;
+        let recipe = saved.map_or_else(|| self.wishes.settle(&data, checksum), Ok)?;
+        if recipe.data_checksum != checksum {
+            return Err(Failure::Message("the run was started on other data".into()));
+        }
+        let trainer = match checkpoint {
+            Some(checkpoint) => Trainer::from_checkpoint(&engine, &checkpoint)?,
+            None => {
+                recipe.trainer(&Vec::from_iter(mean.iter().map(|&x| x as f32))).build(&engine)?
+            }
+        };
+
+        let mut run = Run { folder, recipe, data, trainer };
+        let (rows, width) = (run.data.rows(), run.data.width());
+        note(format_args!("fitting {} atoms to {rows}×{width} on {engine}", run.recipe.atoms));
+        interrupt::defer()?;
+        let step_ms = run.train(Duration::from_secs(self.save_every));
+        if let Err(Failure::Interrupted) = step_ms {
+            run.save()?;
+            note(format_args!("saved; go on with --resume --out {:?}", run.folder.0));
+        }
+        run.conclude(&engine, &mean, step_ms?, options.json)
+    }
+}
+
+impl Run<'_> {
+    fn batch_rows(&self) -> u64 {
+        self.recipe.batch.min(self.data.rows() as u64)
+    }
+
+    fn save(&self) -> Outcome<wgfuse::Autoencoder> {
+        self.folder.save(&self.trainer, &self.recipe, &self.data)
+    }
+
+    /// Takes the steps that are left, and returns the mean time of one in milliseconds.
+    fn train(&mut self, save_every: Duration) -> Outcome<Option<f64>> {
+        /// Steps that may be on the device at once: enough to keep it busy.
+        const IN_FLIGHT: usize = 3;
+        let report = self.trainer.metrics().wait()?.report;
+        let (first, steps) = (report.applied + report.skipped, self.recipe.steps);
+        if first > steps {
+            return Err(Failure::Message(format!("the run has taken {first} steps, over --steps")));
+        }
+
+        let bar = progress::bar(steps, "steps").with_position(first);
+        let (mut pending, mut started, mut saved) = (VecDeque::new(), Instant::now(), None);
+        for step in first..steps {
+            interrupt::check()?;
+            self.step(step)?;
+            pending.push_back(self.trainer.metrics());
+            let waiting = pending.len();
+            if let Some(metrics) = pending.pop_front_if(|_| waiting > IN_FLIGHT) {
+                let rows = ((step - first) * self.batch_rows()) as f64;
+                bar.set_message(describe(metrics.wait()?, rows / started.elapsed().as_secs_f64()));
+            }
+            bar.set_position(step + 1);
+
+            // The first save claims the folder, once the settings are known to work.
+            if saved.is_none_or(|saved: Instant| saved.elapsed() >= save_every) {
+                self.trainer.params().engine().wait()?;
+                let paused = Instant::now();
+                self.save()?;
+                (started, saved) = (started + paused.elapsed(), Some(Instant::now()));
+            }
+        }
+        self.trainer.params().engine().wait()?;
+        Ok((steps > first).then(|| 1e3 * started.elapsed().as_secs_f64() / (steps - first) as f64))
+    }
+
+    fn step(&mut self, step: u64) -> Outcome {
+        let (rows, width) = (self.batch_rows(), self.data.width());
+        let mut batch = Vec::with_capacity(rows as usize * width);
+        for position in step * rows..(step + 1) * rows {
+            let row = shuffle::row(self.recipe.seed, self.data.rows() as u64, position) as usize;
+            batch.extend_from_slice(&self.data.read(row..row + 1)?);
+        }
+        self.trainer.optimizer().set_lr_factor(self.recipe.schedule().factor(step))?;
+        Ok(self.trainer.step(Matrix::new(&batch, width)?)?)
+    }
+
+    fn conclude(&self, engine: &Engine, mean: &[f64], step_ms: Option<f64>, json: bool) -> Outcome {
+        let (model, report) = (self.save()?, self.trainer.metrics().wait()?.report);
+        if report.applied == 0 && report.skipped > 0 {
+            let problem = "every step was skipped: the data is too large or too small for f32";
+            return Err(Failure::Message(problem.into()));
+        }
+        let Evaluation { fvu, dead } = evaluate(engine, &model, &self.data, mean)?;
+        let (Recipe { atoms, top, steps, .. }, out) = (&self.recipe, &self.folder.0);
+        if json {
+            return print_line(json!({
+                "backend": engine.kind().to_string(), "fvu": fvu, "dead": dead, "atoms": atoms,
+                "top": top, "rows": self.data.rows(), "width": self.data.width(), "steps": steps,
+                "skipped": report.skipped, "step_ms": step_ms, "out": out.to_string_lossy(),
+            }));
+        }
+        if report.skipped > 0 {
+            note(format_args!("{} steps were skipped", report.skipped));
+        }
+        let picture = if let Data::Picture(_) = self.data { ", with atoms.png" } else { "" };
+        print_line(format_args!(
+            "fvu {fvu:.4} after {steps} steps, {dead} of {atoms} atoms dead; saved in {out:?}{picture}"
+        ))
+    }
+}
+
+fn describe(Metrics { fvu, dead, .. }: Metrics, rows_per_second: f64) -> String {
+    let fvu = fvu.map_or("-".into(), |fvu| format!("{fvu:.4}"));
+    format!("fvu {fvu}, {dead} dead, {rows_per_second:.0} rows/s, ")
+}

@@ -1,0 +1,159 @@
+//! The settings of a run: as they are given, and as its checkpoints keep them.
+
+use clap::{Args, ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use wgfuse::{Optimizer, Schedule, Trainer, TrainerBuilder};
+
+use crate::{
+    data::Data,
+    output::{Failure, Outcome},
+    rule_name::RuleName,
+    up_to,
+};
+
+/// Whatever is left out takes its default or, on resuming, the run's own value.
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Settings, which a resumed run remembers")]
+pub struct Wishes {
+    /// Atoms in the dictionary [default: 8 times the width; 128 for a picture]
+    #[arg(long, value_name = "K", value_parser = up_to(u32::MAX.into()))]
+    atoms: Option<usize>,
+    /// The most atoms in a row's code [default: a 16th of the width, from 1 to 32; 3 for a picture]
+    #[arg(long, value_name = "S", value_parser = up_to(u32::MAX.into()))]
+    top: Option<usize>,
+    /// Steps in all; a resumed run may be given more [default: 1000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(..=u64::from(u32::MAX)))]
+    steps: Option<u64>,
+    /// Rows in a step, or all of them if they are fewer [default: 1024]
+    #[arg(long, value_name = "B", value_parser = value_parser!(u64).range(2..=1 << 24))]
+    batch: Option<u64>,
+    /// The learning rate [default: 0.001; 0.01 for a picture]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    lr: Option<f64>,
+    /// Fixes the first atoms and the order of the rows [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The update rule [default: adam]
+    #[arg(long)]
+    rule: Option<RuleName>,
+    /// How the learning rate falls to the last step [default: constant]
+    #[arg(long)]
+    schedule: Option<Decay>,
+    /// Steps over which the learning rate first rises [default: 0]
+    #[arg(long, value_name = "N")]
+    warm_up: Option<u64>,
+    /// A limit on the gradients' norm
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    clip: Option<f64>,
+    /// The weight of the loss that revives dead atoms; 0.03 is usual [default: 0; 0.3 for a picture]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    auxiliary: Option<f64>,
+    /// Rows after which an unfired atom is dead [default: all the data, from 10,000 to 1,000,000;
+    /// 3,000 for a picture]
+    #[arg(long, value_name = "ROWS")]
+    dead_after: Option<u32>,
+    /// The side of a picture's patches, in pixels [default: 8]
+    #[arg(long, value_name = "N", value_parser = up_to(64))]
+    patch: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Decay {
+    Constant,
+    Linear,
+    Cosine,
+}
+
+/// Its fields are those of [`Wishes`], and the data's checksum.
+#[derive(Serialize, Deserialize)]
+pub struct Recipe {
+    pub atoms: usize,
+    pub top: usize,
+    pub steps: u64,
+    pub batch: u64,
+    lr: f64,
+    pub seed: u64,
+    rule: RuleName,
+    schedule: Decay,
+    warm_up: u64,
+    clip: Option<f64>,
+    auxiliary: f64,
+    dead_after: u32,
+    pub patch: usize,
+    pub data_checksum: u32,
+}
+
+impl Wishes {
+    pub fn patch(&self) -> usize {
+        self.patch.unwrap_or(8)
+    }
+
+    pub fn settle(&self, data: &Data<'_>, data_checksum: u32) -> Outcome<Recipe> {
+        let (atoms, top, lr, auxiliary, dead_after) = match data {
+            Data::Picture(_) => (128, 3, 0.01, 0.3, 3000),
+            Data::Array(_) if self.patch.is_some() => {
+                return Err(Failure::Message("--patch is for a picture, not an array".into()));
+            }
+            Data::Array(_) => {
+                let (width, rows) = (data.width(), data.rows().clamp(10_000, 1_000_000) as u32);
+                (8 * width, (width / 16).clamp(1, 32), 1e-3, 0.0, rows)
+            }
+        };
+        let atoms = self.atoms.unwrap_or(atoms);
+        Ok(Recipe {
+            atoms,
+            top: self.top.unwrap_or(top.min(atoms)),
+            steps: self.steps.unwrap_or(1000),
+            batch: self.batch.unwrap_or(1024),
+            lr: self.lr.unwrap_or(lr),
+            seed: self.seed.unwrap_or(0),
+            rule: self.rule.unwrap_or(RuleName::Adam),
+            schedule: self.schedule.unwrap_or(Decay::Constant),
+            warm_up: self.warm_up.unwrap_or(0),
+            clip: self.clip,
+            auxiliary: self.auxiliary.unwrap_or(auxiliary),
+            dead_after: self.dead_after.unwrap_or(dead_after),
+            patch: self.patch(),
+            data_checksum,
+        })
+    }
+
+    /// A saved recipe with any new number of steps, if nothing else that was given differs from it.
+    pub fn resume(&self, saved: Recipe) -> Outcome<Recipe> {
+        let recipe = Recipe { steps: self.steps.unwrap_or(saved.steps), ..saved };
+        let (given, kept) = (json!(self), json!(recipe));
+        let mut given = given.as_object().into_iter().flatten();
+        match given.find(|&(name, value)| !value.is_null() && *value != kept[name]) {
+            None => Ok(recipe),
+            Some((name, value)) => Err(Failure::Message(format!(
+                "--{} is {value}, but the run was started with {}",
+                name.replace('_', "-"),
+                kept[name]
+            ))),
+        }
+    }
+}
+
+impl Recipe {
+    pub fn trainer<'a>(&self, mean: &'a [f32]) -> TrainerBuilder<'a> {
+        let optimizer = Optimizer::builder(self.rule.at(self.lr));
+        let sized = Trainer::builder().atoms(self.atoms).width(mean.len()).top(self.top);
+        sized
+            .optimizer(self.clip.into_iter().fold(optimizer, |with, limit| with.clip_norm(limit)))
+            .seed(self.seed)
+            .decoder_bias(mean)
+            .auxiliary_weight(self.auxiliary)
+            .dead_after(self.dead_after)
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        let decay = match self.schedule {
+            Decay::Constant => Schedule::constant(),
+            Decay::Linear => Schedule::linear(self.steps),
+            Decay::Cosine => Schedule::cosine(self.steps),
+        };
+        decay.warm_up(self.warm_up)
+    }
+}

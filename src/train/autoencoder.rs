@@ -1,0 +1,140 @@
+use std::fmt;
+
+use rayon::prelude::*;
+
+use super::{DECODER, DECODER_BIAS, ENCODER, ENCODER_BIAS};
+use crate::{Error, Matrix, Result, Shortlists, data::zeroed};
+
+/// A TopK sparse autoencoder's weights, on the host.
+///
+/// A row's code is the `top` largest of `W_enc·(x − b_dec) + b_enc`, less those that are not above
+/// 0. It decodes as those multiples of the decoder's rows, plus `b_dec`.
+///
+/// ```
+/// use wgfuse::{Autoencoder, Engine, Matrix};
+///
+/// let identity = Matrix::new(&[1.0, 0.0, 0.0, 1.0], 2)?;
+/// let model = Autoencoder::new(1, identity, &[0.0, 0.0], identity, &[10.0, 10.0])?;
+/// let codes = model.encoder(&Engine::auto()?)?.encode(Matrix::new(&[12.0, 11.0], 2)?)?;
+/// assert!(codes.row(0).eq([(0, 2.0)]));
+/// assert_eq!(model.decode(&codes)?, [12.0, 10.0]);
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
+#[derive(Clone, PartialEq)]
+pub struct Autoencoder {
+    pub(super) top: usize,
+    /// In the order of `LAYERS`.
+    pub(super) layers: [Vec<f32>; 4],
+}
+
+impl Autoencoder {
+    /// Copies the four tensors. Both matrices have an atom to a row.
+    ///
+    /// # Errors
+    /// [`Error::Tensor`] for one of the wrong size or that is not finite; [`Error::Setting`] unless
+    /// `top` is from 1 to the number of atoms.
+    pub fn new(
+        top: usize,
+        encoder: Matrix<'_>,
+        encoder_bias: &[f32],
+        decoder: Matrix<'_>,
+        decoder_bias: &[f32],
+    ) -> Result<Self> {
+        let (atoms, width) = (encoder.rows(), encoder.width());
+        for (name, fits) in [
+            (DECODER, (decoder.rows(), decoder.width()) == (atoms, width)),
+            (ENCODER_BIAS, encoder_bias.len() == atoms),
+            (DECODER_BIAS, decoder_bias.len() == width),
+        ] {
+            if !fits {
+                let problem = format!("does not fit {ENCODER:?}, of shape [{atoms}, {width}]");
+                return Err(Error::tensor(name, problem));
+            }
+        }
+        require_top(top, atoms)?;
+        let [encoder, decoder] = [encoder, decoder].map(|matrix| matrix.to_f32().into_owned());
+        let layers = [encoder, encoder_bias.to_vec(), decoder, decoder_bias.to_vec()];
+        super::LAYERS.iter().zip(&layers).try_for_each(|(name, x)| require_finite(name, x))?;
+        Ok(Self { top, layers })
+    }
+
+    /// The number of atoms, K.
+    pub fn atoms(&self) -> usize {
+        self.encoder_bias().len()
+    }
+
+    /// The numbers in a row, P.
+    pub fn width(&self) -> usize {
+        self.decoder_bias().len()
+    }
+
+    /// The most atoms in a code, s.
+    pub fn top(&self) -> usize {
+        self.top
+    }
+
+    /// `W_enc`, K×P.
+    pub fn encoder_weights(&self) -> &[f32] {
+        &self.layers[0]
+    }
+
+    /// `b_enc`, K.
+    pub fn encoder_bias(&self) -> &[f32] {
+        &self.layers[1]
+    }
+
+    /// `W_dec`, K×P: the atoms.
+    pub fn decoder_weights(&self) -> &[f32] {
+        &self.layers[2]
+    }
+
+    /// `b_dec`, P.
+    pub fn decoder_bias(&self) -> &[f32] {
+        &self.layers[3]
+    }
+
+    /// The rows that some codes stand for.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if a code has an atom that this model lacks; [`Error::OutOfMemory`].
+    pub fn decode(&self, codes: &Shortlists) -> Result<Vec<f32>> {
+        let (atoms, width) = (self.atoms(), self.width());
+        if let Some(atom) = codes.atoms().iter().find(|&&atom| atom as usize >= atoms) {
+            return Err(Error::Shape(format!(
+                "a code has atom {atom}, and the model {atoms} atoms"
+            )));
+        }
+        let mut rows: Vec<f32> = zeroed(codes.rows().saturating_mul(width))?;
+        rows.par_chunks_mut(width).enumerate().with_min_len(32).for_each(|(index, row)| {
+            for (atom, activation) in codes.row(index) {
+                let atom = &self.decoder_weights()[atom as usize * width..];
+                row.iter_mut().zip(atom).for_each(|(x, d)| *x += activation * d);
+            }
+            row.iter_mut().zip(self.decoder_bias()).for_each(|(x, bias)| *x += bias);
+        });
+        Ok(rows)
+    }
+}
+
+pub(super) fn require_top(top: usize, atoms: usize) -> Result<()> {
+    if !(1..=atoms).contains(&top) {
+        return Err(Error::setting(
+            "top",
+            format!("must be from 1 to the {atoms} atoms, not {top}"),
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn require_finite(name: &str, values: &[f32]) -> Result<()> {
+    match values.iter().position(|x| !x.is_finite()) {
+        Some(at) => Err(Error::tensor(name, format!("has {} at index {at}", values[at]))),
+        None => Ok(()),
+    }
+}
+
+impl fmt::Debug for Autoencoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Autoencoder({}×{}, top {})", self.atoms(), self.width(), self.top)
+    }
+}

@@ -1,0 +1,61 @@
+//! Looking into a trainer, without stalling it.
+
+use super::{Autoencoder, Trainer};
+use crate::{
+    Readback, Report,
+    backend::{Op, Tally},
+};
+
+/// How training stands, as of the last step that had been submitted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// The fraction of that batch's variance that was unexplained, before the step. There is none
+    /// if no step has been taken, or if that batch had no variance or was not finite.
+    pub fvu: Option<f32>,
+    /// The auxiliary loss before its weight; 0 if it is off or nothing is dead.
+    pub auxiliary_loss: f32,
+    /// The atoms that have gone unfired for [`dead_after`](crate::TrainerBuilder::dead_after) rows.
+    pub dead: usize,
+    /// The optimizer's report, with the steps applied and skipped.
+    pub report: Report,
+}
+
+impl Trainer {
+    /// Fetches the metrics: 48 bytes.
+    pub fn metrics(&self) -> Readback<Metrics> {
+        Readback::start(|| {
+            let backend = self.params.engine().backend();
+            backend.run(&[Op::Census { patience: &self.patience, tally: &self.tally }], None)?;
+            let words = backend.read(&[self.tally.clone(), self.optimizer.guard.clone()])?;
+            Ok(words.map(|words| {
+                let Tally { variance, error, auxiliary, dead } = Tally::from_words(&words);
+                let share =
+                    |sum: f32| (variance.is_normal() && sum.is_finite()).then(|| sum / variance);
+                Ok(Metrics {
+                    fvu: share(error),
+                    auxiliary_loss: share(auxiliary).unwrap_or(0.0),
+                    dead: dead as usize,
+                    report: Report::from_words(&words[Tally::WORDS..]),
+                })
+            }))
+        })
+    }
+
+    /// Fetches the model as it stands.
+    pub fn autoencoder(&self) -> Readback<Autoencoder> {
+        Readback::start(|| {
+            let (weights, top) = (&self.weights, self.settings.top);
+            let [encoder_bias, decoder_bias] =
+                [&weights.encoder_bias, &weights.decoder_bias].map(std::slice::from_ref);
+            let layers =
+                [weights.encoder.views(), encoder_bias, weights.decoder.views(), decoder_bias];
+            let lens = layers.map(|views| views.iter().map(|view| view.len).sum());
+            Ok(self.params.engine().backend().read(&layers.concat())?.map(move |words| {
+                let mut rest: &[f32] = bytemuck::cast_slice(&words);
+                let layers = lens.map(|len| rest.split_off(..len).unwrap_or_default().to_vec());
+                Ok(Autoencoder { top, layers })
+            }))
+        })
+    }
+}

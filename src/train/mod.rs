@@ -1,0 +1,26 @@
+//! A TopK sparse autoencoder, and the trainer that joins the scorer and the optimizer to fit one.
+
+mod autoencoder;
+mod builder;
+#[cfg(feature = "io")]
+mod checkpoint;
+mod encoder;
+#[cfg(feature = "io")]
+mod files;
+mod metrics;
+mod trainer;
+
+pub use autoencoder::Autoencoder;
+pub use builder::TrainerBuilder;
+pub use encoder::Encoder;
+pub use metrics::Metrics;
+pub use trainer::Trainer;
+
+/// The tensors' names, which are sparsify's.
+const ENCODER: &str = "encoder.weight";
+const ENCODER_BIAS: &str = "encoder.bias";
+const DECODER: &str = "W_dec";
+const DECODER_BIAS: &str = "b_dec";
+const LAYERS: [&str; 4] = [ENCODER, ENCODER_BIAS, DECODER, DECODER_BIAS];
+/// A frozen tensor beside them, so that a checkpoint holds it too.
+const PATIENCE: &str = "patience";

@@ -1,0 +1,252 @@
+use std::{fmt, sync::atomic::AtomicU64};
+
+use super::{LAYERS, PATIENCE, TrainerBuilder, autoencoder::require_top, builder::Settings};
+use crate::{
+    Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
+    backend::{
+        Atoms, Layers, Op, Pass, Picks, Placement, Results, Scratch, Search, Tally, Target, View,
+        cpu::ScreenCache,
+    },
+    data::split,
+    plan::{
+        arena::Size,
+        tiles::{Wishes, Workload},
+    },
+};
+
+/// Fits an [`Autoencoder`](crate::Autoencoder) a batch at a time, wholly in an engine's memory.
+///
+/// The loss is the fraction of the batch's variance that is unexplained, `Σe² / Σ(x − mean)²`. The
+/// decoder's rows keep unit length. A step never waits for the device, and a batch that has no
+/// variance or is not finite is skipped.
+///
+/// ```
+/// use wgfuse::{Engine, Matrix, Trainer, check::Random};
+///
+/// let mut trainer = Trainer::builder().atoms(64).width(8).top(4).build(&Engine::auto()?)?;
+/// let mut data = Random::new(0);
+/// for _ in 0..200 {
+///     trainer.step(Matrix::new(&data.normal(128 * 8), 8)?)?;
+/// }
+/// assert!(trainer.metrics().wait()?.fvu.is_some_and(|fvu| fvu < 0.5));
+/// let model = trainer.autoencoder().wait()?;
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
+pub struct Trainer {
+    pub(super) params: Params,
+    pub(super) optimizer: Optimizer,
+    pub(super) settings: Settings,
+    pub(super) weights: Layers,
+    pub(super) patience: View,
+    pub(super) tally: View,
+    gradients: Layers,
+    /// The encoder as a dictionary, and the same with all but the dead atoms masked.
+    dictionaries: [Atoms; 2],
+    scratch: Scratch,
+}
+
+impl Trainer {
+    /// Starts choosing sizes and options.
+    pub fn builder<'a>() -> TrainerBuilder<'a> {
+        TrainerBuilder::new()
+    }
+
+    pub(super) fn assemble(
+        params: Params,
+        optimizer: Optimizer,
+        settings: Settings,
+    ) -> Result<Self> {
+        let layers = |get: fn(&Params, &str) -> Result<Tensor>| {
+            let [encoder, encoder_bias, decoder, decoder_bias] =
+                LAYERS.map(|name| get(&params, name).map(|tensor| tensor.array));
+            Result::<_>::Ok(Layers {
+                encoder: encoder?,
+                encoder_bias: encoder_bias?.run_from(0),
+                decoder: decoder?,
+                decoder_bias: decoder_bias?.run_from(0),
+            })
+        };
+        let (weights, gradients) = (layers(Params::weights)?, layers(Params::gradient)?);
+        let patience = params.weights(PATIENCE)?.array.run_from(0);
+        let dictionary = |mask: Option<&View>| Atoms {
+            values: weights.encoder.clone(),
+            count: weights.encoder_bias.len,
+            width: weights.decoder_bias.len,
+            bias: Some(weights.encoder_bias.clone().into()),
+            mask: mask.map(|mask| mask.clone().into()),
+            screen: mask.is_none().then(ScreenCache::default),
+        };
+        let dictionaries = [dictionary(None), dictionary(Some(&patience))];
+        let tally = params.engine().backend().allocate("tally", Tally::WORDS, Placement::default());
+        let (tally, scratch) = (tally?.whole().slice(0..Tally::WORDS), Scratch::default());
+        Ok(Self {
+            params,
+            optimizer,
+            settings,
+            weights,
+            patience,
+            tally,
+            gradients,
+            dictionaries,
+            scratch,
+        })
+    }
+
+    /// Takes a step on rows from the host. Batches may differ in size.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] for no rows or the wrong width; [`Error::Limit`] if the batch or its codes
+    /// do not fit a binding; [`Error::OutOfMemory`]; [`Error::Device`].
+    pub fn step(&mut self, batch: Matrix<'_>) -> Result<()> {
+        self.admit(batch.rows(), batch.width())?;
+        let (backend, values) = (self.params.engine().backend(), batch.to_f32());
+        let view = self.scratch.get(backend, "batch", values.len())?;
+        backend.write(&view, bytemuck::cast_slice(&values))?;
+        self.run(view, None)
+    }
+
+    /// Takes a step on a tensor of the same engine, which has a row for each first index.
+    ///
+    /// # Errors
+    /// As [`Self::step`]; [`Error::Tensor`] or [`Error::Stale`] for a tensor that cannot be used.
+    pub fn step_on(&mut self, batch: &Tensor) -> Result<()> {
+        self.run(self.view_of(batch)?, None)
+    }
+
+    /// Records what [`Self::step_on`] does into an encoder of the engine's device.
+    ///
+    /// # Errors
+    /// As there, and [`Error::Unsupported`] unless the engine is wgpu's.
+    pub fn record(&mut self, encoder: &mut wgpu::CommandEncoder, batch: &Tensor) -> Result<()> {
+        let target = self.params.engine().recording(encoder)?;
+        self.run(self.view_of(batch)?, target)
+    }
+
+    /// Changes s from the next step on.
+    ///
+    /// # Errors
+    /// [`Error::Setting`] unless it is from 1 to the number of atoms.
+    pub fn set_top(&mut self, top: usize) -> Result<()> {
+        require_top(top, self.patience.len)?;
+        self.settings.top = top;
+        Ok(())
+    }
+
+    /// The optimizer, for its schedule and its other settings.
+    pub fn optimizer(&mut self) -> &mut Optimizer {
+        &mut self.optimizer
+    }
+
+    /// The tensors where they lie, to bind or to search: `encoder.weight`, `encoder.bias`, `W_dec`
+    /// and `b_dec` with their last gradients, and each atom's `patience`, the rows that it may yet
+    /// go unfired.
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    fn width(&self) -> usize {
+        self.weights.decoder_bias.len
+    }
+
+    /// The picks for each row among the dead atoms, if any.
+    fn auxiliary_top(&self) -> Option<usize> {
+        (self.settings.auxiliary_weight > 0.0)
+            .then(|| (self.width() / 2).clamp(1, self.patience.len))
+    }
+
+    fn admit(&self, rows: usize, width: usize) -> Result<()> {
+        self.optimizer.require_own(&self.params)?;
+        if rows == 0 || width != self.width() {
+            let ours = self.width();
+            return Err(Error::Shape(format!(
+                "a batch needs rows of width {ours}, not {rows}×{width}"
+            )));
+        }
+        let limits = self.params.engine().backend().limits();
+        match limits.rows_per_binding(width.max(self.settings.top))?.min(1 << 24) {
+            most if rows > most => {
+                Err(Error::Limit(format!("a batch can have {most} rows here, not {rows}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn view_of(&self, batch: &Tensor) -> Result<View> {
+        let array = batch.on(self.params.engine())?;
+        self.admit(batch.shape().first().copied().unwrap_or(0), Size::of(batch.shape()).width)?;
+        Ok(array.run_from(0))
+    }
+
+    fn run(&mut self, batch: View, mut target: Target<'_>) -> Result<()> {
+        let (engine, screened) = (self.params.engine().clone(), AtomicU64::new(0));
+        let (backend, (pass, counts)) = (engine.backend(), self.pass(batch)?);
+
+        let mut ops = vec![Op::Centre(&pass)];
+        let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
+        for (picks, atoms) in searches.zip(&self.dictionaries) {
+            let Pass { rows, width, .. } = pass;
+            let work = Workload { rows, atoms: atoms.count, width, top: picks.stride };
+            let tiling = backend.tiling(&work, Wishes::DEFAULT)?;
+            let results = Results {
+                atoms: picks.atoms.clone().into(),
+                scores: picks.scores.clone().into(),
+                counts: counts.clone().into(),
+                stride: picks.stride,
+            };
+            ops.extend(split(0..rows, tiling.batch).map(|part| {
+                let rows = pass.centred.slice(part.start * width..part.end * width).into();
+                let (rank, results) = (Rank::Value, results.slice(part));
+                Op::Search(Search { atoms, rows, rank, tiling, results, screened: &screened })
+            }));
+        }
+        if pass.auxiliary.is_some() {
+            ops.push(Op::Census { patience: &pass.patience, tally: &pass.tally });
+        }
+        ops.push(Op::Backward(&pass));
+
+        backend.run(&ops, target.as_deref_mut())?;
+        self.optimizer.run(&self.params, Vec::new(), target.as_deref_mut())?;
+        backend.run(&[Op::Settle(&pass)], target)
+    }
+
+    /// The memory for a batch's pass, and for its shortlists' counts.
+    fn pass(&mut self, batch: View) -> Result<(Pass, View)> {
+        let (width, auxiliary_top) = (self.width(), self.auxiliary_top());
+        let (backend, rows) = (self.params.engine().backend(), batch.len / width);
+        let mut room = |name, stride| self.scratch.get(backend, name, rows * stride);
+        let (centred, counts) = (room("centred rows", width)?, room("counts", 1)?);
+        let mut picks = |[atoms, scores]: [&'static str; 2], stride| {
+            Result::<_>::Ok(Picks {
+                atoms: room(atoms, stride)?,
+                scores: room(scores, stride)?,
+                stride,
+            })
+        };
+        let pass = Pass {
+            rows,
+            atoms: self.patience.len,
+            width,
+            batch,
+            centred,
+            weights: self.weights.clone(),
+            gradients: self.gradients.clone(),
+            picks: picks(["picks", "activations"], self.settings.top)?,
+            auxiliary: auxiliary_top
+                .map(|top| picks(["dead picks", "dead activations"], top))
+                .transpose()?,
+            auxiliary_weight: self.settings.auxiliary_weight as f32,
+            patience: self.patience.clone(),
+            dead_after: self.settings.dead_after as f32,
+            adopts_mean: self.settings.adopts_mean,
+            tally: self.tally.clone(),
+            guard: self.optimizer.guard.clone(),
+        };
+        Ok((pass, counts))
+    }
+}
+
+impl fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Trainer({}×{}, {:?})", self.patience.len, self.width(), self.settings)
+    }
+}
