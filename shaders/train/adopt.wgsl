@@ -1,4 +1,4 @@
-// Until a step has been applied, puts the decoder's bias at the batch's mean.
+// Until a step has been applied, puts the decoder's bias at the batch's mean, where that is finite.
 // One thread for each column.
 
 @group(0) @binding(1) var<storage, read> batch: array<f32>;
@@ -11,6 +11,9 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let column = workgroup_index(here) * THREADS + thread;
     if column < args.width && guard.applied == 0 {
         let offset = columns[column_at(OFFSETS, column)].x / f32(args.rows);
-        bias[column] = batch[args.at + column] + offset;
+        let mean = batch[args.at + column] + offset;
+        if (bitcast<u32>(mean) & MAGNITUDE) < INFINITY {
+            bias[column] = mean;
+        }
     }
 }

@@ -17,6 +17,7 @@ use crate::{
 pub struct EngineBuilder {
     choice: Choice,
     limits: Option<wgpu::Limits>,
+    features: wgpu::Features,
     profile: Option<Profile>,
     instruction_set: Option<InstructionSet>,
 }
@@ -39,6 +40,12 @@ impl EngineBuilder {
     /// its work to fit them, so small limits test on small data what large data will do.
     pub fn limits(self, limits: wgpu::Limits) -> Self {
         Self { limits: Some(limits), ..self }
+    }
+
+    /// Opens the device with these features, for the caller's own shaders: wgfuse needs none. A
+    /// hardware adapter that lacks one is passed over, and one that was named is an error.
+    pub fn features(self, features: wgpu::Features) -> Self {
+        Self { features, ..self }
     }
 
     /// Tunes for this kind of device. The default follows the adapter, and on the caller's own
@@ -100,8 +107,11 @@ impl EngineBuilder {
         if matches!(self.choice, Choice::Named(kind) if kind != BackendKind::Wgpu) {
             return Err(Error::setting("backend", "must be wgpu on the caller's device"));
         }
-        if self.limits.is_some() {
-            return Err(Error::setting("limits", "cannot be set on the caller's device"));
+        if self.limits.is_some() || !self.features.is_empty() {
+            return Err(Error::setting(
+                "limits",
+                "and features cannot be set on the caller's device",
+            ));
         }
         let handles = (device.clone(), queue.clone());
         self.on_device(handles, "the caller's device".into(), Profile::Hardware, true)
@@ -140,8 +150,8 @@ impl EngineBuilder {
     }
 
     async fn open(&self, found: &wgpu::Adapter, named: bool) -> Result<Engine> {
-        let handles =
-            adapter::open(found, self.limits.clone().unwrap_or_else(|| found.limits())).await?;
+        let limits = self.limits.clone().unwrap_or_else(|| found.limits());
+        let handles = adapter::open(found, limits, self.features).await?;
         let info = found.get_info();
         let profile = Profile::from(&info);
         let parts = [info.name, info.backend.to_string(), info.driver_info];

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Array, Entry, Header, Stored, npy, safetensors};
+use super::{Array, Entry, Header, Parsed, Stored, npy, safetensors};
 use crate::{Error, Result};
 
 /// An npy or safetensors file whose header has been checked. Its contents, not its name, say which.
@@ -49,9 +49,26 @@ impl ArrayFile {
         Self::parse(origin.into(), Box::new(bytes))
     }
 
+    /// As [`Self::from_bytes`], but for safetensors alone, which spares a web page the npy parser.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn from_safetensors(origin: &str, bytes: Vec<u8>) -> Result<Self> {
+        Self::new(origin.into(), safetensors::parse(&bytes), Box::new(bytes))
+    }
+
     fn parse(origin: String, bytes: Box<dyn AsRef<[u8]> + Send + Sync>) -> Result<Self> {
         let all = (*bytes).as_ref();
-        match if all.starts_with(npy::MAGIC) { npy::parse(all) } else { safetensors::parse(all) } {
+        let parse = if all.starts_with(npy::MAGIC) { npy::parse } else { safetensors::parse };
+        Self::new(origin, parse(all), bytes)
+    }
+
+    fn new(
+        origin: String,
+        header: Parsed,
+        bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    ) -> Result<Self> {
+        match header {
             Ok(header) => Ok(Self { origin, bytes, header }),
             Err(problem) => Err(Error::Format { origin, problem }),
         }

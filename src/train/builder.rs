@@ -44,8 +44,9 @@ impl Settings {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TrainerBuilder<'a> {
-    atoms: usize,
-    width: usize,
+    atoms: Option<usize>,
+    width: Option<usize>,
+    top: Option<usize>,
     settings: Settings,
     optimizer: OptimizerBuilder,
     seed: u64,
@@ -56,8 +57,9 @@ pub struct TrainerBuilder<'a> {
 impl<'a> TrainerBuilder<'a> {
     pub(super) fn new() -> Self {
         Self {
-            atoms: 0,
-            width: 0,
+            atoms: None,
+            width: None,
+            top: None,
             settings: Settings {
                 top: 0,
                 auxiliary_weight: 0.0,
@@ -73,18 +75,17 @@ impl<'a> TrainerBuilder<'a> {
 
     /// The number of atoms, K.
     pub fn atoms(self, atoms: usize) -> Self {
-        Self { atoms, ..self }
+        Self { atoms: Some(atoms), ..self }
     }
 
     /// The numbers in a row, P.
     pub fn width(self, width: usize) -> Self {
-        Self { width, ..self }
+        Self { width: Some(width), ..self }
     }
 
     /// The most atoms in a code, s.
-    pub fn top(mut self, top: usize) -> Self {
-        self.settings.top = top;
-        self
+    pub fn top(self, top: usize) -> Self {
+        Self { top: Some(top), ..self }
     }
 
     /// Replaces the default, Adam at 1e-3. Its groups can name `encoder.weight`, `encoder.bias`,
@@ -98,14 +99,14 @@ impl<'a> TrainerBuilder<'a> {
         Self { seed, ..self }
     }
 
-    /// Starts from a model's sizes and weights instead, with its decoder's rows at unit length.
+    /// Starts from a model's weights instead, and from its sizes where none are set. Its decoder's
+    /// rows are scaled to unit length, which changes the output of one whose rows were not.
     pub fn start_from(self, model: &'a Autoencoder) -> Self {
-        let decoder_bias = self.decoder_bias.or(Some(model.decoder_bias()));
-        let sized = self.atoms(model.atoms()).width(model.width()).top(model.top());
-        Self { model: Some(model), decoder_bias, ..sized }
+        Self { model: Some(model), ..self }
     }
 
-    /// Starts `b_dec` here, which is best the data's mean. The default is the first batch's.
+    /// Starts `b_dec` here, which is best the data's mean. The default is the first batch's,
+    /// even if the optimizer freezes it.
     pub fn decoder_bias(self, bias: &'a [f32]) -> Self {
         Self { decoder_bias: Some(bias), ..self }
     }
@@ -129,8 +130,11 @@ impl<'a> TrainerBuilder<'a> {
     /// [`Error::Setting`]; [`Error::Tensor`] for a bias or a model of the wrong size;
     /// [`Error::Limit`]; and those of [`OptimizerBuilder::build`].
     pub fn build(self, engine: &Engine) -> Result<Trainer> {
-        let Self { atoms, width, .. } = self;
-        let settings = Settings { adopts_mean: self.decoder_bias.is_none(), ..self.settings };
+        let atoms = self.atoms.or(self.model.map(Autoencoder::atoms)).unwrap_or(0);
+        let width = self.width.or(self.model.map(Autoencoder::width)).unwrap_or(0);
+        let top = self.top.or(self.model.map(Autoencoder::top)).unwrap_or(0);
+        let bias = self.decoder_bias.or(self.model.map(Autoencoder::decoder_bias));
+        let settings = Settings { top, adopts_mean: bias.is_none(), ..self.settings };
         settings.validate(engine, atoms, width)?;
         let params = declare(atoms, width).build(engine)?;
         let optimizer = self.optimizer.skip_non_finite(true).freeze([PATIENCE]).build(&params)?;
@@ -147,7 +151,7 @@ impl<'a> TrainerBuilder<'a> {
         if let Some(model) = self.model {
             encoder_bias?.write(model.encoder_bias())?;
         }
-        if let Some(bias) = self.decoder_bias {
+        if let Some(bias) = bias {
             require_finite(super::DECODER_BIAS, bias)?;
             decoder_bias?.write(bias)?;
         }

@@ -47,7 +47,7 @@ impl Autoencoder {
     pub fn from_files(config: &[u8], weights: impl Into<Vec<u8>>) -> Result<Self> {
         let sizes =
             parse(config).map_err(|problem| Error::Format { origin: CONFIG.into(), problem })?;
-        Self::read(sizes, &ArrayFile::from_bytes(WEIGHTS, weights.into())?)
+        Self::read(sizes, &ArrayFile::from_safetensors(WEIGHTS, weights.into())?)
     }
 
     fn read([atoms, width, top]: [usize; 3], file: &ArrayFile) -> Result<Self> {

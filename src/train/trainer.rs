@@ -144,7 +144,8 @@ impl Trainer {
         &self.params
     }
 
-    fn width(&self) -> usize {
+    /// The numbers in a row, P.
+    pub fn width(&self) -> usize {
         self.weights.decoder_bias.len
     }
 

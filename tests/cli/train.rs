@@ -72,6 +72,7 @@ fn ctrl_c_saves_a_run_that_resumes_bit_for_bit() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
+    folder.assert_fails("train data.npy --out cut --resume", "another run");
     let kill = format!("kill -INT {}", child.id());
     assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     assert_eq!(child.wait().unwrap().code(), Some(130));
@@ -95,6 +96,11 @@ fn no_run_is_overwritten_unasked() {
     let before = folder.read("wgfuse-run/sae.safetensors");
     folder.assert_fails("train data.npy --out wgfuse-run", "--overwrite");
     folder.assert_fails("train data.npy --out wgfuse-run --overwrite --lr -1", "lr");
+    folder.assert_fails(
+        "encode --model wgfuse-run data.npy --out wgfuse-run/sae.safetensors",
+        "input",
+    );
+    folder.assert_fails("encode --model wgfuse-run data.npy --out ./data.npy", "input");
     assert!(folder.read("wgfuse-run/sae.safetensors") == before);
     folder.train(&format!("{SMALL} --steps 2 --out wgfuse-run --overwrite"));
     assert!(folder.read("wgfuse-run/sae.safetensors") != before);
@@ -116,6 +122,15 @@ fn bad_data_is_named_and_leaves_nothing() {
     folder.assert_fails("encode --model run bad.npy --out new", "row 217");
     folder.assert_fails("encode --model run flat.npy --out new", "width 6");
     assert!(!folder.path().join("new").exists());
+}
+
+#[test]
+fn a_run_that_diverges_fails_and_keeps_its_last_good_model() {
+    let (folder, _) = with_data();
+    folder.assert_fails("train data.npy --rule sgd --lr 100 --steps 100000 --out run", "diverged");
+    let saved = Checkpoint::open(folder.path().join("run/checkpoint.safetensors")).unwrap();
+    let trainer = wgfuse::Trainer::from_checkpoint(&wgfuse::Engine::cpu(), &saved).unwrap();
+    assert_eq!(trainer.metrics().wait().unwrap().report.applied, 1);
 }
 
 #[test]

@@ -32,20 +32,21 @@ struct Term<'a> {
 
 pub(super) fn centre(pass: &Pass) -> Result<()> {
     let batch = host::read_floats(&pass.batch.clone().into())?;
-    let bias = Array::from(pass.weights.decoder_bias.clone());
+    let mut bias = host::read_floats(&pass.weights.decoder_bias.clone().into())?;
     if pass.adopts_mean && host::guard_state(&pass.guard)?.applied == 0 {
-        let mean: Vec<_> = mean(&batch, pass.width).into_iter().map(|x| x as f32).collect();
-        host::write_array(&bias, &mean)?;
+        let finite = bias.iter_mut().zip(mean(&batch, pass.width)).filter(|(_, x)| x.is_finite());
+        finite.for_each(|(bias, mean)| *bias = mean as f32);
+        host::write(&pass.weights.decoder_bias, bytemuck::cast_slice(&bias))?;
     }
-    let bias = host::read_floats(&bias)?;
-    each_row(&pass.centred.clone().into(), pass.width, |row, centred| {
-        let terms = batch[row * pass.width..].iter().zip(&bias);
+    let width = pass.width;
+    each_row(&pass.centred.clone().into(), width, |row, centred| {
+        let terms = batch[row * width..].iter().zip(&bias);
         centred.iter_mut().zip(terms).for_each(|(z, (x, bias))| *z = x - bias);
     })
 }
 
 pub(super) fn backward(level: Level, pass: &Pass) -> Result<()> {
-    let Pass { width, ref weights, ref gradients, .. } = *pass;
+    let Pass { rows, width, ref weights, ref gradients, .. } = *pass;
     let [batch, centred] = [&pass.batch, &pass.centred].map(|view| Array::from(view.clone()));
     let mut tally = Tally::from_words(&host::read(std::slice::from_ref(&pass.tally))?);
     tally.variance = variance(&host::read_floats(&batch)?, width) as f32;
@@ -82,11 +83,10 @@ pub(super) fn backward(level: Level, pass: &Pass) -> Result<()> {
     })?;
     let of_atom = |atom| groups.of(atom).fold(0.0, |sum, term| sum + term.encoder);
     let encoder_bias: Vec<f32> = (0..pass.atoms).map(of_atom).collect();
-    let decoder_bias =
-        sum(level, width, pass.rows + pass.atoms, |i| match i.checked_sub(pass.rows) {
-            None => (factor, &errors[i * width..][..width]),
-            Some(atom) => (-encoder_bias[atom], encoder.get(atom)),
-        });
+    let decoder_bias = sum(level, width, rows + pass.atoms, |i| match i.checked_sub(rows) {
+        None => (factor, &errors[i * width..][..width]),
+        Some(atom) => (-encoder_bias[atom], encoder.get(atom)),
+    });
     host::write(&gradients.encoder_bias, bytemuck::cast_slice(&encoder_bias))?;
     host::write(&gradients.decoder_bias, bytemuck::cast_slice(&decoder_bias))?;
 

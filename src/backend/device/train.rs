@@ -21,6 +21,8 @@ pub(crate) const TERM: usize = 4;
 /// One thread walks a row's picks, a row's columns or an atom's rows, within any driver's loop cap.
 const MAX_WALK: usize = 16_384;
 const MAX_SLAB: usize = 1024;
+/// Elements of picked atoms that make a slab worth a submit of its own.
+const LONG_SLAB: u64 = 1 << 26;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Stage {
@@ -82,6 +84,8 @@ pub(crate) struct TrainArgs {
 
 pub(crate) enum Launch {
     Clear(View),
+    /// A good place to end a submit, so that none outlasts a driver's patience.
+    Flush,
     /// Only the first of the arrays may start where a device cannot bind it.
     Run {
         stage: Stage,
@@ -288,6 +292,9 @@ impl<'a> Plan<'a> {
                 bias,
             ];
             self.run(Stage::Backward, args, arrays, decoder.len);
+            if count as u64 * pass.width as u64 >= LONG_SLAB {
+                self.launches.push(Launch::Flush);
+            }
         }
         Ok(())
     }

@@ -28,12 +28,13 @@ fn activations(picks: &Picks) -> Result<Vec<(usize, usize, f32)>> {
 }
 
 pub(super) fn centre(pass: &Pass) -> Result<()> {
-    let batch = floats(&pass.batch)?;
+    let (batch, mut bias) = (floats(&pass.batch)?, floats(&pass.weights.decoder_bias)?);
     if pass.adopts_mean && host::guard_state(&pass.guard)?.applied == 0 {
-        let mean: Vec<_> = column_means(&batch, pass.width).iter().map(|&x| x as f32).collect();
-        store(&pass.weights.decoder_bias, &mean)?;
+        for (bias, mean) in bias.iter_mut().zip(column_means(&batch, pass.width)) {
+            *bias = if mean.is_finite() { mean as f32 } else { *bias };
+        }
+        store(&pass.weights.decoder_bias, &bias)?;
     }
-    let bias = floats(&pass.weights.decoder_bias)?;
     let centred: Vec<_> = batch.iter().zip(bias.iter().cycle()).map(|(x, b)| x - b).collect();
     store(&pass.centred, &centred)
 }

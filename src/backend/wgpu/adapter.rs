@@ -74,11 +74,17 @@ pub(crate) async fn choose() -> Result<Adapter> {
 pub(crate) async fn open(
     adapter: &Adapter,
     limits: wgpu::Limits,
+    features: wgpu::Features,
 ) -> Result<(wgpu::Device, wgpu::Queue)> {
+    let missing = features - adapter.features();
+    if !missing.is_empty() {
+        return Err(Error::Unavailable(format!("the adapter lacks {missing}")));
+    }
     let _starting = STARTING.lock().await;
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("wgfuse"),
         required_limits: limits,
+        required_features: features,
         ..Default::default()
     };
     adapter.request_device(&descriptor).await.map_err(|cause| {

@@ -8,6 +8,7 @@ pub(super) fn launch(commands: &mut Commands<'_>, launches: Vec<Launch>) -> Resu
     for launch in launches {
         match launch {
             Launch::Clear(view) => commands.push(Command::Clear(view)),
+            Launch::Flush => commands.push(Command::Flush),
             Launch::Run { stage, mut args, mut arrays, threads } => {
                 (arrays[0], args.at) = commands.window(&arrays[0]);
                 commands.launch_threads(Kernel::Train(stage), args, arrays, threads)?;

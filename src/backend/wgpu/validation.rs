@@ -61,6 +61,10 @@ fn variants() -> Vec<Kernel> {
     all
 }
 
+fn tuned(kernel: Kernel) -> [(Kernel, Profile); 2] {
+    [(kernel, Profile::Hardware), (kernel, Profile::Software)]
+}
+
 fn parse(kernel: Kernel, profile: Profile) -> naga::Module {
     let source = kernel.source(profile);
     naga::front::wgsl::parse_str(&source)
@@ -73,7 +77,6 @@ fn every_variant_is_valid_within_the_default_limits() {
 
     let variants = variants();
     assert!(variants.iter().any(|kernel| matches!(kernel, Kernel::Update(Family::Lamb, _))));
-    let tuned = |kernel| [(kernel, Profile::Hardware), (kernel, Profile::Software)];
     variants.into_par_iter().flat_map_iter(tuned).for_each(|(kernel, profile)| {
         let module = parse(kernel, profile);
         if let Err(error) =
@@ -101,6 +104,25 @@ fn every_variant_is_valid_within_the_default_limits() {
         assert_eq!(declared, listed.collect::<Vec<_>>(), "{kernel:?}");
         assert!(declared.len() <= 8 && workgroup_bytes <= 12_288, "{kernel:?}");
     });
+}
+
+/// Leaves the distinct sources in `target/shaders`, for the compilers that run outside this suite.
+/// The names of those that any device may need begin with `common`.
+#[test]
+#[ignore = "not a test: scripts run it for its files"]
+fn export_variants() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("target/shaders");
+    _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder).unwrap();
+    let (mut seen, common) = (std::collections::HashSet::new(), Vec::from_iter(Kernel::common()));
+    for (kernel, profile) in variants().into_iter().flat_map(tuned) {
+        let source = kernel.source(profile);
+        if seen.insert(source.clone()) {
+            let kind = if common.contains(&kernel) { "common" } else { "shared" };
+            let text = format!("// {kernel:?}, {profile:?}\n{source}");
+            std::fs::write(folder.join(format!("{kind}_{:04}.wgsl", seen.len())), text).unwrap();
+        }
+    }
 }
 
 /// The size of a WGSL struct, and its members' names and offsets.

@@ -21,7 +21,7 @@ impl NamedArray {
 }
 
 /// Paths and tensor names may both hold colons, so the path is the longest part that exists.
-fn split(name: &Path) -> (PathBuf, Option<String>) {
+pub fn split(name: &Path) -> (PathBuf, Option<String>) {
     let Some(text) = name.to_str().filter(|_| !name.exists()) else { return (name.into(), None) };
     let mut colons = text.rmatch_indices(':').map(|(at, _)| at);
     let at = colons.clone().find(|&at| Path::new(&text[..at]).is_file());

@@ -41,7 +41,9 @@ impl Encode {
         let (encoder, rows) = (model.encoder(&engine)?, data.rows());
         let rows = self.limit.map_or(rows, |limit| limit.min(rows));
 
-        let mut lines = Lines::start(self.out.as_deref(), options.json)?;
+        let inputs = crate::train::FILES.iter().map(|file| self.model.join(file));
+        let inputs = Vec::from_iter(inputs.chain(self.data.path));
+        let mut lines = Lines::start(self.out.as_deref(), options.json, &inputs)?;
         data.stream(rows, |first, batch, bar| {
             let codes = encoder.encode(batch)?;
             bar.suspend(|| lines.write(first, &codes))

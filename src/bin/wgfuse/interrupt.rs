@@ -1,23 +1,24 @@
 //! Ctrl-C, for commands that have something to finish first.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicBool, Ordering},
+};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::output::{Failure, Outcome};
 
 /// The exit status that shells give to a program that Ctrl-C has ended.
 pub const STATUS: u8 = 130;
 
-static REQUESTED: AtomicBool = AtomicBool::new(false);
+static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// From now on a first Ctrl-C, or a polite kill, only asks to stop. A second does not wait.
+/// From now on Ctrl-C, or a polite kill, only asks to stop.
 pub fn defer() -> Outcome {
-    let handler = || {
-        if REQUESTED.swap(true, Ordering::Relaxed) {
-            std::process::exit(STATUS.into());
-        }
-    };
-    ctrlc::set_handler(handler)
-        .map_err(|cause| Failure::Message(format!("cannot catch Ctrl-C: {cause}")))
+    let catch = |signal| signal_hook::flag::register(signal, REQUESTED.clone()).map(drop);
+    let caught = [SIGINT, SIGTERM].into_iter().try_for_each(catch);
+    caught.map_err(|cause| Failure::Message(format!("cannot catch Ctrl-C: {cause}")))
 }
 
 /// Fails if a stop has been asked for.

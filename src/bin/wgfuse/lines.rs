@@ -1,12 +1,12 @@
 //! Shortlists as lines, on standard output or in a file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use wgfuse::{Shortlists, io::AtomicFile};
 
 use crate::{
-    interrupt,
-    output::{Outcome, print},
+    array_name, interrupt,
+    output::{Failure, Outcome, print},
 };
 
 pub struct Lines {
@@ -15,9 +15,13 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// A file always gets JSON.
-    pub fn start(path: Option<&Path>, json: bool) -> Outcome<Self> {
-        if path.is_some() {
+    /// A file always gets JSON, and may not be one of the inputs.
+    pub fn start(path: Option<&Path>, json: bool, inputs: &[PathBuf]) -> Outcome<Self> {
+        if let Some(path) = path {
+            let real = |name: &Path| array_name::split(name).0.canonicalize().ok();
+            if path.is_file() && inputs.iter().any(|input| real(input) == real(path)) {
+                return Err(Failure::Message(format!("--out would replace the input {path:?}")));
+            }
             // Stopping in good order is what removes the unfinished file.
             interrupt::defer()?;
         }

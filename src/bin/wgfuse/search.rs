@@ -57,10 +57,11 @@ impl Search {
             )));
         }
 
+        let inputs = [self.atoms.clone(), self.rows.clone()];
+        let mut lines = Lines::start(self.out.as_deref(), options.json, &inputs)?;
         let builder = Dictionary::builder(atoms).cosine(self.cosine);
         // Quantising the atoms costs as much as a couple of hundred rows save by it.
         let dictionary = builder.screen(rows.rows() >= 200).build(&options.engine()?)?;
-        let mut lines = Lines::start(self.out.as_deref(), options.json)?;
         self.stream(&dictionary, rows, &mut lines)?;
         lines.finish()
     }

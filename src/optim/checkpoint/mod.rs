@@ -54,7 +54,7 @@ impl Checkpoint {
     /// [`Error::Format`](crate::Error::Format) if they are damaged or no checkpoint, and
     /// [`Error::Version`](crate::Error::Version) if a later wgfuse wrote them.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::check(ArrayFile::from_bytes("the checkpoint", bytes.into())?)
+        Self::check(ArrayFile::from_safetensors("the checkpoint", bytes.into())?)
     }
 
     fn check(file: ArrayFile) -> Result<Self> {
@@ -76,7 +76,7 @@ impl Checkpoint {
         let checksum = i64::from(manifest::checksum(&text, tensors.iter().copied())).to_le_bytes();
         tensors.push((CHECKSUM, Dtype::I64, &[], &checksum));
         let bytes = serialise(tensors.into_iter(), (METADATA, &text))?;
-        Ok(Self { file: ArrayFile::from_bytes("the checkpoint", bytes)?, manifest })
+        Ok(Self { file: ArrayFile::from_safetensors("the checkpoint", bytes)?, manifest })
     }
 
     /// Adds or replaces some text of the caller's, such as how far the data has been read, so that

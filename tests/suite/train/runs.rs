@@ -41,6 +41,7 @@ fn it_starts_tied_and_at_the_first_batchs_mean(rig: &Rig) -> Result<()> {
     for batch in [[f32::NAN; 4], [1.0, 2.0, 3.0, 6.0], [9.0, 9.0, 0.0, 0.0]] {
         step(&mut trainer, &batch)?;
         step(&mut given, &batch)?;
+        assert!(weights(&trainer)?[3].iter().all(|x| x.is_finite()));
     }
     assert_eq!([&weights(&trainer)?[3], &weights(&given)?[3]], [&[2.0, 4.0], &[7.0, 8.0]]);
     Ok(())

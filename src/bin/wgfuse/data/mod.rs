@@ -11,7 +11,8 @@ use wgfuse::Matrix;
 
 use crate::{
     array_name::NamedArray,
-    output::{Failure, Outcome},
+    interrupt,
+    output::{Failure, Outcome, note},
     progress,
 };
 
@@ -20,7 +21,7 @@ pub struct DataName {
     /// FILE.npy, FILE.safetensors[:TENSOR], or a PNG or JPEG to cut into patches [default: a
     /// picture that wgfuse draws]
     #[arg(value_name = "DATA")]
-    path: Option<PathBuf>,
+    pub path: Option<PathBuf>,
 }
 
 pub enum Source {
@@ -41,7 +42,10 @@ pub struct Survey {
 
 impl DataName {
     pub fn open(&self) -> Outcome<Source> {
-        let Some(path) = &self.path else { return Ok(Source::Picture(leaves::draw().into())) };
+        let Some(path) = &self.path else {
+            note("no DATA was given: using the built-in picture");
+            return Ok(Source::Picture(leaves::draw().into()));
+        };
         match patches::read(path) {
             Ok(Some(picture)) => Ok(Source::Picture(picture)),
             Ok(None) => Ok(Source::Array(NamedArray::open(path)?)),
@@ -83,20 +87,22 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// Some consecutive rows, which are checked to be finite.
+    /// Some consecutive rows, which are checked to be finite, and their squares too.
     pub fn read(&self, rows: Range<usize>) -> Outcome<Cow<'a, [f32]>> {
         let values = match self {
             Self::Array(matrix) => matrix.slice(rows.clone())?.to_f32(),
             Self::Picture(patches) => patches.read(rows.clone()).into(),
         };
-        if values.iter().fold(true, |finite, x| finite & x.is_finite()) {
+        let sound = |x: &f32| (x * x).is_finite();
+        if values.iter().fold(true, |all, x| all & sound(x)) {
             return Ok(values);
         }
-        let at = values.iter().take_while(|x| x.is_finite()).count();
+        let at = values.iter().take_while(|x| sound(x)).count();
         let (row, column) = (rows.start + at / self.width(), at % self.width());
+        let (value, problem) =
+            (values[at], if values[at].is_finite() { "too large" } else { "not finite" });
         Err(Failure::Message(format!(
-            "row {row} of the data is not finite: it has {} in column {column}",
-            values[at]
+            "row {row} of the data is {problem}: it has {value:e} in column {column}"
         )))
     }
 
@@ -109,6 +115,7 @@ impl<'a> Data<'a> {
         let (rows, width) = (rows.min(self.rows()), self.width());
         let (bar, batch) = (progress::bar(rows as u64, "rows"), ((1 << 22) / width).clamp(1, 4096));
         for first in (0..rows).step_by(batch) {
+            interrupt::check()?;
             let end = rows.min(first + batch);
             each(first, Matrix::new(&self.read(first..end)?, width)?, &bar)?;
             bar.set_position(end as u64);

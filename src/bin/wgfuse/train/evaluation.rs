@@ -1,6 +1,6 @@
 use wgfuse::{Autoencoder, Engine};
 
-use crate::{data::Data, interrupt, output::Outcome};
+use crate::{data::Data, output::Outcome};
 
 /// How well a model fits all of the data.
 pub struct Evaluation {
@@ -18,7 +18,6 @@ pub fn evaluate(
     let (encoder, width) = (model.encoder(engine)?, data.width());
     let (mut error, mut variance, mut used) = (0.0, 0.0, vec![false; model.atoms()]);
     data.stream(data.rows(), |_, batch, _| {
-        interrupt::check()?;
         let codes = encoder.encode(batch)?;
         codes.iter().flat_map(|(atoms, _)| atoms).for_each(|&atom| used[atom as usize] = true);
         for (row, fit) in batch.to_f32().chunks(width).zip(model.decode(&codes)?.chunks(width)) {

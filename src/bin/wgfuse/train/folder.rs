@@ -1,7 +1,8 @@
 //! A run's folder: its checkpoint, its model and its picture.
 
 use std::{
-    io::Cursor,
+    fs::{self, File, TryLockError},
+    io::{self, Cursor},
     path::{Path, PathBuf},
 };
 
@@ -15,31 +16,46 @@ use crate::{
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const PICTURE: &str = "atoms.png";
-const FILES: [&str; 4] = [CHECKPOINT, "sae.safetensors", "cfg.json", PICTURE];
+pub const FILES: [&str; 4] = [CHECKPOINT, "sae.safetensors", "cfg.json", PICTURE];
 const NOTE: &str = "wgfuse.train";
+const LOCK: &str = ".lock";
 
-pub struct Folder(pub PathBuf);
+/// A folder that no other run can use while this one does.
+pub struct Folder {
+    pub path: PathBuf,
+    /// Whether this run made it, and so removes it if it saves nothing.
+    new: bool,
+    _lock: File,
+}
 
 impl Folder {
-    /// The first of `wgfuse-run`, `wgfuse-run-2` and so on that does not exist.
-    pub fn unused() -> Self {
-        let numbered = (2_u64..).map(|number| format!("wgfuse-run-{number}"));
-        let mut names = ["wgfuse-run".into()].into_iter().chain(numbered);
-        Self(names.find(|name| !Path::new(name).exists()).unwrap_or_default().into())
+    /// Takes this folder, or else makes the first of `wgfuse-run`, `wgfuse-run-2` and so on.
+    pub fn claim(path: Option<&Path>) -> Outcome<Self> {
+        let (path, new) = match path {
+            Some(path) => (path.to_owned(), !path.exists()),
+            None => (make_unused().map_err(|cause| failed(Path::new("."), cause))?, true),
+        };
+        let lock = fs::create_dir_all(&path).and_then(|()| File::create(path.join(LOCK)));
+        let lock = lock.map_err(|cause| failed(&path, cause))?;
+        // A file system that has no locks is no reason to stop.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Failure::Message(format!("another run is using {path:?}")));
+        }
+        Ok(Self { path, new, _lock: lock })
     }
 
     pub fn require_vacant(&self) -> Outcome {
-        match FILES.iter().find(|file| self.0.join(file).exists()) {
+        match FILES.iter().find(|file| self.path.join(file).exists()) {
             None => Ok(()),
             Some(file) => Err(Failure::Message(format!(
                 "{:?} already holds a run's {file}: pass --resume, --overwrite or another --out",
-                self.0
+                self.path
             ))),
         }
     }
 
     pub fn open(&self) -> Outcome<(Checkpoint, Recipe)> {
-        let path = self.0.join(CHECKPOINT);
+        let path = self.path.join(CHECKPOINT);
         let checkpoint = Checkpoint::open(&path)?;
         match checkpoint.note(NOTE).and_then(|text| serde_json::from_str(text).ok()) {
             Some(recipe) => Ok((checkpoint, recipe)),
@@ -54,29 +70,56 @@ impl Folder {
         recipe: &Recipe,
         data: &Data<'_>,
     ) -> Outcome<Autoencoder> {
-        let failed = |cause| Failure::Message(format!("{:?}: {cause}", self.0));
-        std::fs::create_dir_all(&self.0).map_err(failed)?;
         let model = trainer.autoencoder().wait()?;
         if !model.encoder_weights().iter().chain(model.decoder_weights()).all(|x| x.is_finite()) {
             return Err(Failure::Message("the weights overflowed: lower --lr".into()));
         }
         let note = serde_json::json!(recipe).to_string();
-        trainer.checkpoint().wait()?.with_note(NOTE, &note)?.save(self.0.join(CHECKPOINT))?;
-        model.save(&self.0)?;
+        trainer.checkpoint().wait()?.with_note(NOTE, &note)?.save(self.path.join(CHECKPOINT))?;
+        model.save(&self.path)?;
 
-        let path = self.0.join(PICTURE);
+        let path = self.path.join(PICTURE);
         if let Data::Picture(patches) = data {
             let mut png = Cursor::new(Vec::new());
             let drawn =
                 patches.draw(model.decoder_weights()).write_to(&mut png, image::ImageFormat::Png);
-            drawn.map_err(|cause| failed(std::io::Error::other(cause)))?;
+            drawn.map_err(|cause| failed(&path, cause))?;
             let mut file = AtomicFile::create(path)?;
             file.append(png.get_ref())?;
             file.commit()?;
         } else if path.exists() {
             // It is of the run that this one has overwritten.
-            std::fs::remove_file(path).map_err(failed)?;
+            fs::remove_file(&path).map_err(|cause| failed(&path, cause))?;
         }
         Ok(model)
     }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        _ = fs::remove_file(self.path.join(LOCK));
+        if self.new {
+            _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+fn make_unused() -> io::Result<PathBuf> {
+    let mut path = PathBuf::from("wgfuse-run");
+    for number in 2_u64.. {
+        match fs::create_dir(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                path = format!("wgfuse-run-{number}").into();
+            }
+            made => {
+                made?;
+                break;
+            }
+        }
+    }
+    Ok(path)
+}
+
+fn failed(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::Message(format!("{path:?}: {cause}"))
 }

@@ -4,18 +4,20 @@ mod evaluation;
 mod folder;
 mod recipe;
 mod shuffle;
+mod watch;
 
 use std::{
-    collections::VecDeque,
     path::PathBuf,
     time::{Duration, Instant},
 };
 
 use clap::Args;
 use evaluation::{Evaluation, evaluate};
+pub use folder::FILES;
 use folder::Folder;
 use recipe::{Recipe, Wishes};
 use serde_json::json;
+use watch::{HOPELESS, Watch};
 use wgfuse::{Engine, Matrix, Metrics, Trainer};
 
 use crate::{
@@ -55,7 +57,8 @@ struct Run<'a> {
 
 impl Train {
     pub fn run(self, options: &Options) -> Outcome {
-        let folder = self.out.clone().map_or_else(Folder::unused, Folder);
+        interrupt::defer()?;
+        let folder = Folder::claim(self.out.as_deref())?;
         let (checkpoint, saved) = self.resume.then(|| folder.open()).transpose()?.unzip();
         let saved = saved.map(|recipe| self.wishes.resume(recipe)).transpose()?;
         if !self.resume && !self.overwrite {
@@ -67,7 +70,9 @@ impl Train {
         let Survey { mean, checksum } = data.survey()?;
         let recipe = saved.map_or_else(|| self.wishes.settle(&data, checksum), Ok)?;
         if recipe.data_checksum != checksum {
-            return Err(Failure::Message("the run was started on other data".into()));
+            return Err(Failure::Message(
+                "the run was started on other data: give the same DATA".into(),
+            ));
         }
         let trainer = match checkpoint {
             Some(checkpoint) => Trainer::from_checkpoint(&engine, &checkpoint)?,
@@ -79,13 +84,16 @@ impl Train {
         let mut run = Run { folder, recipe, data, trainer };
         let (rows, width) = (run.data.rows(), run.data.width());
         note(format_args!("fitting {} atoms to {rows}×{width} on {engine}", run.recipe.atoms));
-        interrupt::defer()?;
         let step_ms = run.train(Duration::from_secs(self.save_every));
-        if let Err(Failure::Interrupted) = step_ms {
-            run.save()?;
-            note(format_args!("saved; go on with --resume --out {:?}", run.folder.0));
+        let ended = step_ms.and_then(|step_ms| run.conclude(&engine, &mean, step_ms, options.json));
+        if let Err(Failure::Interrupted) = ended {
+            let data = self.data.path.map_or(String::new(), |path| format!("{path:?} "));
+            note(format_args!(
+                "saved; go on with wgfuse train {data}--resume --out {:?}",
+                run.folder.path
+            ));
         }
-        run.conclude(&engine, &mean, step_ms?, options.json)
+        ended
     }
 }
 
@@ -100,8 +108,6 @@ impl Run<'_> {
 
     /// Takes the steps that are left, and returns the mean time of one in milliseconds.
     fn train(&mut self, save_every: Duration) -> Outcome<Option<f64>> {
-        /// Steps that may be on the device at once: enough to keep it busy.
-        const IN_FLIGHT: usize = 3;
         let report = self.trainer.metrics().wait()?.report;
         let (first, steps) = (report.applied + report.skipped, self.recipe.steps);
         if first > steps {
@@ -109,27 +115,31 @@ impl Run<'_> {
         }
 
         let bar = progress::bar(steps, "steps").with_position(first);
-        let (mut pending, mut started, mut saved) = (VecDeque::new(), Instant::now(), None);
+        let (mut watch, mut started, mut saved) = (Watch::default(), Instant::now(), None);
         for step in first..steps {
-            interrupt::check()?;
-            self.step(step)?;
-            pending.push_back(self.trainer.metrics());
-            let waiting = pending.len();
-            if let Some(metrics) = pending.pop_front_if(|_| waiting > IN_FLIGHT) {
-                let rows = ((step - first) * self.batch_rows()) as f64;
-                bar.set_message(describe(metrics.wait()?, rows / started.elapsed().as_secs_f64()));
+            if interrupt::check().is_err() {
+                watch.finish()?;
+                return self.save().and(Err(Failure::Interrupted));
             }
+            self.step(step)?;
+            watch.follow(&self.trainer)?;
             bar.set_position(step + 1);
+            if let Some(metrics) = watch.latest {
+                let rows = ((step + 1 - first) * self.batch_rows()) as f64;
+                bar.set_message(describe(metrics, rows / started.elapsed().as_secs_f64()));
+            }
 
-            // The first save claims the folder, once the settings are known to work.
+            // An early first save finds a full disk before hours are spent.
             if saved.is_none_or(|saved: Instant| saved.elapsed() >= save_every) {
-                self.trainer.params().engine().wait()?;
-                let paused = Instant::now();
-                self.save()?;
-                (started, saved) = (started + paused.elapsed(), Some(Instant::now()));
+                watch.catch_up()?;
+                if watch.bad_streak == 0 {
+                    let paused = Instant::now();
+                    self.save()?;
+                    (started, saved) = (started + paused.elapsed(), Some(Instant::now()));
+                }
             }
         }
-        self.trainer.params().engine().wait()?;
+        watch.finish()?;
         Ok((steps > first).then(|| 1e3 * started.elapsed().as_secs_f64() / (steps - first) as f64))
     }
 
@@ -146,12 +156,16 @@ impl Run<'_> {
 
     fn conclude(&self, engine: &Engine, mean: &[f64], step_ms: Option<f64>, json: bool) -> Outcome {
         let (model, report) = (self.save()?, self.trainer.metrics().wait()?.report);
-        if report.applied == 0 && report.skipped > 0 {
-            let problem = "every step was skipped: the data is too large or too small for f32";
-            return Err(Failure::Message(problem.into()));
-        }
         let Evaluation { fvu, dead } = evaluate(engine, &model, &self.data, mean)?;
-        let (Recipe { atoms, top, steps, .. }, out) = (&self.recipe, &self.folder.0);
+        if fvu.is_nan() || fvu > HOPELESS.into() {
+            return Err(Failure::Message(format!(
+                "the run diverged, to an fvu of {fvu:.1e}: lower --lr"
+            )));
+        }
+        if fvu >= 1.0 && report.applied >= 100 {
+            note("the model does no better than the mean: is --lr small beside the data's values?");
+        }
+        let (Recipe { atoms, top, steps, .. }, out) = (&self.recipe, &self.folder.path);
         if json {
             return print_line(json!({
                 "backend": engine.kind().to_string(), "fvu": fvu, "dead": dead, "atoms": atoms,
@@ -169,7 +183,9 @@ impl Run<'_> {
     }
 }
 
-fn describe(Metrics { fvu, dead, .. }: Metrics, rows_per_second: f64) -> String {
+fn describe(Metrics { fvu, dead, report, .. }: Metrics, rows_per_second: f64) -> String {
     let fvu = fvu.map_or("-".into(), |fvu| format!("{fvu:.4}"));
-    format!("fvu {fvu}, {dead} dead, {rows_per_second:.0} rows/s, ")
+    let skipped =
+        if report.skipped > 0 { format!("{} skipped, ", report.skipped) } else { String::new() };
+    format!("fvu {fvu}, {dead} dead, {skipped}{rows_per_second:.0} rows/s, ")
 }

@@ -1,0 +1,105 @@
+use js_sys::Promise;
+use wasm_bindgen::prelude::*;
+use wgfuse::{BackendKind, check, io::ArrayFile, wgpu};
+
+use crate::{Result, fetch, object, options::parse, promise};
+
+#[wasm_bindgen]
+pub struct Engine(pub(crate) wgfuse::Engine);
+
+#[wasm_bindgen]
+impl Engine {
+    pub async fn open(backend: Option<String>, features: Vec<String>) -> Result<Engine> {
+        let kind: Option<BackendKind> = backend.map(|name| name.parse()).transpose()?;
+        let features =
+            features.iter().try_fold(wgpu::Features::empty(), |all, name| match name.parse() {
+                Ok(feature) => Ok(all.union(feature)),
+                Err(_) => Err(JsError::new(&format!("wgpu cannot ask for the feature {name:?}"))),
+            });
+        let builder = wgfuse::Engine::builder().backend(kind);
+        Ok(Self(builder.features(features?).build_async().await?))
+    }
+
+    pub fn backend(&self) -> String {
+        self.0.kind().to_string()
+    }
+
+    pub fn description(&self) -> String {
+        self.0.to_string()
+    }
+
+    #[wasm_bindgen(unchecked_return_type = "GPUDevice | undefined")]
+    pub fn device(&self) -> JsValue {
+        self.0.wgpu().and_then(|(device, _)| device.as_webgpu()).cloned().into()
+    }
+
+    pub fn dispatches(&self) -> f64 {
+        self.0.counters().dispatches as f64
+    }
+
+    #[wasm_bindgen(js_name = warmUp)]
+    pub fn warm_up(&self) -> Result<()> {
+        Ok(self.0.warm_up()?)
+    }
+
+    pub fn done(&self) -> Promise {
+        fetch(self.0.done(), |()| JsValue::UNDEFINED)
+    }
+
+    pub fn buffer(&self, options: &str) -> Result<Buffer> {
+        let (size, usage): (u64, u32) = parse(options)?;
+        let (device, _) = self.0.wgpu().ok_or_else(|| JsError::new("a buffer needs WebGPU"))?;
+        let most = device.limits().max_buffer_size;
+        if size > most || size % 4 != 0 {
+            return Err(JsError::new(&format!(
+                "size must be a multiple of 4 up to {most}, not {size}"
+            )));
+        }
+        let ours = wgpu::BufferUsages::STORAGE
+            | wgpu::BufferUsages::COPY_SRC
+            | wgpu::BufferUsages::COPY_DST;
+        let usage = ours | wgpu::BufferUsages::from_bits_truncate(usage);
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        Ok(Buffer(device.create_buffer(&descriptor)))
+    }
+}
+
+#[wasm_bindgen]
+pub struct Buffer(pub(crate) wgpu::Buffer);
+
+#[wasm_bindgen]
+impl Buffer {
+    #[wasm_bindgen(unchecked_return_type = "GPUBuffer")]
+    pub fn export(&self) -> JsValue {
+        self.0.as_webgpu().cloned().into()
+    }
+}
+
+#[wasm_bindgen]
+pub struct Check(check::Check);
+
+#[wasm_bindgen]
+impl Check {
+    #[wasm_bindgen(js_name = builtIn)]
+    pub fn built_in() -> Vec<Check> {
+        check::Check::built_in().into_iter().map(Self).collect()
+    }
+
+    #[wasm_bindgen(constructor)]
+    pub fn new(name: &str, file: Vec<u8>) -> Result<Check> {
+        Ok(Self(check::Check::from_case(name, &ArrayFile::from_safetensors(name, file)?)?))
+    }
+
+    pub fn run(&self, engine: &Engine) -> Promise {
+        let (check, engine) = (self.0.clone(), engine.0.clone());
+        promise(async move {
+            let (passed, detail) = match check.run(&engine).await {
+                Ok(outcome) => (outcome.passed(), outcome.to_string()),
+                Err(error) => (false, error.to_string()),
+            };
+            let name = check.name().into();
+            Ok(object([("name", name), ("passed", passed.into()), ("detail", detail.into())]))
+        })
+    }
+}

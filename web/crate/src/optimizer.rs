@@ -1,0 +1,144 @@
+use js_sys::Promise;
+use serde::Deserialize;
+use wasm_bindgen::prelude::*;
+use wgfuse::{Checkpoint, Report, RowSource};
+
+use crate::{
+    Result, bytes,
+    engine::Buffer,
+    fetch, floats, object,
+    options::{Change, OptimizerOptions, parse},
+    params::{Declarations, Params, Tensor, piece, range},
+};
+
+#[wasm_bindgen]
+pub struct Optimizer(wgfuse::Optimizer);
+
+#[wasm_bindgen]
+impl Optimizer {
+    #[wasm_bindgen(constructor)]
+    pub fn new(params: &Params, options: &str) -> Result<Optimizer> {
+        Ok(Self(parse::<OptimizerOptions>(options)?.builder()?.build(&params.0)?))
+    }
+
+    pub fn resume(params: &mut Params, file: Vec<u8>) -> Result<Optimizer> {
+        Ok(Self(wgfuse::Optimizer::from_checkpoint(&mut params.0, &Checkpoint::from_bytes(file)?)?))
+    }
+
+    pub fn load(&mut self, params: &mut Params, file: Vec<u8>) -> Result<()> {
+        Ok(self.0.load(&mut params.0, &Checkpoint::from_bytes(file)?)?)
+    }
+
+    pub fn step(&mut self, params: &mut Params, except: Vec<String>) -> Result<()> {
+        Ok(self.0.step_except(&mut params.0, except)?)
+    }
+
+    pub fn change(&mut self, change: &str) -> Result<()> {
+        parse::<Change>(change)?.apply(&mut self.0)
+    }
+
+    pub fn edit(&mut self, params: &mut Params, edit: Edit) -> Result<()> {
+        Ok(self.0.edit(&mut params.0, edit.0)?)
+    }
+
+    pub fn report(&self) -> Promise {
+        fetch(self.0.report(), report)
+    }
+
+    pub fn checkpoint(&self, params: &Params) -> Promise {
+        fetch(self.0.checkpoint(&params.0), |saved| bytes(saved.as_bytes()))
+    }
+
+    #[wasm_bindgen(js_name = lossScale)]
+    pub fn loss_scale(&self) -> Result<JsValue> {
+        Ok(piece(&self.0.loss_scale()?))
+    }
+
+    pub fn average(&self, tensor: &str) -> Result<Tensor> {
+        Ok(Tensor(self.0.average(tensor)?))
+    }
+
+    #[wasm_bindgen(js_name = readAverage)]
+    pub fn read_average(&self, tensor: &str) -> Promise {
+        fetch(self.0.read_average(tensor), |values| floats(&values))
+    }
+}
+
+/// A checkpoint's tensors, as JSON pairs of a name and a shape.
+#[wasm_bindgen(js_name = checkpointShapes)]
+pub fn checkpoint_shapes(file: Vec<u8>) -> Result<String> {
+    Ok(serde_json::to_string(&Vec::from_iter(Checkpoint::from_bytes(file)?.tensors()))?)
+}
+
+pub fn report(report: Report) -> JsValue {
+    object([
+        ("gradientNorm", report.gradient_norm.into()),
+        ("lastSkipped", report.last_skipped.into()),
+        ("lossScale", report.loss_scale.into()),
+        ("applied", (report.applied as f64).into()),
+        ("skipped", (report.skipped as f64).into()),
+    ])
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a row must be an index, { copy: index } or null")]
+enum Row {
+    Keep(usize),
+    Copy { copy: usize },
+    Zero,
+}
+
+impl From<Row> for RowSource {
+    fn from(row: Row) -> Self {
+        match row {
+            Row::Keep(row) => Self::Keep(row),
+            Row::Copy { copy } => Self::Copy(copy),
+            Row::Zero => Self::Zero,
+        }
+    }
+}
+
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Edit(wgfuse::Edit);
+
+#[wasm_bindgen]
+impl Edit {
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn add(&mut self, group: &str, tensors: Declarations) {
+        self.0 = std::mem::take(&mut self.0).add(group, tensors.0);
+    }
+
+    pub fn remove(&mut self, tensor: &str) {
+        self.0 = std::mem::take(&mut self.0).remove(tensor);
+    }
+
+    pub fn reset(&mut self, tensor: &str) {
+        self.0 = std::mem::take(&mut self.0).reset(tensor);
+    }
+
+    pub fn rebuild(&mut self, tensor: &str, rows: &str) -> Result<()> {
+        self.0 = std::mem::take(&mut self.0).rebuild(tensor, parse::<Vec<Row>>(rows)?);
+        Ok(())
+    }
+
+    #[wasm_bindgen(js_name = rebuildBuffers)]
+    pub fn rebuild_buffers(
+        &mut self,
+        tensor: &str,
+        places: &str,
+        weights: &Buffer,
+        gradient: &Buffer,
+    ) -> Result<()> {
+        let (rows, shape, weights_at, gradient_at): (Vec<Row>, Vec<usize>, u64, u64) =
+            parse(places)?;
+        let (weights, gradient) =
+            (range(weights, weights_at, &shape), range(gradient, gradient_at, &shape));
+        self.0 = std::mem::take(&mut self.0).rebuild_buffers(tensor, rows, weights, gradient);
+        Ok(())
+    }
+}

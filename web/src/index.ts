@@ -1,0 +1,16 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+export { Dictionary } from "./dictionary.js";
+export type { DictionaryOptions, SearchOptions, Shortlists } from "./dictionary.js";
+export { Buffer, Engine } from "./engine.js";
+export type { Backend, CheckResult, EngineOptions } from "./engine.js";
+export type { Handle } from "./handle.js";
+export { Optimizer } from "./optimizer.js";
+export type { Edit, Report, RowSource } from "./optimizer.js";
+export { lrFactor } from "./options.js";
+export type { Group, LossScale, OptimizerOptions, Rule, Schedule } from "./options.js";
+export { Params, Tensor } from "./params.js";
+export type { InBuffers, Piece, Place, Shape, Tensors } from "./params.js";
+export type { Settings } from "./settings.js";
+export { Autoencoder, Trainer } from "./trainer.js";
+export type { Metrics, ModelFiles, TrainerOptions, Weights } from "./trainer.js";

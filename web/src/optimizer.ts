@@ -1,0 +1,110 @@
+import * as wasm from "../wasm/wgfuse.js";
+import { bytes, json, names, noMore, text } from "./arguments.js";
+import { type OptimizerOptions, spelledOut } from "./options.js";
+import { bufferOf, declare, Tensor } from "./params.js";
+import type { InBuffers, Params, Piece, Tensors } from "./params.js";
+import { Settings } from "./settings.js";
+
+/** What the guard has seen. */
+export interface Report {
+  /** Of the last step, unscaled but not clipped. It is measured only to clip or to skip. */
+  gradientNorm: number | undefined;
+  lastSkipped: boolean;
+  /** What the next step will divide out. */
+  lossScale: number;
+  applied: number;
+  skipped: number;
+}
+
+/** An old row with its state; an old row's weights with fresh state; or zeros. */
+export type RowSource = number | { copy: number } | null;
+
+/** Changes to a model's tensors, of which each may have one. */
+export interface Edit {
+  /** New tensors, by their group. */
+  add?: Readonly<Record<string, Tensors>>;
+  remove?: readonly string[];
+  /** These keep their weights, and get fresh state. */
+  reset?: readonly string[];
+  /** Each tensor's new rows. One in the page's buffers needs new places, which the page fills. */
+  rebuild?: Readonly<
+    Record<string, readonly RowSource[] | ({ rows: readonly RowSource[] } & InBuffers)>
+  >;
+}
+
+/** Updates all the tensors of one `Params` in a fused step. */
+export class Optimizer extends Settings<wasm.Optimizer> {
+  readonly params: Params;
+
+  constructor(params: Params, options: OptimizerOptions);
+  /** @internal */
+  constructor(params: Params, raw: wasm.Optimizer);
+  constructor(params: Params, from: OptimizerOptions | wasm.Optimizer) {
+    const raw =
+      from instanceof wasm.Optimizer
+        ? from
+        : new wasm.Optimizer(params.raw, json(spelledOut(from)));
+    super("optimizer", raw, params);
+    this.params = params;
+  }
+
+  /** Writes a checkpoint's weights into `params`, and rebuilds the optimizer that made it. */
+  static fromCheckpoint(params: Params, checkpoint: Uint8Array | ArrayBuffer): Optimizer {
+    return new Optimizer(
+      params,
+      wasm.Optimizer.resume(params.raw, bytes("checkpoint", checkpoint)),
+    );
+  }
+
+  /** Submits a step, and does not wait. Tensors in `except` have no gradient, and are left alone. */
+  step(except: readonly string[] = []): void {
+    this.raw.step(this.params.raw, names("except", except));
+  }
+
+  async report(): Promise<Report> {
+    return (await this.raw.report()) as Report;
+  }
+
+  /** The current loss scale, for the page's backward shaders to bind as one `f32`. */
+  lossScale(): Piece {
+    return this.raw.lossScale() as Piece;
+  }
+
+  /** A tensor's moving average where it lies. It is NaN for a weight that has had no update. */
+  average(tensor: string): Tensor {
+    return new Tensor(this.params.engine, this.raw.average(text("tensor", tensor)));
+  }
+
+  async readAverage(tensor: string): Promise<Float32Array> {
+    return (await this.raw.readAverage(text("tensor", tensor))) as Float32Array;
+  }
+
+  /** Weights, moments, counts and settings, as safetensors that native wgfuse reads too. */
+  async checkpoint(): Promise<Uint8Array<ArrayBuffer>> {
+    return (await this.raw.checkpoint(this.params.raw)) as Uint8Array<ArrayBuffer>;
+  }
+
+  /** Replaces the weights, state and settings by a checkpoint's. Bindings stay valid. */
+  load(checkpoint: Uint8Array | ArrayBuffer): void {
+    this.raw.load(this.params.raw, bytes("checkpoint", checkpoint));
+  }
+
+  /** Changes the model on the device. Unless it only resets, every `Tensor` of it goes stale. */
+  edit({ add = {}, remove = [], reset = [], rebuild = {}, ...rest }: Edit): void {
+    noMore(rest);
+    const [edit, { engine }] = [new wasm.Edit(), this.params];
+    for (const [group, tensors] of Object.entries(add)) edit.add(group, declare(engine, tensors));
+    for (const tensor of names("remove", remove)) edit.remove(tensor);
+    for (const tensor of names("reset", reset)) edit.reset(tensor);
+    for (const [tensor, change] of Object.entries(rebuild)) {
+      if ("rows" in change) {
+        const { rows, shape, weights, gradient } = change;
+        const places = json([rows, shape, weights.offset ?? 0, gradient.offset ?? 0]);
+        edit.rebuildBuffers(tensor, places, bufferOf(engine, weights), bufferOf(engine, gradient));
+      } else {
+        edit.rebuild(tensor, json(change));
+      }
+    }
+    this.raw.edit(this.params.raw, edit);
+  }
+}

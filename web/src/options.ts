@@ -1,0 +1,80 @@
+import * as wasm from "../wasm/wgfuse.js";
+import { json } from "./arguments.js";
+
+interface Common {
+  lr: number;
+  weightDecay?: number;
+  maximize?: boolean;
+}
+
+interface Moments {
+  betas?: readonly [number, number];
+  eps?: number;
+}
+
+/** An update rule. Formulas, names and defaults are PyTorch's. */
+export type Rule = Common &
+  (
+    | ({ name: "adam" | "adamw"; amsgrad?: boolean; epsHat?: boolean } & Moments)
+    | { name: "sgd"; momentum?: number; dampening?: number; nesterov?: boolean }
+    | { name: "adagrad"; lrDecay?: number; initialAccumulatorValue?: number; eps?: number }
+    | ({ name: "lamb"; maxTrustRatio?: number | null; alwaysAdapt?: boolean } & Moments)
+  );
+
+/**
+ * A fixed scale, or a dynamic one as in PyTorch's GradScaler. `{}` starts at 65,536, halves at each
+ * skipped step and doubles after 2,000 good ones.
+ */
+export type LossScale =
+  | number
+  | { initial?: number; growthFactor?: number; growthInterval?: number; backoffFactor?: number };
+
+export interface Group {
+  tensors: readonly string[];
+  rule: Rule;
+  /** Element `i` of each tensor learns at `columnScales[i % length]` times the rate. */
+  columnScales?: readonly number[];
+}
+
+export interface OptimizerOptions {
+  /** For the group `default`, which holds every tensor that is in no other. */
+  rule: Rule;
+  columnScales?: readonly number[];
+  groups?: Readonly<Record<string, Group>>;
+  /** Tensors that are left out of every step. */
+  frozen?: readonly string[];
+  /** A limit on the norm of all gradients together. */
+  clipNorm?: number;
+  /** What the page multiplies its loss by, and a step divides out. */
+  lossScale?: LossScale;
+  /** Skips a step in which a gradient is NaN or infinite. A dynamic loss scale implies it. */
+  skipNonFinite?: boolean;
+  /** Clears the gradients in the same pass. */
+  zeroGradients?: boolean;
+  /** The decay of a moving average of the weights. */
+  average?: number;
+}
+
+export interface Schedule {
+  /** How the factor falls from 1, to reach `floor` at `steps`. Without it, it stays at 1. */
+  decay?: "linear" | "cosine";
+  steps?: number;
+  floor?: number;
+  /** Steps over which it first rises. */
+  warmUp?: number;
+}
+
+/** A schedule's factor at a step counted from 0, for `setLrFactor`. An engine must exist first. */
+export function lrFactor(schedule: Schedule, step: number): number {
+  return wasm.lrFactor(json([schedule, step]));
+}
+
+/** @internal */
+export function policy(scale: LossScale | undefined): object | undefined {
+  return typeof scale === "number" ? { initial: scale, growthFactor: 1, backoffFactor: 1 } : scale;
+}
+
+/** @internal */
+export function spelledOut(options: OptimizerOptions): object {
+  return { ...options, lossScale: policy(options.lossScale) };
+}

@@ -1,0 +1,116 @@
+import * as wasm from "../wasm/wgfuse.js";
+import { bytes, floats, json, text } from "./arguments.js";
+import type { Buffer, Engine } from "./engine.js";
+import { Handle } from "./handle.js";
+
+/** Dimensions, outermost first. */
+export type Shape = readonly number[];
+
+export interface Place {
+  buffer: Buffer;
+  /** In bytes, and a multiple of 4. */
+  offset?: number;
+}
+
+/** A tensor in the page's buffers. Its two places may share one, but may not overlap. */
+export interface InBuffers {
+  shape: Shape;
+  weights: Place;
+  gradient: Place;
+}
+
+/** Tensors by name. One that is just a shape lives in wgfuse's own buffers, and starts at 0. */
+export type Tensors = Readonly<Record<string, Shape | InBuffers>>;
+
+/** Consecutive elements of a tensor. It serves as it is for a bind group entry's `resource`. */
+export interface Piece {
+  buffer: GPUBuffer;
+  offset: number;
+  size: number;
+  /** The index in the tensor of its first element. */
+  first: number;
+}
+
+/** A model's named f32 tensors, each with a gradient. */
+export class Params extends Handle<wasm.Params> {
+  readonly engine: Engine;
+
+  constructor(engine: Engine, tensors: Tensors) {
+    super("Params", new wasm.Params(engine.raw, declare(engine, tensors)), engine);
+    this.engine = engine;
+  }
+
+  /** Makes the tensors that a checkpoint has, for `Optimizer.fromCheckpoint` to fill. */
+  static forCheckpoint(engine: Engine, checkpoint: Uint8Array | ArrayBuffer): Params {
+    const shapes = wasm.checkpointShapes(bytes("checkpoint", checkpoint));
+    return new Params(engine, Object.fromEntries(JSON.parse(shapes) as [string, Shape][]));
+  }
+
+  get names(): string[] {
+    return this.raw.names();
+  }
+
+  weights(name: string): Tensor {
+    return new Tensor(this.engine, this.raw.weights(text("name", name)));
+  }
+
+  gradient(name: string): Tensor {
+    return new Tensor(this.engine, this.raw.gradient(text("name", name)));
+  }
+}
+
+/** One f32 array in an engine's memory. It keeps that memory for as long as it lives. */
+export class Tensor extends Handle<wasm.Tensor> {
+  readonly shape: Shape;
+
+  /** @internal */
+  constructor(engine: Engine, raw: wasm.Tensor) {
+    super("tensor", raw, engine);
+    this.shape = Array.from(raw.shape());
+  }
+
+  /** Views part of one of the page's buffers, as atoms to search or as a batch to train on. */
+  static inBuffer(shape: Shape, { buffer, offset = 0 }: Place): Tensor {
+    const { engine } = buffer;
+    return new Tensor(engine, new wasm.Tensor(engine.raw, buffer.raw, json([shape, offset])));
+  }
+
+  /** Whether an edit has moved it, so that this handle and its bind groups must be made anew. */
+  get stale(): boolean {
+    return this.raw.stale();
+  }
+
+  write(values: Float32Array): void {
+    this.raw.write(floats("values", values));
+  }
+
+  async read(): Promise<Float32Array> {
+    return (await this.raw.read()) as Float32Array;
+  }
+
+  /** Where it lies on the device: one piece if it fits a binding, else several, cut between rows. */
+  pieces(): Piece[] {
+    return this.raw.pieces() as Piece[];
+  }
+}
+
+/** @internal */
+export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
+  if (buffer.engine !== engine) throw new Error("a buffer must be a Buffer of the same engine");
+  return buffer.raw;
+}
+
+/** @internal */
+export function declare(engine: Engine, tensors: Tensors): wasm.Declarations {
+  const declarations = new wasm.Declarations();
+  for (const [name, tensor] of Object.entries(tensors)) {
+    if (tensor instanceof Object && "weights" in tensor) {
+      const { shape, weights, gradient } = tensor;
+      const places = json([shape, weights.offset ?? 0, gradient.offset ?? 0]);
+      declarations.addBuffers(name, places, bufferOf(engine, weights), bufferOf(engine, gradient));
+    } else {
+      declarations.add(name, json(tensor));
+    }
+  }
+  return declarations;
+}

@@ -1,0 +1,132 @@
+import * as wasm from "../wasm/wgfuse.js";
+import { bytes, floats, json, text } from "./arguments.js";
+import type { Shortlists } from "./dictionary.js";
+import type { Engine } from "./engine.js";
+import { Handle } from "./handle.js";
+import type { Report } from "./optimizer.js";
+import { type OptimizerOptions, spelledOut } from "./options.js";
+import { Tensor } from "./params.js";
+import { Settings } from "./settings.js";
+
+export type TrainerOptions = (
+  { atoms: number; width: number; top: number } | { startFrom: Autoencoder; top?: number }
+) & {
+  /** Adam at 0.001 by default. It always skips steps that are not finite. */
+  optimizer?: OptimizerOptions;
+  seed?: number;
+  /** Where `b_dec` starts: best the data's mean, and by default the first batch's. */
+  decoderBias?: Float32Array;
+  /** The weight of the loss that revives dead atoms; 0 by default. */
+  auxiliaryWeight?: number;
+  /** The rows that an atom may go unfired; a million by default. */
+  deadAfter?: number;
+};
+
+export interface Metrics {
+  /** The share of the last batch's variance that was unexplained, if it had any. */
+  fvu: number | undefined;
+  auxiliaryLoss: number;
+  dead: number;
+  report: Report;
+}
+
+/** Both matrices have an atom to a row. */
+export interface Weights {
+  encoder: Float32Array;
+  encoderBias: Float32Array;
+  decoder: Float32Array;
+  decoderBias: Float32Array;
+}
+
+/** A model's folder, as `wgfuse encode` and EleutherAI's sparsify read it. */
+export type ModelFiles = Record<"cfg.json" | "sae.safetensors", Uint8Array<ArrayBuffer>>;
+
+/** Fits a TopK sparse autoencoder, a batch at a time, wholly in the engine's memory. */
+export class Trainer extends Settings<wasm.Trainer> {
+  readonly engine: Engine;
+
+  constructor(engine: Engine, options: TrainerOptions);
+  /** @internal */
+  constructor(engine: Engine, raw: wasm.Trainer);
+  constructor(engine: Engine, from: TrainerOptions | wasm.Trainer) {
+    super("trainer", from instanceof wasm.Trainer ? from : build(engine, from), engine);
+    this.engine = engine;
+  }
+
+  static fromCheckpoint(engine: Engine, checkpoint: Uint8Array | ArrayBuffer): Trainer {
+    return new Trainer(engine, wasm.Trainer.resume(engine.raw, bytes("checkpoint", checkpoint)));
+  }
+
+  /** Submits a step on some rows, and does not wait. Await `metrics` now and then to keep pace. */
+  step(batch: Float32Array | Tensor): void {
+    if (batch instanceof Tensor) this.raw.stepOn(batch.raw);
+    else this.raw.step(floats("batch", batch));
+  }
+
+  setTop(top: number): void {
+    this.raw.setTop(json(top));
+  }
+
+  /** A tensor where it lies, to bind or to search. */
+  weights(name: "encoder.weight" | "encoder.bias" | "W_dec" | "b_dec"): Tensor {
+    return new Tensor(this.engine, this.raw.weights(text("name", name)));
+  }
+
+  async metrics(): Promise<Metrics> {
+    return (await this.raw.metrics()) as Metrics;
+  }
+
+  async checkpoint(): Promise<Uint8Array<ArrayBuffer>> {
+    return (await this.raw.checkpoint()) as Uint8Array<ArrayBuffer>;
+  }
+
+  /** A copy of the model as it stands. */
+  async autoencoder(): Promise<Autoencoder> {
+    return new Autoencoder(this.engine, (await this.raw.autoencoder()) as wasm.Autoencoder);
+  }
+}
+
+function build(engine: Engine, options: TrainerOptions): wasm.Trainer {
+  const { startFrom, optimizer, ...rest } = { startFrom: undefined, ...options };
+  const settings = json({ ...rest, optimizer: optimizer && spelledOut(optimizer) });
+  return startFrom
+    ? wasm.Trainer.startFrom(engine.raw, startFrom.raw, settings)
+    : new wasm.Trainer(engine.raw, settings);
+}
+
+/** A trained model. */
+export class Autoencoder extends Handle<wasm.Autoencoder> {
+  readonly atoms: number;
+  readonly width: number;
+  readonly top: number;
+
+  /** @internal */
+  constructor(engine: Engine, raw: wasm.Autoencoder) {
+    super("autoencoder", raw, engine);
+    [this.atoms = 0, this.width = 0, this.top = 0] = raw.sizes();
+  }
+
+  static fromFiles(engine: Engine, files: ModelFiles): Autoencoder {
+    const config = bytes("cfg.json", files["cfg.json"]);
+    const weights = bytes("sae.safetensors", files["sae.safetensors"]);
+    return new Autoencoder(engine, new wasm.Autoencoder(engine.raw, config, weights));
+  }
+
+  files(): ModelFiles {
+    return this.raw.files() as ModelFiles;
+  }
+
+  weights(): Weights {
+    return this.raw.weights() as Weights;
+  }
+
+  /** Each row's active atoms and their activations, largest first. */
+  async encode(rows: Float32Array): Promise<Shortlists> {
+    return (await this.raw.encode(floats("rows", rows))) as Shortlists;
+  }
+
+  /** The rows that their codes stand for. */
+  async reconstruct(rows: Float32Array): Promise<Float32Array> {
+    return (await this.raw.reconstruct(floats("rows", rows))) as Float32Array;
+  }
+}
