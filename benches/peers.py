@@ -149,6 +149,16 @@ def steps() -> Iterator[Comparison]:
         if rule == "adamw":
             peers["PyTorch fused"] = peer("torch_step", 1, large, False)
         yield Comparison(f"cpu {rule}, 1 × 16M", Side(ours), peers)
+    for state in ("bf16", "int8"):
+        ours = step("cpu", 1, large, "--state", state)
+        peers = {"PyTorch fused, f32": peer("torch_step", 1, large, False)}
+        yield Comparison(f"cpu adamw, {state} state, 1 × 16M", Side(ours), peers)
+    for state in ("bf16", "int8"):
+        ours, peers = (
+            step("wgpu", 1, large, "--state", state),
+            {"f32": Side(step("wgpu", 1, large))},
+        )
+        yield Comparison(f"wgpu adamw, {state} state, 1 × 16M", Side(ours), peers)
     for tensors, length, clip in ((1000, 1024, False), (1, large, True), (1000, 1024, True)):
         yield Comparison(
             f"cpu adamw{', clipped' * clip}, {tensors:,} × {length:,}",

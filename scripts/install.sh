@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced. `apt_install PACKAGE..` installs those of Debian's packages that are missing.
+# Sourced. `apt_install PACKAGE..` installs those of Debian's packages that are missing, and
+# `pip_install PACKAGE..` installs into target/tools, which it puts first on PATH.
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -14,4 +15,10 @@ apt_install() {
         as_root apt-get update -qq
         as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
     fi
+}
+
+pip_install() {
+    [ -x target/tools/bin/pip ] || python3 -m venv target/tools
+    target/tools/bin/pip install --quiet --disable-pip-version-check "$@"
+    export PATH="$PWD/target/tools/bin:$PATH"
 }

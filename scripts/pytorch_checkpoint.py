@@ -33,6 +33,8 @@ def to_pytorch(path: str, params: Params, optimizer: torch.optim.Optimizer) -> A
             param.copy_(saved[f"weight/{name}"])
         if saved[f"step/{name}"] > 0:
             kinds = [kind for kind in MOMENTS if f"{kind}/{name}" in saved]
+            if any(saved[f"{kind}/{name}"].dtype == torch.uint8 for kind in kinds):
+                raise ValueError(f"{name} has int8 state: load it into f32 state and save that")
             state = {kind: saved[f"{kind}/{name}"].to(param).clone() for kind in kinds}
             optimizer.state[param] = state | {"step": saved[f"step/{name}"].float()}
     return json.loads(safe_open(path, "pt").metadata()["wgfuse"])
@@ -56,5 +58,7 @@ def from_pytorch(template: str, params: Params, optimizer: torch.optim.Optimizer
 
     checksum = zlib.crc32(manifest.encode())
     for key in sorted(saved.keys() - {"crc32"}):
-        checksum = zlib.crc32(key.encode() + saved[key].numpy().tobytes(), checksum)
+        checksum = zlib.crc32(
+            key.encode() + saved[key].flatten().view(torch.uint8).numpy().tobytes(), checksum
+        )
     save_file(saved | {"crc32": torch.tensor(checksum)}, out, {"wgfuse": manifest})

@@ -30,8 +30,9 @@
 //! | `cli` | the `wgfuse` command |
 //! | `io` | array files, checkpoints and recorded cases |
 //! | `vulkan`, `dx12`, `metal`, `gles`, `webgpu` | wgpu's back ends of those names |
+//! | `cuda` | the CUDA back end, which needs only a driver |
 //!
-//! All are on by default.
+//! All but `cuda` are on by default.
 
 #![cfg_attr(
     target_family = "wasm",
@@ -51,6 +52,8 @@ mod score;
 mod tensor;
 mod train;
 
+#[cfg(feature = "cuda")]
+pub use cudarc;
 pub use half;
 pub use wgpu;
 
@@ -58,7 +61,10 @@ pub use wgpu;
 pub use crate::optim::Checkpoint;
 pub use crate::{
     backend::{Counters, Readback, cpu::InstructionSet},
-    data::{BackendKind, Element, Matrix, Rank, Reason, Route, Selector, Shortlists, Statistics},
+    data::{
+        BackendKind, Element, Matrix, Precision, Rank, Reason, Route, Selector, Shortlists,
+        Statistics,
+    },
     engine::{Engine, EngineBuilder},
     error::{Error, Result},
     optim::{
@@ -82,7 +88,9 @@ pub use crate::{
 #[cfg(all(doctest, feature = "io"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/optimizers.md")]
+#[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/scorer.md")]
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/your-own-device.md")]
+#[cfg_attr(feature = "cuda", doc = include_str!("../docs/cuda.md"))]
 struct Manual;

@@ -1,8 +1,8 @@
 // What the stages that give a workgroup to each chunk have in common.
 //
-// The header binds the chunk's arrays and defines `read_cell` and `write_cell` over them, because
+// The header binds the chunk's arrays and defines reads and writes of their cells and words, because
 // arrays that overlap share a binding. `vector.wgsl` or `scalar.wgsl` builds `load_bits` and
-// `store_bits` on those.
+// `store_bits` on those. A file in `state/` supplies `load_moment`, `keep_moment` and `SPAN`.
 
 @group(0) @binding(1) var<storage, read> table: array<u32>;
 
@@ -13,6 +13,7 @@ const MOMENT_2 = 3u;
 const MOMENT_3 = 4u;
 const RAW_UPDATE = 4u;
 const AVERAGE = 5u;
+const COPY = 6u;
 
 const LANES = vec4(0u, 1u, 2u, 3u);
 
@@ -30,6 +31,15 @@ fn has(slot: u32) -> bool {
     return (BOUND_SLOTS & (1u << slot)) != 0;
 }
 
+// A thread's walk over the chunk, four elements at a time and SPAN in a row.
+fn first_quad(thread: u32) -> u32 {
+    return SPAN * thread;
+}
+
+fn next_quad(i: u32) -> u32 {
+    return i + 4 + select(0u, SPAN * (THREADS - 1), SPAN == 4 || (i + 4) % SPAN == 0);
+}
+
 // Which of elements i to i+3 are in the chunk.
 fn inside(i: u32) -> vec4<bool> {
     return i + LANES < vec4(chunk.len);
@@ -44,16 +54,36 @@ fn store(slot: u32, i: u32, x: vec4f) {
     store_bits(slot, i, bitcast<vec4u>(x));
 }
 
-// Stores a moment, and returns it as stored.
+fn load_halves(slot: u32, i: u32) -> vec4u {
+    let at = chunk.offsets[slot] + min(i + LANES.xz, vec2(chunk.len - 1)) / 2;
+    return split_halves(vec2(read_word(slot, at.x), read_word(slot, at.y)));
+}
+
+fn store_halves(slot: u32, i: u32, halves: vec4u) {
+    let words = join_halves(select(vec4u(), halves, inside(i)));
+    write_word(slot, chunk.offsets[slot] + i / 2, words.x);
+    if inside(i).z {
+        write_word(slot, chunk.offsets[slot] + i / 2 + 1, words.y);
+    }
+}
+
+// Stores a moment, and returns it before any rounding that its format calls for.
 fn store_moment(slot: u32, i: u32, x: vec4f) -> vec4f {
     let moment = flush_subnormal(x);
-    store(slot, i, moment);
+    keep_moment(slot, i, moment);
     return moment;
+}
+
+fn load_gradient(i: u32) -> vec4f {
+    if GRADIENT_PACKING == F32 {
+        return load(GRADIENT, i);
+    }
+    return from_halves(GRADIENT_PACKING, load_halves(GRADIENT, i));
 }
 
 // The gradient, unscaled, clipped and pointed the right way.
 fn gradient(i: u32) -> vec4f {
-    return load(GRADIENT, i) * tensor.factor;
+    return load_gradient(i) * tensor.factor;
 }
 
 // `x + decay·p`, even where the decay is 0 and a weight infinite.

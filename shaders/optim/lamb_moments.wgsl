@@ -14,11 +14,11 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     var weights = Norm();
     var update = Norm();
     if tensor.action == APPLY {
-        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
+        for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
             let p = load(WEIGHTS, i);
             let g = gradient(i);
-            let m = store_moment(MOMENT_1, i, group.beta1 * load(MOMENT_1, i) + group.gain1 * g);
-            let v = store_moment(MOMENT_2, i, group.beta2 * load(MOMENT_2, i) + group.gain2 * (g * g));
+            let m = store_moment(MOMENT_1, i, group.beta1 * load_moment(MOMENT_1, i) + group.gain1 * g);
+            let v = store_moment(MOMENT_2, i, group.beta2 * load_moment(MOMENT_2, i) + group.gain2 * (g * g));
             let u = raw_update(p, m, v);
             if has(RAW_UPDATE) {
                 store(RAW_UPDATE, i, u);

@@ -12,8 +12,8 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
 
     var norm = Norm();
     if tensor.excluded == 0 {
-        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
-            norm = join(norm, norm_of(load(GRADIENT, i), inside(i)));
+        for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
+            norm = join(norm, norm_of(load_gradient(i), inside(i)));
         }
     }
     norm = join_workgroup(thread, norm);

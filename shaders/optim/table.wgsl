@@ -31,9 +31,9 @@ struct TensorRecord {
 }
 
 struct ChunkRecord {
-    tensor: u32, len: u32, first_scale: u32, partial: u32,
+    tensor: u32, len: u32, first_scale: u32, partial: u32, first_block: u32,
     // Of the first element in each array's binding.
-    offsets: array<u32, 6>,
+    offsets: array<u32, 7>,
 }
 
 // A tensor's `action`.
@@ -72,7 +72,10 @@ fn tensor_at(index: u32) -> TensorRecord {
 fn chunk_at(index: u32) -> ChunkRecord {
     let at = args.chunks_at + index * CHUNK_WORDS;
     return ChunkRecord(
-        table[at], table[at + 1], table[at + 2], table[at + 3],
-        array(table[at + 4], table[at + 5], table[at + 6], table[at + 7], table[at + 8], table[at + 9]),
+        table[at], table[at + 1], table[at + 2], table[at + 3], table[at + 4],
+        array(
+            table[at + 5], table[at + 6], table[at + 7], table[at + 8],
+            table[at + 9], table[at + 10], table[at + 11],
+        ),
     );
 }

@@ -26,18 +26,25 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     enter_chunk(index);
 
     if tensor.action == APPLY {
-        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
+        for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
             let before = load(WEIGHTS, i);
             let after = rule(i, before, column_scales(i));
             store(WEIGHTS, i, after);
             if has(AVERAGE) {
                 move_average(i, before, after);
             }
+            if has(COPY) {
+                store_halves(COPY, i, to_halves(COPY_PACKING, after));
+            }
         }
     }
     if tensor.action != LEAVE && group.zero_gradients != 0 {
-        for (var i = 4 * thread; i < chunk.len; i += 4 * THREADS) {
-            store(GRADIENT, i, vec4f());
+        for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
+            if GRADIENT_PACKING == F32 {
+                store(GRADIENT, i, vec4f());
+            } else {
+                store_halves(GRADIENT, i, vec4u());
+            }
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use super::{Backend, host::HostBuffer};
+use super::{Backend, Readback, host::HostBuffer};
 use crate::{
     Result,
+    data::Packing,
     plan::arena::{Alignment, Arena, Extent, Size},
 };
 
@@ -20,6 +21,8 @@ pub(crate) struct Placement {
 pub(crate) enum Buffer {
     Host(HostBuffer),
     Wgpu(wgpu::Buffer),
+    #[cfg(feature = "cuda")]
+    Cuda(super::cuda::CudaBuffer),
 }
 
 impl Buffer {
@@ -27,6 +30,8 @@ impl Buffer {
         match self {
             Self::Host(buffer) => buffer.len(),
             Self::Wgpu(buffer) => usize::try_from(buffer.size() / 4).unwrap_or(usize::MAX),
+            #[cfg(feature = "cuda")]
+            Self::Cuda(buffer) => (buffer.bytes() / 4) as usize,
         }
     }
 
@@ -36,7 +41,13 @@ impl Buffer {
     }
 
     pub fn wgpu(&self) -> &wgpu::Buffer {
-        let Self::Wgpu(buffer) = self else { unreachable!("the host's buffer reached a device") };
+        let Self::Wgpu(buffer) = self else { unreachable!("another's buffer reached wgpu") };
+        buffer
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn cuda(&self) -> &super::cuda::CudaBuffer {
+        let Self::Cuda(buffer) = self else { unreachable!("another's buffer reached CUDA") };
         buffer
     }
 
@@ -58,6 +69,11 @@ impl View {
         self.offset..self.offset + self.len
     }
 
+    #[cfg(feature = "cuda")]
+    pub fn address(&self) -> u64 {
+        self.buffer.cuda().address() + 4 * self.offset as u64
+    }
+
     pub fn binding(&self) -> wgpu::BindingResource<'_> {
         let (offset, size) = (4 * self.offset as u64, wgpu::BufferSize::new(4 * self.len as u64));
         wgpu::BindingResource::Buffer(wgpu::BufferBinding {
@@ -75,11 +91,14 @@ impl View {
 
 /// A sequence of words that may lie in several pieces, none of them empty.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Array(Vec<View>);
+pub(crate) struct Array {
+    views: Vec<View>,
+    pub packing: Packing,
+}
 
 impl From<View> for Array {
     fn from(view: View) -> Self {
-        Self(Vec::from_iter((view.len > 0).then_some(view)))
+        Self { views: Vec::from_iter((view.len > 0).then_some(view)), packing: Packing::F32 }
     }
 }
 
@@ -99,26 +118,35 @@ impl Array {
             offset,
             len,
         };
-        Ok(arena.tensors.iter().map(|pieces| Self(pieces.iter().map(view).collect())).collect())
+        let array = |(pieces, size): (&Vec<_>, &Size)| Self {
+            views: pieces.iter().map(view).collect(),
+            packing: size.packing,
+        };
+        Ok(arena.tensors.iter().zip(sizes).map(array).collect())
     }
 
     /// One array of zeros, cut only between rows if a row fits a binding.
     pub fn matrix(backend: &dyn Backend, label: &str, rows: usize, width: usize) -> Result<Self> {
-        let size = Size { len: rows.saturating_mul(width), width };
+        let size = Size { len: rows.saturating_mul(width), width, packing: Packing::F32 };
         Ok(Self::arena(backend, label, &[size], Placement::default())?.remove(0))
     }
 
+    pub fn packed(self, packing: Packing) -> Self {
+        Self { packing, ..self }
+    }
+
+    /// In words.
     pub fn len(&self) -> usize {
-        self.0.iter().map(|view| view.len).sum()
+        self.views.iter().map(|view| view.len).sum()
     }
 
     pub fn views(&self) -> &[View] {
-        &self.0
+        &self.views
     }
 
     /// Each piece, after the range of the array that it holds.
     pub fn pieces(&self) -> impl Iterator<Item = (Range<usize>, &View)> {
-        self.0.iter().scan(0, |start, view| {
+        self.views.iter().scan(0, |start, view| {
             *start += view.len;
             Some((*start - view.len..*start, view))
         })
@@ -129,7 +157,7 @@ impl Array {
             let (start, end) = (range.start.max(held.start), range.end.min(held.end));
             (start < end).then(|| view.slice(start - held.start..end - held.start))
         });
-        Self(overlaps.collect())
+        Self { views: overlaps.collect(), packing: self.packing }
     }
 
     pub fn slice_rows(&self, rows: Range<usize>, width: usize) -> Self {
@@ -157,9 +185,18 @@ impl Array {
     pub fn version(&self) -> Option<u64> {
         let version = |view: &View| match &view.buffer {
             Buffer::Host(buffer) => Some(buffer.read().version),
-            Buffer::Wgpu(_) => None,
+            _ => None,
         };
-        self.0.iter().map(version).sum()
+        self.views.iter().map(version).sum()
+    }
+
+    /// Fetches its first `len` numbers.
+    pub fn read(&self, backend: &dyn Backend, len: usize) -> Result<Readback<Vec<f32>>> {
+        let packing = self.packing;
+        Ok(backend.read(&self.views)?.map(move |words| match packing {
+            Packing::F32 => Ok(bytemuck::cast_vec(words)),
+            _ => Ok(packing.unpack(&words, len)),
+        }))
     }
 
     pub fn write(&self, backend: &dyn Backend, words: &[u32]) -> Result<()> {

@@ -1,6 +1,8 @@
 //! The back ends, behind one trait. Everything above this module is written once for all of them.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 mod device;
 pub(crate) mod host;
 mod memory;
@@ -16,7 +18,7 @@ use std::sync::Arc;
 
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
-pub(crate) use op::{Atoms, Gather, Op, Results, Search};
+pub(crate) use op::{Atoms, Convert, Gather, Op, Results, Search};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
 pub(crate) use step::{StepJob, StepTensor, Stepper};
@@ -36,7 +38,7 @@ pub(crate) type Target<'a> = Option<&'a mut CommandEncoder>;
 /// Memory of 32-bit words, and kernels over it.
 ///
 /// Calls take effect in the order they are made, recorded ones when their encoder is submitted.
-/// Callers have validated all that they pass, and give host back ends no encoder.
+/// Callers have validated all that they pass, and give only wgpu an encoder.
 pub(crate) trait Backend: WasmNotSendSync {
     fn limits(&self) -> Limits;
 

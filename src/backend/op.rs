@@ -3,7 +3,10 @@
 use std::{ops::Range, sync::atomic::AtomicU64};
 
 use super::{Array, Pass, View, cpu::ScreenCache};
-use crate::{data::Rank, plan::tiles::Tiling};
+use crate::{
+    data::{BLOCK, Rank},
+    plan::tiles::Tiling,
+};
 
 /// One operation. No dispatch of it reads from a buffer that it also writes to.
 pub(crate) enum Op<'a> {
@@ -11,6 +14,7 @@ pub(crate) enum Op<'a> {
         from: Array,
         to: Array,
     },
+    Convert(Convert),
     Gather(Gather<'a>),
     /// Writes each vector of `width` words at unit length.
     Normalise {
@@ -36,6 +40,29 @@ pub(crate) enum Op<'a> {
         patience: &'a View,
         tally: &'a View,
     },
+}
+
+/// Copies `len` numbers between arrays that are cut between blocks, rounding to the nearest.
+pub(crate) struct Convert {
+    pub from: Array,
+    pub to: Array,
+    pub len: usize,
+}
+
+impl Convert {
+    /// Runs of at most `most` numbers that are contiguous in both: how many, and their two views.
+    pub fn runs(&self, most: usize) -> impl Iterator<Item = (usize, [View; 2])> {
+        let (arrays, mut start) = ([&self.from, &self.to], 0);
+        std::iter::from_fn(move || {
+            let left = self.len.checked_sub(start).filter(|&left| left > 0)?;
+            let runs =
+                arrays.map(|array| (array.packing, array.run_from(array.packing.words(start))));
+            let rooms = runs.iter().map(|(packing, run)| packing.room(run.len));
+            let len = rooms.fold(left.min(most / BLOCK * BLOCK), usize::min);
+            start += len;
+            Some((len, runs.map(|(packing, run)| run.slice(0..packing.words(len)))))
+        })
+    }
 }
 
 /// Copies row `sources[i]` of `from` to row `i` of `to`.

@@ -61,7 +61,8 @@ impl StepJob<'_> {
                 });
                 Some(extents.collect())
             });
-            chunks.push(extents, max_len);
+            let packings = tensor.arrays.each_ref().map(|array| array.as_ref().map(|a| a.packing));
+            chunks.push(extents, packings.map(Option::unwrap_or_default), max_len);
         }
         (chunks, buffers)
     }

@@ -2,8 +2,8 @@
 
 use super::{Outcome, Random};
 use crate::{
-    AdaGrad, Adam, AdamW, BackendKind, Engine, Lamb, LossScale, Optimizer, OptimizerBuilder,
-    Params, Report, Result, Rule, Sgd,
+    AdaGrad, Adam, AdamW, Engine, Lamb, LossScale, Optimizer, OptimizerBuilder, Params, Precision,
+    Report, Result, Rule, Sgd,
 };
 
 /// Ragged on purpose: a scalar, an empty tensor, vector tails, and one of many chunks.
@@ -23,6 +23,9 @@ pub(super) struct Steps {
     uses_norm: bool,
     /// Whether one step has an infinite gradient.
     overflows: bool,
+    /// How gradients are stored. Halves are given whole numbers, from which any device computes the
+    /// same moments, and so rounds those the same way.
+    gradients: Precision,
 }
 
 pub(super) fn all() -> Vec<(&'static str, Steps)> {
@@ -30,14 +33,25 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         optimizer: Optimizer::builder(rule),
         uses_norm: false,
         overflows: false,
+        gradients: Precision::F32,
     };
-    let normed = |optimizer| Steps { optimizer, uses_norm: true, overflows: false };
+    let normed = |optimizer| Steps {
+        optimizer,
+        uses_norm: true,
+        overflows: false,
+        gradients: Precision::F32,
+    };
     let adamw = Optimizer::builder(AdamW::new(0.01));
     let guarded =
         adamw.clone().clip_norm(1.0).loss_scale(LossScale::dynamic().initial(4.0).growth(2.0, 2));
     let grouped = adamw.group("points", ["points"], Sgd::new(0.01).momentum(0.5));
     let grouped =
         grouped.column_scales("points", [1.0, 0.0, 2.0]).freeze(["bias"]).zero_gradients(true);
+    let compact = |state, gradients| {
+        let optimizer =
+            Optimizer::builder(AdamW::new(0.01).betas((0.5, 0.5))).state("default", state);
+        Steps { optimizer, uses_norm: false, overflows: false, gradients }
+    };
     vec![
         ("adam", elementwise(Adam::new(0.01).maximize(true).into())),
         ("adamw", elementwise(AdamW::new(0.01).weight_decay(0.1).into())),
@@ -51,6 +65,8 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         ("lamb", normed(Optimizer::builder(Lamb::new(0.01)))),
         ("guard", Steps { overflows: true, ..normed(guarded) }),
         ("groups", Steps { uses_norm: false, ..normed(grouped) }),
+        ("bf16 state, f16 gradients", compact(Precision::Bf16, Precision::F16)),
+        ("int8 state, bf16 gradients", compact(Precision::Int8, Precision::Bf16)),
     ]
 }
 
@@ -61,7 +77,7 @@ impl Steps {
     pub async fn run(&self, engine: &Engine) -> Result<Outcome> {
         let (got, report) = self.train(engine).await?;
         let (want, wanted_report) = self.train(&Engine::reference()).await?;
-        let exact = engine.kind() != BackendKind::Wgpu && !self.uses_norm;
+        let exact = !engine.kind().is_device() && !self.uses_norm;
 
         let mut outcome = Outcome::default();
         for (((name, _), [_, got]), [before, want]) in SHAPES.iter().zip(&got).zip(&want) {
@@ -74,8 +90,11 @@ impl Steps {
     }
 
     async fn train(&self, engine: &Engine) -> Result<Run> {
-        let builder =
-            SHAPES.iter().fold(Params::builder(), |all, &(name, shape)| all.add(name, shape));
+        let builder = SHAPES
+            .iter()
+            .fold(Params::builder().gradients(self.gradients), |all, &(name, shape)| {
+                all.add(name, shape)
+            });
         let mut params = builder.build(engine)?;
         let mut optimizer = self.optimizer.clone().build(&params)?;
         let mut random = Random::new(1);
@@ -90,6 +109,9 @@ impl Steps {
         for step in 0..STEPS {
             for (name, shape) in SHAPES {
                 let mut gradient = draw(shape);
+                if self.gradients != Precision::F32 {
+                    gradient.iter_mut().for_each(|g| *g = (50.0 * *g).round());
+                }
                 if self.overflows && (step, name) == (2, "table") {
                     gradient.pop();
                     gradient.push(f32::INFINITY);

@@ -1,6 +1,6 @@
 use std::{borrow::Cow, fmt, ops::Range};
 
-use super::{Encoding, Float};
+use super::{Encoding, Float, Packing};
 use crate::{Error, Result};
 
 /// A number type that a [`Matrix`] can borrow: `f32`, [`half::f16`] or [`half::bf16`].
@@ -69,6 +69,24 @@ impl<'a> Matrix<'a> {
         let rows = len / width;
         let column_stride = (by_column && rows > 0).then_some(rows);
         Ok(Self { bytes, encoding, rows, width, column_stride })
+    }
+
+    /// Its numbers in the words of an array of this packing.
+    pub(crate) fn packed(&self, packing: Packing) -> Cow<'a, [u32]> {
+        let as_it_is = match packing {
+            Packing::F32 => Some(Float::F32),
+            Packing::F16 => Some(Float::F16),
+            Packing::Bf16 => Some(Float::Bf16),
+            Packing::SignedBytes | Packing::UnsignedBytes => None,
+        };
+        if self.column_stride.is_some() || as_it_is.map(Encoding::native) != Some(self.encoding) {
+            return packing.pack(&self.to_f32(), None).into();
+        }
+        let bytes = &self.bytes[..self.rows * self.width * self.encoding.size()];
+        match bytemuck::try_cast_slice(bytes) {
+            Ok(words) => Cow::Borrowed(words),
+            Err(_) => bytemuck::pod_collect_to_vec(bytes).into(),
+        }
     }
 
     /// The number of rows.

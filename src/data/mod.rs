@@ -3,6 +3,8 @@
 mod backend_kind;
 mod encoding;
 mod matrix;
+mod packing;
+mod precision;
 mod random;
 mod route;
 mod selector;
@@ -12,6 +14,10 @@ mod statistics;
 pub use backend_kind::BackendKind;
 pub(crate) use encoding::{Encoding, Float};
 pub use matrix::{Element, Matrix};
+pub(crate) use packing::{
+    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP, block_noise,
+};
+pub use precision::Precision;
 pub use random::Random;
 pub use route::{Reason, Route};
 pub use selector::{Rank, Selector};

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Device, Engine, Inner};
+use super::{Device, Engine, Handles, Inner};
 use crate::{
     Error, Result,
     backend::{
@@ -75,14 +75,21 @@ impl EngineBuilder {
     pub async fn build_async(self) -> Result<Engine> {
         match self.named_backend()? {
             Some(BackendKind::Cpu) => self.cpu(),
-            Some(BackendKind::Reference) => Ok(Engine::on_reference(self.host_limits()?)),
+            Some(BackendKind::Reference) => Ok(Engine::on_reference(self.limits_or(Limits::HOST)?)),
             Some(BackendKind::Wgpu) => self.open(&adapter::choose().await?, true).await,
+            Some(BackendKind::Cuda) => self.open_cuda(true),
             None if adapter::wanted_name().is_some() => {
                 self.open(&adapter::choose().await?, true).await
             }
             None => {
-                let adapters = adapter::list().await;
                 let api = std::env::var("WGPU_BACKEND").unwrap_or_default();
+                if api.is_empty()
+                    && self.features.is_empty()
+                    && let Ok(engine) = self.open_cuda(false)
+                {
+                    return Ok(engine);
+                }
+                let adapters = adapter::list().await;
                 if adapters.is_empty() && !api.is_empty() {
                     let problem = format!("WGPU_BACKEND is {api:?}, which has no adapter here");
                     return Err(Error::Unavailable(problem));
@@ -133,8 +140,18 @@ impl EngineBuilder {
         }
     }
 
-    fn host_limits(&self) -> Result<Limits> {
-        self.limits.as_ref().map_or(Ok(Limits::HOST), adapter::planning_limits)
+    #[cfg(not(feature = "cuda"))]
+    fn open_cuda(&self, _named: bool) -> Result<Engine> {
+        Err(Error::Unavailable("this build lacks the cuda feature".into()))
+    }
+
+    pub(super) fn limits_or(&self, default: Limits) -> Result<Limits> {
+        self.limits.as_ref().map_or(Ok(default), adapter::planning_limits)
+    }
+
+    /// The CPU that takes the searches which are routed away from a device.
+    pub(super) fn beside_a_device(&self) -> Result<Engine> {
+        Self { limits: None, ..self.clone() }.cpu()
     }
 
     fn cpu(&self) -> Result<Engine> {
@@ -146,7 +163,7 @@ impl EngineBuilder {
                 "this CPU's instruction sets are only {sets:?}"
             )));
         };
-        Ok(Engine::on_cpu(set, Cpu { level, limits: self.host_limits()? }))
+        Ok(Engine::on_cpu(set, Cpu { level, limits: self.limits_or(Limits::HOST)? }))
     }
 
     async fn open(&self, found: &wgpu::Adapter, named: bool) -> Result<Engine> {
@@ -169,7 +186,7 @@ impl EngineBuilder {
         let (profile, (device, queue)) = (self.profile.unwrap_or(default_profile), handles.clone());
         let limits = adapter::usable(&device.limits())?;
         let backend = Arc::new(Gpu::new(device, queue, limits, profile));
-        let host = Self { limits: None, ..self.clone() }.cpu()?;
+        let (handles, host) = (Handles::Wgpu(handles.0, handles.1), self.beside_a_device()?);
         let device = Some(Device { handles, profile, named, host });
         Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Wgpu, name, device })))
     }

@@ -1,6 +1,8 @@
 //! Picks and owns a back end.
 
 mod builder;
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use std::{fmt, sync::Arc};
 
@@ -39,12 +41,18 @@ struct Inner {
 
 /// What only an engine with a device has.
 pub(crate) struct Device {
-    handles: (wgpu::Device, wgpu::Queue),
+    handles: Handles,
     pub profile: Profile,
     /// Whether the caller asked for it, rather than leaving the choice to us.
     pub named: bool,
     /// Takes the searches that are routed away from the device.
     pub host: Engine,
+}
+
+enum Handles {
+    Wgpu(wgpu::Device, wgpu::Queue),
+    #[cfg(feature = "cuda")]
+    Cuda(Arc<cudarc::driver::CudaStream>),
 }
 
 impl Engine {
@@ -53,9 +61,10 @@ impl Engine {
         EngineBuilder::default()
     }
 
-    /// A hardware GPU if there is one, else the CPU, which outruns any software adapter.
+    /// A hardware GPU if there is one, else the CPU, which outruns any software adapter. With the
+    /// `cuda` feature, CUDA is tried before wgpu.
     ///
-    /// `WGFUSE_BACKEND` (`auto`, `wgpu`, `cpu` or `reference`) overrides the choice, and wgpu's
+    /// `WGFUSE_BACKEND` (`auto`, `wgpu`, `cuda`, `cpu` or `reference`) overrides the choice, and wgpu's
     /// `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` choose among adapters.
     ///
     /// # Errors
@@ -116,11 +125,16 @@ impl Engine {
 
     /// The device and queue of a wgpu engine, for the caller's own shaders and encoders.
     pub fn wgpu(&self) -> Option<(&wgpu::Device, &wgpu::Queue)> {
-        self.device().map(|Device { handles: (device, queue), .. }| (device, queue))
+        match &self.device()?.handles {
+            Handles::Wgpu(device, queue) => Some((device, queue)),
+            #[cfg(feature = "cuda")]
+            Handles::Cuda(_) => None,
+        }
     }
 
-    /// Compiles now the kernels that would otherwise be compiled when first needed: every rule and
-    /// every search. Variants for an average or for the caller's buffers are compiled when their
+    /// Compiles now the kernels that would otherwise be compiled when first needed: every rule,
+    /// search and stage of the trainer. Variants for an average, for any precision but f32 or for the
+    /// caller's buffers are compiled when their
     /// [`Optimizer`](crate::Optimizer) is built.
     ///
     /// # Errors

@@ -151,6 +151,12 @@ impl ArrayFile {
         })
     }
 
+    /// The shape and contents of a tensor, if it is there and of type U8.
+    pub(crate) fn bytes_tensor(&self, name: &str) -> Option<(&[usize], &[u8])> {
+        let entry = self.header.entries.get(name).filter(|entry| entry.dtype == "U8")?;
+        Some((&entry.shape, &self.bytes()[entry.bytes.clone()]))
+    }
+
     /// The value of a tensor that holds one I64.
     pub(crate) fn integer(&self, name: &str) -> Result<i64> {
         let (_, entry) = self.entry(Some(name))?;

@@ -4,7 +4,7 @@ use super::{
     state::{self, TensorState},
 };
 use crate::{
-    Error, Result,
+    Error, Precision, Result,
     plan::{
         constants::{Group, Settings},
         guard::LossScale,
@@ -20,13 +20,21 @@ pub struct OptimizerBuilder {
     /// Tensors' names, with their groups.
     members: Vec<(String, usize)>,
     frozen: Vec<String>,
-    column_scales: Vec<(String, Vec<f64>)>,
+    /// By the name of a group that may not have been given yet.
+    options: Vec<(String, GroupOption)>,
+}
+
+#[derive(Clone, Debug)]
+enum GroupOption {
+    ColumnScales(Vec<f64>),
+    State(Precision),
+    HalfCopy(Precision),
 }
 
 impl OptimizerBuilder {
     pub(super) fn new(rule: Rule) -> Self {
         let settings = Settings::new(rule);
-        Self { settings, members: Vec::new(), frozen: Vec::new(), column_scales: Vec::new() }
+        Self { settings, members: Vec::new(), frozen: Vec::new(), options: Vec::new() }
     }
 
     /// Gives some tensors a rule of their own, under a name by which to change it later.
@@ -44,7 +52,21 @@ impl OptimizerBuilder {
 
     /// Scales a group's learning rate by column. See [`Optimizer::set_column_scales`].
     pub fn column_scales(mut self, group: &str, scales: impl Into<Vec<f64>>) -> Self {
-        self.column_scales.push((group.into(), scales.into()));
+        self.options.push((group.into(), GroupOption::ColumnScales(scales.into())));
+        self
+    }
+
+    /// Keeps a group's moments in bf16 or int8, rounded at random but repeatably. It is for the Adam
+    /// family, LAMB and SGD's momentum. Under int8, tensors of fewer than 4,096 elements stay f32.
+    pub fn state(mut self, group: &str, precision: Precision) -> Self {
+        self.options.push((group.into(), GroupOption::State(precision)));
+        self
+    }
+
+    /// Keeps an f16 or bf16 copy of a group's weights, written in the same pass. See
+    /// [`Optimizer::half_copy`].
+    pub fn half_copy(mut self, group: &str, precision: Precision) -> Self {
+        self.options.push((group.into(), GroupOption::HalfCopy(precision)));
         self
     }
 
@@ -95,9 +117,14 @@ impl OptimizerBuilder {
     /// group's columns; [`Error::OutOfMemory`].
     pub fn build(self, params: &Params) -> Result<Optimizer> {
         let (model, mut settings) = (params.model.clone(), self.settings);
-        for (group, scales) in self.column_scales {
+        for (group, option) in self.options {
             let group = find_group(&settings, &group)?;
-            settings.groups[group].column_scales = scales;
+            let group = &mut settings.groups[group];
+            match option {
+                GroupOption::ColumnScales(scales) => group.column_scales = scales,
+                GroupOption::State(precision) => group.state = precision,
+                GroupOption::HalfCopy(precision) => group.half_copy = Some(precision),
+            }
         }
         settings.validate()?;
 
@@ -113,6 +140,7 @@ impl OptimizerBuilder {
         let backend = model.engine.backend();
         let guard = state::new_guard(backend, &settings)?;
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
-        Optimizer::assemble(model, settings, states, [guard, counts])
+        let optimizer = Optimizer::assemble(model, settings, states, [guard, counts])?;
+        optimizer.refresh_half_copies().map(|()| optimizer)
     }
 }

@@ -30,7 +30,7 @@ pub struct Layout {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ArenaLayout {
-    /// `weights`, `gradients`, `average`, or the names of the moments that share it.
+    /// `weights`, `gradients`, `average`, `half copy`, or the names of the moments that share it.
     pub name: String,
     /// The buffers that it takes.
     pub buffers: usize,

@@ -3,6 +3,7 @@
 mod builder;
 #[cfg(feature = "io")]
 mod checkpoint;
+mod copies;
 mod edit;
 mod layout;
 mod model;

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use crate::{
-    Engine, Error, Result,
+    Engine, Error, Precision, Result,
     backend::{Array, Buffer, Placement, find_overlap, host::HostBuffer},
+    data::Packing,
     plan::arena::{Arena, Size},
     tensor::{BufferRange, Lease, Tensor, checked_len},
 };
@@ -29,6 +30,7 @@ pub(super) struct Declaration {
     pub name: String,
     pub shape: Vec<usize>,
     pub home: Home,
+    pub gradient: Precision,
 }
 
 pub(super) struct Entry {
@@ -63,16 +65,24 @@ impl Model {
             engine.require_host("huge_pages")?;
         }
         let (mut entries, mut index) = (Vec::new(), HashMap::new());
-        for Declaration { name, shape, home } in declarations {
+        for Declaration { name, shape, home, gradient: precision } in declarations {
             if index.insert(name.clone(), entries.len()).is_some() {
                 return Err(Error::tensor(&name, "is declared twice"));
             }
             let len = checked_len(&name, &shape)?;
-            let [weights, gradient] = match &home {
+            let (packing, in_slices) = (Packing::from(precision), matches!(home, Home::Slices));
+            if precision == Precision::Int8 || (packing.is_packed() && in_slices) {
+                let place = if in_slices { " in a slice" } else { "" };
+                return Err(Error::tensor(
+                    &name,
+                    format!("cannot have a gradient of {precision}{place}"),
+                ));
+            }
+            let [weights, gradient]: [Array; 2] = match &home {
                 Home::Arena => Default::default(),
                 Home::Buffers(ranges) => [
                     ranges[0].array(engine, &name, "weights", len)?,
-                    ranges[1].array(engine, &name, "gradient", len)?,
+                    ranges[1].array(engine, &name, "gradient", packing.words(len))?,
                 ],
                 Home::Slices => {
                     engine.require_host("a tensor in the caller's slices")?;
@@ -82,7 +92,7 @@ impl Model {
                     [(); 2].map(|()| Buffer::Host(HostBuffer::vacant(len)).whole().into())
                 }
             };
-            entries.push(Entry { name, shape, home, weights, gradient });
+            entries.push(Entry { name, shape, home, weights, gradient: gradient.packed(packing) });
         }
         refuse_overlaps(entries.iter().flat_map(|entry| {
             [(&*entry.name, "weights", &entry.weights), (&*entry.name, "gradient", &entry.gradient)]
@@ -91,6 +101,8 @@ impl Model {
         let owned: Vec<_> = entries.iter_mut().filter(|e| matches!(e.home, Home::Arena)).collect();
         let sizes: Vec<_> = owned.iter().map(|entry| entry.size()).collect();
         let weights = Array::arena(engine.backend(), "weights", &sizes, placement)?;
+        let sizes: Vec<_> =
+            owned.iter().map(|entry| entry.size().packed(entry.gradient.packing)).collect();
         let gradients = Array::arena(engine.backend(), "gradients", &sizes, placement)?;
         for (entry, arrays) in owned.into_iter().zip(weights.into_iter().zip(gradients)) {
             (entry.weights, entry.gradient) = arrays;

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use super::model::{Declaration, Home, Model};
 use crate::{
-    Engine, Error, Result,
+    Engine, Error, Precision, Result,
     backend::{
         Placement,
         host::{Loan, Words, lend},
@@ -126,6 +126,7 @@ impl fmt::Debug for Params {
 pub struct ParamsBuilder {
     pub(super) declarations: Vec<Declaration>,
     placement: Placement,
+    gradient: Precision,
 }
 
 impl ParamsBuilder {
@@ -134,7 +135,7 @@ impl ParamsBuilder {
         self.declare(name.into(), shape.into(), Home::Arena)
     }
 
-    /// A tensor in the caller's buffers, for the wgpu back end. The ranges may be in the same
+    /// A tensor in the caller's buffers, which must be of the engine's own device. The ranges may be in the same
     /// buffer, as may other tensors', but no two may overlap.
     pub fn add_buffers(
         self,
@@ -152,8 +153,15 @@ impl ParamsBuilder {
     }
 
     fn declare(mut self, name: String, shape: Vec<usize>, home: Home) -> Self {
-        self.declarations.push(Declaration { name, shape, home });
+        self.declarations.push(Declaration { name, shape, home, gradient: self.gradient });
         self
+    }
+
+    /// Stores the gradients of the tensors that are declared after this in f16 or bf16, or again in
+    /// f32. Steps read them as they are. A range of the caller's for one is whole words, so an odd
+    /// number of elements has 2 bytes of padding. Slices are always f32.
+    pub fn gradients(self, precision: Precision) -> Self {
+        Self { gradient: precision, ..self }
     }
 
     /// Aligns each tensor in every arena, the optimizer's too.

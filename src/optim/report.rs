@@ -7,7 +7,7 @@ use crate::{
     Error, Result,
     backend::{Array, Readback},
     plan::{chunks::slot, constants::NO_AVERAGE, guard::GuardState},
-    tensor::{Piece, Tensor, require_usage},
+    tensor::{Lease, Tensor, require_usage},
 };
 
 /// What the guard has seen, as of the last step that had been submitted.
@@ -46,14 +46,17 @@ impl Optimizer {
         self.fetch(&self.guard.clone().into()).map(|words| Ok(Report::from_words(&words)))
     }
 
-    /// The current loss scale, for the caller's backward shaders to bind as
+    /// The current loss scale, as a scalar for the caller's backward pass to read: in a shader,
     /// `var<storage, read> scale: f32`. It never goes stale.
-    ///
-    /// # Errors
-    /// [`Error::Unsupported`] unless the engine is wgpu's. On the host, a [`Self::report`] is free.
-    pub fn loss_scale(&self) -> Result<Piece> {
-        self.model.engine.require_wgpu("binding the loss scale")?;
-        Ok(Piece::new(0..1, &self.guard))
+    pub fn loss_scale(&self) -> Tensor {
+        let (engine, array) = (self.model.engine.clone(), self.guard.slice(0..1).into());
+        Tensor {
+            engine,
+            name: "loss scale".into(),
+            shape: Vec::new(),
+            array,
+            lease: Lease::default(),
+        }
     }
 
     /// Fetches the number of updates that a tensor has had.
@@ -69,14 +72,15 @@ impl Optimizer {
     /// Fetches one of a tensor's moments, by its name in [`Rule::moments`](crate::Rule::moments).
     pub fn read_moment(&self, tensor: &str, moment: &str) -> Readback<Vec<f32>> {
         Readback::start(|| {
-            let state = &self.states[self.model.find(tensor)?];
+            let index = self.model.find(tensor)?;
+            let state = &self.states[index];
             let names = self.settings.groups[state.group].settings.moments();
             let found =
                 names.iter().zip(&state.arrays[slot::MOMENTS]).find(|(name, _)| **name == moment);
             let Some((_, Some(array))) = found else {
                 return Err(Error::tensor(tensor, format!("has no moment named {moment:?}")));
             };
-            Ok(self.fetch(array).map(|words| Ok(bytemuck::cast_vec(words))))
+            array.read(self.model.engine.backend(), self.model.entries[index].weights.len())
         })
     }
 

@@ -7,11 +7,12 @@ use super::{
     edit::Change,
     model::{Declaration, Entry, Home, Model},
     settings::find_group,
-    state::{self, OWN_SLOTS, TensorState},
+    state::{self, STATE_SLOTS, TensorState},
 };
 use crate::{
     Error, Result,
-    backend::{Array, Gather, Op},
+    backend::{Array, Backend, Convert, Gather, Op},
+    data::BLOCK,
     plan::chunks::Slots,
 };
 
@@ -64,6 +65,7 @@ impl Optimizer {
         let next =
             Self::assemble(model, self.settings.clone(), states, [self.guard.clone(), counts])?;
         self.move_values(&next, &origins, moves)?;
+        next.refresh_half_copies()?;
 
         if moves {
             self.model.lease.end();
@@ -86,7 +88,8 @@ impl Optimizer {
         let mut tensors = Vec::new();
         for (index, (entry, change)) in self.model.entries.iter().zip(changes).enumerate() {
             let (name, shape, home) = (entry.name.clone(), entry.shape.clone(), entry.home.clone());
-            let mut tensor = Declaration { name, shape, home };
+            let mut tensor =
+                Declaration { name, shape, home, gradient: entry.gradient.packing.precision() };
             let origin = match change {
                 None => Origin::All(index),
                 Some(Change::Remove) => continue,
@@ -116,6 +119,7 @@ impl Optimizer {
     }
 
     fn move_values(&self, next: &Self, origins: &[Origin], model_moves: bool) -> Result<()> {
+        let backend = self.model.engine.backend();
         let (mut ops, mut counted) = (Vec::new(), vec![Gather::NONE; origins.len()]);
         for (index, origin) in origins.iter().enumerate() {
             let (tensor, rows) = match origin {
@@ -129,32 +133,57 @@ impl Optimizer {
             let (weight_rows, state_rows) = rows.unzip();
             let mut carry = |from: &Array, to: &Array, rows| {
                 let (from, to) = (from.clone(), to.clone());
-                ops.push(match rows {
+                match rows {
                     Some(sources) => {
-                        Op::Gather(Gather { from, to, width: new.size().width, sources })
+                        let gather = Gather { from, to, width: new.size().width, sources };
+                        ops.extend(through_f32(backend, gather, old.weights.len())?);
                     }
-                    None => Op::Copy { from, to },
-                });
+                    None => ops.push(Op::Copy { from, to }),
+                }
+                Result::<()>::Ok(())
             };
 
             if model_moves && matches!(new.home, Home::Arena) {
-                carry(&old.weights, &new.weights, weight_rows);
-                carry(&old.gradient, &new.gradient, state_rows);
+                carry(&old.weights, &new.weights, weight_rows)?;
+                carry(&old.gradient, &new.gradient, state_rows)?;
             }
             if !matches!(origin, Origin::WeightsAndGradient(_)) {
                 counted[index] = tensor as u32;
                 let (old, new) = (&self.states[tensor].arrays, &next.states[index].arrays);
-                for pair in old[OWN_SLOTS].iter().zip(&new[OWN_SLOTS]) {
+                for pair in old[STATE_SLOTS].iter().zip(&new[STATE_SLOTS]) {
                     if let (Some(from), Some(to)) = pair {
-                        carry(from, to, state_rows);
+                        carry(from, to, state_rows)?;
                     }
                 }
             }
         }
         let (from, to) = (self.counts.clone().into(), next.counts.clone().into());
         ops.push(Op::Gather(Gather { from, to, width: 2, sources: &counted }));
-        self.model.engine.backend().run(&ops, None)
+        backend.run(&ops, None)
     }
+}
+
+/// A gather from `old_len` elements, by way of f32 arrays on any side that is packed.
+fn through_f32<'a>(
+    backend: &dyn Backend,
+    mut gather: Gather<'a>,
+    old_len: usize,
+) -> Result<Vec<Op<'a>>> {
+    let stand_in = |array: &mut Array, len: usize| {
+        let plain = Array::matrix(backend, "rows", len.div_ceil(BLOCK), BLOCK)?.slice(0..len);
+        Result::<_>::Ok((std::mem::replace(array, plain.clone()), plain))
+    };
+    let (mut before, mut after) = (None, None);
+    if gather.from.packing.is_packed() {
+        let (from, to) = stand_in(&mut gather.from, old_len)?;
+        before = Some(Op::Convert(Convert { from, to, len: old_len }));
+    }
+    if gather.to.packing.is_packed() {
+        let len = gather.sources.len() * gather.width;
+        let (to, from) = stand_in(&mut gather.to, len)?;
+        after = Some(Op::Convert(Convert { from, to, len }));
+    }
+    Ok([before, Some(Op::Gather(gather)), after].into_iter().flatten().collect())
 }
 
 fn rows_of(

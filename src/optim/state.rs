@@ -1,12 +1,13 @@
 //! What an optimizer keeps for each tensor, and the memory that all share.
 
-use super::model::Model;
+use super::model::{Entry, Model};
 use crate::{
     Error, Result,
     backend::{Array, Backend, Placement, StepJob, StepTensor, Stepper, View},
+    data::{BLOCK, Packing},
     plan::{
         chunks::{Slots, slot},
-        constants::{NO_AVERAGE, Settings},
+        constants::{Group, NO_AVERAGE, Settings},
         guard::GuardState,
     },
 };
@@ -15,14 +16,16 @@ use crate::{
 pub(super) struct TensorState {
     pub group: usize,
     pub frozen: bool,
-    /// Whether it has arrays. A tensor that has always been frozen does not.
+    /// Whether it has state. A tensor that has always been frozen does not.
     pub allocated: bool,
-    /// The moments and the average. The model has the first two slots.
+    /// The moments, the average and the half copy. The model has the first two slots.
     pub arrays: Slots<Array>,
 }
 
 /// The slots that the optimizer owns.
 pub(super) const OWN_SLOTS: std::ops::Range<usize> = slot::MOMENTS.start..slot::COUNT;
+/// Those of them that hold state, which a half copy does not.
+pub(super) const STATE_SLOTS: std::ops::Range<usize> = slot::MOMENTS.start..slot::COPY;
 
 /// The name of what a group keeps in a slot, if anything, and the word that it starts as.
 pub(super) fn kept_in(
@@ -30,11 +33,21 @@ pub(super) fn kept_in(
     group: usize,
     slot: usize,
 ) -> Option<(&'static str, u32)> {
-    if slot == slot::AVERAGE {
-        return settings.average_decay.map(|_| ("average", NO_AVERAGE));
+    let Group { settings: rule, half_copy, .. } = &settings.groups[group];
+    match slot {
+        slot::AVERAGE => settings.average_decay.map(|_| ("average", NO_AVERAGE)),
+        slot::COPY => half_copy.map(|_| ("half copy", 0)),
+        _ => Some((rule.moments().get(slot - slot::MOMENTS.start)?, rule.fresh_moment().to_bits())),
     }
-    let rule = settings.groups[group].settings;
-    Some((rule.moments().get(slot - slot::MOMENTS.start)?, rule.fresh_moment().to_bits()))
+}
+
+/// How a tensor of `len` elements stores that.
+pub(super) fn packing_in(group: &Group, slot: usize, len: usize) -> Packing {
+    match slot {
+        slot::AVERAGE => Packing::F32,
+        slot::COPY => group.half_copy.unwrap_or_default().into(),
+        _ => group.packing(slot - slot::MOMENTS.start, len),
+    }
 }
 
 /// Gives each tensor just the arrays that its group needs. Those that it has already stay where
@@ -49,10 +62,12 @@ pub(super) fn allocate(
     for slot in OWN_SLOTS {
         let (mut lacking, mut sizes) = (Vec::new(), Vec::new());
         for (state, entry) in states.iter_mut().zip(&model.entries) {
-            match kept_in(settings, state.group, slot).filter(|_| state.allocated) {
+            let wanted = state.allocated || slot == slot::COPY;
+            match kept_in(settings, state.group, slot).filter(|_| wanted) {
                 Some((_, fresh)) if state.arrays[slot].is_none() => {
+                    let (size, group) = (entry.size(), &settings.groups[state.group]);
+                    sizes.push(size.packed(packing_in(group, slot, size.len)));
                     lacking.push((&mut state.arrays[slot], fresh));
-                    sizes.push(entry.size());
                 }
                 Some(_) => {}
                 None => state.arrays[slot] = None,
@@ -62,6 +77,20 @@ pub(super) fn allocate(
         for ((place, fresh), array) in lacking.into_iter().zip(arrays) {
             place.insert(array).initialise(backend, fresh)?;
         }
+    }
+    states
+        .iter()
+        .zip(&model.entries)
+        .try_for_each(|(state, entry)| require_whole_blocks(state, entry))
+}
+
+fn require_whole_blocks(state: &TensorState, entry: &Entry) -> Result<()> {
+    let mut arrays = state.arrays.iter().flatten().chain([&entry.gradient]);
+    let cut = arrays.clone().chain([&entry.weights]).filter(|array| !array.packing.is_packed());
+    let mut cuts = cut.flat_map(|array| array.pieces()).map(|(held, _)| held.start);
+    if cuts.any(|cut| cut % BLOCK != 0) && arrays.any(|array| array.packing.is_packed()) {
+        let problem = "must be all f32, since 32 of its rows do not fit a binding: flatten it";
+        return Err(Error::tensor(&entry.name, problem));
     }
     Ok(())
 }

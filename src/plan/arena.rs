@@ -1,7 +1,10 @@
 //! Packs tensors into as few buffers as bindings allow.
 
 use super::Limits;
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    data::{BLOCK, Packing, split},
+};
 
 /// What each tensor's first byte is a multiple of, in every arena.
 ///
@@ -43,11 +46,17 @@ pub(crate) struct Size {
     pub len: usize,
     /// Elements in a row: all that share a first index.
     pub width: usize,
+    pub packing: Packing,
 }
 
 impl Size {
     pub fn of(shape: &[usize]) -> Self {
-        Self { len: shape.iter().product(), width: shape.iter().skip(1).product() }
+        let (len, width) = (shape.iter().product(), shape.iter().skip(1).product());
+        Self { len, width, packing: Packing::F32 }
+    }
+
+    pub fn packed(self, packing: Packing) -> Self {
+        Self { packing, ..self }
     }
 }
 
@@ -72,8 +81,9 @@ impl Arena {
         let alignment = limits.alignment.max(alignment.bytes() / 4);
         let mut arena = Self::default();
         for &size in sizes {
-            let pieces = crate::data::split(0..size.len, piece_len(size, limits.binding));
-            let pieces = pieces.map(|piece| arena.place(piece.len(), alignment, limits)).collect();
+            let pieces = split(0..size.len, piece_len(size, limits.binding));
+            let pieces = pieces.map(|piece| size.packing.words(piece.len()));
+            let pieces = pieces.map(|words| arena.place(words, alignment, limits)).collect();
             arena.tensors.push(pieces);
         }
         Ok(arena)
@@ -91,14 +101,19 @@ impl Arena {
     }
 }
 
-/// Cuts between rows if a row fits a binding, and between vectors too if four rows do.
+/// The elements in each piece but the last. As far as a binding allows, cuts are between rows and
+/// also between blocks, or at least vectors. A packed array's are always between blocks.
 fn piece_len(size: Size, binding: usize) -> usize {
-    if size.len <= binding {
-        return binding;
+    let room = size.packing.room(binding);
+    if size.len <= room {
+        return room;
     }
-    let rows = if size.width.is_multiple_of(4) { 1 } else { 4 };
-    let units = [size.width.saturating_mul(rows), size.width];
-    units.into_iter().find(|&unit| unit <= binding).map_or(binding, |unit| binding / unit * unit)
+    let rows_of = |multiple: usize| {
+        size.width.saturating_mul(multiple >> size.width.trailing_zeros().min(multiple.ilog2()))
+    };
+    let multiples: &[_] = if size.packing.is_packed() { &[BLOCK] } else { &[BLOCK, 4, 1] };
+    let unit = multiples.iter().map(|&multiple| rows_of(multiple)).find(|&unit| unit <= room);
+    room / unit.unwrap_or(BLOCK) * unit.unwrap_or(BLOCK)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::arena::Extent;
+use crate::data::Packing;
 
 /// The arrays that a step touches for one tensor, by index.
 pub(crate) mod slot {
@@ -13,11 +14,16 @@ pub(crate) mod slot {
     /// Where LAMB leaves its raw update, if asked to. It has no third moment.
     pub const RAW_UPDATE: usize = 4;
     pub const AVERAGE: usize = 5;
-    pub const COUNT: usize = 6;
+    /// Of the weights, in half precision.
+    pub const COPY: usize = 6;
+    pub const COUNT: usize = 7;
 }
 
 /// One value for each of a tensor's arrays that exists.
 pub(crate) type Slots<T> = [Option<T>; slot::COUNT];
+
+/// How each of a tensor's arrays is stored.
+pub(crate) type Packings = [Packing; slot::COUNT];
 
 /// Consecutive elements of one tensor, contiguous in each of its arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +34,7 @@ pub(crate) struct Chunk {
     pub len: usize,
     /// The buffer and offset of that element in each array.
     pub places: Slots<(usize, usize)>,
+    pub packings: Packings,
 }
 
 /// All the chunks of a step, tensor by tensor.
@@ -39,14 +46,18 @@ pub(crate) struct Chunks {
 }
 
 impl Chunks {
-    /// Adds a tensor, whose arrays are equally long but may be cut into pieces differently.
-    pub fn push(&mut self, mut arrays: Slots<Vec<Extent>>, max_len: usize) {
+    /// Adds a tensor, whose arrays may be cut into pieces differently; between blocks, if any is packed.
+    pub fn push(&mut self, mut arrays: Slots<Vec<Extent>>, packings: Packings, max_len: usize) {
         arrays.iter_mut().flatten().for_each(|pieces| pieces.reverse());
         let (tensor, start, mut first) = (self.tensors.len(), self.chunks.len(), 0);
-        while let Some(run) = arrays.iter().flatten().flat_map(|p| p.last()).map(|p| p.len).min() {
+        let room = |(pieces, packing): (&Option<Vec<Extent>>, Packing)| {
+            Some(packing.room(pieces.as_ref()?.last()?.len))
+        };
+        while let Some(run) = arrays.iter().zip(packings).filter_map(room).min() {
             let len = run.min(max_len);
-            let places = arrays.each_mut().map(|pieces| take(pieces.as_mut()?, len));
-            self.chunks.push(Chunk { tensor, first, len, places });
+            let places =
+                std::array::from_fn(|slot| take(arrays[slot].as_mut()?, packings[slot].words(len)));
+            self.chunks.push(Chunk { tensor, first, len, places, packings });
             first += len;
         }
         self.tensors.push(start..self.chunks.len());
@@ -72,8 +83,16 @@ mod tests {
         let weights = vec![extent(0, 8, 10), extent(1, 0, 3)];
         let gradient = vec![extent(2, 1, 13)];
         let mut plan = Chunks::default();
-        plan.push([Some(vec![]), Some(vec![]), None, None, None, None], 8);
-        plan.push([Some(weights), Some(gradient), None, None, None, None], 8);
+        plan.push(
+            [Some(vec![]), Some(vec![]), None, None, None, None, None],
+            Packings::default(),
+            8,
+        );
+        plan.push(
+            [Some(weights), Some(gradient), None, None, None, None, None],
+            Packings::default(),
+            8,
+        );
 
         let found: Vec<_> =
             plan.chunks.iter().map(|c| (c.first, c.len, c.places[0], c.places[1])).collect();

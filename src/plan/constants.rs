@@ -6,11 +6,14 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{
     guard::{Guard, LossScale},
-    rule::Rule,
+    rule::{Family, Rule},
     rules::{Adam, AdamW},
     validate::{below_one, non_negative},
 };
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    data::{Packing, Precision},
+};
 
 /// The bits of a weight's average before its first update: a NaN that arithmetic does not produce.
 pub(crate) const NO_AVERAGE: u32 = u32::MAX;
@@ -24,6 +27,9 @@ pub(crate) struct Group {
     pub settings: Rule,
     /// Element `i` of a tensor learns at `column_scales[i % len]` times the rate. Empty for none.
     pub column_scales: Vec<f64>,
+    #[cfg_attr(feature = "io", serde(default))]
+    pub state: Precision,
+    pub half_copy: Option<Precision>,
     /// Rises when the group restarts. A step count stamped with an older epoch reads as 0, so that
     /// a restart takes its place among recorded steps without a write of its own.
     #[cfg_attr(feature = "io", serde(skip))]
@@ -32,13 +38,40 @@ pub(crate) struct Group {
 
 impl Group {
     pub fn new(name: &str, settings: Rule) -> Self {
-        Self { name: name.to_owned(), settings, column_scales: Vec::new(), epoch: 0 }
+        let (name, state) = (name.to_owned(), Precision::F32);
+        Self { name, settings, column_scales: Vec::new(), state, half_copy: None, epoch: 0 }
     }
 
     pub fn validate(&self, lr_factor: f64) -> Result<()> {
         self.settings.validate()?;
         self.settings.with_lr(self.settings.lr() * lr_factor).validate()?;
-        self.column_scales.iter().try_for_each(|&scale| non_negative("column_scales", scale))
+        self.column_scales.iter().try_for_each(|&scale| non_negative("column_scales", scale))?;
+        if let Some(other @ (Precision::F32 | Precision::Int8)) = self.half_copy {
+            return Err(Error::setting("half_copy", format!("must be f16 or bf16, not {other}")));
+        }
+        let problem = match self.state {
+            Precision::F32 => return Ok(()),
+            Precision::F16 => "cannot be f16, which lacks the range: choose bf16".into(),
+            state if self.settings.family() == Family::AdaGrad => {
+                format!("cannot be {state} for adagrad, whose sum would outgrow its terms")
+            }
+            state if self.settings.moments().is_empty() => {
+                format!("cannot be {state} for sgd without momentum, which has none")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::setting("state", problem))
+    }
+
+    /// How a tensor of `len` elements keeps one of its moments. Only the first has a sign.
+    pub fn packing(&self, moment: usize, len: usize) -> Packing {
+        /// Smaller tensors, such as biases, are delicate and have few bytes to save.
+        const MIN_INT8: usize = 4096;
+        match self.state {
+            Precision::Int8 if len < MIN_INT8 => Packing::F32,
+            Precision::Int8 if moment > 0 => Packing::UnsignedBytes,
+            state => state.into(),
+        }
     }
 
     /// The count in a tensor's pair of count and epoch.

@@ -3,16 +3,18 @@
 use super::{
     Limits,
     arena::Extent,
-    chunks::{Chunk, Slots, slot},
+    chunks::{Chunk, Packings, Slots, slot},
     rule::Family,
 };
+use crate::data::BLOCK;
 
 /// Chunks of one family that share their bindings.
 #[derive(Clone, Debug)]
 pub(crate) struct Segment {
     pub family: Family,
-    /// Whether every array can be read as whole, aligned vectors of four.
+    /// Whether the f32 arrays can be read as whole, aligned vectors of four. Others go by the word.
     pub vector: bool,
+    pub packings: Packings,
     /// The binding that each array is reached through. Any two are equal or do not overlap,
     /// because a dispatch may not bind the same bytes twice for writing.
     pub windows: Slots<Extent>,
@@ -23,7 +25,7 @@ pub(crate) struct Segment {
 /// The longest chunk that fits one binding even if all its arrays lie side by side.
 pub(crate) fn max_chunk_len(limits: &Limits) -> usize {
     const PREFERRED: usize = 4096;
-    (limits.binding / slot::COUNT - limits.alignment).min(PREFERRED) / 4 * 4
+    (limits.binding / slot::COUNT - limits.alignment).min(PREFERRED) / BLOCK * BLOCK
 }
 
 /// Plans the dispatches for `chunks`, given each tensor's family and each buffer's length.
@@ -34,10 +36,17 @@ pub(crate) fn plan(
     limits: &Limits,
 ) -> Vec<Segment> {
     let kind = |chunk: &Chunk| {
-        let vector = chunk.places.iter().flatten().all(|&(buffer, offset)| {
-            offset % 4 == 0 && offset + chunk.len.next_multiple_of(4) <= buffers[buffer]
+        let places = |packed: bool| {
+            let all = chunk.places.into_iter().zip(chunk.packings);
+            all.filter_map(move |(place, packing)| place.filter(|_| packing.is_packed() == packed))
+        };
+        // Arrays in one buffer may come to share a binding, which has one type.
+        let vector = places(false).all(|(buffer, offset)| {
+            offset % 4 == 0
+                && offset + chunk.len.next_multiple_of(4) <= buffers[buffer]
+                && places(true).all(|(other, _)| other != buffer)
         });
-        (family(chunk.tensor), vector, chunk.places.map(|place| Some(place?.0)))
+        (family(chunk.tensor), vector, chunk.packings, chunk.places.map(|place| Some(place?.0)))
     };
     let mut order: Vec<_> = chunks.iter().enumerate().map(|(i, chunk)| (kind(chunk), i)).collect();
     order.sort_by_key(|&(kind, i)| (kind, chunks[i].places[slot::WEIGHTS]));
@@ -45,7 +54,7 @@ pub(crate) fn plan(
     let mut segments: Vec<Segment> = Vec::new();
     for alike in order.chunk_by(|a, b| a.0 == b.0) {
         let earlier = segments.len();
-        for &((family, vector, _), index) in alike {
+        for &((family, vector, packings, _), index) in alike {
             let own = windows(&chunks[index], vector, limits);
             if let Some(open) = segments[earlier..].last_mut()
                 && let joined =
@@ -55,7 +64,13 @@ pub(crate) fn plan(
                 open.windows = joined;
                 open.chunks.push(index);
             } else {
-                segments.push(Segment { family, vector, windows: unite(own), chunks: vec![index] });
+                segments.push(Segment {
+                    family,
+                    vector,
+                    packings,
+                    windows: unite(own),
+                    chunks: vec![index],
+                });
             }
         }
     }
@@ -64,9 +79,13 @@ pub(crate) fn plan(
 
 /// The least bindable range around each of a chunk's arrays.
 fn windows(chunk: &Chunk, vector: bool, limits: &Limits) -> Slots<Extent> {
-    let len = if vector { chunk.len.next_multiple_of(4) } else { chunk.len };
-    chunk.places.map(|place| {
-        let (buffer, offset) = place?;
+    std::array::from_fn(|slot| {
+        let ((buffer, offset), packing) = (chunk.places[slot]?, chunk.packings[slot]);
+        let len = packing.words(chunk.len).next_multiple_of(if vector && !packing.is_packed() {
+            4
+        } else {
+            1
+        });
         let lead = offset % limits.alignment;
         Some(Extent { buffer, offset: offset - lead, len: lead + len })
     })
@@ -103,7 +122,7 @@ mod tests {
         chunks::Chunks,
     };
 
-    const LIMITS: Limits = Limits { binding: 256, alignment: 8, workgroups: 1 };
+    const LIMITS: Limits = Limits { binding: 320, alignment: 8, workgroups: 1 };
 
     #[test]
     fn an_arena_takes_one_segment_a_buffer() {
@@ -115,7 +134,7 @@ mod tests {
                 let shift = slot * arena.buffers.len();
                 Some(pieces.iter().map(|p| Extent { buffer: p.buffer + shift, ..*p }).collect())
             };
-            all.push(std::array::from_fn(array), max_chunk_len(&LIMITS));
+            all.push(std::array::from_fn(array), Packings::default(), max_chunk_len(&LIMITS));
         }
         let buffers = arena.buffers.repeat(slot::COUNT);
         let segments = plan(&all.chunks, |_| Family::Adam, &buffers, &LIMITS);
@@ -138,7 +157,7 @@ mod tests {
                     buffers[buffer] += gap + len;
                     Some(vec![Extent { buffer, offset: buffers[buffer] - len, len }])
                 };
-                all.push(std::array::from_fn(array), max_chunk_len(&LIMITS));
+                all.push(std::array::from_fn(array), Packings::default(), max_chunk_len(&LIMITS));
             }
             let segments = plan(&all.chunks, |_| Family::Adam, &buffers, &LIMITS);
 
@@ -147,7 +166,7 @@ mod tests {
             prop_assert!(planned.into_iter().eq(0..all.chunks.len()));
             for segment in &segments {
                 for (slot, &window) in segment.windows.iter().flatten().enumerate() {
-                    prop_assert!(window.offset % 8 == 0 && window.len <= 256);
+                    prop_assert!(window.offset % 8 == 0 && window.len <= 320);
                     prop_assert!(window.offset + window.len <= buffers[window.buffer]);
                     prop_assert!(!segment.windows.iter().flatten().any(|&w| clash(w, window)));
                     for chunk in segment.chunks.iter().map(|&index| &all.chunks[index]) {

@@ -74,9 +74,13 @@ pub(crate) struct Tiling {
 }
 
 impl Tiling {
-    pub fn for_device(work: &Workload, wishes: Wishes, limits: &Limits) -> Result<Self> {
-        /// Scores in one dispatch: enough to fill a large GPU.
-        const SCORES: usize = 1 << 22;
+    /// `scores` is the most that one dispatch should compute.
+    pub fn for_device(
+        work: &Workload,
+        wishes: Wishes,
+        limits: &Limits,
+        scores: usize,
+    ) -> Result<Self> {
         if work.width > MAX_DEVICE_WIDTH {
             let problem =
                 format!("a GPU scores widths up to {MAX_DEVICE_WIDTH}, not {}", work.width);
@@ -84,9 +88,10 @@ impl Tiling {
         }
         let (per_binding, entries) = (limits.rows_per_binding(work.width)?, limits.binding / 2);
         let page = work.top.clamp(1, MAX_PAGE.min(entries / 4));
-        let scores = SCORES.min((MAX_FLOPS_AT_ONCE / 2 / work.width as u64).min(1 << 30) as usize);
+        let scores = scores.min((MAX_FLOPS_AT_ONCE / 2 / work.width as u64).min(1 << 30) as usize);
         let (rows, atoms) = wishes.tile.unwrap_or((1024, scores / work.rows.clamp(1, 1024)));
-        let rows = rows.min(work.rows).min(per_binding).min(limits.binding / ROW_STATE).max(1);
+        let rows =
+            rows.min(work.rows).min(per_binding).min(limits.binding / ROW_STATE).clamp(1, 1 << 24);
         let atoms = atoms.min(work.atoms).min(per_binding).clamp(1, MAX_CHUNK);
 
         let tiling = |rows: usize, atoms: usize| {
@@ -106,10 +111,10 @@ impl Tiling {
         };
         let mut plan = tiling(rows, atoms);
         loop {
+            // No kernel takes more than a workgroup for each row and 64 atoms.
             let fits = plan.rows.saturating_mul(plan.capacity()) <= entries
-                // No kernel takes more than a workgroup for each row and 64 atoms.
-&& limits.grid(plan.rows * plan.atoms.div_ceil(64)).is_ok()
-&& (plan.peak_bytes <= wishes.budget || wishes.tile.is_some());
+                && limits.grid(plan.rows * plan.atoms.div_ceil(64)).is_ok()
+                && (plan.peak_bytes <= wishes.budget || wishes.tile.is_some());
             plan = match (plan.rows, plan.atoms) {
                 _ if fits => return Ok(plan),
                 (1, 1) => return Ok(plan),
@@ -228,7 +233,7 @@ mod tests {
             work in workloads(), budget in 1_u64 << 20..1 << 28, threads in 1..40_usize,
         ) {
             let wishes = Wishes { tile: None, budget };
-            let device = Tiling::for_device(&work, wishes, &TINY).unwrap();
+            let device = Tiling::for_device(&work, wishes, &TINY, 1 << 22).unwrap();
             prop_assert!(2 * device.rows * device.capacity() <= TINY.binding);
             prop_assert!(device.rows * ROW_STATE <= TINY.binding);
             prop_assert!(device.atoms * work.width <= TINY.reach());

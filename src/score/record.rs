@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicU64;
 use super::{Dictionary, Scorer};
 use crate::{
     BufferRange, Error, Result, Tensor,
-    backend::{Op, Results, Search, find_overlap},
+    backend::{Op, Results, Search, Target, find_overlap},
     data::{Reason, Route, Statistics, split},
     plan::arena::Size,
     tensor::checked_len,
 };
 
-/// Where a recorded search leaves its results, in the caller's buffers. Row `b`'s shortlist starts
+/// Where a search on the device leaves its results, in the caller's buffers. Row `b`'s shortlist starts
 /// at index `b·s`, and the slots past its count are set to 0.
 #[derive(Clone, Debug)]
 pub struct ShortlistBuffers {
@@ -49,8 +49,30 @@ impl Scorer {
         rows: &Tensor,
         results: &ShortlistBuffers,
     ) -> Result<Statistics> {
+        self.on_device(dictionary, rows, results, dictionary.engine.recording(encoder)?)
+    }
+
+    /// Submits what [`Self::record`] records, on wgpu or on cuda, and does not wait.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn search_into(
+        &self,
+        dictionary: &Dictionary,
+        rows: &Tensor,
+        results: &ShortlistBuffers,
+    ) -> Result<Statistics> {
+        self.on_device(dictionary, rows, results, None)
+    }
+
+    fn on_device(
+        &self,
+        dictionary: &Dictionary,
+        rows: &Tensor,
+        results: &ShortlistBuffers,
+        target: Target<'_>,
+    ) -> Result<Statistics> {
         let (engine, width) = (&dictionary.engine, dictionary.width);
-        let target = engine.recording(encoder)?;
         let copy = dictionary.on_device.as_ref().ok_or_else(|| dictionary.missing_device_copy())?;
         let size = Size::of(rows.shape());
         dictionary

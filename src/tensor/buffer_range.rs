@@ -16,14 +16,14 @@ use crate::{
 /// byte outside it is ever changed. A `&wgpu::Buffer` converts into its whole range.
 #[derive(Clone, Debug)]
 pub struct BufferRange {
-    buffer: wgpu::Buffer,
-    bytes: Range<u64>,
+    pub(super) buffer: Buffer,
+    pub(super) bytes: Range<u64>,
 }
 
 impl BufferRange {
     /// These bytes of `buffer`. They are checked where the range is used.
     pub fn new(buffer: &wgpu::Buffer, bytes: Range<u64>) -> Self {
-        Self { buffer: buffer.clone(), bytes }
+        Self { buffer: Buffer::Wgpu(buffer.clone()), bytes }
     }
 
     /// The whole words in the range.
@@ -39,8 +39,7 @@ impl BufferRange {
         role: &str,
         len: usize,
     ) -> Result<Array> {
-        engine.require_wgpu("a buffer of the caller's")?;
-        let (Range { start, end }, size) = (self.bytes.clone(), self.buffer.size());
+        let (Range { start, end }, size) = (self.bytes.clone(), 4 * self.buffer.len() as u64);
         let refuse = |problem: String| {
             Err(Error::tensor(name, format!("has its {role} in bytes {start}..{end}, {problem}")))
         };
@@ -48,16 +47,24 @@ impl BufferRange {
             return refuse("which do not start at a multiple of 4".into());
         }
         if end.checked_sub(start) != Some(4 * len as u64) {
-            return refuse(format!("but {len} elements take {} bytes", 4 * len as u64));
+            return refuse(format!("but its shape takes {} bytes", 4 * len as u64));
         }
         if end > size || usize::try_from(end / 4).is_err() {
             return refuse(format!("past the end of a buffer of {size}"));
         }
-        if !self.buffer.usage().contains(BufferUsages::STORAGE) {
-            return refuse("of a buffer without BufferUsages::STORAGE".into());
+        #[cfg(feature = "cuda")]
+        if let Buffer::Cuda(buffer) = &self.buffer
+            && let Some(problem) = super::cuda::unusable(engine, buffer)?
+        {
+            return refuse(problem.into());
         }
-        Ok(View { buffer: Buffer::Wgpu(self.buffer.clone()), offset: (start / 4) as usize, len }
-            .into())
+        if let Buffer::Wgpu(buffer) = &self.buffer {
+            engine.require_wgpu("a buffer of the caller's")?;
+            if !buffer.usage().contains(BufferUsages::STORAGE) {
+                return refuse("of a buffer without BufferUsages::STORAGE".into());
+            }
+        }
+        Ok(View { buffer: self.buffer.clone(), offset: (start / 4) as usize, len }.into())
     }
 }
 

@@ -1,6 +1,8 @@
-//! Handles to f32 arrays in an engine's memory, shared by the optimizer and the scorer.
+//! Handles to arrays in an engine's memory, shared by the optimizer and the scorer.
 
 mod buffer_range;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod piece;
 
 use std::{
@@ -17,13 +19,13 @@ pub use piece::Piece;
 use wgpu::BufferUsages;
 
 use crate::{
-    Engine, Error, Result,
-    backend::{Array, Readback},
+    Element, Engine, Error, Matrix, Precision, Result,
+    backend::{Array, Readback, View},
     data::element_count,
 };
 
-/// A handle to one f32 array in an engine's memory: some weights, their gradient, or a range of the
-/// caller's buffer. Clones name the same memory.
+/// A handle to one array in an engine's memory: some weights, their gradient or half copy, or a
+/// range of the caller's buffer. Clones name the same memory.
 ///
 /// Reads and writes take their place in the queue when they are called, and so come before anything
 /// in an encoder that has yet to be submitted.
@@ -61,7 +63,7 @@ impl Tensor {
     ///
     /// # Errors
     /// [`Error::Tensor`] if the range is misaligned, is not the shape's size or is not in a storage
-    /// buffer; [`Error::Unsupported`] unless the engine is wgpu's.
+    /// buffer; [`Error::Unsupported`] for a buffer of another back end's.
     pub fn from_buffer(
         engine: &Engine,
         name: &str,
@@ -90,26 +92,34 @@ impl Tensor {
         self.lease.has_ended()
     }
 
-    /// Replaces all its values.
+    /// How its numbers are stored. Halves are two to a word, the first in its low bits.
+    pub fn precision(&self) -> Precision {
+        self.array.packing.precision()
+    }
+
+    fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Replaces all its values, rounding them to the nearest if its precision is less.
     ///
     /// # Errors
     /// [`Error::Tensor`] if the length is wrong, or the caller's buffer lacks `COPY_DST`.
-    pub fn write(&self, values: &[f32]) -> Result<()> {
+    pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
         let array = self.current()?;
-        if values.len() != array.len() {
-            let problem = format!("has {} elements, not {}", array.len(), values.len());
+        if values.len() != self.len() {
+            let problem = format!("has {} elements, not {}", self.len(), values.len());
             return Err(Error::tensor(&self.name, problem));
         }
         require_usage(array, &self.name, BufferUsages::COPY_DST)?;
-        array.write(self.engine.backend(), bytemuck::cast_slice(values))
+        array.write(self.engine.backend(), &Matrix::new(values, 1)?.packed(array.packing))
     }
 
     /// Fetches all its values. The caller's buffer needs `COPY_SRC` for this.
     pub fn read(&self) -> Readback<Vec<f32>> {
         Readback::start(|| {
             require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
-            let words = self.engine.backend().read(self.array.views())?;
-            Ok(words.map(|words| Ok(bytemuck::cast_vec(words))))
+            self.array.read(self.engine.backend(), self.len())
         })
     }
 
@@ -121,7 +131,11 @@ impl Tensor {
     /// [`Error::Unsupported`] unless the engine is wgpu's.
     pub fn pieces(&self) -> Result<Vec<Piece>> {
         self.engine.require_wgpu("binding a tensor")?;
-        Ok(self.current()?.pieces().map(|(elements, view)| Piece::new(elements, view)).collect())
+        let elements = |words| self.array.packing.room(words).min(self.len());
+        let pieces = self.current()?.pieces();
+        Ok(pieces
+            .map(|(words, view)| Piece::new(elements(words.start)..elements(words.end), view))
+            .collect())
     }
 
     /// The whole tensor, for a bind group's entry.
@@ -130,8 +144,12 @@ impl Tensor {
     /// As [`Self::pieces`], and [`Error::Tensor`] unless that would give just one.
     pub fn binding(&self) -> Result<wgpu::BindingResource<'_>> {
         self.engine.require_wgpu("binding a tensor")?;
+        self.in_one_piece().map(View::binding)
+    }
+
+    fn in_one_piece(&self) -> Result<&View> {
         match self.current()?.views() {
-            [view] => Ok(view.binding()),
+            [view] => Ok(view),
             views => Err(Error::tensor(&self.name, format!("is in {} pieces, not 1", views.len()))),
         }
     }
@@ -146,10 +164,13 @@ impl Tensor {
         Ok(&self.array)
     }
 
-    /// Its memory, for work on `engine`.
+    /// Its memory, as f32 for work on `engine`.
     pub(crate) fn on(&self, engine: &Engine) -> Result<&Array> {
         if !self.engine.is(engine) {
             return Err(Error::tensor(&self.name, "belongs to another engine"));
+        }
+        if self.array.packing.is_packed() {
+            return Err(Error::tensor(&self.name, format!("is {}, not f32", self.precision())));
         }
         self.current()
     }

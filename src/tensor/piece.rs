@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use crate::backend::View;
 
-/// Consecutive f32 elements of a tensor in one buffer, for the caller's shaders to bind.
+/// Consecutive elements of a tensor in one buffer, for the caller's shaders to bind.
 #[derive(Clone, Debug)]
 pub struct Piece {
     view: View,
@@ -11,7 +11,7 @@ pub struct Piece {
 
 impl Piece {
     pub(crate) fn new(elements: Range<usize>, view: &View) -> Self {
-        Self { view: view.slice(0..elements.len()), elements }
+        Self { view: view.clone(), elements }
     }
 
     /// The buffer, which may hold other tensors too. wgpu does not let one dispatch bind a buffer
@@ -23,6 +23,11 @@ impl Piece {
     /// The byte offset of the first element.
     pub fn offset(&self) -> u64 {
         4 * self.view.offset as u64
+    }
+
+    /// Its bytes, which are a multiple of 4.
+    pub fn size(&self) -> u64 {
+        4 * self.view.len as u64
     }
 
     /// Which of the tensor's elements these are, counted row by row.

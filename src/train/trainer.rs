@@ -56,6 +56,12 @@ impl Trainer {
         optimizer: Optimizer,
         settings: Settings,
     ) -> Result<Self> {
+        if LAYERS.iter().any(|name| optimizer.half_copy(name).is_ok()) {
+            return Err(Error::setting(
+                "half_copy",
+                "is not for a trainer, which moves the weights again",
+            ));
+        }
         let layers = |get: fn(&Params, &str) -> Result<Tensor>| {
             let [encoder, encoder_bias, decoder, decoder_bias] =
                 LAYERS.map(|name| get(&params, name).map(|tensor| tensor.array));

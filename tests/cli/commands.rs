@@ -62,7 +62,12 @@ fn a_named_back_end_that_is_missing_is_an_error() {
         [chosen("devices --json"), chosen("devices --json --backend reference")],
         ["cpu", "reference"]
     );
-    assert_fails(folder.command("check").env("WGFUSE_BACKEND", "cuda"), "no cuda back end");
+    if cfg!(not(feature = "cuda")) {
+        assert_fails(
+            folder.command("check").env("WGFUSE_BACKEND", "cuda"),
+            "lacks the cuda feature",
+        );
+    }
     assert_fails(folder.command("check --backend wgpu").env("WGPU_BACKEND", "none"), "no adapter");
     assert_fails(
         folder.command("check --backend wgpu").env("WGPU_ADAPTER_NAME", "abacus"),
@@ -80,4 +85,35 @@ fn auto_never_prefers_a_software_adapter() {
     let hardware =
         devices["adapters"].as_array().unwrap().iter().any(|adapter| adapter["kind"] != "software");
     assert_eq!(devices["backend"], if hardware { "wgpu" } else { "cpu" });
+}
+
+/// `scripts/test-cuda` runs this beside the emulator, which plays each kind of machine.
+#[cfg(feature = "cuda")]
+#[test]
+#[ignore = "needs the emulator: run scripts/test-cuda"]
+fn cuda_faults_are_errors_that_auto_moves_on_from() {
+    let folder = Folder::new();
+    let on = |machine: &str, words: &str| {
+        let mut command = folder.command(words);
+        command.env("EMULATED_CUDA", machine);
+        command
+    };
+    let chosen = |mut command: std::process::Command| {
+        let listed: serde_json::Value =
+            serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
+        listed["backend"].as_str().unwrap().to_owned()
+    };
+    assert_eq!(chosen(on("working", "devices --json --backend auto")), "cuda");
+    for (machine, cause) in [("old", "supports CUDA 11.4"), ("empty", "no card")] {
+        crate::assert_fails(&mut on(machine, "check --backend cuda"), cause);
+        assert_ne!(chosen(on(machine, "devices --json --backend auto")), "cuda");
+    }
+    let large = "bench step --tensors 1 --len 1000000 --backend cuda";
+    crate::assert_fails(&mut on("full", large), "out of memory");
+    if !std::path::Path::new("/proc/driver/nvidia").exists() {
+        crate::assert_fails(
+            on("", "check --backend cuda").env_remove("LD_LIBRARY_PATH"),
+            "no CUDA driver",
+        );
+    }
 }

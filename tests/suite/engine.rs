@@ -19,10 +19,10 @@ suite! {
         absurd_sizes_are_errors,
     ],
     Cpu: [work_on_one_arena_from_the_whole_pool_never_deadlocks,],
+    Gpu: [nothing_is_compiled_after_a_warm_up,],
     Wgpu: [
         another_engines_buffer_is_refused,
         each_kernel_is_compiled_once,
-        nothing_is_compiled_after_a_warm_up,
         the_callers_device_serves,
         a_destroyed_device_gives_errors,
     ],
@@ -124,7 +124,10 @@ fn nothing_is_compiled_after_a_warm_up(rig: &Rig) -> Result<()> {
     let engine = rig.fresh();
     engine.warm_up()?;
     let compiled = engine.counters().pipeline_misses;
-    for check in Check::built_in().iter().filter(|check| !check.name().contains("long")) {
+    for check in Check::built_in()
+        .iter()
+        .filter(|check| !["long", "state"].iter().any(|word| check.name().contains(word)))
+    {
         pollster::block_on(check.run(&engine))?;
     }
     assert_eq!(engine.counters().pipeline_misses, compiled);
@@ -155,7 +158,7 @@ fn a_destroyed_device_gives_errors(rig: &Rig) -> Result<()> {
 fn what_needs_a_device_is_refused(rig: &Rig) -> Result<()> {
     let run = Run::new(rig.engine(), &ones(&[3]), Optimizer::builder(Sgd::new(0.5)))?;
     assert_fails!(run.params.weights("0")?.pieces(), Unsupported, "wgpu");
-    assert_fails!(run.optimizer.loss_scale(), Unsupported, "wgpu");
+    assert_fails!(run.optimizer.loss_scale().binding(), Unsupported, "wgpu");
     assert!(rig.engine().wgpu().is_none());
     Ok(())
 }

@@ -26,6 +26,19 @@ pub fn range(buffer: &wgpu::Buffer, start: usize, len: usize) -> BufferRange {
     BufferRange::new(buffer, 4 * start as u64..4 * (start + len) as u64)
 }
 
+/// Puts `values` in memory of the caller's on either kind of device, and gives ranges of it.
+pub fn ranges(engine: &Engine, values: &[f32]) -> Box<dyn Fn(usize, usize) -> BufferRange> {
+    #[cfg(feature = "cuda")]
+    if let Some(stream) = engine.cuda() {
+        let slice = std::sync::Arc::new(stream.clone_htod(values).unwrap());
+        return Box::new(move |start, len| {
+            BufferRange::from_cuda(&slice, 4 * start as u64..4 * (start + len) as u64)
+        });
+    }
+    let buffer = buffer(engine, values);
+    Box::new(move |start, len| range(&buffer, start, len))
+}
+
 pub fn read(engine: &Engine, buffer: &wgpu::Buffer) -> Result<Vec<f32>> {
     Tensor::from_buffer(engine, "all", [buffer.size() as usize / 4], buffer)?.read().wait()
 }

@@ -26,6 +26,8 @@ macro_rules! assert_fails {
     };
 }
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod engine;
 mod gpu;
 mod optim;
@@ -46,7 +48,12 @@ fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
 }
 
 fn main() {
-    let tests = [&[engine::TESTS], optim::TESTS, score::TESTS, train::TESTS].concat();
+    let own = [
+        engine::TESTS,
+        #[cfg(feature = "cuda")]
+        cuda::TESTS,
+    ];
+    let tests = [&own[..], optim::TESTS, score::TESTS, train::TESTS].concat();
     let trials = Rig::all().leak().iter().flat_map(|rig| {
         let suited = tests.iter().copied().flatten().filter(|test| rig.suits(test.needs));
         suited.map(move |test| trial(rig, test))

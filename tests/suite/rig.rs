@@ -22,7 +22,10 @@ pub enum Needs {
     Any,
     Host,
     Cpu,
+    Gpu,
     Wgpu,
+    #[cfg(feature = "cuda")]
+    Cuda,
 }
 
 pub struct Rig {
@@ -51,8 +54,17 @@ impl Rig {
             rig("reference", BackendKind::Reference, false, Engine::builder()),
             rig("cpu_tight", BackendKind::Cpu, true, tight.clone()),
             rig("wgpu_software", BackendKind::Wgpu, false, defaults.profile(Profile::Software)),
-            rig("wgpu_hardware_tight", BackendKind::Wgpu, true, tight.profile(Profile::Hardware)),
+            rig(
+                "wgpu_hardware_tight",
+                BackendKind::Wgpu,
+                true,
+                tight.clone().profile(Profile::Hardware),
+            ),
         ];
+        if cfg!(feature = "cuda") {
+            rigs.push(rig("cuda", BackendKind::Cuda, false, Engine::builder()));
+            rigs.push(rig("cuda_tight", BackendKind::Cuda, true, tight));
+        }
         for set in InstructionSet::available() {
             let name = format!("cpu_{set:?}").to_lowercase();
             rigs.push(rig(&name, BackendKind::Cpu, false, Engine::builder().instruction_set(set)));
@@ -65,12 +77,15 @@ impl Rig {
             Needs::Any => true,
             Needs::Host => !self.is_gpu(),
             Needs::Cpu => self.kind == BackendKind::Cpu,
-            Needs::Wgpu => self.is_gpu(),
+            Needs::Gpu => self.is_gpu(),
+            Needs::Wgpu => self.kind == BackendKind::Wgpu,
+            #[cfg(feature = "cuda")]
+            Needs::Cuda => self.kind == BackendKind::Cuda && !self.tight,
         }
     }
 
     pub fn is_gpu(&self) -> bool {
-        self.kind == BackendKind::Wgpu
+        matches!(self.kind, BackendKind::Wgpu | BackendKind::Cuda)
     }
 
     /// Why this machine cannot run the rig, if that is for want of an adapter.

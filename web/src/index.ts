@@ -8,9 +8,16 @@ export type { Handle } from "./handle.js";
 export { Optimizer } from "./optimizer.js";
 export type { Edit, Report, RowSource } from "./optimizer.js";
 export { lrFactor } from "./options.js";
-export type { Group, LossScale, OptimizerOptions, Rule, Schedule } from "./options.js";
+export type {
+  Group,
+  GroupOptions,
+  LossScale,
+  OptimizerOptions,
+  Rule,
+  Schedule,
+} from "./options.js";
 export { Params, Tensor } from "./params.js";
-export type { InBuffers, Piece, Place, Shape, Tensors } from "./params.js";
+export type { Declaration, InBuffers, Piece, Place, Precision, Shape, Tensors } from "./params.js";
 export type { Settings } from "./settings.js";
 export { Autoencoder, Trainer } from "./trainer.js";
 export type { Metrics, ModelFiles, TrainerOptions, Weights } from "./trainer.js";

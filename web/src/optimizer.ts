@@ -1,8 +1,8 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, json, names, noMore, text } from "./arguments.js";
 import { type OptimizerOptions, spelledOut } from "./options.js";
-import { bufferOf, declare, Tensor } from "./params.js";
-import type { InBuffers, Params, Piece, Tensors } from "./params.js";
+import { bufferOf, declare, places, Tensor } from "./params.js";
+import type { InBuffers, Params, Tensors } from "./params.js";
 import { Settings } from "./settings.js";
 
 /** What the guard has seen. */
@@ -66,8 +66,18 @@ export class Optimizer extends Settings<wasm.Optimizer> {
   }
 
   /** The current loss scale, for the page's backward shaders to bind as one `f32`. */
-  lossScale(): Piece {
-    return this.raw.lossScale() as Piece;
+  lossScale(): Tensor {
+    return new Tensor(this.params.engine, this.raw.lossScale());
+  }
+
+  /** The copy of a tensor's weights that its group's `halfCopy` asked for. */
+  halfCopy(tensor: string): Tensor {
+    return new Tensor(this.params.engine, this.raw.halfCopy(text("tensor", tensor)));
+  }
+
+  /** Brings those up to date after the page has itself written to the weights. */
+  refreshHalfCopies(): void {
+    this.raw.refreshHalfCopies();
   }
 
   /** A tensor's moving average where it lies. It is NaN for a weight that has had no update. */
@@ -98,9 +108,9 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     for (const tensor of names("reset", reset)) edit.reset(tensor);
     for (const [tensor, change] of Object.entries(rebuild)) {
       if ("rows" in change) {
-        const { rows, shape, weights, gradient } = change;
-        const places = json([rows, shape, weights.offset ?? 0, gradient.offset ?? 0]);
-        edit.rebuildBuffers(tensor, places, bufferOf(engine, weights), bufferOf(engine, gradient));
+        const { rows, ...to } = change;
+        const [weights, gradient] = [bufferOf(engine, to.weights), bufferOf(engine, to.gradient)];
+        edit.rebuildBuffers(tensor, json([rows, places(to)]), weights, gradient);
       } else {
         edit.rebuild(tensor, json(change));
       }

@@ -29,17 +29,22 @@ export type LossScale =
   | number
   | { initial?: number; growthFactor?: number; growthInterval?: number; backoffFactor?: number };
 
-export interface Group {
-  tensors: readonly string[];
+export interface GroupOptions {
   rule: Rule;
+  /** How the moments are stored. It is for the Adam family, LAMB and SGD's momentum. */
+  state?: "f32" | "bf16" | "int8";
+  /** Keeps a copy of the weights, written in the same pass. See `Optimizer.halfCopy`. */
+  halfCopy?: "f16" | "bf16";
   /** Element `i` of each tensor learns at `columnScales[i % length]` times the rate. */
   columnScales?: readonly number[];
 }
 
-export interface OptimizerOptions {
-  /** For the group `default`, which holds every tensor that is in no other. */
-  rule: Rule;
-  columnScales?: readonly number[];
+export interface Group extends GroupOptions {
+  tensors: readonly string[];
+}
+
+/** It has the options of the group `default`, which holds every tensor that is in no other. */
+export interface OptimizerOptions extends GroupOptions {
   groups?: Readonly<Record<string, Group>>;
   /** Tensors that are left out of every step. */
   frozen?: readonly string[];

@@ -1,5 +1,5 @@
 import * as wasm from "../wasm/wgfuse.js";
-import { bytes, floats, json, text } from "./arguments.js";
+import { bytes, floats, json, noMore, text } from "./arguments.js";
 import type { Buffer, Engine } from "./engine.js";
 import { Handle } from "./handle.js";
 
@@ -12,15 +12,22 @@ export interface Place {
   offset?: number;
 }
 
-/** A tensor in the page's buffers. Its two places may share one, but may not overlap. */
-export interface InBuffers {
+/** Halves are two to a 32-bit word, the first in its low bits. */
+export type Precision = "f32" | "f16" | "bf16";
+
+export interface Declaration {
   shape: Shape;
+  gradientPrecision?: Precision;
+}
+
+/** A tensor in the page's buffers. Its two places may share one, but may not overlap. */
+export interface InBuffers extends Declaration {
   weights: Place;
   gradient: Place;
 }
 
-/** Tensors by name. One that is just a shape lives in wgfuse's own buffers, and starts at 0. */
-export type Tensors = Readonly<Record<string, Shape | InBuffers>>;
+/** Tensors by name. One that has no places lives in wgfuse's own buffers, and starts at 0. */
+export type Tensors = Readonly<Record<string, Shape | Declaration | InBuffers>>;
 
 /** Consecutive elements of a tensor. It serves as it is for a bind group entry's `resource`. */
 export interface Piece {
@@ -59,14 +66,16 @@ export class Params extends Handle<wasm.Params> {
   }
 }
 
-/** One f32 array in an engine's memory. It keeps that memory for as long as it lives. */
+/** One array in an engine's memory. It keeps that memory for as long as it lives. */
 export class Tensor extends Handle<wasm.Tensor> {
   readonly shape: Shape;
+  readonly precision: Precision;
 
   /** @internal */
   constructor(engine: Engine, raw: wasm.Tensor) {
     super("tensor", raw, engine);
     this.shape = Array.from(raw.shape());
+    this.precision = raw.precision() as Precision;
   }
 
   /** Views part of one of the page's buffers, as atoms to search or as a batch to train on. */
@@ -101,15 +110,32 @@ export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
 }
 
 /** @internal */
+export function places({
+  shape,
+  gradientPrecision = "f32",
+  weights,
+  gradient,
+  ...rest
+}: InBuffers): unknown[] {
+  noMore(rest);
+  return [shape, gradientPrecision, weights.offset ?? 0, gradient.offset ?? 0];
+}
+
+/** @internal */
 export function declare(engine: Engine, tensors: Tensors): wasm.Declarations {
   const declarations = new wasm.Declarations();
   for (const [name, tensor] of Object.entries(tensors)) {
     if (tensor instanceof Object && "weights" in tensor) {
-      const { shape, weights, gradient } = tensor;
-      const places = json([shape, weights.offset ?? 0, gradient.offset ?? 0]);
-      declarations.addBuffers(name, places, bufferOf(engine, weights), bufferOf(engine, gradient));
+      const [weights, gradient] = [
+        bufferOf(engine, tensor.weights),
+        bufferOf(engine, tensor.gradient),
+      ];
+      declarations.addBuffers(name, json(places(tensor)), weights, gradient);
     } else {
-      declarations.add(name, json(tensor));
+      const declared = tensor instanceof Object && "shape" in tensor ? tensor : { shape: tensor };
+      const { shape, gradientPrecision = "f32", ...rest }: Declaration = declared;
+      noMore(rest);
+      declarations.add(name, json([shape, gradientPrecision]));
     }
   }
   return declarations;

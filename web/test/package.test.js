@@ -191,6 +191,27 @@ function everywhere(run, backend) {
     );
   });
 
+  test("compact state, half gradients and a half copy", async () => {
+    const { copy, precisions, bytes } = await run(async ({ engine, Params, Optimizer }) => {
+      const params = new Params(engine, { w: { shape: [4096], gradientPrecision: "bf16" } });
+      const optimizer = new Optimizer(params, {
+        rule: { name: "adam", lr: 0.1 },
+        state: "int8",
+        halfCopy: "f16",
+      });
+      const [gradient, copy] = [params.gradient("w"), optimizer.halfCopy("w")];
+      gradient.write(new Float32Array(4096).fill(3));
+      optimizer.step();
+      return {
+        copy: [...new Set(await copy.read())],
+        precisions: [gradient.precision, copy.precision],
+        bytes: (await optimizer.checkpoint()).length,
+      };
+    });
+    assert.deepEqual([copy, precisions], [[-1638 / 2 ** 14], ["bf16", "f16"]]);
+    assert.ok(bytes < 6.6 * 4096);
+  });
+
   test("the trainer learns, resumes bit for bit, and hands over its model", async () => {
     const { first, last, same, counts } = await run(async ({ engine, Trainer, Autoencoder }) => {
       const batch = Float32Array.from({ length: 64 * 6 }, (_, i) => Math.sin(i * i));
@@ -350,7 +371,7 @@ describe("on WebGPU", () => {
       const pieces = [
         ...params.weights("w").pieces(),
         ...params.gradient("w").pieces(),
-        optimizer.lossScale(),
+        ...optimizer.lossScale().pieces(),
       ];
       const entries = pieces.map((resource, binding) => ({ binding, resource }));
       const bindGroup = device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });

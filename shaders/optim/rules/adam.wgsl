@@ -2,10 +2,10 @@
 
 fn rule(i: u32, p: vec4f, scale: vec4f) -> vec4f {
     let g = with_decay(gradient(i), p);
-    let m = store_moment(MOMENT_1, i, group.beta1 * load(MOMENT_1, i) + group.gain1 * g);
-    var v = store_moment(MOMENT_2, i, group.beta2 * load(MOMENT_2, i) + group.gain2 * (g * g));
+    let m = store_moment(MOMENT_1, i, group.beta1 * load_moment(MOMENT_1, i) + group.gain1 * g);
+    var v = store_moment(MOMENT_2, i, group.beta2 * load_moment(MOMENT_2, i) + group.gain2 * (g * g));
     if has(MOMENT_3) {
-        let highest = load(MOMENT_3, i);
+        let highest = load_moment(MOMENT_3, i);
         v = store_moment(MOMENT_3, i, select(v, highest, highest > v));
     }
     return p * (1.0 - group.shrink * scale) - (tensor.rate * scale) * m / (sqrt(v) + tensor.eps);

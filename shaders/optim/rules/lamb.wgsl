@@ -5,6 +5,6 @@ fn raw_update(p: vec4f, m: vec4f, v: vec4f) -> vec4f {
 }
 
 fn rule(i: u32, p: vec4f, scale: vec4f) -> vec4f {
-    let u = raw_update(p, load(MOMENT_1, i), load(MOMENT_2, i));
+    let u = raw_update(p, load_moment(MOMENT_1, i), load_moment(MOMENT_2, i));
     return p - (group.lr * tensor.trust_ratio * scale) * u;
 }

@@ -40,12 +40,6 @@ impl<S: Simd> Lanes<S> {
     pub fn store(self, to: &mut [f32], x: f32x16<S>) {
         to[self.start..self.start + self.len].copy_from_slice(&x.to_array()[..self.len]);
     }
-
-    /// `x`, with the lanes past the end set to 0.
-    #[inline(always)]
-    pub fn trim(self, x: f32x16<S>) -> f32x16<S> {
-        Self { start: 0, ..self }.load(&x.to_array())
-    }
 }
 
 /// A sum of squares in f64, which no f32 overflows or underflows.
@@ -88,15 +82,15 @@ pub(super) fn largest_bits(values: &[f32]) -> u32 {
     values.iter().fold(0, |largest, x| largest.max(x.abs().to_bits()))
 }
 
-/// Hints that a cache line will be read soon.
+/// Hints that a cache line will be read soon. The address need not be valid.
 #[inline(always)]
-pub(super) fn prefetch<T>(line: &T) {
+pub(super) fn prefetch<T>(line: *const T) {
     #[cfg(target_arch = "x86_64")]
     #[expect(unsafe_code, reason = "std has no portable prefetch")]
     // SAFETY: every x86-64 has SSE, and a prefetch accesses no memory.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(line).cast());
+        _mm_prefetch::<_MM_HINT_T1>(line.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = line;

@@ -17,7 +17,9 @@ mod rules;
 mod screen;
 mod search;
 mod source;
+mod state;
 mod step;
+mod task;
 mod train;
 mod update;
 
@@ -64,6 +66,7 @@ impl Backend for Cpu {
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
         ops.iter().try_for_each(|op| match op {
             Op::Copy { from, to } => host::copy(from, to),
+            Op::Convert(op) => host::convert(op),
             Op::Gather(gather) => host::gather(gather),
             Op::Normalise { from, to, width } => {
                 host::map_vectors([from, to], *width, |all| normalise::normalise(all, *width))

@@ -97,6 +97,6 @@ impl Progress {
     pub fn coefficients(&self, group: GroupConstants, factor: f32) -> Coefficients {
         let Self { step, rate, eps, trusted_lr, .. } = *self;
         let factor = factor * group.direction;
-        Coefficients { group, first: step == 1, factor, rate, eps, trusted_lr }
+        Coefficients { group, decays: group.decay != 0.0, step, factor, rate, eps, trusted_lr }
     }
 }

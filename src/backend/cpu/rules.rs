@@ -1,108 +1,129 @@
-//! The update rules. Each moves its moments and returns the new weights.
+//! The update rules, on numbers in registers. Each moves its moments and returns the new weights.
 
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use super::{
-    lanes::Lanes,
-    update::{Coefficients, Task},
-};
+use super::update::Coefficients;
 
-/// What a rule is given: where it is, the weights there, and their learning-rate scales.
+/// Sixteen elements. Moments that the rule does not keep are 0, and are not stored.
 #[derive(Clone, Copy)]
 pub(super) struct Site<S: Simd> {
-    pub at: Lanes<S>,
     pub p: f32x16<S>,
-    pub scale: f32x16<S>,
+    /// Unscaled, clipped and pointed the right way.
+    pub g: f32x16<S>,
+    pub moments: [f32x16<S>; 3],
+    /// The rate, and the share of the weights that decay leaves, under their column scales.
+    pub rate: f32x16<S>,
+    pub kept: f32x16<S>,
 }
 
-#[inline(always)]
-pub(super) fn adam<S: Simd>(site: Site<S>, task: &mut Task<'_>, c: &Coefficients) -> f32x16<S> {
-    let Site { at, p, scale } = site;
-    let (m, mut v) = move_moments(at, with_decay(gradient(at, task, c), p, c), task, c);
-    if !task.third.is_empty() {
-        let highest = at.load(task.third);
-        v = store_moment(at, task.third, highest.simd_gt(v).select(highest, v));
+pub(super) trait Rule {
+    const MOMENTS: usize;
+    const MOVES_MOMENTS: bool = true;
+
+    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S>;
+}
+
+/// With three moments it is AMSGrad.
+pub(super) struct Adam<const MOMENTS: usize>;
+
+impl<const MOMENTS: usize> Rule for Adam<MOMENTS> {
+    const MOMENTS: usize = MOMENTS;
+
+    #[inline(always)]
+    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
+        move_moments(site, with_decay(site.g, site.p, c), c);
+        let [m, mut v, highest] = site.moments;
+        if MOMENTS == 3 {
+            v = flushed(highest.simd_gt(v).select(highest, v));
+            site.moments[2] = v;
+        }
+        site.p * site.kept - site.rate * m / (v.sqrt() + c.eps)
     }
-    let kept = f32x16::splat(at.simd, 1.0) - scale * c.group.shrink;
-    p * kept - scale * c.rate * m / (v.sqrt() + c.eps)
 }
 
-#[inline(always)]
-pub(super) fn sgd<S: Simd>(site: Site<S>, task: &mut Task<'_>, c: &Coefficients) -> f32x16<S> {
-    let Site { at, p, scale } = site;
-    let mut g = with_decay(gradient(at, task, c), p, c);
-    if !task.m.is_empty() {
-        let momentum =
-            if c.first { g } else { at.load(task.m) * c.group.beta1 + g * c.group.gain1 };
-        let momentum = store_moment(at, task.m, momentum);
-        g = if c.group.nesterov != 0 { g + momentum * c.group.beta1 } else { momentum };
+/// With a moment it has momentum.
+pub(super) struct Sgd<const MOMENTS: usize>;
+
+impl<const MOMENTS: usize> Rule for Sgd<MOMENTS> {
+    const MOMENTS: usize = MOMENTS;
+
+    #[inline(always)]
+    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
+        let mut g = with_decay(site.g, site.p, c);
+        if MOMENTS == 1 {
+            let momentum =
+                if c.step == 1 { g } else { site.moments[0] * c.group.beta1 + g * c.group.gain1 };
+            site.moments[0] = flushed(momentum);
+            g = if c.group.nesterov != 0 {
+                g + site.moments[0] * c.group.beta1
+            } else {
+                site.moments[0]
+            };
+        }
+        site.p - site.rate * g
     }
-    p - scale * c.rate * g
 }
 
-#[inline(always)]
-pub(super) fn adagrad<S: Simd>(site: Site<S>, task: &mut Task<'_>, c: &Coefficients) -> f32x16<S> {
-    let Site { at, p, scale } = site;
-    let g = with_decay(gradient(at, task, c), p, c);
-    let before =
-        if c.first { f32x16::splat(at.simd, c.group.fresh_moment) } else { at.load(task.m) };
-    let sum = store_moment(at, task.m, before + g * g);
-    p - scale * c.rate * g / (sum.sqrt() + c.eps)
+pub(super) struct AdaGrad;
+
+impl Rule for AdaGrad {
+    const MOMENTS: usize = 1;
+
+    #[inline(always)]
+    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
+        let g = with_decay(site.g, site.p, c);
+        let before =
+            if c.step == 1 { f32x16::splat(g.simd, c.group.fresh_moment) } else { site.moments[0] };
+        site.moments[0] = flushed(before + g * g);
+        site.p - site.rate * g / (site.moments[0].sqrt() + c.eps)
+    }
 }
 
 /// LAMB's first pass, which returns the raw update instead.
 #[inline(always)]
-pub(super) fn lamb_moments<S: Simd>(
-    at: Lanes<S>,
-    p: f32x16<S>,
-    task: &mut Task<'_>,
-    c: &Coefficients,
-) -> f32x16<S> {
-    raw_update(p, move_moments(at, gradient(at, task, c), task, c), c)
+pub(super) fn lamb_moments<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
+    move_moments(site, site.g, c);
+    raw_update(site, c)
 }
 
-/// LAMB's second pass.
-#[inline(always)]
-pub(super) fn lamb<S: Simd>(site: Site<S>, task: &mut Task<'_>, c: &Coefficients) -> f32x16<S> {
-    let Site { at, p, scale } = site;
-    p - scale * c.trusted_lr * raw_update(p, (at.load(task.m), at.load(task.v)), c)
-}
+/// LAMB's second pass, whose rate has the trust ratio in it.
+pub(super) struct Lamb;
 
-#[inline(always)]
-fn raw_update<S: Simd>(
-    p: f32x16<S>,
-    (m, v): (f32x16<S>, f32x16<S>),
-    c: &Coefficients,
-) -> f32x16<S> {
-    with_decay(m * c.rate / (v.sqrt() + c.eps), p, c)
+impl Rule for Lamb {
+    const MOMENTS: usize = 2;
+    const MOVES_MOMENTS: bool = false;
+
+    #[inline(always)]
+    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
+        site.p - site.rate * raw_update(site, c)
+    }
 }
 
 #[inline(always)]
-fn gradient<S: Simd>(at: Lanes<S>, task: &Task<'_>, c: &Coefficients) -> f32x16<S> {
-    at.load(task.gradient()) * c.factor
+fn raw_update<S: Simd>(site: &Site<S>, c: &Coefficients) -> f32x16<S> {
+    let [m, v, _] = site.moments;
+    with_decay(m * c.rate / (v.sqrt() + c.eps), site.p, c)
 }
 
 #[inline(always)]
 fn with_decay<S: Simd>(x: f32x16<S>, p: f32x16<S>, c: &Coefficients) -> f32x16<S> {
-    if c.group.decay == 0.0 { x } else { x + p * c.group.decay }
+    if c.decays { x + p * c.group.decay } else { x }
 }
 
 #[inline(always)]
 fn move_moments<S: Simd>(
-    at: Lanes<S>,
+    site: &mut Site<S>,
     g: f32x16<S>,
-    task: &mut Task<'_>,
     Coefficients { group, .. }: &Coefficients,
-) -> (f32x16<S>, f32x16<S>) {
-    let m = at.load(task.m) * group.beta1 + g * group.gain1;
-    let v = at.load(task.v) * group.beta2 + g * g * group.gain2;
-    (store_moment(at, task.m, m), store_moment(at, task.v, v))
+) {
+    let [m, v, _] = &mut site.moments;
+    *m = flushed(*m * group.beta1 + g * group.gain1);
+    *v = flushed(*v * group.beta2 + g * g * group.gain2);
 }
 
-/// Stores a moment with its subnormals, which are slow to compute with, set to 0; and returns that.
+/// A moment with its subnormals, which are slow to compute with, set to 0.
 #[inline(always)]
-fn store_moment<S: Simd>(at: Lanes<S>, to: &mut [f32], x: f32x16<S>) -> f32x16<S> {
-    let moment = x.abs().simd_lt(f32::MIN_POSITIVE).select(f32x16::splat(at.simd, 0.0), x);
-    at.store(to, moment);
-    moment
+fn flushed<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    let bits = x.to_bits();
+    (bits & 0x7f80_0000).simd_eq(0).select(u32x16::splat(x.simd, 0), bits).bitcast()
 }

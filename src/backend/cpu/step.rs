@@ -6,7 +6,8 @@ use super::{
     lanes::Squares,
     parallel,
     prepare::{self, Progress},
-    update::{Coefficients, Scales, Task},
+    task::Task,
+    update::{self, Coefficients, Scales},
 };
 use crate::{
     Result,
@@ -55,18 +56,20 @@ impl Steps {
     fn tasks<'a>(&self, buffers: &mut [Remainder<'a>]) -> Vec<Task<'a>> {
         let tasks = self.plan.chunks.iter().map(|chunk| {
             let mut take = |slot: usize| match chunk.places[slot] {
-                Some((buffer, offset)) => buffers[buffer].take(offset, chunk.len),
+                Some((buffer, offset)) => {
+                    buffers[buffer].take(offset, chunk.packings[slot].words(chunk.len))
+                }
                 None => Words::Unique(&mut []),
             };
             Task {
                 tensor: chunk.tensor,
                 first: chunk.first,
-                weights: floats(take(slot::WEIGHTS)),
+                packings: chunk.packings,
+                weights: take(slot::WEIGHTS).into_unique(),
                 gradient: take(slot::GRADIENT),
-                m: floats(take(slot::MOMENTS.start)),
-                v: floats(take(slot::MOMENTS.start + 1)),
-                third: floats(take(slot::MOMENTS.start + 2)),
-                average: floats(take(slot::AVERAGE)),
+                moments: [0, 1, 2].map(|moment| take(slot::MOMENTS.start + moment).into_unique()),
+                average: take(slot::AVERAGE).into_unique(),
+                copy: take(slot::COPY).into_unique(),
             }
         });
         tasks.collect()
@@ -84,9 +87,14 @@ impl Steps {
     /// The norm of the gradients of the tensors that have a group.
     fn measure(&self, tasks: &mut [Task<'_>], groups: &[Option<usize>]) -> f64 {
         let level = self.level;
-        let sums = self.in_parallel(tasks, |task| match groups[task.tensor] {
-            Some(_) => dispatch!(level, simd => Squares::of(simd, task.gradient())),
-            None => 0.0,
+        let sums = self.in_parallel(tasks, |task| {
+            let mut sum = 0.0;
+            if groups[task.tensor].is_some() {
+                task.runs(level, false, |run| {
+                    sum += dispatch!(level, simd => Squares::of(simd, bytemuck::cast_slice(run.gradient)));
+                });
+            }
+            sum
         });
         let in_order =
             self.order.iter().flat_map(|&tensor| &sums[self.plan.tensors[tensor].clone()]);
@@ -105,9 +113,7 @@ impl Steps {
         let is_lamb =
             |update: &Progress| settings.groups[update.group].settings.family() == Family::Lamb;
         let sums = self.in_parallel(tasks, |task| match updates[task.tensor].filter(is_lamb) {
-            Some(update) => {
-                dispatch!(level, simd => task.lamb_moments(simd, coefficients(&update)))
-            }
+            Some(progress) => update::lamb_moments(level, task, coefficients(&progress)),
             None => [0.0; 2],
         });
         for (tensor, slot) in updates.iter_mut().enumerate() {
@@ -163,7 +169,7 @@ impl Stepper for Steps {
             if let Some(update) = &updates[task.tensor] {
                 let (family, c) =
                     (settings.groups[update.group].settings.family(), coefficients(update));
-                dispatch!(level, simd => task.update(simd, family, c, &scales[update.group]));
+                update::update(level, task, family, c, &scales[update.group]);
             }
             if settings.zero_gradients && groups[task.tensor].is_some() {
                 task.zero_gradient();
@@ -198,8 +204,4 @@ impl<'a> Remainder<'a> {
             }
         }
     }
-}
-
-fn floats(words: Words<'_>) -> &mut [f32] {
-    bytemuck::cast_slice_mut(words.into_unique())
 }

@@ -1,39 +1,30 @@
-//! The passes over one chunk: measure, and load, rule, store.
+//! The passes that move moments and weights: load, rule, store, a block at a time.
 
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::{
-    lanes::{LANES, Lanes, Squares},
+    lanes::{LANES, Squares, prefetch},
     rules::{self, Site},
+    state::{Bf16, F32, Int8, Pair, State},
+    task::{Run, Task},
 };
 use crate::{
-    backend::host::Words,
+    data::{BLOCK, Packing, block_noise},
     plan::{
+        chunks::slot,
         constants::{GroupConstants, NO_AVERAGE},
         rule::Family,
     },
 };
 
-/// One chunk's arrays. Those that it lacks are empty.
-pub(super) struct Task<'a> {
-    pub tensor: usize,
-    /// The index in the tensor of the first element.
-    pub first: usize,
-    pub weights: &'a mut [f32],
-    pub gradient: Words<'a>,
-    pub m: &'a mut [f32],
-    pub v: &'a mut [f32],
-    /// AMSGrad's maximum, or the place for LAMB's raw update.
-    pub third: &'a mut [f32],
-    pub average: &'a mut [f32],
-}
-
 /// One tensor's numbers for one step.
 #[derive(Clone, Copy)]
 pub(super) struct Coefficients {
     pub group: GroupConstants,
-    /// Whether this is its first update.
-    pub first: bool,
+    /// Whether its group's `decay` is other than 0.
+    pub decays: bool,
+    /// Which of its updates this is.
+    pub step: u32,
     pub factor: f32,
     pub rate: f32,
     pub eps: f32,
@@ -41,108 +32,195 @@ pub(super) struct Coefficients {
     pub trusted_lr: f32,
 }
 
-/// A group's column scales, continued cyclically so that 16 can be loaded from any column.
+/// A group's column scales, if any, continued cyclically so that a block can start at any column.
 pub(super) struct Scales(Vec<f32>);
 
 impl Scales {
     pub fn new(scales: &[f32]) -> Self {
-        let scales = if scales.is_empty() { &[1.0] } else { scales };
-        Self(scales.iter().copied().cycle().take(scales.len() + LANES).collect())
+        Self(scales.iter().copied().cycle().take(scales.len() + BLOCK).collect())
     }
 }
 
-impl Task<'_> {
-    #[inline(always)]
-    pub fn gradient(&self) -> &[f32] {
-        bytemuck::cast_slice(self.gradient.as_slice())
-    }
+/// Calls a pass that is generic over the instruction set, the state and perhaps a rule.
+macro_rules! with_state {
+    ($level:expr, $packing:expr, $pass:ident $(::<$rule:ty>)? ($($argument:expr),*)) => {
+        match $packing {
+            Packing::F32 => dispatch!($level, simd => $pass::<_, F32, $($rule)?>(simd, $($argument),*)),
+            Packing::Bf16 => dispatch!($level, simd => $pass::<_, Bf16, $($rule)?>(simd, $($argument),*)),
+            _ => dispatch!($level, simd => $pass::<_, Int8, $($rule)?>(simd, $($argument),*)),
+        }
+    };
+}
 
-    pub fn zero_gradient(&mut self) {
-        if let Words::Unique(words) = &mut self.gradient {
-            words.fill(0);
+pub(super) fn update(
+    level: Level,
+    task: &mut Task<'_>,
+    family: Family,
+    c: Coefficients,
+    scales: &Scales,
+) {
+    let packing = task.packings[slot::MOMENTS.start];
+    let moments = task.moments.iter().filter(|moment| !moment.is_empty()).count();
+    task.runs(level, true, |run| match (family, moments) {
+        (Family::Adam, 2) => with_state!(level, packing, apply::<rules::Adam<2>>(run, c, scales)),
+        (Family::Adam, _) => with_state!(level, packing, apply::<rules::Adam<3>>(run, c, scales)),
+        (Family::Sgd, 0) => {
+            dispatch!(level, simd => apply::<_, F32, rules::Sgd<0>>(simd, run, c, scales))
+        }
+        (Family::Sgd, _) => with_state!(level, packing, apply::<rules::Sgd<1>>(run, c, scales)),
+        (Family::AdaGrad, _) => {
+            dispatch!(level, simd => apply::<_, F32, rules::AdaGrad>(simd, run, c, scales))
+        }
+        (Family::Lamb, _) => with_state!(level, packing, apply::<rules::Lamb>(run, c, scales)),
+    });
+}
+
+/// LAMB's first pass. Returns the sums of squares of the weights and of the raw update.
+pub(super) fn lamb_moments(level: Level, task: &mut Task<'_>, c: Coefficients) -> [f64; 2] {
+    let (packing, mut sums) = (task.packings[slot::MOMENTS.start], [0.0; 2]);
+    task.runs(level, false, |run| {
+        let [weights, update] = with_state!(level, packing, measure(run, c));
+        sums = [sums[0] + weights, sums[1] + update];
+    });
+    sums
+}
+
+#[inline(always)]
+fn apply<S: Simd, F: State, R: rules::Rule>(
+    simd: S,
+    mut run: Run<'_>,
+    c: Coefficients,
+    Scales(scales): &Scales,
+) {
+    let rate = if R::MOVES_MOMENTS { c.rate } else { c.trusted_lr };
+    let (one, columns) = (f32x16::splat(simd, 1.0), scales.len().saturating_sub(BLOCK));
+    let (mut column, stride) = (run.first % columns.max(1), BLOCK % columns.max(1));
+
+    for block in 0..run.weights.len() / BLOCK {
+        let at = block * BLOCK..(block + 1) * BLOCK;
+        let mut sites = load::<S, F>(simd, &run, block, R::MOMENTS, &c);
+        for (half, site) in sites.iter_mut().enumerate() {
+            (site.rate, site.kept) = (one * rate, one - c.group.shrink);
+            if columns > 0 {
+                let scale = f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]);
+                (site.rate, site.kept) = (scale * rate, one - scale * c.group.shrink);
+            }
+        }
+        column += stride;
+        if column >= columns {
+            column -= columns;
+        }
+
+        let [low, high] = &mut sites;
+        let moved = [R::apply(low, &c), R::apply(high, &c)];
+        F32::store(simd, &mut run.weights[at.clone()], true, moved, 0);
+        if R::MOVES_MOMENTS {
+            store::<S, F>(simd, &mut run, block, R::MOMENTS, &sites, c.step);
+        }
+        if !run.average.is_empty() {
+            let mut averages = F32::load(simd, &run.average[at.clone()], true);
+            for ((average, site), moved) in averages.iter_mut().zip(&sites).zip(moved) {
+                let last = average.to_bits().simd_eq(NO_AVERAGE).select(site.p, *average);
+                *average = last + (moved - last) * c.group.average_rate;
+            }
+            F32::store(simd, &mut run.average[at], true, averages, 0);
         }
     }
+}
 
-    /// The same chunk in a local variable, whose slices the compiler can keep in registers.
-    #[inline(always)]
-    fn local(&mut self) -> Task<'_> {
-        let gradient = Words::Shared(self.gradient.as_slice());
-        let Self { tensor, first, .. } = *self;
-        let (weights, average) = (&mut *self.weights, &mut *self.average);
-        Task { tensor, first, weights, gradient, m: self.m, v: self.v, third: self.third, average }
-    }
-
-    /// LAMB's first pass. Returns the sums of squares of the weights and of the raw update.
-    #[inline(always)]
-    pub fn lamb_moments<S: Simd>(&mut self, simd: S, c: Coefficients) -> [f64; 2] {
-        let (mut task, mut sums) = (self.local(), [Squares::new(simd); 2]);
-        Lanes::sweep(
-            simd,
-            task.weights.len(),
-            #[inline(always)]
-            |at| {
-                let p = at.load(task.weights);
-                let u = rules::lamb_moments(at, p, &mut task, &c);
-                if !task.third.is_empty() {
-                    at.store(task.third, u);
-                }
-                sums[0].add(p);
-                sums[1].add(at.trim(u));
-            },
-        );
-        [sums[0].total(), sums[1].total()]
-    }
-
-    #[inline(always)]
-    pub fn update<S: Simd>(&mut self, simd: S, family: Family, c: Coefficients, scales: &Scales) {
-        macro_rules! sweep {
-            ($rule:path) => {
-                self.local().sweep(
-                    simd,
-                    &c,
-                    scales,
-                    #[inline(always)]
-                    |site, task| $rule(site, task, &c),
-                )
-            };
+#[inline(always)]
+fn measure<S: Simd, F: State>(simd: S, mut run: Run<'_>, c: Coefficients) -> [f64; 2] {
+    let (mut weights, mut update) = (Squares::new(simd), Squares::new(simd));
+    for block in 0..run.weights.len() / BLOCK {
+        let mut sites = load::<S, F>(simd, &run, block, 2, &c);
+        let [low, high] = &mut sites;
+        let raw =
+            trimmed(simd, [rules::lamb_moments(low, &c), rules::lamb_moments(high, &c)], run.len);
+        store::<S, F>(simd, &mut run, block, 2, &sites, c.step);
+        if !run.moments[2].is_empty() {
+            F32::store(simd, &mut run.moments[2][block * BLOCK..], true, raw, 0);
         }
-        match family {
-            Family::Adam => sweep!(rules::adam),
-            Family::Sgd => sweep!(rules::sgd),
-            Family::AdaGrad => sweep!(rules::adagrad),
-            Family::Lamb => sweep!(rules::lamb),
+        for (site, raw) in sites.iter().zip(raw) {
+            weights.add(site.p);
+            update.add(raw);
         }
     }
+    [weights.total(), update.total()]
+}
 
-    #[inline(always)]
-    fn sweep<S: Simd>(
-        mut self,
-        simd: S,
-        c: &Coefficients,
-        Scales(scales): &Scales,
-        rule: impl Fn(Site<S>, &mut Self) -> f32x16<S>,
-    ) {
-        let (scales, columns) = (scales.as_slice(), scales.len() - LANES);
-        let (mut column, stride) = (self.first % columns, LANES % columns);
-        Lanes::sweep(
-            simd,
-            self.weights.len(),
-            #[inline(always)]
-            |at| {
-                let p = at.load(self.weights);
-                let scale = f32x16::from_slice(simd, &scales[column..column + LANES]);
-                let moved = rule(Site { at, p, scale }, &mut self);
-                at.store(self.weights, moved);
-                if !self.average.is_empty() {
-                    let last = at.load(self.average);
-                    let last = last.to_bits().simd_eq(NO_AVERAGE).select(p, last);
-                    at.store(self.average, last + (moved - last) * c.group.average_rate);
-                }
-                column += stride;
-                if column >= columns {
-                    column -= columns;
-                }
-            },
-        );
+#[inline(always)]
+fn load<S: Simd, F: State>(
+    simd: S,
+    run: &Run<'_>,
+    block: usize,
+    moments: usize,
+    c: &Coefficients,
+) -> [Site<S>; 2] {
+    let p = streamed::<S, F32>(simd, run.weights, block, true);
+    let g = streamed::<S, F32>(simd, run.gradient, block, true);
+    let zero = f32x16::splat(simd, 0.0);
+    let mut kept = [[zero; 2]; 3];
+    macro_rules! each {
+        ($($moment:literal)*) => {$(
+            if $moment < moments {
+                kept[$moment] = streamed::<S, F>(simd, run.moments[$moment], block, $moment == 0);
+            }
+        )*};
     }
+    each!(0 1 2);
+    let [m, v, third] = kept;
+    let site = Site {
+        p: p[0],
+        g: g[0] * c.factor,
+        moments: [m[0], v[0], third[0]],
+        rate: zero,
+        kept: zero,
+    };
+    [site, Site { p: p[1], g: g[1] * c.factor, moments: [m[1], v[1], third[1]], ..site }]
+}
+
+/// Loads a block and asks for a later one: the loop is too long for the processor to look that far.
+#[inline(always)]
+fn streamed<S: Simd, F: State>(simd: S, words: &[u32], block: usize, signed: bool) -> Pair<S> {
+    const AHEAD: usize = 16;
+    let words = &words[block * F::WORDS..][..F::WORDS];
+    let later = words.as_ptr().wrapping_add(AHEAD * F::WORDS);
+    prefetch(later);
+    if F::WORDS > LANES {
+        prefetch(later.wrapping_add(LANES));
+    }
+    F::load(simd, words, signed)
+}
+
+#[inline(always)]
+fn store<S: Simd, F: State>(
+    simd: S,
+    run: &mut Run<'_>,
+    block: usize,
+    moments: usize,
+    [low, high]: &[Site<S>; 2],
+    step: u32,
+) {
+    let noise = block_noise(step, (run.first / BLOCK + block) as u32);
+    macro_rules! each {
+        ($($moment:literal)*) => {$(
+            if $moment < moments {
+                let values = trimmed(simd, [low.moments[$moment], high.moments[$moment]], run.len);
+                F::store(simd, &mut run.moments[$moment][block * F::WORDS..][..F::WORDS], $moment == 0, values, noise);
+            }
+        )*};
+    }
+    each!(0 1 2);
+}
+
+/// A block of a run of `len` elements, with any that are past its end set to 0.
+#[inline(always)]
+fn trimmed<S: Simd>(simd: S, values: Pair<S>, len: usize) -> Pair<S> {
+    if len >= BLOCK {
+        return values;
+    }
+    let mut words = [0; BLOCK];
+    F32::store(simd, &mut words, true, values, 0);
+    words[len..].fill(0);
+    F32::load(simd, &words, true)
 }

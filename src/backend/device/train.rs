@@ -14,8 +14,6 @@ use crate::{
     data::split,
 };
 
-/// In a workgroup of any stage.
-pub(crate) const THREADS: usize = 64;
 /// Words in one of an atom's terms.
 pub(crate) const TERM: usize = 4;
 /// One thread walks a row's picks, a row's columns or an atom's rows, within any driver's loop cap.
@@ -43,6 +41,11 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
+    /// Whether each of its items takes a team of threads, rather than one.
+    pub fn works_in_teams(self) -> bool {
+        matches!(self, Self::Total | Self::Settle)
+    }
+
     pub const ALL: [Self; 14] = {
         use Stage::*;
         [
@@ -91,7 +94,7 @@ pub(crate) enum Launch {
         stage: Stage,
         args: TrainArgs,
         arrays: Vec<View>,
-        threads: usize,
+        items: usize,
     },
 }
 
@@ -149,8 +152,7 @@ pub(crate) fn settle(
     plan.run(Stage::Fire, args, [atoms, scores, &pass.guard, &pass.patience], atoms.len);
     for (held, piece) in pass.weights.decoder.pieces() {
         let args = plan.within(&held, args);
-        let threads = args.atoms as usize * THREADS;
-        plan.run(Stage::Settle, args, [&pass.guard, piece, &pass.patience], threads);
+        plan.run(Stage::Settle, args, [&pass.guard, piece, &pass.patience], args.atoms as usize);
     }
     Ok(plan.launches)
 }
@@ -160,7 +162,7 @@ pub(crate) fn census(patience: &View, tally: &View) -> Vec<Launch> {
     let arrays = vec![patience.clone(), tally.clone()];
     vec![
         Launch::Clear(tally.slice(Tally::DEAD..Tally::WORDS)),
-        Launch::Run { stage: Stage::Census, args, arrays, threads: patience.len },
+        Launch::Run { stage: Stage::Census, args, arrays, items: patience.len },
     ]
 }
 
@@ -201,10 +203,10 @@ impl<'a> Plan<'a> {
         stage: Stage,
         args: TrainArgs,
         arrays: [&View; N],
-        threads: usize,
+        items: usize,
     ) {
         let arrays = arrays.into_iter().cloned().collect();
-        self.launches.push(Launch::Run { stage, args, arrays, threads });
+        self.launches.push(Launch::Run { stage, args, arrays, items });
     }
 
     /// `args`, for the piece that holds these elements of the decoder.
@@ -233,7 +235,7 @@ impl<'a> Plan<'a> {
         self.sum(sums, matrix, 0)?;
         let (pass, columns) = (self.pass, self.columns.clone());
         let args = TrainArgs { sums: sums as u32, ..self.args };
-        self.run(Stage::Total, args, [&columns, &pass.tally], THREADS);
+        self.run(Stage::Total, args, [&columns, &pass.tally], 1);
         Ok(())
     }
 

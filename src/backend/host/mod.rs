@@ -10,7 +10,7 @@ pub(crate) use lend::{Loan, lend};
 pub(crate) use pages::huge_page_bytes;
 pub(crate) use reading::{Reading, Rows};
 
-use super::{Array, Gather, Results, Tally, View};
+use super::{Array, Convert, Gather, Results, Tally, View};
 use crate::{Result, data::zeroed, plan::guard::GuardState};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
@@ -50,6 +50,12 @@ pub(super) fn census(patience: &View, tally: &View) -> Result<()> {
 pub(super) fn copy(from: &Array, to: &Array) -> Result<()> {
     const BATCH: usize = 1 << 16;
     from.zip(to, BATCH).try_for_each(|[from, to]| write(&to, &read(&[from])?))
+}
+
+pub(super) fn convert(op: &Convert) -> Result<()> {
+    op.runs(1 << 16).try_for_each(|(len, [from, to])| {
+        write(&to, &op.to.packing.pack(&op.from.packing.unpack(&read(&[from])?, len), None))
+    })
 }
 
 pub(super) fn gather(Gather { from, to, width, sources }: &Gather<'_>) -> Result<()> {

@@ -46,6 +46,7 @@ impl Backend for Reference {
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
         ops.iter().try_for_each(|op| match op {
             Op::Copy { from, to } => host::copy(from, to),
+            Op::Convert(op) => host::convert(op),
             Op::Gather(gather) => host::gather(gather),
             Op::Normalise { from, to, width } => host::map_vectors([from, to], *width, |vectors| {
                 vectors.chunks_mut(*width).for_each(normalise::normalise);

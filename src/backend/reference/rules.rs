@@ -1,5 +1,6 @@
 //! The update rules, one element at a time. Coefficients are formed in f64 and rounded once.
 
+use crate::data::Packing;
 use crate::plan::{
     rule::Rule,
     rules::{AdaGrad, Adam, AdamW, Lamb, Sgd},
@@ -9,6 +10,8 @@ use crate::plan::{
 pub(super) struct Tensor<'a> {
     pub t: u32,
     pub column_scales: &'a [f64],
+    /// How `m` and `v` will be stored.
+    pub packings: [Packing; 2],
     pub p: &'a mut [f32],
     /// Unscaled and clipped.
     pub g: &'a [f32],
@@ -35,7 +38,7 @@ impl Tensor<'_> {
     /// Leaves LAMB's raw update in `third`, and returns the norms of the weights and of that.
     pub fn raw_update(&mut self, rule: Rule) -> [f32; 2] {
         let Rule::Lamb(lamb) = rule else { unreachable!("only LAMB has a raw update") };
-        let u = self.lamb_direction(lamb);
+        let u = self.lamb_moments(lamb);
         self.third.copy_from_slice(&u);
         [norm(&*self.p) as f32, norm(&u) as f32]
     }
@@ -79,25 +82,35 @@ impl Tensor<'_> {
     }
 
     fn lamb(&mut self, rule: Lamb) {
-        let u = self.lamb_direction(rule);
+        let u = self.lamb_moments(rule);
         let (p_norm, u_norm) = (norm(&*self.p), norm(&u));
         let mut r = 1.0;
         if (rule.always_adapt || rule.weight_decay != 0.0) && p_norm > 0.0 && u_norm > 0.0 {
             r = (p_norm / u_norm).min(rule.max_trust_ratio.unwrap_or(f32::MAX.into()));
         }
-        for (i, u) in u.into_iter().enumerate() {
+        // A second pass finds the moments as they were stored.
+        let [m, v] = [(&*self.m, self.packings[0]), (&*self.v, self.packings[1])].map(
+            |(moment, packing)| packing.unpack(&packing.pack(moment, Some(self.t)), moment.len()),
+        );
+        for (i, u) in self.lamb_direction(rule, &m, &v).into_iter().enumerate() {
             self.p[i] -= self.scaled(i, (rule.lr * r) as f32) * u;
         }
     }
 
-    fn lamb_direction(&mut self, rule: Lamb) -> Vec<f32> {
+    /// Moves the moments, and returns the raw update.
+    fn lamb_moments(&mut self, rule: Lamb) -> Vec<f32> {
+        for i in 0..self.p.len() {
+            self.move_moments(i, self.gradient(i, rule.maximize), rule.betas);
+        }
+        self.lamb_direction(rule, self.m, self.v)
+    }
+
+    fn lamb_direction(&self, rule: Lamb, m: &[f32], v: &[f32]) -> Vec<f32> {
         let (c1, c2) = self.corrections(rule.betas);
         let (a, e) = ((libm::sqrt(c2) / c1) as f32, (rule.eps * libm::sqrt(c2)) as f32);
-        let direction = (0..self.p.len()).map(|i| {
-            let (m, v) = self.move_moments(i, self.gradient(i, rule.maximize), rule.betas);
-            self.decayed(i, (a * m) / (v.sqrt() + e), rule.weight_decay)
-        });
-        direction.collect()
+        (0..m.len())
+            .map(|i| self.decayed(i, (a * m[i]) / (v[i].sqrt() + e), rule.weight_decay))
+            .collect()
     }
 
     fn move_moments(&mut self, i: usize, g: f32, (beta1, beta2): (f64, f64)) -> (f32, f32) {

@@ -1,7 +1,7 @@
 use super::rules::{self, Tensor};
 use crate::{
     Result,
-    backend::{StepTensor, Stepper, Target, View, host},
+    backend::{Array, StepTensor, Stepper, Target, View, host},
     plan::{
         chunks::slot,
         constants::{NO_AVERAGE, Settings},
@@ -23,8 +23,12 @@ impl Stepper for Steps {
         for &index in self.order.iter().filter(|&&i| excluded.binary_search(&(i as u32)).is_err()) {
             if let Some(group) = self.tensors[index].group {
                 let mut values: [Vec<f32>; slot::COUNT] = Default::default();
-                for (values, array) in values.iter_mut().zip(&self.tensors[index].arrays) {
-                    *values = array.as_ref().map_or(Ok(Vec::new()), host::read_floats)?;
+                let arrays = &self.tensors[index].arrays;
+                let len = arrays[slot::WEIGHTS].as_ref().map_or(0, Array::len);
+                for (values, array) in values.iter_mut().zip(arrays) {
+                    if let Some(array) = array {
+                        *values = array.packing.unpack(&host::read(array.views())?, len);
+                    }
                 }
                 active.push((index, group, values));
             }
@@ -64,14 +68,18 @@ impl Steps {
         let t = group.count([count[0], count[1]]).saturating_add(1);
         host::write(&counted, &[t, group.epoch])?;
 
-        let [p, g, m, v, third, average] = &mut values;
+        let arrays = &self.tensors[index].arrays;
+        let packings = [0, 1].map(|moment| group.packing(moment, values[slot::WEIGHTS].len()));
+        let [p, g, m, v, third, average, copy] = &mut values;
         let before = p.clone();
         g.iter_mut().for_each(|g| *g *= factor);
-        let mut tensor = Tensor { t, column_scales: &group.column_scales, p, g, m, v, third };
+        let mut tensor =
+            Tensor { t, column_scales: &group.column_scales, packings, p, g, m, v, third };
         match &self.tensors[index].norms {
             Some(norms) => host::write(norms, &tensor.raw_update(rule).map(f32::to_bits))?,
             None => tensor.update(rule),
         }
+        copy.clone_from(p);
         if let Some(decay) = settings.average_decay {
             for ((average, before), p) in average.iter_mut().zip(before).zip(p) {
                 let last = if average.to_bits() == NO_AVERAGE { before } else { *average };
@@ -79,9 +87,10 @@ impl Steps {
             }
         }
 
-        for (slot, array) in self.tensors[index].arrays.iter().enumerate() {
+        for (slot, array) in arrays.iter().enumerate() {
             if let Some(array) = array.as_ref().filter(|_| slot != slot::GRADIENT) {
-                host::write_array(array, &values[slot])?;
+                let step = slot::MOMENTS.contains(&slot).then_some(t);
+                host::write_array(array, &array.packing.pack(&values[slot], step))?;
             }
         }
         Ok(())

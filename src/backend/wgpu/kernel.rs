@@ -1,15 +1,18 @@
 //! Every shader variant: its source, and what it binds.
 
-use std::fmt::Write;
-
-use super::table::{ChunkRecord, FROZEN, TensorRecord};
+use super::{memory::Memory, table::ChunkRecord};
 use crate::backend::{
     Tally,
-    device::train::{self, Stage, Sums},
+    device::{
+        search::Field,
+        table::{FROZEN, TensorRecord},
+        train::{Stage, Sums},
+    },
 };
+use crate::data::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP};
 use crate::plan::{
     Profile,
-    chunks::{Slots, slot},
+    chunks::slot,
     constants::{GroupConstants, GuardConstants, NO_AVERAGE},
     rule::Family,
 };
@@ -28,6 +31,7 @@ pub(super) enum Kernel {
     LambMoments(Memory),
     LambTrust,
     Update(Family, Memory),
+    Convert,
     Gather,
     Normalise,
     Product { few_rows: bool, vector: bool },
@@ -35,22 +39,6 @@ pub(super) enum Kernel {
     Sort,
     Emit,
     Train(Stage),
-}
-
-/// How a kernel reaches a chunk's arrays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Memory {
-    pub vector: bool,
-    /// Which of its memory bindings each array is in, numbered in order of first use.
-    pub bindings: Slots<u8>,
-}
-
-/// Which result array [`Kernel::Emit`] writes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Field {
-    Atoms,
-    Scores,
-    Counts,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +61,7 @@ impl Kernel {
             (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 16,
             (Self::Product { few_rows: false, .. }, Profile::Hardware) => 256,
             (Self::Product { .. }, Profile::Software) | (Self::Normalise, _) => 64,
-            (Self::Train(_), _) => train::THREADS,
+            (Self::Train(_), _) => 64,
             _ => 128,
         }
     }
@@ -98,7 +86,7 @@ impl Kernel {
             Self::Guard | Self::Gather => (&[Read, Read, Write], 0),
             Self::Prepare => (&[Write, Read, Write], 0),
             Self::Update(_, memory) => (&[Read], memory.count()),
-            Self::Normalise => (&[Read, Write], 0),
+            Self::Convert | Self::Normalise => (&[Read, Write], 0),
             Self::Product { .. } => (&[Write, Write, Read, Read, Read, Read], 0),
             Self::Select | Self::Sort => (&[Write, Write], 0),
             Self::Emit => (&[Write, Write, Write], 0),
@@ -114,7 +102,12 @@ impl Kernel {
         let mut source = self.constants(profile);
         if let Self::Measure(memory) | Self::LambMoments(memory) | Self::Update(_, memory) = self {
             source += &memory.accessors(1 + self.bindings().len() - memory.count());
-            source += wgsl!("optim/table", "optim/chunk");
+            source += wgsl!("common/packing", "optim/table", "optim/chunk");
+            source += match memory.state() {
+                Packing::F32 => wgsl!("optim/state/f32"),
+                Packing::Bf16 => wgsl!("optim/state/noise", "optim/state/bf16"),
+                _ => wgsl!("optim/state/noise", "optim/state/int8"),
+            };
             source += if memory.vector { wgsl!("optim/vector") } else { wgsl!("optim/scalar") };
         }
         source + wgsl!("common/grid", "common/bits") + &self.files(profile).concat()
@@ -145,6 +138,7 @@ impl Kernel {
                 };
                 vec![rule, wgsl!("optim/update")]
             }
+            Self::Convert => vec![wgsl!("common/packing", "optim/convert")],
             Self::Gather => vec![wgsl!("optim/gather")],
             Self::Normalise => vec![wgsl!("score/normalise")],
             Self::Product { few_rows, vector } => {
@@ -176,6 +170,17 @@ impl Kernel {
             ("LAMB", Family::Lamb as usize),
             ("FROZEN", FROZEN as usize),
             ("NO_AVERAGE", NO_AVERAGE as usize),
+            ("F32", Packing::F32 as usize),
+            ("F16", Packing::F16 as usize),
+            ("BF16", Packing::Bf16 as usize),
+            ("SIGNED_BYTES", Packing::SignedBytes as usize),
+            ("UNSIGNED_BYTES", Packing::UnsignedBytes as usize),
+            ("BLOCK", BLOCK),
+            ("BLOCK_WORDS", BLOCK_WORDS),
+            ("KNEE", KNEE.into()),
+            ("TOP_STEP", TOP_STEP.into()),
+            ("NEAREST", NEAREST.into()),
+            ("NOISE_STRIDE", NOISE_STRIDE.into()),
             ("ABSENT", ABSENT as usize),
             ("SCORES", Field::Scores as usize),
             ("COUNTS", Field::Counts as usize),
@@ -201,13 +206,10 @@ impl Kernel {
         constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
     }
 
-    /// The variants that a device needs for memory that wgfuse allocated, with no average.
+    /// The variants that a device needs for memory that wgfuse allocated, all in f32 and
+    /// with no average.
     pub fn common() -> impl Iterator<Item = Self> {
-        let apart = |slots: std::ops::Range<usize>| Memory {
-            vector: true,
-            bindings: std::array::from_fn(|s| slots.contains(&s).then(|| (s - slots.start) as u8)),
-        };
-        let with_moments = move |count| apart(0..slot::MOMENTS.start + count);
+        let with_moments = move |count| Memory::apart(0..slot::MOMENTS.start + count);
         let updates = [
             (Family::Adam, 2),
             (Family::Adam, 3),
@@ -219,8 +221,8 @@ impl Kernel {
         let products = [(false, false), (false, true), (true, false), (true, true)];
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
-            .chain([Self::Normalise, Self::Select, Self::Sort, Self::Emit])
-            .chain([Self::Measure(apart(slot::GRADIENT..slot::GRADIENT + 1))])
+            .chain([Self::Convert, Self::Normalise, Self::Select, Self::Sort, Self::Emit])
+            .chain([Self::Measure(Memory::apart(slot::GRADIENT..slot::GRADIENT + 1))])
             .chain([Self::LambMoments(with_moments(2))])
             .chain(updates.map(|(family, moments)| Self::Update(family, with_moments(moments))))
             .chain(products.map(|(few_rows, vector)| Self::Product { few_rows, vector }))
@@ -251,33 +253,4 @@ fn describe(stage: Stage) -> (&'static str, usize, usize) {
 /// The threads that share an atom in the product for few rows.
 fn team(profile: Profile) -> usize {
     if profile == Profile::Software { 1 } else { 8 }
-}
-
-impl Memory {
-    fn count(self) -> usize {
-        self.bindings.iter().flatten().max().map_or(0, |&last| usize::from(last) + 1)
-    }
-
-    /// The only generated code: WGSL cannot pass a binding to a function, so these choose one.
-    fn accessors(self, first_binding: usize) -> String {
-        let (mut bound, mut reads, mut writes) = (0, String::new(), String::new());
-        for (slot, binding) in self.bindings.iter().enumerate() {
-            let Some(binding) = binding else { continue };
-            bound |= 1 << slot;
-            _ = writeln!(reads, "    if slot == {slot} {{ return memory_{binding}[at]; }}");
-            _ = writeln!(writes, "    if slot == {slot} {{ memory_{binding}[at] = cell; }}");
-        }
-        let declare = |index| {
-            let binding = first_binding + index;
-            format!(
-                "@group(0) @binding({binding}) var<storage, read_write> memory_{index}: array<Cell>;\n"
-            )
-        };
-        let declarations: String = (0..self.count()).map(declare).collect();
-        format!(
-            "const BOUND_SLOTS = {bound}u;\n{declarations}\
-             fn read_cell(slot: u32, at: u32) -> Cell {{\n{reads}    return Cell();\n}}\n\
-             fn write_cell(slot: u32, at: u32, cell: Cell) {{\n{writes}}}\n"
-        )
-    }
 }

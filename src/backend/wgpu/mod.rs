@@ -2,9 +2,11 @@
 
 pub(crate) mod adapter;
 mod commands;
+mod convert;
 mod faults;
 mod gather;
 mod kernel;
+mod memory;
 mod normalise;
 mod pipelines;
 mod search;
@@ -74,10 +76,13 @@ impl Gpu {
                 from.zip(to, usize::MAX).for_each(|[from, to]| commands.copy(from, to));
                 Ok(())
             }
+            Op::Convert(op) => convert::convert(commands, op),
             Op::Gather(op) => gather::gather(commands, op),
             Op::Normalise { from, to, width } => normalise::normalise(commands, from, to, *width),
             Op::Refresh { .. } => Ok(()),
-            Op::Search(op) => search::search(commands, op, scratch),
+            Op::Search(op) => {
+                search::launch(commands, device::search::plan(self, scratch, op)?, self.profile)
+            }
             Op::Centre(pass) => {
                 train::launch(commands, device::train::centre(self, scratch, pass)?)
             }
@@ -136,7 +141,9 @@ impl Backend for Gpu {
     }
 
     fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling> {
-        Tiling::for_device(work, wishes, &self.limits)
+        /// Scores in one dispatch: enough to fill a large GPU.
+        const SCORES: usize = 1 << 22;
+        Tiling::for_device(work, wishes, &self.limits, SCORES)
     }
 
     fn warm_up(&self) -> Result<()> {

@@ -9,12 +9,16 @@ use wgpu::BufferUsages;
 use super::{
     Gpu,
     commands::{Command, Commands},
-    kernel::{Kernel, Memory},
+    kernel::Kernel,
+    memory::Memory,
     table::{self, StepArgs},
 };
 use crate::{
     Error, Result,
-    backend::{Buffer, StepJob, Stepper, Target, View},
+    backend::{
+        Buffer, StepJob, Stepper, Target, View,
+        device::table::{TensorRecord, head},
+    },
     plan::{
         arena::Extent,
         chunks::slot,
@@ -94,7 +98,9 @@ impl Steps {
         for (index, tensor) in job.tensors.iter().enumerate() {
             if let Some(norms) = &tensor.norms {
                 commands.copy(
-                    table.slice(args.norms_at(index)..args.norms_at(index) + 2),
+                    table
+                        .slice(args.tensors_at as usize..table.len)
+                        .slice(TensorRecord::norms(index)),
                     norms.clone(),
                 );
             }
@@ -116,7 +122,7 @@ impl Stepper for Steps {
         let gpu = &*self.gpu;
         let mut commands = gpu.guarded(|| {
             let mut commands = Commands::new(gpu);
-            let (head, _) = table::head(settings);
+            let (head, _) = head(settings);
             let staged = gpu.filled("settings", &head, BufferUsages::COPY_SRC)?;
             commands.copy(staged.slice(0..head.len()), self.table.slice(0..head.len()));
             if !excluded.is_empty() {
@@ -159,7 +165,11 @@ impl Stage<'_> {
                 windows.iter().position(|&other| other == window).map(|index| index as u8)
             });
             let count = segment.chunks.len();
-            if let Some(kernel) = kernel(segment, Memory { vector: segment.vector, bindings }) {
+            let bound = |slot| slots.contains(&slot).then_some(segment.packings[slot]);
+            let packings = std::array::from_fn(|slot| bound(slot).unwrap_or_default());
+            if let Some(kernel) =
+                kernel(segment, Memory { vector: segment.vector, bindings, packings })
+            {
                 let views = windows.iter().map(|&Extent { buffer, offset, len }| View {
                     buffer: self.buffers[buffer].clone(),
                     offset,

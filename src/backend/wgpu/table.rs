@@ -3,16 +3,13 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    backend::StepJob,
+    backend::{StepJob, device::table},
+    data::BLOCK,
     plan::{
         chunks::{Chunks, slot},
-        constants::Settings,
         segments::Segment,
     },
 };
-
-/// The group of a tensor that is never updated.
-pub(super) const FROZEN: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -29,31 +26,6 @@ impl StepArgs {
     pub fn covering(self, first: usize, count: usize) -> Self {
         Self { first: first as u32, count: count as u32, ..self }
     }
-
-    /// Where a tensor's two norms are.
-    pub fn norms_at(self, tensor: usize) -> usize {
-        let bytes =
-            tensor * size_of::<TensorRecord>() + std::mem::offset_of!(TensorRecord, weights_norm);
-        self.tensors_at as usize + bytes / 4
-    }
-}
-
-/// The host sets the first three fields, and kernels the rest.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct TensorRecord {
-    pub group: u32,
-    pub first_partial: u32,
-    pub partials: u32,
-    pub excluded: u32,
-    pub action: u32,
-    pub step: u32,
-    pub factor: f32,
-    pub rate: f32,
-    pub eps: f32,
-    pub trust_ratio: f32,
-    pub weights_norm: f32,
-    pub update_norm: f32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -63,17 +35,8 @@ pub(super) struct ChunkRecord {
     pub len: u32,
     pub first_scale: u32,
     pub partial: u32,
+    pub first_block: u32,
     pub offsets: [u32; slot::COUNT],
-}
-
-/// The start of the table, which each step replaces; and where its column scales begin.
-pub(super) fn head(settings: &Settings) -> (Vec<u32>, usize) {
-    let (groups, scales) = settings.group_constants();
-    let mut words = bytemuck::cast_slice(&[settings.guard_constants()]).to_vec();
-    words.extend_from_slice(bytemuck::cast_slice(&groups));
-    let scales_at = words.len();
-    words.extend_from_slice(bytemuck::cast_slice(&scales));
-    (words, scales_at)
 }
 
 /// The whole table, with the chunks segment by segment, and the arguments that locate its parts.
@@ -82,16 +45,8 @@ pub(super) fn build(
     plan: &Chunks,
     segments: &[Segment],
 ) -> (Vec<u32>, StepArgs) {
-    let mut tensors = vec![TensorRecord::default(); job.tensors.len()];
-    let mut first_partial = 0;
-    for &index in &job.order {
-        let group = job.tensors[index].group.map_or(FROZEN, |group| group as u32);
-        let partials = plan.tensors[index].len() as u32;
-        tensors[index] = TensorRecord { group, first_partial, partials, ..TensorRecord::default() };
-        first_partial += partials;
-    }
-
-    let (mut words, scales_at) = head(job.settings);
+    let tensors = table::tensors(job, plan);
+    let (mut words, scales_at) = table::head(job.settings);
     let tensors_at = words.len();
     words.extend_from_slice(bytemuck::cast_slice(&tensors));
     let chunks_at = words.len();
@@ -99,13 +54,13 @@ pub(super) fn build(
         for &index in &segment.chunks {
             let chunk = &plan.chunks[index];
             let tensor = &tensors[chunk.tensor];
-            let scales = job.settings.groups[tensor.group as usize].column_scales.len();
             let offset = |slot: usize| Some(chunk.places[slot]?.1 - segment.windows[slot]?.offset);
             let record = ChunkRecord {
                 tensor: chunk.tensor as u32,
                 len: chunk.len as u32,
-                first_scale: (chunk.first % scales.max(1)) as u32,
+                first_scale: table::first_scale(job, chunk),
                 partial: tensor.first_partial + (index - plan.tensors[chunk.tensor].start) as u32,
+                first_block: (chunk.first / BLOCK) as u32,
                 offsets: std::array::from_fn(|slot| offset(slot).unwrap_or(0) as u32),
             };
             words.extend_from_slice(bytemuck::cast_slice(&[record]));

@@ -1,21 +1,27 @@
 //! naga validates every shader variant, and vouches for the layouts that Rust and WGSL share.
 
-use std::mem::offset_of;
+use std::{collections::HashSet, mem::offset_of};
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::{
+    convert::ConvertArgs,
     gather::GatherArgs,
-    kernel::{Access, Kernel, Memory},
+    kernel::{Access, Kernel},
+    memory::Memory,
     normalise::NormaliseArgs,
-    search::{EmitArgs, SearchArgs},
     step::NORM,
-    table::{ChunkRecord, StepArgs, TensorRecord},
+    table::{ChunkRecord, StepArgs},
 };
 use crate::backend::{
     Tally,
-    device::train::{TERM, TrainArgs},
+    device::{
+        search::{EmitArgs, SearchArgs},
+        table::TensorRecord,
+        train::{TERM, TrainArgs},
+    },
 };
+use crate::data::Packing;
 use crate::plan::{
     Profile,
     chunks::slot,
@@ -39,7 +45,9 @@ fn memories(slots: &[usize]) -> Vec<Memory> {
         all = all.into_iter().flat_map(choices).collect();
     }
     all.into_iter()
-        .flat_map(|bindings| [false, true].map(|vector| Memory { vector, bindings }))
+        .flat_map(|bindings| {
+            [false, true].map(|vector| Memory { vector, bindings, packings: Default::default() })
+        })
         .collect()
 }
 
@@ -58,7 +66,41 @@ fn variants() -> Vec<Kernel> {
             slots.push(slot::AVERAGE);
         }
     }
+    let packed = Kernel::common().flat_map(|kernel| match kernel {
+        Kernel::Measure(memory) => Vec::from_iter(packed(memory, false).map(Kernel::Measure)),
+        Kernel::LambMoments(memory) => packed(memory, false).map(Kernel::LambMoments).collect(),
+        Kernel::Update(family, memory) => {
+            packed(memory, true).map(|memory| Kernel::Update(family, memory)).collect()
+        }
+        _ => Vec::new(),
+    });
+    all.extend(packed);
+    let mut seen = HashSet::new();
+    all.retain(|&kernel| seen.insert(kernel));
     all
+}
+
+/// `plain` in every mix of packings. Only the weights and the gradient can share a binding then.
+fn packed(plain: Memory, updates: bool) -> impl Iterator<Item = Memory> {
+    use Packing::{Bf16, F16, F32, SignedBytes, UnsignedBytes};
+    let states = [[F32; 3], [Bf16; 3], [SignedBytes, UnsignedBytes, UnsignedBytes]];
+    (0..3 * 3 * 3 * 3 * 2).map(move |mix| {
+        let [gradient, state, copy, loads, average] =
+            [1, 3, 9, 27, 81].map(|place| mix / place % 3);
+        let ([m, v, third], halves) = (states[state], [F32, F16, Bf16]);
+        let packings = [F32, halves[gradient], m, v, third, F32, halves[copy]];
+        let mut bound = plain.bindings.map(|binding| binding.is_some());
+        (bound[slot::AVERAGE], bound[slot::COPY]) = (updates && average > 0, updates && copy > 0);
+        let shared = loads == 2 && bound[slot::WEIGHTS];
+        let before = |slot: usize| bound[..slot].iter().filter(|&&bound| bound).count() as u8;
+        Memory {
+            vector: loads == 0,
+            bindings: std::array::from_fn(|s| {
+                bound[s].then(|| before(s).saturating_sub(shared.into()))
+            }),
+            packings: std::array::from_fn(|s| if bound[s] { packings[s] } else { F32 }),
+        }
+    })
 }
 
 fn tuned(kernel: Kernel) -> [(Kernel, Profile); 2] {
@@ -114,7 +156,7 @@ fn export_variants() {
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("target/shaders");
     _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
-    let (mut seen, common) = (std::collections::HashSet::new(), Vec::from_iter(Kernel::common()));
+    let (mut seen, common) = (HashSet::new(), Vec::from_iter(Kernel::common()));
     for (kernel, profile) in variants().into_iter().flat_map(tuned) {
         let source = kernel.source(profile);
         if seen.insert(source.clone()) {
@@ -160,7 +202,8 @@ fn structs_are_laid_out_alike() {
             group first_partial partials excluded action step factor rate eps trust_ratio
             weights_norm update_norm
         }
-        ChunkRecord { tensor len first_scale partial offsets }
+        ChunkRecord { tensor len first_scale partial first_block offsets }
+        ConvertArgs { len from_packing from_at to_packing to_at }
         GatherArgs { width to_len to_column from_len from_row from_rows from_column }
         NormaliseArgs { count width from_at to_at }
         SearchArgs {

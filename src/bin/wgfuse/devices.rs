@@ -1,7 +1,7 @@
 //! `wgfuse devices`
 
 use serde_json::json;
-use wgfuse::{Engine, InstructionSet, wgpu};
+use wgfuse::{BackendKind, Engine, InstructionSet, wgpu};
 
 use crate::{
     Options,
@@ -12,6 +12,8 @@ pub fn run(options: &Options) -> Outcome {
     let adapters = pollster::block_on(Engine::adapters());
     let sets: Vec<_> = InstructionSet::available().iter().map(ToString::to_string).collect();
     let threads = rayon::current_num_threads();
+    let cuda =
+        Engine::builder().backend(BackendKind::Cuda).build().map(|engine| engine.to_string());
     // A choice that fails is reported after the list, which is what helps to mend it.
     let chosen = options.engine();
 
@@ -20,12 +22,14 @@ pub fn run(options: &Options) -> Outcome {
             "backend": chosen.as_ref().ok().map(|engine| engine.kind().to_string()),
             "engine": chosen.as_ref().ok().map(ToString::to_string),
             "cpu": { "instruction_sets": sets, "threads": threads },
+            "cuda": cuda.ok(),
             "adapters": adapters.iter().map(as_json).collect::<Vec<_>>(),
         }))?;
         return Ok(chosen.map(drop)?);
     }
     print_line(format_args!("cpu        {}; {threads} threads", sets.join(", ")))?;
     print_line("reference  scalar")?;
+    print_line(format_args!("cuda       {}", cuda.unwrap_or_else(|error| error.to_string())))?;
     if adapters.is_empty() {
         print_line("wgpu       no adapter")?;
     }

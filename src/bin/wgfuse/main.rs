@@ -47,6 +47,8 @@ enum Backend {
     Auto,
     /// WGSL shaders on the best adapter, even a software one
     Wgpu,
+    /// CUDA kernels, in builds with the cuda feature
+    Cuda,
     /// Threaded SIMD
     Cpu,
     /// The slow scalar code that defines the right answer
@@ -75,6 +77,7 @@ impl Options {
         let kind = match backend {
             Backend::Auto => None,
             Backend::Wgpu => Some(BackendKind::Wgpu),
+            Backend::Cuda => Some(BackendKind::Cuda),
             Backend::Cpu => Some(BackendKind::Cpu),
             Backend::Reference => Some(BackendKind::Reference),
         };

@@ -94,7 +94,7 @@ impl Search {
                 (rows.rows(), dictionary.atoms(), started.elapsed().as_secs_f64());
             let path = match (statistics.device_batches, statistics.host_batches) {
                 (0, _) | (_, 0) => route.to_string(),
-                (device, host) => format!("wgpu for {device} batches and cpu for {host}"),
+                (device, host) => format!("the GPU for {device} batches and the CPU for {host}"),
             };
             note(format_args!("searched {rows}×{atoms} in {seconds:.2} s on {path}"));
         }

@@ -7,12 +7,13 @@ use super::{
 use crate::{
     Error, Optimizer, Params, Result,
     backend::{Array, View},
+    data::Packing,
     optim::{
-        model::Model,
+        model::{Entry, Model},
         settings::find_group,
-        state::{self, OWN_SLOTS, TensorState, kept_in},
+        state::{self, STATE_SLOTS, TensorState, kept_in},
     },
-    plan::guard::GuardState,
+    plan::{chunks::slot, constants::Settings, guard::GuardState},
     tensor::require_usage,
 };
 
@@ -28,11 +29,14 @@ impl Optimizer {
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
         checkpoint.require_tensors_of(&params.model)?;
         let guard = state::new_guard(params.engine().backend(), &checkpoint.manifest.settings)?;
-        checkpoint.restore(params, guard)
+        checkpoint.restore(params, &checkpoint.manifest.settings, guard)
     }
 
     /// As [`Self::from_checkpoint`], in place. Bindings of the weights, the gradients and the loss
     /// scale stay valid. It takes its place in the queue at once, so submit recorded steps first.
+    ///
+    /// The checkpoint's settings replace this optimizer's, except that a group of the same name keeps
+    /// its half copy and its state's precision, to which the moments are converted.
     ///
     /// # Errors
     /// As there; and [`Error::Mismatch`] also if a tensor was trained by a rule of another name.
@@ -51,7 +55,14 @@ impl Optimizer {
                 )));
             }
         }
-        let next = checkpoint.restore(params, self.guard.clone())?;
+        let mut settings = manifest.settings.clone();
+        for group in &mut settings.groups {
+            if let Ok(ours) = find_group(&self.settings, &group.name) {
+                let ours = &self.settings.groups[ours];
+                (group.state, group.half_copy) = (ours.state, ours.half_copy);
+            }
+        }
+        let next = checkpoint.restore(params, &settings, self.guard.clone())?;
         self.lease.end();
         *self = next;
         Ok(())
@@ -78,8 +89,8 @@ impl Checkpoint {
     }
 
     /// Fills a new optimizer, and only when that has worked overwrites the weights and the guard.
-    fn restore(&self, params: &Params, guard: View) -> Result<Optimizer> {
-        let (model, settings) = (&params.model, &self.manifest.settings);
+    fn restore(&self, params: &Params, settings: &Settings, guard: View) -> Result<Optimizer> {
+        let model = &params.model;
         let backend = model.engine.backend();
         let (mut states, mut counts) = (Vec::new(), Vec::new());
         for entry in &model.entries {
@@ -100,20 +111,23 @@ impl Checkpoint {
         let optimizer =
             Optimizer::assemble(model.clone(), settings.clone(), states, [guard, counts])?;
 
-        let fill = |array: &Array, kind: &str, tensor: &str| {
-            let values = self.file.get(Some(&manifest::key(kind, tensor)))?.to_f32()?;
-            array.write(backend, bytemuck::cast_slice(&values))
+        let fill = |array: &Array, slot: usize, kind: &str, entry: &Entry| {
+            let key = manifest::key(kind, &entry.name);
+            array.write(backend, &self.words(&key, slot, entry.weights.len(), array.packing)?)
         };
         for (entry, state) in model.entries.iter().zip(&optimizer.states) {
-            for slot in OWN_SLOTS {
+            for slot in STATE_SLOTS {
                 if let Some((array, (kind, _))) =
                     state.arrays[slot].as_ref().zip(kept_in(settings, state.group, slot))
                 {
-                    fill(array, kind, &entry.name)?;
+                    fill(array, slot, kind, entry)?;
                 }
             }
         }
-        model.entries.iter().try_for_each(|entry| fill(&entry.weights, WEIGHT, &entry.name))?;
+        model
+            .entries
+            .iter()
+            .try_for_each(|entry| fill(&entry.weights, slot::WEIGHTS, WEIGHT, entry))?;
         let Progress { loss_scale, growth_tracker: streak, applied, skipped } =
             self.manifest.progress;
         let state = GuardState {
@@ -124,6 +138,17 @@ impl Checkpoint {
             ..GuardState::default()
         };
         backend.write(&optimizer.guard, &state.to_words())?;
-        Ok(optimizer)
+        optimizer.refresh_half_copies().map(|()| optimizer)
+    }
+
+    /// One of its arrays of `len` numbers, in the packing wanted.
+    fn words(&self, key: &str, slot: usize, len: usize, wanted: Packing) -> Result<Vec<u32>> {
+        let Some((_, bytes)) = self.file.bytes_tensor(key) else {
+            return Ok(wanted.pack(&self.file.get(Some(key))?.to_f32()?, None));
+        };
+        let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        let stored =
+            if slot == slot::MOMENTS.start { Packing::SignedBytes } else { Packing::UnsignedBytes };
+        Ok(if stored == wanted { words } else { wanted.pack(&stored.unpack(&words, len), None) })
     }
 }

@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
+    data::{BLOCK, BLOCK_WORDS},
     io::{ArrayFile, Stored},
     optim::{
         settings::find_group,
-        state::{OWN_SLOTS, kept_in},
+        state::{STATE_SLOTS, kept_in},
     },
-    plan::{constants::Settings, guard::LossScale},
+    plan::{chunks::slot, constants::Settings, guard::LossScale},
 };
 
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 pub(super) const METADATA: &str = "wgfuse";
 pub(super) const CHECKSUM: &str = "crc32";
 pub(super) const WEIGHT: &str = "weight";
@@ -55,6 +56,11 @@ pub(super) fn key(kind: &str, tensor: &str) -> String {
     format!("{kind}/{tensor}")
 }
 
+/// The shape of the bytes that hold an int8 moment of a tensor: a row for each block.
+pub(super) fn blocks_shape(shape: &[usize]) -> [usize; 2] {
+    [shape.iter().product::<usize>().div_ceil(BLOCK), 4 * BLOCK_WORDS]
+}
+
 /// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
 pub(super) fn checksum<'a>(manifest: &str, tensors: impl Iterator<Item = Stored<'a>>) -> u32 {
     let mut crc = crc32fast::Hasher::new();
@@ -78,7 +84,7 @@ impl Manifest {
             file.metadata(METADATA).ok_or_else(|| file.refuse("is not a wgfuse checkpoint"))?;
         let unreadable = |cause| file.refuse(format!("has damaged settings: {cause}"));
         match serde_json::from_str::<Versioned>(text).map_err(unreadable)?.version {
-            VERSION => Ok((serde_json::from_str(text).map_err(unreadable)?, text)),
+            1..=VERSION => Ok((serde_json::from_str(text).map_err(unreadable)?, text)),
             0 => Err(file.refuse("has format version 0, which never existed")),
             found => Err(Error::Version { found, supported: VERSION }),
         }
@@ -101,10 +107,18 @@ impl Manifest {
                 return Err(damaged(Error::tensor(name, "has no state, yet is not frozen")));
             }
             let shape = file.get(Some(&key(WEIGHT, name)))?.shape();
-            let state = OWN_SLOTS.filter_map(|slot| kept_in(&self.settings, group, slot));
-            for kind in state.filter(|_| tensor.has_state).map(|(kind, _)| kind).chain([WEIGHT]) {
+            let state = STATE_SLOTS
+                .filter_map(|slot| Some((slot, kept_in(&self.settings, group, slot)?.0)));
+            for (slot, kind) in state.filter(|_| tensor.has_state).chain([(slot::WEIGHTS, WEIGHT)])
+            {
                 let key = key(kind, name);
-                if file.get(Some(&key))?.shape() != shape {
+                let fits = match file.bytes_tensor(&key) {
+                    Some((found, _)) => {
+                        slot::MOMENTS.contains(&slot) && found == blocks_shape(shape)
+                    }
+                    None => file.get(Some(&key))?.shape() == shape,
+                };
+                if !fits {
                     return Err(
                         file.refuse(format!("has {key:?} in another shape than its weights'"))
                     );

@@ -86,6 +86,7 @@ impl Checkpoint {
     /// [`Error::Limit`](crate::Error::Limit) if the header passes safetensors' 100 MB.
     pub fn with_note(self, key: &str, text: &str) -> Result<Self> {
         let Self { file, mut manifest } = self;
+        manifest.version = manifest::VERSION;
         manifest.notes.insert(key.into(), text.into());
         Self::write(manifest, contents(&file))
     }

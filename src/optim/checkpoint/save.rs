@@ -10,7 +10,8 @@ use super::{
 use crate::{
     Optimizer, Params, Result,
     backend::Readback,
-    optim::state::{OWN_SLOTS, kept_in},
+    data::Packing,
+    optim::state::{STATE_SLOTS, kept_in},
     plan::guard::GuardState,
     tensor::require_usage,
 };
@@ -20,8 +21,8 @@ struct Saved {
     name: String,
     shape: Vec<usize>,
     group: usize,
-    /// The name of each array, starting with the weights.
-    kinds: Vec<&'static str>,
+    /// The name and packing of each array, starting with the weights.
+    kinds: Vec<(&'static str, Packing)>,
 }
 
 impl Optimizer {
@@ -35,7 +36,8 @@ impl Optimizer {
             let (mut saved, mut tensors) = (Vec::new(), BTreeMap::new());
             for (entry, state) in self.model.entries.iter().zip(&self.states) {
                 require_usage(&entry.weights, &entry.name, BufferUsages::COPY_SRC)?;
-                let arrays = [&entry.weights].into_iter().chain(state.arrays.iter().flatten());
+                let arrays =
+                    [&entry.weights].into_iter().chain(state.arrays[STATE_SLOTS].iter().flatten());
                 views.extend(arrays.flat_map(|array| array.views()).cloned());
 
                 let (name, group) =
@@ -44,13 +46,17 @@ impl Optimizer {
                     name.clone(),
                     Membership { group, frozen: state.frozen, has_state: state.allocated },
                 );
-                let kept = OWN_SLOTS.filter_map(|slot| kept_in(&self.settings, state.group, slot));
-                let kept = kept.filter(|_| state.allocated).map(|(kind, _)| kind);
+                let kept = STATE_SLOTS.filter_map(|slot| {
+                    Some((
+                        kept_in(&self.settings, state.group, slot)?.0,
+                        state.arrays[slot].as_ref()?.packing,
+                    ))
+                });
                 saved.push(Saved {
                     name,
                     shape: entry.shape.clone(),
                     group: state.group,
-                    kinds: [WEIGHT].into_iter().chain(kept).collect(),
+                    kinds: [(WEIGHT, Packing::F32)].into_iter().chain(kept).collect(),
                 });
             }
             let settings = self.settings.clone();
@@ -87,20 +93,25 @@ fn assemble(mut manifest: Manifest, saved: &[Saved], mut words: Vec<u32>) -> Res
     });
     let steps: Vec<_> = steps.collect();
 
-    let mut tensors: BTreeMap<String, (Dtype, &[usize], &[u8])> = BTreeMap::new();
+    let mut tensors: BTreeMap<String, (Dtype, Vec<usize>, &[u8])> = BTreeMap::new();
     for (Saved { name, shape, kinds, .. }, step) in saved.iter().zip(&steps) {
-        for kind in kinds {
-            let array = rest.split_off_mut(..shape.iter().product()).unwrap_or_default();
+        let len = shape.iter().product();
+        for &(kind, packing) in kinds {
+            let array = rest.split_off_mut(..packing.words(len)).unwrap_or_default();
             array.iter_mut().for_each(|word| *word = word.to_le());
-            tensors.insert(
-                manifest::key(kind, name),
-                (Dtype::F32, shape, bytemuck::cast_slice(array)),
-            );
+            let bytes: &[u8] = bytemuck::cast_slice(array);
+            let stored = match packing {
+                Packing::F32 => (Dtype::F32, shape.clone(), bytes),
+                Packing::Bf16 => (Dtype::BF16, shape.clone(), &bytes[..2 * len]),
+                _ => (Dtype::U8, manifest::blocks_shape(shape).into(), bytes),
+            };
+            tensors.insert(manifest::key(kind, name), stored);
         }
-        tensors.insert(manifest::key(STEP, name), (Dtype::I64, &[], step));
+        tensors.insert(manifest::key(STEP, name), (Dtype::I64, Vec::new(), step));
     }
 
     manifest.settings.groups.iter_mut().for_each(|group| group.epoch = 0);
-    let tensors = tensors.iter().map(|(key, &(dtype, shape, data))| (&**key, dtype, shape, data));
+    let tensors =
+        tensors.iter().map(|(key, (dtype, shape, data))| (&**key, *dtype, &**shape, *data));
     Checkpoint::write(manifest, tensors)
 }

@@ -129,7 +129,7 @@ fn unusable_ranges_are_refused(rig: &Rig) -> Result<()> {
     );
     assert_fails!(with(at(32..40), at(36..44)), Tensor, "overlapping");
     assert_fails!(with(at(18..26), at(32..40)), Tensor, "multiple of 4");
-    assert_fails!(with(at(16..28), at(32..40)), Tensor, "2 elements take 8 bytes");
+    assert_fails!(with(at(16..28), at(32..40)), Tensor, "its shape takes 8 bytes");
     assert_fails!(with(at(16..24), at(60..68)), Tensor, "past the end");
     assert_fails!(
         with(at(16..24), (&gpu::buffer_with(engine, &[0.0; 2], BufferUsages::VERTEX)).into()),

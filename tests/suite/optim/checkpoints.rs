@@ -150,9 +150,9 @@ fn damage_anywhere_is_noticed(rig: &Rig) -> Result<()> {
     }
     assert_fails!(Checkpoint::from_bytes(altered(&bytes, "0.01", "0.02")), Format, "checksum");
     assert_fails!(
-        Checkpoint::from_bytes(altered(&bytes, r#"version\":1"#, r#"version\":2"#)),
+        Checkpoint::from_bytes(altered(&bytes, r#"version\":2"#, r#"version\":3"#)),
         Version,
-        "version 2"
+        "version 3"
     );
     assert_fails!(
         Checkpoint::from_bytes(include_bytes!("../../cases/sgd.safetensors")),

@@ -1,7 +1,9 @@
 mod buffers;
 mod checkpoints;
+mod compact;
 mod edits;
 mod guard;
+mod halves;
 mod layout;
 mod options;
 mod recording;
@@ -25,6 +27,8 @@ pub const TESTS: &[&[Test]] = &[
     stateless::TESTS,
     checkpoints::TESTS,
     layout::TESTS,
+    compact::TESTS,
+    halves::TESTS,
 ];
 
 /// One of each kernel.

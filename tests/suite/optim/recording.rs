@@ -76,7 +76,7 @@ fn the_callers_shaders_bind_every_piece_and_the_scale(rig: &Rig) -> Result<()> {
     let builder =
         Optimizer::builder(Sgd::new(0.25)).loss_scale(LossScale::dynamic().growth(2.0, 1));
     let mut run = Run::shaped(engine, &shapes, &ones(&[3, 0, TIGHT / 4 * 7, 4]), builder)?;
-    let (mut encoder, scale) = (gpu::encoder(engine), run.optimizer.loss_scale()?);
+    let (mut encoder, scale) = (gpu::encoder(engine), run.optimizer.loss_scale());
     for _ in 0..2 {
         for (name, shape) in run.params.tensors() {
             let (weights, gradients) =
@@ -90,7 +90,7 @@ fn the_callers_shaders_bind_every_piece_and_the_scale(rig: &Rig) -> Result<()> {
                     engine,
                     &mut encoder,
                     BACKWARD,
-                    &[weights.binding(), gradient.binding(), scale.binding()],
+                    &[weights.binding(), gradient.binding(), scale.binding()?],
                 );
             }
         }

@@ -1,5 +1,5 @@
 use wgfuse::{
-    Adam, Engine, Lamb, Optimizer, Result, Rule, Sgd,
+    Adam, Engine, Lamb, Optimizer, Result, Rule, Sgd, Tensor,
     stateless::{self, Operands},
 };
 
@@ -40,11 +40,11 @@ fn step(rig: &Rig, rule: Rule, count: u32, tensors: &mut [Vec<Vec<f32>>]) -> Res
         return stateless::step(engine, rule, operands);
     }
 
-    let (buffer, mut end) = (gpu::buffer(engine, &tensors.concat().concat()), 0);
+    let (range, mut end) = (gpu::ranges(engine, &tensors.concat().concat()), 0);
     let operands = tensors.iter().map(|arrays| {
         let mut ranges = arrays.iter().map(|array| {
             end += array.len();
-            gpu::range(&buffer, end - array.len(), array.len())
+            range(end - array.len(), array.len())
         });
         let (weights, gradient) = (ranges.next().unwrap(), ranges.next().unwrap());
         let operands = Operands::buffers(count, weights, gradient, ranges.by_ref().take(moments));
@@ -56,7 +56,7 @@ fn step(rig: &Rig, rule: Rule, count: u32, tensors: &mut [Vec<Vec<f32>>]) -> Res
     let mut encoder = gpu::encoder(engine);
     stateless::record(engine, &mut encoder, rule, operands)?;
     gpu::submit(engine, encoder);
-    let words = gpu::read(engine, &buffer)?;
+    let words = Tensor::from_buffer(engine, "all", [end], range(0, end))?.read().wait()?;
     tensors.iter_mut().flatten().flatten().zip(words).for_each(|(value, word)| *value = word);
     Ok(())
 }

@@ -12,8 +12,8 @@ suite! {
     Wgpu: [
         a_search_allocates_no_more_than_its_plan,
         a_devices_memory_is_flat_in_rows_and_atoms,
-        rows_too_wide_for_a_device_are_refused,
     ],
+    Gpu: [rows_too_wide_for_a_device_are_refused,],
 }
 
 fn a_search_does_what_its_plan_said(rig: &Rig) -> Result<()> {

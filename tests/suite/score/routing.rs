@@ -5,10 +5,10 @@ use wgfuse::{
 use crate::rig::{Rig, with_threads};
 
 suite! {
+    Gpu: [device_memory_is_always_required,],
     Wgpu: [
         each_mode_says_where_it_ran_and_why,
         after_a_device_fails_only_auto_carries_on,
-        device_memory_is_always_required,
     ],
     Host: [
         a_required_device_is_never_the_cpu,

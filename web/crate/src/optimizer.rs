@@ -8,7 +8,7 @@ use crate::{
     engine::Buffer,
     fetch, floats, object,
     options::{Change, OptimizerOptions, parse},
-    params::{Declarations, Params, Tensor, piece, range},
+    params::{Declarations, Params, Places, Tensor},
 };
 
 #[wasm_bindgen]
@@ -50,8 +50,18 @@ impl Optimizer {
     }
 
     #[wasm_bindgen(js_name = lossScale)]
-    pub fn loss_scale(&self) -> Result<JsValue> {
-        Ok(piece(&self.0.loss_scale()?))
+    pub fn loss_scale(&self) -> Tensor {
+        Tensor(self.0.loss_scale())
+    }
+
+    #[wasm_bindgen(js_name = halfCopy)]
+    pub fn half_copy(&self, tensor: &str) -> Result<Tensor> {
+        Ok(Tensor(self.0.half_copy(tensor)?))
+    }
+
+    #[wasm_bindgen(js_name = refreshHalfCopies)]
+    pub fn refresh_half_copies(&self) -> Result<()> {
+        Ok(self.0.refresh_half_copies()?)
     }
 
     pub fn average(&self, tensor: &str) -> Result<Tensor> {
@@ -134,10 +144,8 @@ impl Edit {
         weights: &Buffer,
         gradient: &Buffer,
     ) -> Result<()> {
-        let (rows, shape, weights_at, gradient_at): (Vec<Row>, Vec<usize>, u64, u64) =
-            parse(places)?;
-        let (weights, gradient) =
-            (range(weights, weights_at, &shape), range(gradient, gradient_at, &shape));
+        let (rows, places): (Vec<Row>, Places) = parse(places)?;
+        let [weights, gradient] = places.ranges(weights, gradient);
         self.0 = std::mem::take(&mut self.0).rebuild_buffers(tensor, rows, weights, gradient);
         Ok(())
     }

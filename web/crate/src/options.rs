@@ -6,7 +6,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use wasm_bindgen::prelude::*;
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Lamb, LossScale, Optimizer, OptimizerBuilder, Rule, Schedule, Sgd,
+    AdaGrad, Adam, AdamW, Lamb, LossScale, Optimizer, OptimizerBuilder, Precision, Rule, Schedule,
+    Sgd,
 };
 
 use crate::Result;
@@ -83,6 +84,8 @@ struct GroupOptions {
     tensors: Vec<String>,
     rule: RuleOptions,
     column_scales: Option<Vec<f64>>,
+    state: Option<Precision>,
+    half_copy: Option<Precision>,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +93,8 @@ struct GroupOptions {
 pub struct OptimizerOptions {
     rule: RuleOptions,
     column_scales: Option<Vec<f64>>,
+    state: Option<Precision>,
+    half_copy: Option<Precision>,
     #[serde(default)]
     groups: BTreeMap<String, GroupOptions>,
     frozen: Option<Vec<String>>,
@@ -103,19 +108,31 @@ pub struct OptimizerOptions {
 impl OptimizerOptions {
     pub fn builder(self) -> Result<OptimizerBuilder> {
         let mut builder = Optimizer::builder(self.rule.rule()?)
-            .column_scales("default", self.column_scales.unwrap_or_default())
             .freeze(self.frozen.unwrap_or_default())
             .skip_non_finite(self.skip_non_finite.unwrap_or_default())
             .zero_gradients(self.zero_gradients.unwrap_or_default());
         for (name, group) in self.groups {
             builder = builder.group(&name, group.tensors, group.rule.rule()?);
-            builder = builder.column_scales(&name, group.column_scales.unwrap_or_default());
+            builder = set_up(builder, &name, group.column_scales, [group.state, group.half_copy]);
         }
+        builder = set_up(builder, "default", self.column_scales, [self.state, self.half_copy]);
         builder = with(builder, self.clip_norm, OptimizerBuilder::clip_norm);
         builder =
             with(builder, self.loss_scale.map(ScaleOptions::scale), OptimizerBuilder::loss_scale);
         Ok(with(builder, self.average, OptimizerBuilder::average))
     }
+}
+
+fn set_up(
+    builder: OptimizerBuilder,
+    group: &str,
+    scales: Option<Vec<f64>>,
+    [state, half_copy]: [Option<Precision>; 2],
+) -> OptimizerBuilder {
+    let builder = builder
+        .column_scales(group, scales.unwrap_or_default())
+        .state(group, state.unwrap_or_default());
+    half_copy.into_iter().fold(builder, |builder, precision| builder.half_copy(group, precision))
 }
 
 /// One change to an optimizer.

@@ -1,6 +1,7 @@
 use js_sys::Promise;
+use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{BufferRange, ParamsBuilder};
+use wgfuse::{BufferRange, ParamsBuilder, Precision};
 
 use crate::{
     Result,
@@ -10,9 +11,20 @@ use crate::{
 };
 
 /// The bytes from `offset` on that hold a tensor of this shape.
-pub fn range(buffer: &Buffer, offset: u64, shape: &[usize]) -> BufferRange {
-    let bytes = shape.iter().fold(4_u64, |bytes, &len| bytes.saturating_mul(len as u64));
-    BufferRange::new(&buffer.0, offset..offset.saturating_add(bytes))
+fn range(buffer: &Buffer, offset: u64, shape: &[usize], precision: Precision) -> BufferRange {
+    let len = shape.iter().fold(1_u64, |all, &len| all.saturating_mul(len as u64));
+    let words = if precision == Precision::F32 { len } else { len.div_ceil(2) };
+    BufferRange::new(&buffer.0, offset..offset.saturating_add(words.saturating_mul(4)))
+}
+
+/// A tensor's shape, its gradient's precision, and the offsets of its weights and its gradient.
+#[derive(Deserialize)]
+pub struct Places(Vec<usize>, Precision, u64, u64);
+
+impl Places {
+    pub fn ranges(&self, weights: &Buffer, gradient: &Buffer) -> [BufferRange; 2] {
+        [range(weights, self.2, &self.0, Precision::F32), range(gradient, self.3, &self.0, self.1)]
+    }
 }
 
 /// Tensors that have been declared, and not yet built.
@@ -27,8 +39,9 @@ impl Declarations {
         Self::default()
     }
 
-    pub fn add(&mut self, name: &str, shape: &str) -> Result<()> {
-        self.0 = std::mem::take(&mut self.0).add(name, parse::<Vec<usize>>(shape)?);
+    pub fn add(&mut self, name: &str, form: &str) -> Result<()> {
+        let (shape, precision): (Vec<usize>, _) = parse(form)?;
+        self.0 = std::mem::take(&mut self.0).gradients(precision).add(name, shape);
         Ok(())
     }
 
@@ -40,10 +53,11 @@ impl Declarations {
         weights: &Buffer,
         gradient: &Buffer,
     ) -> Result<()> {
-        let (shape, weights_at, gradient_at): (Vec<usize>, u64, u64) = parse(places)?;
-        let (weights, gradient) =
-            (range(weights, weights_at, &shape), range(gradient, gradient_at, &shape));
-        self.0 = std::mem::take(&mut self.0).add_buffers(name, shape, weights, gradient);
+        let places: Places = parse(places)?;
+        let [weights, gradient] = places.ranges(weights, gradient);
+        self.0 = std::mem::take(&mut self.0)
+            .gradients(places.1)
+            .add_buffers(name, places.0, weights, gradient);
         Ok(())
     }
 }
@@ -79,12 +93,16 @@ impl Tensor {
     #[wasm_bindgen(constructor)]
     pub fn new(engine: &Engine, buffer: &Buffer, place: &str) -> Result<Tensor> {
         let (shape, offset): (Vec<usize>, u64) = parse(place)?;
-        let range = range(buffer, offset, &shape);
+        let range = range(buffer, offset, &shape, Precision::F32);
         Ok(Self(wgfuse::Tensor::from_buffer(&engine.0, "in a buffer", shape, range)?))
     }
 
     pub fn shape(&self) -> Vec<usize> {
         self.0.shape().to_vec()
+    }
+
+    pub fn precision(&self) -> String {
+        self.0.precision().to_string()
     }
 
     pub fn stale(&self) -> bool {
@@ -104,11 +122,11 @@ impl Tensor {
     }
 }
 
-pub fn piece(piece: &wgfuse::Piece) -> JsValue {
+fn piece(piece: &wgfuse::Piece) -> JsValue {
     object([
         ("buffer", piece.buffer().as_webgpu().cloned().into()),
         ("offset", (piece.offset() as f64).into()),
-        ("size", (4.0 * piece.elements().len() as f64).into()),
+        ("size", (piece.size() as f64).into()),
         ("first", piece.elements().start.into()),
     ])
 }

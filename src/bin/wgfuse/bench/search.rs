@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use wgfuse::{Dictionary, Engine, Matrix, Routing, Scorer, check::Random};
+use wgfuse::{BackendKind, Dictionary, Engine, Matrix, Routing, Scorer, check::Random};
 
 use super::{Clock, Measurement, random_values};
 use crate::{
@@ -42,7 +42,10 @@ impl Search {
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
         let Self { rows, atoms, width, top, .. } = *self;
         let [row_values, atom_values] = self.values()?;
-        let routing = if engine.wgpu().is_some() { Routing::Required } else { Routing::Off };
+        let routing = match engine.kind() {
+            BackendKind::Cpu | BackendKind::Reference => Routing::Off,
+            _ => Routing::Required,
+        };
         let builder = Dictionary::builder(Matrix::new(&atom_values, width)?).routing(routing);
         let dictionary = builder.screen(!self.no_screen).build(engine)?;
 

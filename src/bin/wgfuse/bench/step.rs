@@ -1,32 +1,60 @@
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use wgfuse::{Engine, Optimizer, Params, Rule, check::Random};
+use wgfuse::{Engine, Optimizer, Params, Precision, Rule, check::Random};
 
 use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, random_values};
 use crate::{output::Outcome, rule_name::RuleName, up_to};
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 pub struct Step {
     /// The number of tensors
-    #[arg(long, value_name = "N", value_parser = up_to(10_000_000))]
-    tensors: usize,
+    #[arg(long, value_name = "N", value_parser = up_to(10_000_000), required_unless_present = "gpt2")]
+    tensors: Option<usize>,
     /// The elements in each
-    #[arg(long, value_name = "L", value_parser = up_to(u64::MAX))]
-    len: usize,
+    #[arg(long, value_name = "L", value_parser = up_to(1 << 38), required_unless_present = "gpt2")]
+    len: Option<usize>,
+    /// Take the 148 tensors of GPT-2 instead
+    #[arg(long, conflicts_with_all = ["tensors", "len"])]
+    gpt2: bool,
     /// The update rule
     #[arg(long, default_value = "adamw")]
     rule: RuleName,
     /// Clip the gradients' norm too
     #[arg(long)]
     clip: bool,
-    /// The format of the moments
-    #[arg(long, default_value = "f32", value_parser = ["f32"])]
-    state: String,
+    /// The precision of the moments: f32, bf16 or int8
+    #[arg(long, default_value = "f32")]
+    state: Precision,
 }
 
 impl Step {
     pub fn adamw(tensors: usize, len: usize, clip: bool) -> Self {
-        Self { tensors, len, rule: RuleName::Adamw, clip, state: "f32".into() }
+        Self {
+            tensors: Some(tensors),
+            len: Some(len),
+            gpt2: false,
+            rule: RuleName::Adamw,
+            clip,
+            state: Precision::F32,
+        }
+    }
+
+    fn lens(&self) -> Vec<usize> {
+        const WIDTH: usize = 768;
+        if let Some((tensors, len)) = self.tensors.zip(self.len) {
+            return vec![len; tensors];
+        }
+        // In rows of the model's width: two norms and four layers, each with its bias.
+        let block = [1, 1, 3 * WIDTH, 3, WIDTH, 1, 1, 1, 4 * WIDTH, 4, 4 * WIDTH, 1];
+        [&[50_257, 1024, 1, 1], &block.repeat(12)[..]]
+            .concat()
+            .iter()
+            .map(|rows| rows * WIDTH)
+            .collect()
+    }
+
+    fn elements(&self) -> usize {
+        self.lens().iter().sum()
     }
 
     fn rule(&self) -> Rule {
@@ -34,13 +62,16 @@ impl Step {
     }
 
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
-        let Self { tensors, len, clip, .. } = *self;
-        let (median_ms, dispatches) = self.time(engine, clock)?;
-        let plain_ms = is_cpu(engine).then(|| self.time_plain_loop(clock)).transpose()?;
+        let (Self { len, clip, .. }, tensors) = (*self, self.lens().len());
+        let sizes = len.map_or("gpt2".into(), |len| format!("{tensors}×{len}"));
+        let (median_ms, dispatches, state_bytes) = self.time(engine, clock)?;
+        let plain_ms = (is_cpu(engine) && self.state == Precision::F32)
+            .then(|| self.time_plain_loop(clock))
+            .transpose()?;
 
-        let second_pass = if self.rule == RuleName::Lamb { 3 } else { 0 };
-        let words = 3 + 2 * self.rule().moments().len() + second_pass + usize::from(clip);
-        let gb_per_s = (4 * words) as f64 * tensors as f64 * len as f64 / median_ms / 1e6;
+        let second_pass = if self.rule == RuleName::Lamb { 4.0 + state_bytes } else { 0.0 };
+        let bytes = 12.0 + 2.0 * state_bytes + second_pass + if clip { 4.0 } else { 0.0 };
+        let gb_per_s = bytes * self.elements() as f64 / median_ms / 1e6;
         let rule = self
             .rule
             .to_possible_value()
@@ -54,30 +85,35 @@ impl Step {
             None => String::new(),
         };
         Ok(Measurement {
-            title: format!("step {rule}{} {tensors}×{len}", if clip { " clipped" } else { "" }),
+            title: format!(
+                "step {rule} {}{} {sizes}",
+                self.state,
+                if clip { " clipped" } else { "" }
+            ),
             median_ms,
             rate: format!("{gb_per_s:.1} GB/s{beside}"),
             fields: json!({
                 "workload": "step", "rule": rule, "tensors": tensors, "len": len, "clip": clip,
-                "state": self.state, "gb_per_s": gb_per_s, "dispatches": dispatches,
+                "state": self.state, "state_bytes": state_bytes,
+                "gb_per_s": gb_per_s, "dispatches": dispatches,
                 "plain_loop_ms": plain_ms,
             }),
         })
     }
 
-    /// A step's time, and its dispatches.
-    fn time(&self, engine: &Engine, clock: Clock) -> Outcome<(f64, u64)> {
-        let names = (0..self.tensors).map(|index| index.to_string());
-        let mut params = names
-            .clone()
-            .fold(Params::builder(), |all, name| all.add(name, [self.len]))
-            .build(engine)?;
+    /// A step's time, its dispatches, and the bytes of state that it allocated for each weight.
+    fn time(&self, engine: &Engine, clock: Clock) -> Outcome<(f64, u64, f64)> {
+        let tensors =
+            self.lens().into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
+        let declared =
+            tensors.clone().fold(Params::builder(), |all, (name, len)| all.add(name, [len]));
+        let mut params = declared.build(engine)?;
         let mut random = Random::new(0);
-        for name in names {
-            params.weights(&name)?.write(&random_values(&mut random, 1, self.len)?)?;
-            params.gradient(&name)?.write(&random_values(&mut random, 1, self.len)?)?;
+        for (name, len) in tensors {
+            params.weights(&name)?.write(&random_values(&mut random, 1, len)?)?;
+            params.gradient(&name)?.write(&random_values(&mut random, 1, len)?)?;
         }
-        let builder = Optimizer::builder(self.rule());
+        let builder = Optimizer::builder(self.rule()).state("default", self.state);
         let mut optimizer =
             if self.clip { builder.clip_norm(1.0) } else { builder }.build(&params)?;
 
@@ -88,11 +124,13 @@ impl Step {
             dispatches = engine.counters().dispatches - before;
             Ok(engine.wait()?)
         })?;
-        Ok((median_ms, dispatches))
+        let [all, model] = [optimizer.layout(), params.layout()]
+            .map(|layout| layout.arenas.iter().map(|arena| arena.bytes).sum::<u64>());
+        Ok((median_ms, dispatches, (all - model) as f64 / self.elements() as f64))
     }
 
     fn time_plain_loop(&self, clock: Clock) -> Outcome<f64> {
-        let mut plain = PlainLoop::new(self.tensors * self.len, self.rule().moments().len());
+        let mut plain = PlainLoop::new(self.elements(), self.rule().moments().len());
         clock.median_ms(|| {
             if self.clip {
                 plain.measure();

@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use wgfuse::{Optimizer, Schedule, Trainer, TrainerBuilder};
+use wgfuse::{Optimizer, Precision, Schedule, Trainer, TrainerBuilder};
 
 use crate::{
     data::Data,
@@ -37,6 +37,9 @@ pub struct Wishes {
     /// The update rule [default: adam]
     #[arg(long)]
     rule: Option<RuleName>,
+    /// The precision of the moments: f32, bf16 or int8 [default: f32]
+    #[arg(long)]
+    state: Option<Precision>,
     /// How the learning rate falls to the last step [default: constant]
     #[arg(long)]
     schedule: Option<Decay>,
@@ -76,6 +79,8 @@ pub struct Recipe {
     lr: f64,
     pub seed: u64,
     rule: RuleName,
+    #[serde(default)]
+    state: Precision,
     schedule: Decay,
     warm_up: u64,
     clip: Option<f64>,
@@ -110,6 +115,7 @@ impl Wishes {
             lr: self.lr.unwrap_or(lr),
             seed: self.seed.unwrap_or(0),
             rule: self.rule.unwrap_or(RuleName::Adam),
+            state: self.state.unwrap_or_default(),
             schedule: self.schedule.unwrap_or(Decay::Constant),
             warm_up: self.warm_up.unwrap_or(0),
             clip: self.clip,
@@ -138,7 +144,7 @@ impl Wishes {
 
 impl Recipe {
     pub fn trainer<'a>(&self, mean: &'a [f32]) -> TrainerBuilder<'a> {
-        let optimizer = Optimizer::builder(self.rule.at(self.lr));
+        let optimizer = Optimizer::builder(self.rule.at(self.lr)).state("default", self.state);
         let sized = Trainer::builder().atoms(self.atoms).width(mean.len()).top(self.top);
         sized
             .optimizer(self.clip.into_iter().fold(optimizer, |with, limit| with.clip_norm(limit)))

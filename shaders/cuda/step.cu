@@ -1,0 +1,106 @@
+// The stages of a step before its update. Norms are summed in f64, which no f32 overflows.
+#include "table.cuh"
+
+// Counters stop at their limit rather than wrap.
+__device__ inline u32 incremented(u32 count) { return most(count, count + 1); }
+
+// The total of one of the two partial sums of some chunks.
+__device__ inline double norm_of(const double* partials, u64 count) {
+    double sum = 0;
+    for (u64 chunk = threadIdx.x; chunk < count; chunk += THREADS) sum += partials[2 * chunk];
+    return sqrt(block_sum(sum));
+}
+
+// Marks the tensors that have no gradient this step. One thread for each.
+KERNEL(exclude, StepArgs, THREADS) {
+    if (thread_index() < args.count) args.tensors[args.excluded[thread_index()]].excluded = 1;
+}
+
+// The first stage of the gradients' norm.
+KERNEL(measure, StepArgs, THREADS) {
+    const ChunkRecord& chunk = args.chunks[blockIdx.x];
+    const u32* gradient = chunk.arrays[GRADIENT];
+    const Packing packing = Packing(chunk.packings[GRADIENT]);
+    const u32 len = args.tensors[chunk.tensor].excluded ? 0 : chunk.len;
+    double sum = 0;
+    walk(len, [&](u32 i) { sum += squares(load(packing, gradient, i, len), 4); });
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) args.partials[2 * u64(blockIdx.x)] = sum;
+}
+
+// Finishes that norm, decides the step's fate and moves the loss scale. One block.
+KERNEL(guard, StepArgs, THREADS) {
+    const double scaled_norm = norm_of(args.partials, args.count);
+    if (threadIdx.x != 0) return;
+    const GuardConstants guard = *args.guard;
+    GuardState state = *args.state;
+
+    double factor = 1.0 / state.scale;
+    const double norm = scaled_norm * factor;
+    if (guard.clip_norm != 0 && !(norm + 1e-6 <= guard.clip_norm))
+        factor *= guard.clip_norm / (norm + 1e-6);
+    state.factor = float(factor);
+    state.norm = float(norm);
+    state.measured = guard.measures;
+    state.skip = guard.skips && !isfinite(norm);
+
+    if (state.skip) {
+        state.skipped = incremented(state.skipped);
+        state.streak = 0;
+        state.scale = most(state.scale * guard.backoff_factor, MIN_NORMAL);
+    } else {
+        state.applied = incremented(state.applied);
+        if (++state.streak >= guard.growth_interval) {
+            state.streak = 0;
+            if (state.scale <= guard.growth_limit) state.scale *= guard.growth_factor;
+        }
+    }
+    *args.state = state;
+}
+
+// Counts the step and forms its coefficients. One thread for each tensor.
+KERNEL(prepare, StepArgs, THREADS) {
+    const u64 index = thread_index();
+    if (index >= args.count) return;
+    TensorRecord& tensor = args.tensors[index];
+    tensor.action = tensor.group == FROZEN || tensor.excluded ? LEAVE
+                    : args.state->skip                        ? SKIP
+                                                              : APPLY;
+    tensor.excluded = 0;
+    if (tensor.action != APPLY) return;
+
+    const GroupConstants& group = args.groups[tensor.group];
+    u32* count = args.counts + 2 * index;
+    count[0] = tensor.step = incremented(count[1] == group.epoch ? count[0] : 0);
+    count[1] = group.epoch;
+
+    const double t = tensor.step;
+    double rate = group.lr, eps = group.eps;
+    if (group.family == ADAGRAD) {
+        rate /= 1 + (t - 1) * group.lr_decay;
+    } else if (group.family != SGD) {
+        const double root_c2 = sqrt(-expm1(t * group.ln_beta2));
+        // LAMB's learning rate comes in after its norms.
+        rate = (group.family == LAMB ? 1 : rate) * root_c2 / -expm1(t * group.ln_beta1);
+        eps *= group.eps_hat ? 1 : root_c2;
+    }
+    tensor.factor = args.state->factor * group.direction;
+    tensor.rate = float(rate);
+    tensor.eps = float(eps);
+}
+
+// Finishes LAMB's two norms and forms the trust ratio. One block for each tensor.
+KERNEL(lamb_trust, StepArgs, THREADS) {
+    TensorRecord& tensor = args.tensors[blockIdx.x];
+    if (tensor.action != APPLY || args.groups[tensor.group].family != LAMB) return;
+    const double* partials = args.partials + 2 * u64(tensor.first_partial);
+    const double weights = norm_of(partials, tensor.partials);
+    const double update = norm_of(partials + 1, tensor.partials);
+    if (threadIdx.x != 0) return;
+
+    const double limit = args.groups[tensor.group].max_trust_ratio;
+    tensor.weights_norm = float(weights);
+    tensor.update_norm = float(update);
+    tensor.trust_ratio =
+        limit != 0 && weights > 0 && update > 0 ? float(least(weights / update, limit)) : 1;
+}

@@ -1,0 +1,181 @@
+//! All that is said to the driver.
+#![expect(unsafe_code, reason = "the driver takes addresses, and kernels are foreign code")]
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytemuck::Pod;
+use cudarc::{
+    driver::{
+        CudaContext, CudaEvent, CudaFunction, CudaModule, CudaStream, DeviceRepr, DriverError,
+        LaunchConfig, PushKernelArg, result,
+        sys::{self, CUresult},
+    },
+    nvrtc::Ptx,
+};
+use parking_lot::Mutex;
+
+use super::CudaBuffer;
+use crate::{
+    Error, Result,
+    backend::{Counters, View},
+};
+
+/// In every block.
+pub(super) const THREADS: usize = 256;
+/// The CUDA version that compiled the PTX, which an older driver would refuse.
+const OLDEST: i32 = 12_000;
+
+/// A stream of its own on the first card.
+pub(crate) fn open() -> Result<Arc<CudaStream>> {
+    // SAFETY: this loads the system's CUDA library, whose initialisers are as trusted as it is.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::Unavailable("there is no CUDA driver".into()));
+    }
+    require_recent_driver()?;
+    CudaContext::new(0).and_then(|context| context.new_stream()).map_err(|cause| {
+        match fault(cause) {
+            Error::Device(cause) => {
+                Error::Unavailable(format!("CUDA found no card to use: {cause}"))
+            }
+            error => error,
+        }
+    })
+}
+
+fn require_recent_driver() -> Result<()> {
+    let mut version = 0;
+    // SAFETY: it writes one integer, and the library is known to be there.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(fault)?;
+    if version < OLDEST {
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let problem = format!("the driver supports CUDA {major}.{minor}, and wgfuse needs 12.0");
+        return Err(Error::Unavailable(problem));
+    }
+    Ok(())
+}
+
+pub(super) fn fault(DriverError(code): DriverError) -> Error {
+    match code {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            Error::OutOfMemory("the card refused an allocation".into())
+        }
+        code => Error::Device(format!("{code:?}")),
+    }
+}
+
+/// A kernel's one argument.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Argument<T>(T);
+
+// SAFETY: plain data has the same layout on a card.
+unsafe impl<T: Pod> DeviceRepr for Argument<T> {}
+
+/// The kernels, and the stream that they run on.
+///
+/// Every address that it is given comes from a live [`View`]. Memory is freed in the stream's
+/// order, so it outlasts the work that was queued while it lived.
+pub(super) struct Driver {
+    pub stream: Arc<CudaStream>,
+    module: Arc<CudaModule>,
+    functions: Mutex<HashMap<&'static str, CudaFunction>>,
+    pub counters: Mutex<Counters>,
+}
+
+impl Driver {
+    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
+        require_recent_driver()?;
+        let ptx = Ptx::from_src(include_str!("../../../shaders/cuda/kernels.ptx"));
+        let module = stream.context().load_module(ptx).map_err(fault)?;
+        Ok(Self { stream, module, functions: Mutex::default(), counters: Mutex::default() })
+    }
+
+    /// Zeros.
+    pub fn allocate(&self, len: usize) -> Result<CudaBuffer> {
+        let slice = self.stream.alloc_zeros::<u32>(len.max(1)).map_err(fault)?;
+        self.counters.lock().buffer_bytes += 4 * len as u64;
+        Ok(CudaBuffer::of(&Arc::new(slice)))
+    }
+
+    pub fn function(&self, name: &'static str) -> Result<CudaFunction> {
+        let mut functions = self.functions.lock();
+        if let Some(function) = functions.get(name) {
+            self.counters.lock().pipeline_hits += 1;
+            return Ok(function.clone());
+        }
+        self.bind()?;
+        let function = self.module.load_function(name).map_err(fault)?;
+        self.counters.lock().pipeline_misses += 1;
+        Ok(functions.entry(name).or_insert(function).clone())
+    }
+
+    /// Launches `blocks` blocks, if that is any. `args` must be the struct that the kernel declares.
+    pub fn launch(&self, name: &'static str, args: impl Pod, blocks: usize) -> Result<()> {
+        let Ok(blocks @ 1..) = i32::try_from(blocks) else {
+            let too_many = || Error::Limit(format!("{blocks} blocks do not fit one launch"));
+            return if blocks == 0 { Ok(()) } else { Err(too_many()) };
+        };
+        let (function, args) = (self.function(name)?, Argument(args));
+        let (grid_dim, block_dim) = ((blocks as u32, 1, 1), (THREADS as u32, 1, 1));
+        let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 };
+        // SAFETY: each caller passes its kernel's struct, with sizes that keep it within the views.
+        // The tests run every kernel on memory whose bounds are checked.
+        unsafe { self.stream.launch_builder(&function).arg(&args).launch(config) }
+            .map_err(fault)?;
+        self.counters.lock().dispatches += 1;
+        Ok(())
+    }
+
+    /// Launches at least `threads` threads.
+    pub fn launch_threads(&self, name: &'static str, args: impl Pod, threads: usize) -> Result<()> {
+        self.launch(name, args, threads.div_ceil(THREADS))
+    }
+
+    pub fn clear(&self, view: &View) -> Result<()> {
+        self.bind()?;
+        // SAFETY: the bytes are a live view's.
+        unsafe { result::memset_d8_async(view.address(), 0, 4 * view.len, self.stream.cu_stream()) }
+            .map_err(fault)
+    }
+
+    pub fn copy(&self, from: &View, to: &View) -> Result<()> {
+        let (bytes, stream) = (4 * from.len.min(to.len), self.stream.cu_stream());
+        self.bind()?;
+        // SAFETY: the bytes are within both live views.
+        unsafe { result::memcpy_dtod_async(to.address(), from.address(), bytes, stream) }
+            .map_err(fault)
+    }
+
+    pub fn upload(&self, to: &View, words: &[u32]) -> Result<()> {
+        self.bind()?;
+        // SAFETY: the words fit the live view, and the driver is done with pageable memory by the
+        // time that it returns.
+        unsafe {
+            result::memcpy_htod_async(to.address(), &words[..to.len], self.stream.cu_stream())
+        }
+        .map_err(fault)
+    }
+
+    fn bind(&self) -> Result<()> {
+        self.stream.context().bind_to_thread().map_err(fault)
+    }
+}
+
+/// Copies from a view that nothing is writing, on a stream that nothing holds up.
+pub(super) fn download(stream: &CudaStream, from: &View, words: &mut [u32]) -> Result<()> {
+    stream.context().bind_to_thread().map_err(fault)?;
+    // SAFETY: the view is live and as long as the words, and the copy has ended before they are used.
+    unsafe { result::memcpy_dtoh_async(&mut words[..from.len], from.address(), stream.cu_stream()) }
+        .and_then(|()| stream.synchronize())
+        .map_err(fault)
+}
+
+/// Unlike cudarc's own question, this tells a failure from work that is still running.
+pub(super) fn has_happened(event: &CudaEvent) -> Result<bool> {
+    event.context().bind_to_thread().map_err(fault)?;
+    // SAFETY: the event is live.
+    match unsafe { result::event::query(event.cu_event()) } {
+        Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
+        result => result.map(|()| true).map_err(fault),
+    }
+}

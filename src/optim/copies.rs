@@ -1,0 +1,39 @@
+//! Half-precision copies of the weights, for the caller's forward pass.
+
+use super::Optimizer;
+use crate::{
+    Error, Result, Tensor,
+    backend::{Convert, Op},
+    plan::chunks::slot,
+};
+
+impl Optimizer {
+    /// The copy of a tensor's weights that its group's
+    /// [`half_copy`](crate::OptimizerBuilder::half_copy) asked for.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTensor`], or [`Error::Tensor`] if it has none.
+    pub fn half_copy(&self, tensor: &str) -> Result<Tensor> {
+        let index = self.model.find(tensor)?;
+        match &self.states[index].arrays[slot::COPY] {
+            Some(copy) => Ok(self.model.handle(index, copy, &self.lease)),
+            None => Err(Error::tensor(tensor, "is in a group that keeps no half copy")),
+        }
+    }
+
+    /// Brings the half copies up to date after the caller has itself written to the weights. Steps,
+    /// edits and loads need no help.
+    ///
+    /// # Errors
+    /// [`Error::Stale`] for slices that are not lent; [`Error::Device`].
+    pub fn refresh_half_copies(&self) -> Result<()> {
+        let copies = self.model.entries.iter().zip(&self.states).filter_map(|(entry, state)| {
+            let (from, to) = (entry.weights.clone(), state.arrays[slot::COPY].clone()?);
+            Some(Op::Convert(Convert { len: from.len(), from, to }))
+        });
+        match Vec::from_iter(copies) {
+            ops if ops.is_empty() => Ok(()),
+            ops => self.model.engine.backend().run(&ops, None),
+        }
+    }
+}

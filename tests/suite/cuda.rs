@@ -1,0 +1,130 @@
+//! What a caller with its own CUDA code would write.
+#![expect(unsafe_code, reason = "for the emulator's counter, and the call that takes an address")]
+
+use std::sync::Arc;
+
+use wgfuse::{
+    Adam, BackendKind, BufferRange, Dictionary, Engine, Lamb, Optimizer, Params, Result, Scorer,
+    Sgd, ShortlistBuffers, Tensor, Trainer,
+    cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, sys},
+    stateless::{self, Operands},
+};
+
+use crate::rig::{Rig, assert_close};
+
+suite! {
+    Cuda: [
+        steps_work_in_the_callers_slices,
+        a_search_stays_in_the_callers_slices,
+        unusable_memory_is_refused,
+        a_step_is_one_update_and_never_waits,
+    ],
+}
+
+fn callers_engine() -> Result<(Arc<CudaStream>, Engine)> {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let engine = Engine::from_cuda(&stream)?;
+    assert_eq!(engine.kind(), BackendKind::Cuda);
+    Ok((stream, engine))
+}
+
+fn part(slice: &Arc<CudaSlice<f32>>, start: u64, len: u64) -> BufferRange {
+    BufferRange::from_cuda(slice, 4 * start..4 * (start + len))
+}
+
+fn steps_work_in_the_callers_slices(_: &Rig) -> Result<()> {
+    let (stream, engine) = callers_engine()?;
+    let values = [9.0, 1.0, 2.0, 3.0, 4.0, 5.0, 2.0, 2.0, 2.0, 2.0, 2.0, 9.0];
+    let slice = Arc::new(stream.clone_htod(&values).unwrap());
+    let mut params = Params::builder()
+        .add_buffers("w", [5], part(&slice, 1, 5), part(&slice, 6, 5))
+        .build(&engine)?;
+    Optimizer::builder(Sgd::new(0.5)).zero_gradients(true).build(&params)?.step(&mut params)?;
+    assert_eq!(
+        stream.clone_dtoh(&*slice).unwrap(),
+        [9.0, 0.0, 1.0, 2.0, 3.0, 4.0, 0.0, 0.0, 0.0, 0.0, 0.0, 9.0]
+    );
+    let address = slice.device_ptr(&stream).0;
+    assert_eq!(params.weights("w")?.cuda_address()?, address + 4);
+
+    // The weights, the gradient, two moments, the raw update and its norms.
+    let slice = Arc::new(
+        stream.clone_htod(&[30.0, 40.0, 1.0, 1.0, 0., 0., 0., 0., 0., 0., 0., 0.]).unwrap(),
+    );
+    // SAFETY: the slice outlives the step, which is all that uses the range.
+    let weights =
+        unsafe { BufferRange::from_cuda_address(&stream, slice.device_ptr(&stream).0, 8) };
+    let tensor =
+        Operands::buffers(1, weights, part(&slice, 2, 2), [4, 6].map(|at| part(&slice, at, 2)));
+    let tensor = tensor.raw_update_buffers(part(&slice, 8, 2), part(&slice, 10, 2));
+    stateless::step(&engine, Lamb::new(0.1).weight_decay(0.0), [tensor])?;
+    let want = [30.0, 40.0, 1.0, 1.0, 0.1, 0.1, 0.001, 0.001, 1.0, 1.0, 50.0, 2_f32.sqrt()];
+    assert_close(&stream.clone_dtoh(&*slice).unwrap(), &want, 2e-6);
+    Ok(())
+}
+
+fn a_search_stays_in_the_callers_slices(_: &Rig) -> Result<()> {
+    let (stream, engine) = callers_engine()?;
+    let inputs = Arc::new(stream.clone_htod(&[9.0, 3.0, -4.0, 1.0, 2.0]).unwrap());
+    let atoms = Tensor::from_buffer(&engine, "atoms", [3, 1], part(&inputs, 1, 3))?;
+    let rows = Tensor::from_buffer(&engine, "rows", [1, 1], part(&inputs, 4, 1))?;
+    let (best, count) =
+        (stream.clone_htod(&[7_u32; 4]).unwrap(), stream.alloc_zeros::<u32>(1).unwrap());
+    let (best, scores, count) =
+        (Arc::new(best), Arc::new(stream.clone_htod(&[7_f32; 4]).unwrap()), Arc::new(count));
+    let results = ShortlistBuffers::new(&best, &scores, &count);
+    Scorer::by_magnitude(4).search_into(
+        &Dictionary::over(&atoms).build(&engine)?,
+        &rows,
+        &results,
+    )?;
+    assert_eq!(stream.clone_dtoh(&*best).unwrap(), [1, 0, 2, 0]);
+    assert_eq!(stream.clone_dtoh(&*scores).unwrap(), [-8.0, 6.0, 2.0, 0.0]);
+    assert_eq!(stream.clone_dtoh(&*count).unwrap(), [3]);
+    Ok(())
+}
+
+fn unusable_memory_is_refused(rig: &Rig) -> Result<()> {
+    let (stream, engine) = callers_engine()?;
+    let slice = Arc::new(stream.alloc_zeros::<f32>(8).unwrap());
+    let build = |engine, gradient| {
+        Params::builder().add_buffers("w", [4], part(&slice, 0, 4), gradient).build(engine)
+    };
+    let cpu = Engine::cpu();
+    assert_fails!(build(&engine, part(&slice, 3, 4)), Tensor, "overlapping");
+    assert_fails!(build(&engine, part(&slice, 5, 4)), Tensor, "past the end");
+    assert_fails!(build(rig.engine(), part(&slice, 4, 4)), Tensor, "another stream");
+    assert_fails!(build(&cpu, part(&slice, 4, 4)), Unsupported, "cuda");
+    assert_fails!(Params::builder().add("w", [1 << 37]).build(&engine), OutOfMemory, "card");
+    build(&engine, part(&slice, 4, 4)).map(drop)
+}
+
+/// The calls of this thread's that could have blocked. Only the emulator counts them.
+fn waits() -> Option<u64> {
+    // SAFETY: the emulator defines it so.
+    unsafe { sys::culib().get::<extern "C" fn() -> u64>(b"emulator_waits") }
+        .ok()
+        .map(|count| count())
+}
+
+fn a_step_is_one_update_and_never_waits(rig: &Rig) -> Result<()> {
+    let engine = rig.fresh();
+    let tensors =
+        (0..2000).fold(Params::builder(), |all, i| all.add(i.to_string(), [1 + i % 7, 3]));
+    let mut params = tensors.build(&engine)?;
+    let builder = Optimizer::builder(Adam::new(0.1)).group("other", ["5"], Lamb::new(0.1));
+    let mut optimizer = builder.clip_norm(1.0).build(&params)?;
+    let (mut trainer, batch) =
+        (Trainer::builder().atoms(9).width(3).top(2).build(&engine)?, params.weights("6")?);
+    trainer.step_on(&batch)?;
+
+    let (waited, before) = (waits(), engine.counters());
+    optimizer.step_except(&mut params, (0..1500).map(|i| i.to_string()))?;
+    assert_eq!(engine.counters().update_dispatches, before.update_dispatches + 1);
+    trainer.step_on(&batch)?;
+    assert_eq!(engine.counters().buffer_bytes, before.buffer_bytes);
+    let report = optimizer.report();
+    assert_eq!((waits(), waited.is_some()), (waited, engine.to_string().contains("emulator")));
+    assert_eq!(report.wait()?.applied, 1);
+    Ok(())
+}
