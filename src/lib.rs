@@ -72,14 +72,14 @@ pub use crate::{
         Report, RowSource, stateless,
     },
     plan::{
-        Profile,
+        ProductKernel, Profile,
         arena::Alignment,
         guard::LossScale,
         rule::Rule,
         rules::{AdaGrad, Adam, AdamW, Lamb, Sgd},
         schedule::Schedule,
     },
-    score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers},
+    score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers, Tuning},
     tensor::{BufferRange, Piece, Tensor},
     train::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
 };

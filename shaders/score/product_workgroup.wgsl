@@ -1,8 +1,10 @@
-// The product for real GPUs. A workgroup stages 64 rows and 128 atoms in its memory, 16 columns at
-// a time, and each of its 16 × 16 threads holds 4 rows by 8 atoms in registers.
+// The product for real GPUs. A workgroup stages 64 or 128 rows and 128 atoms in its memory, a few
+// columns at a time, and each of its 16 × 16 threads holds 4 or 8 rows by 8 atoms in registers.
 
 const SIDE = 16u;
-const DEPTH = 4u;
+const TALL = BLOCK_ROWS == 8 * SIDE;
+// The quads that are staged together.
+const DEPTH = THREADS / BLOCK_ROWS;
 
 // Indexed by quad, then by row or atom, so that neighbouring threads read neighbouring banks.
 var<workgroup> staged_rows: array<array<vec4f, BLOCK_ROWS>, DEPTH>;
@@ -22,6 +24,13 @@ fn atoms_in(quad: u32, i: vec4u) -> mat4x4f {
     );
 }
 
+// Of four rows, against a thread's low and high four atoms.
+struct Sums { low: mat4x4f, high: mat4x4f }
+
+fn add_blocks(sums: Sums, block: mat4x4f, low: mat4x4f, high: mat4x4f) -> Sums {
+    return Sums(add_block(sums.low, block, low), add_block(sums.high, block, high));
+}
+
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let index = workgroup_index(here);
@@ -32,31 +41,43 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         return;
     }
 
-    // Four threads fetch 64 consecutive bytes of one row, and of two atoms.
+    // DEPTH threads fetch consecutive quads of one row, and of one or two atoms.
     let line = thread / DEPTH;
     let depth = thread % DEPTH;
     let fetched_row = row_starts(vec4(first_row + line)).x;
     let fetched_atoms = atom_starts(first_atom + line + BLOCK_ROWS * LANES).xy;
 
-    let own_rows = thread / SIDE * 4 + LANES;
+    let upper_rows = thread / SIDE * 4 + LANES;
+    let lower_rows = upper_rows + 4 * SIDE;
     let low_atoms = thread % SIDE + SIDE * LANES;
     let high_atoms = low_atoms + 4 * SIDE;
-    var low_sums = mat4x4f();
-    var high_sums = mat4x4f();
+    var upper = Sums();
+    var lower = Sums();
     for (var first_quad = 0u; first_quad < quad_count(); first_quad += DEPTH) {
         let quad = min(first_quad + depth, quad_count() - 1);
         staged_rows[depth][line] = row_quad(fetched_row, quad);
         staged_atoms[depth][line] = atom_quad(fetched_atoms.x, quad);
-        staged_atoms[depth][line + BLOCK_ROWS] = atom_quad(fetched_atoms.y, quad);
+        if !TALL {
+            staged_atoms[depth][line + BLOCK_ROWS] = atom_quad(fetched_atoms.y, quad);
+        }
         workgroupBarrier();
         for (var q = 0u; q < min(DEPTH, quad_count() - first_quad); q++) {
-            let block = rows_in(q, own_rows);
-            low_sums = add_block(low_sums, block, transpose(atoms_in(q, low_atoms)));
-            high_sums = add_block(high_sums, block, transpose(atoms_in(q, high_atoms)));
+            let low = transpose(atoms_in(q, low_atoms));
+            let high = transpose(atoms_in(q, high_atoms));
+            upper = add_blocks(upper, rows_in(q, upper_rows), low, high);
+            if TALL {
+                lower = add_blocks(lower, rows_in(q, lower_rows), low, high);
+            }
         }
         workgroupBarrier();
     }
 
-    offer_block(first_row + own_rows.x, candidates(first_atom + low_atoms), low_sums);
-    offer_block(first_row + own_rows.x, candidates(first_atom + high_atoms), high_sums);
+    let low = candidates(first_atom + low_atoms);
+    let high = candidates(first_atom + high_atoms);
+    offer_block(first_row + upper_rows.x, low, upper.low);
+    offer_block(first_row + upper_rows.x, high, upper.high);
+    if TALL {
+        offer_block(first_row + lower_rows.x, low, lower.low);
+        offer_block(first_row + lower_rows.x, high, lower.high);
+    }
 }

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use super::{Device, Engine, Handles, Inner};
 use crate::{
@@ -8,17 +8,30 @@ use crate::{
         wgpu::{Gpu, adapter},
     },
     data::BackendKind,
-    plan::{Limits, Profile},
+    plan::{Limits, ProductKernel, Profile},
 };
 
 /// Chooses an [`Engine`]. With nothing set, it builds [`Engine::auto_async`]'s.
+///
+/// ```
+/// use wgfuse::{BackendKind, Engine, wgpu};
+///
+/// // The real shaders at a browser's limits, or an error: what a test wants.
+/// match Engine::builder().backend(BackendKind::Wgpu).limits(wgpu::Limits::default()).build() {
+///     Ok(engine) => assert_eq!(engine.kind(), BackendKind::Wgpu),
+///     Err(error) => println!("no adapter: {error}"),
+/// }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct EngineBuilder {
     choice: Choice,
     limits: Option<wgpu::Limits>,
     features: wgpu::Features,
+    adapter: Option<wgpu::AdapterInfo>,
     profile: Option<Profile>,
+    product: Option<ProductKernel>,
+    cache_folder: Option<PathBuf>,
     instruction_set: Option<InstructionSet>,
 }
 
@@ -48,10 +61,31 @@ impl EngineBuilder {
         Self { features, ..self }
     }
 
-    /// Tunes for this kind of device. The default follows the adapter, and on the caller's own
-    /// device is [`Profile::Hardware`].
+    /// Tells [`Self::build_on`] what the caller's device is, so that the kernels suit it and a cache
+    /// can be kept for it. Otherwise it is taken for a real GPU.
+    pub fn adapter_info(self, info: wgpu::AdapterInfo) -> Self {
+        Self { adapter: Some(info), ..self }
+    }
+
+    /// Takes the kernels for this kind of device, whatever the adapter is.
     pub fn profile(self, profile: Profile) -> Self {
         Self { profile: Some(profile), ..self }
+    }
+
+    /// Has wgpu score with this variant, whatever the default or a saved tuning says.
+    pub fn product_kernel(self, kernel: ProductKernel) -> Self {
+        Self { product: Some(kernel), ..self }
+    }
+
+    /// Keeps wgpu's [tuning](Engine::tune) in a folder and, on Vulkan, its compiled pipelines. Files
+    /// that are damaged, or of another adapter or driver, are ignored. Drivers trust what they are
+    /// given, so no one else should be able to write there.
+    ///
+    /// The default is `WGFUSE_CACHE`, or else that nothing is kept. The caller's own device needs
+    /// [`Self::adapter_info`] and, for the pipelines, `Features::PIPELINE_CACHE`.
+    #[cfg(all(feature = "io", not(target_family = "wasm")))]
+    pub fn cache_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_folder: Some(folder.into()), ..self }
     }
 
     /// Has the CPU use this instruction set instead of its best.
@@ -73,6 +107,9 @@ impl EngineBuilder {
     /// # Errors
     /// As `build`.
     pub async fn build_async(self) -> Result<Engine> {
+        if self.adapter.is_some() {
+            return Err(Error::setting("adapter_info", "is only for the caller's own device"));
+        }
         match self.named_backend()? {
             Some(BackendKind::Cpu) => self.cpu(),
             Some(BackendKind::Reference) => Ok(Engine::on_reference(self.limits_or(Limits::HOST)?)),
@@ -95,7 +132,7 @@ impl EngineBuilder {
                     return Err(Error::Unavailable(problem));
                 }
                 for found in adapters {
-                    if Profile::from(&found.get_info()) == Profile::Hardware
+                    if adapter::profile(&found.get_info()) == Profile::Hardware
                         && let Ok(engine) = self.open(&found, false).await
                     {
                         return Ok(engine);
@@ -109,7 +146,8 @@ impl EngineBuilder {
     /// Builds a wgpu engine on the caller's device.
     ///
     /// # Errors
-    /// As [`Engine::from_wgpu`]; and [`Error::Setting`] if another back end or limits were set.
+    /// As [`Engine::from_wgpu`]; and [`Error::Setting`] if another back end, limits or features were
+    /// set, or a cache folder without [`Self::adapter_info`].
     pub fn build_on(self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Engine> {
         if matches!(self.choice, Choice::Named(kind) if kind != BackendKind::Wgpu) {
             return Err(Error::setting("backend", "must be wgpu on the caller's device"));
@@ -120,8 +158,13 @@ impl EngineBuilder {
                 "and features cannot be set on the caller's device",
             ));
         }
-        let handles = (device.clone(), queue.clone());
-        self.on_device(handles, "the caller's device".into(), Profile::Hardware, true)
+        if self.cache_folder.is_some() && self.adapter.is_none() {
+            return Err(Error::setting(
+                "cache_folder",
+                "needs adapter_info on the caller's device",
+            ));
+        }
+        self.on_device((device.clone(), queue.clone()), self.adapter.as_ref(), true)
     }
 
     fn named_backend(&self) -> Result<Option<BackendKind>> {
@@ -166,28 +209,42 @@ impl EngineBuilder {
         Ok(Engine::on_cpu(set, Cpu { level, limits: self.limits_or(Limits::HOST)? }))
     }
 
+    fn folder(&self) -> Option<PathBuf> {
+        let variable = || std::env::var_os("WGFUSE_CACHE").filter(|folder| !folder.is_empty());
+        self.cache_folder.clone().or_else(|| variable().map(PathBuf::from))
+    }
+
     async fn open(&self, found: &wgpu::Adapter, named: bool) -> Result<Engine> {
         let limits = self.limits.clone().unwrap_or_else(|| found.limits());
-        let handles = adapter::open(found, limits, self.features).await?;
-        let info = found.get_info();
-        let profile = Profile::from(&info);
-        let parts = [info.name, info.backend.to_string(), info.driver_info];
-        let name = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ");
-        self.on_device(handles, name, profile, named)
+        let mut features = self.features;
+        if self.folder().is_some() {
+            features |= found.features() & wgpu::Features::PIPELINE_CACHE;
+        }
+        let handles = adapter::open(found, limits, features).await?;
+        self.on_device(handles, Some(&found.get_info()), named)
     }
 
     fn on_device(
         &self,
-        handles: (wgpu::Device, wgpu::Queue),
-        name: String,
-        default_profile: Profile,
+        (device, queue): (wgpu::Device, wgpu::Queue),
+        info: Option<&wgpu::AdapterInfo>,
         named: bool,
     ) -> Result<Engine> {
-        let (profile, (device, queue)) = (self.profile.unwrap_or(default_profile), handles.clone());
+        let profile = self.profile.or(info.map(adapter::profile)).unwrap_or(Profile::Hardware);
         let limits = adapter::usable(&device.limits())?;
-        let backend = Arc::new(Gpu::new(device, queue, limits, profile));
-        let (handles, host) = (Handles::Wgpu(handles.0, handles.1), self.beside_a_device()?);
-        let device = Some(Device { handles, profile, named, host });
+        let gpu = Gpu::new(device, queue, limits, profile);
+        #[cfg(all(feature = "io", not(target_family = "wasm")))]
+        let gpu = match self.folder().zip(info) {
+            Some((folder, info)) => gpu.with_cache_folder(&folder, info),
+            None => gpu,
+        };
+        if let Some(kernel) = self.product {
+            gpu.set_product(kernel);
+        }
+
+        let name = info.map_or_else(|| "the caller's device".into(), adapter::describe);
+        let (backend, host) = (Arc::new(gpu), self.beside_a_device()?);
+        let device = Some(Device { handles: Handles::Wgpu(backend.clone()), profile, named, host });
         Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Wgpu, name, device })))
     }
 }

@@ -14,9 +14,10 @@ use crate::{
         Backend, Counters, Readback, Target,
         cpu::{Cpu, InstructionSet},
         reference::Reference,
+        wgpu::Gpu,
     },
     data::BackendKind,
-    plan::{Limits, Profile},
+    plan::{Limits, ProductKernel, Profile},
 };
 
 /// A back end, with its memory and compiled kernels. Clones are cheap and share all of it.
@@ -50,7 +51,7 @@ pub(crate) struct Device {
 }
 
 enum Handles {
-    Wgpu(wgpu::Device, wgpu::Queue),
+    Wgpu(Arc<Gpu>),
     #[cfg(feature = "cuda")]
     Cuda(Arc<cudarc::driver::CudaStream>),
 }
@@ -125,22 +126,33 @@ impl Engine {
 
     /// The device and queue of a wgpu engine, for the caller's own shaders and encoders.
     pub fn wgpu(&self) -> Option<(&wgpu::Device, &wgpu::Queue)> {
-        match &self.device()?.handles {
-            Handles::Wgpu(device, queue) => Some((device, queue)),
-            #[cfg(feature = "cuda")]
-            Handles::Cuda(_) => None,
-        }
+        self.gpu().map(|gpu| (&gpu.device, &gpu.queue))
+    }
+
+    /// The variant that a wgpu engine uses to score many rows.
+    pub fn product_kernel(&self) -> Option<ProductKernel> {
+        self.gpu().map(Gpu::product)
     }
 
     /// Compiles now the kernels that would otherwise be compiled when first needed: every rule,
-    /// search and stage of the trainer. Variants for an average, for any precision but f32 or for the
-    /// caller's buffers are compiled when their
-    /// [`Optimizer`](crate::Optimizer) is built.
+    /// search and stage of the trainer. Variants for an average, for any precision but f32 or for
+    /// the caller's buffers are compiled when their [`Optimizer`](crate::Optimizer) is built.
     ///
     /// # Errors
     /// [`Error::Device`] if the driver refuses a kernel.
     pub fn warm_up(&self) -> Result<()> {
         self.backend().warm_up()
+    }
+
+    /// Writes the compiled pipelines to the [cache folder](EngineBuilder::cache_folder), if there is
+    /// one and the driver has any to give. That also happens, silently, when the engine and all that
+    /// was built on it have been dropped.
+    ///
+    /// # Errors
+    /// [`Error::Io`].
+    #[cfg(all(feature = "io", not(target_family = "wasm")))]
+    pub fn save_cache(&self) -> Result<()> {
+        self.gpu().map_or(Ok(()), Gpu::save_pipelines)
     }
 
     /// Pipelines, dispatches and buffers so far.
@@ -175,17 +187,23 @@ impl Engine {
         self.0.device.as_ref()
     }
 
+    fn gpu(&self) -> Option<&Gpu> {
+        match &self.device()?.handles {
+            Handles::Wgpu(gpu) => Some(gpu),
+            #[cfg(feature = "cuda")]
+            Handles::Cuda(_) => None,
+        }
+    }
+
     /// Whether memory of one engine is memory of the other.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Refuses `what` unless this is a wgpu engine.
-    pub(crate) fn require_wgpu(&self, what: &str) -> Result<()> {
-        match self.kind() {
-            BackendKind::Wgpu => Ok(()),
-            kind => Err(Error::Unsupported(format!("{what} needs the wgpu back end, not {kind}"))),
-        }
+    pub(crate) fn require_wgpu(&self, what: &str) -> Result<&Gpu> {
+        let problem = || format!("{what} needs the wgpu back end, not {}", self.kind());
+        self.gpu().ok_or_else(|| Error::Unsupported(problem()))
     }
 
     /// Refuses `what` unless this engine's memory is the host's.
@@ -202,7 +220,7 @@ impl Engine {
         &self,
         encoder: &'a mut wgpu::CommandEncoder,
     ) -> Result<Target<'a>> {
-        self.require_wgpu("recording into an encoder").map(|()| Some(encoder))
+        self.require_wgpu("recording into an encoder").map(|_| Some(encoder))
     }
 }
 

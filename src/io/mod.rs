@@ -13,12 +13,16 @@ mod atomic_file;
 mod file;
 mod npy;
 mod safetensors;
+#[cfg(not(target_family = "wasm"))]
+mod sealed_file;
 
 pub use array::Array;
 #[cfg(not(target_family = "wasm"))]
 pub use atomic_file::AtomicFile;
 pub use file::ArrayFile;
 pub(crate) use safetensors::{Stored, serialise};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use sealed_file::SealedFile;
 
 use crate::data::Encoding;
 

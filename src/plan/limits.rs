@@ -1,15 +1,5 @@
 use crate::{Error, Result};
 
-/// The kind of device that kernels and routing are tuned for. Results are right under either.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Profile {
-    /// A real GPU: tiles go through workgroup memory, and loads are coalesced.
-    Hardware,
-    /// A GPU emulated on the CPU, such as lavapipe: tiles stay in registers.
-    Software,
-}
-
 /// What a back end can address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {

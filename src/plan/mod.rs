@@ -8,6 +8,7 @@ pub(crate) mod chunks;
 pub(crate) mod constants;
 pub(crate) mod guard;
 mod limits;
+mod profile;
 pub(crate) mod rule;
 pub(crate) mod rules;
 pub(crate) mod schedule;
@@ -16,4 +17,4 @@ pub(crate) mod tiles;
 pub(crate) mod validate;
 
 pub(crate) use limits::Limits;
-pub use limits::Profile;
+pub use profile::{ProductKernel, Profile};

@@ -7,6 +7,7 @@ mod record;
 mod resident;
 mod routing;
 mod scorer;
+mod tuning;
 
 pub use builder::DictionaryBuilder;
 pub use dictionary::Dictionary;
@@ -14,3 +15,4 @@ pub use plan::SearchPlan;
 pub use record::ShortlistBuffers;
 pub use routing::Routing;
 pub use scorer::Scorer;
+pub use tuning::Tuning;

@@ -33,7 +33,8 @@ impl Folder {
         command
             .args(words.split_whitespace())
             .current_dir(self.path())
-            .env("WGFUSE_BACKEND", "cpu");
+            .env("WGFUSE_BACKEND", "cpu")
+            .env("WGFUSE_CACHE", "");
         command
     }
 

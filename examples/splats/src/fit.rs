@@ -3,7 +3,7 @@
 use eframe::egui_wgpu::RenderState;
 use image::RgbaImage;
 use wgfuse::{
-    Engine, Optimizer, Params, Profile, Readback, Result, Rule, Tensor,
+    Engine, Optimizer, Params, Readback, Result, Rule, Tensor,
     wgpu::{self, BindingResource, BufferUsages, TextureUsages, util::DeviceExt},
 };
 
@@ -29,8 +29,8 @@ pub struct Fit {
 impl Fit {
     pub fn new(gpu: &RenderState, picture: &RgbaImage, rule: Rule) -> Result<Self> {
         let device = &gpu.device;
-        let profile = Profile::from(&gpu.adapter.get_info());
-        let engine = Engine::builder().profile(profile).build_on(device, &gpu.queue)?;
+        let engine = Engine::builder().adapter_info(gpu.adapter.get_info());
+        let engine = engine.build_on(device, &gpu.queue)?;
         let params = Params::builder().add("splats", [SPLATS as usize, 8]).build(&engine)?;
         let optimizer = Optimizer::builder(rule).column_scales("default", PACES);
         let optimizer = optimizer.skip_non_finite(true).build(&params)?;

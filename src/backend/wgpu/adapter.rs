@@ -92,10 +92,13 @@ pub(crate) async fn open(
     })
 }
 
-impl From<&wgpu::AdapterInfo> for Profile {
-    fn from(info: &wgpu::AdapterInfo) -> Self {
-        if info.device_type == DeviceType::Cpu { Self::Software } else { Self::Hardware }
-    }
+pub(crate) fn describe(info: &wgpu::AdapterInfo) -> String {
+    let parts = [&info.name, info.backend.to_str(), &info.driver_info];
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(", ")
+}
+
+pub(crate) fn profile(info: &wgpu::AdapterInfo) -> Profile {
+    if info.device_type == DeviceType::Cpu { Profile::Software } else { Profile::Hardware }
 }
 
 /// What plans may assume under wgpu's limits.

@@ -11,7 +11,7 @@ use crate::backend::{
 };
 use crate::data::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP};
 use crate::plan::{
-    Profile,
+    ProductKernel, Profile,
     chunks::slot,
     constants::{GroupConstants, GuardConstants, NO_AVERAGE},
     rule::Family,
@@ -34,7 +34,8 @@ pub(super) enum Kernel {
     Convert,
     Gather,
     Normalise,
-    Product { few_rows: bool, vector: bool },
+    Product { product: ProductKernel, vector: bool },
+    FewRows { vector: bool },
     Select,
     Sort,
     Emit,
@@ -59,21 +60,21 @@ impl Kernel {
             // A CPU runs a workgroup's threads a vector at a time, so only a small one walks its
             // chunk in the order of memory.
             (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 16,
-            (Self::Product { few_rows: false, .. }, Profile::Hardware) => 256,
-            (Self::Product { .. }, Profile::Software) | (Self::Normalise, _) => 64,
-            (Self::Train(_), _) => 64,
+            (Self::Product { product, .. }, _) if product.uses_workgroup_memory() => 256,
+            (Self::FewRows { .. }, Profile::Software) => 64,
+            (Self::Product { .. } | Self::Normalise | Self::Train(_), _) => 64,
             _ => 128,
         }
     }
 
     /// A product's rows and atoms for each workgroup.
     pub fn block(self, profile: Profile) -> (usize, usize) {
-        match (self, profile) {
-            (Self::Product { few_rows: true, .. }, _) => {
-                (4, 4 * self.threads(profile) / team(profile))
+        match self {
+            Self::Product { product, .. } if product.uses_workgroup_memory() => {
+                (product.rows(), 128)
             }
-            (_, Profile::Software) => (16, 4 * self.threads(profile)),
-            (_, Profile::Hardware) => (64, 128),
+            Self::Product { product, .. } => (product.rows(), 4 * self.threads(profile)),
+            _ => (4, 4 * self.threads(profile) / team(profile)),
         }
     }
 
@@ -87,7 +88,9 @@ impl Kernel {
             Self::Prepare => (&[Write, Read, Write], 0),
             Self::Update(_, memory) => (&[Read], memory.count()),
             Self::Convert | Self::Normalise => (&[Read, Write], 0),
-            Self::Product { .. } => (&[Write, Write, Read, Read, Read, Read], 0),
+            Self::Product { .. } | Self::FewRows { .. } => {
+                (&[Write, Write, Read, Read, Read, Read], 0)
+            }
             Self::Select | Self::Sort => (&[Write, Write], 0),
             Self::Emit => (&[Write, Write, Write], 0),
             Self::Train(stage) => {
@@ -110,10 +113,10 @@ impl Kernel {
             };
             source += if memory.vector { wgsl!("optim/vector") } else { wgsl!("optim/scalar") };
         }
-        source + wgsl!("common/grid", "common/bits") + &self.files(profile).concat()
+        source + wgsl!("common/grid", "common/bits") + &self.files().concat()
     }
 
-    fn files(self, profile: Profile) -> Vec<&'static str> {
+    fn files(self) -> Vec<&'static str> {
         match self {
             Self::Exclude => vec![wgsl!("optim/table", "optim/table_mut", "optim/exclude")],
             Self::Measure(_) => vec![wgsl!("optim/norm", "optim/measure")],
@@ -141,12 +144,14 @@ impl Kernel {
             Self::Convert => vec![wgsl!("common/packing", "optim/convert")],
             Self::Gather => vec![wgsl!("optim/gather")],
             Self::Normalise => vec![wgsl!("score/normalise")],
-            Self::Product { few_rows, vector } => {
+            Self::Product { vector, .. } | Self::FewRows { vector } => {
                 let loads = if vector { wgsl!("score/vector") } else { wgsl!("score/scalar") };
-                let product = match profile {
-                    _ if few_rows => wgsl!("score/product_few"),
-                    Profile::Hardware => wgsl!("score/product_workgroup"),
-                    Profile::Software => wgsl!("score/product_registers"),
+                let product = match self {
+                    Self::Product { product, .. } if product.uses_workgroup_memory() => {
+                        wgsl!("score/product_workgroup")
+                    }
+                    Self::Product { .. } => wgsl!("score/product_registers"),
+                    _ => wgsl!("score/product_few"),
                 };
                 vec![wgsl!("score/lists", "score/offer"), loads, product]
             }
@@ -185,7 +190,7 @@ impl Kernel {
             ("SCORES", Field::Scores as usize),
             ("COUNTS", Field::Counts as usize),
         ];
-        if let Self::Product { .. } = self {
+        if let Self::Product { .. } | Self::FewRows { .. } = self {
             let (rows, atoms) = self.block(profile);
             constants.extend([
                 ("BLOCK_ROWS", rows),
@@ -208,7 +213,7 @@ impl Kernel {
 
     /// The variants that a device needs for memory that wgfuse allocated, all in f32 and
     /// with no average.
-    pub fn common() -> impl Iterator<Item = Self> {
+    pub fn common(product: ProductKernel) -> impl Iterator<Item = Self> {
         let with_moments = move |count| Memory::apart(0..slot::MOMENTS.start + count);
         let updates = [
             (Family::Adam, 2),
@@ -218,14 +223,14 @@ impl Kernel {
             (Family::AdaGrad, 1),
             (Family::Lamb, 2),
         ];
-        let products = [(false, false), (false, true), (true, false), (true, true)];
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
             .chain([Self::Convert, Self::Normalise, Self::Select, Self::Sort, Self::Emit])
             .chain([Self::Measure(Memory::apart(slot::GRADIENT..slot::GRADIENT + 1))])
             .chain([Self::LambMoments(with_moments(2))])
             .chain(updates.map(|(family, moments)| Self::Update(family, with_moments(moments))))
-            .chain(products.map(|(few_rows, vector)| Self::Product { few_rows, vector }))
+            .chain([false, true].map(|vector| Self::Product { product, vector }))
+            .chain([false, true].map(|vector| Self::FewRows { vector }))
             .chain(Stage::ALL.map(Self::Train))
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod adapter;
 mod commands;
 mod convert;
+#[cfg(all(feature = "io", not(target_family = "wasm")))]
+mod disk_cache;
 mod faults;
 mod gather;
 mod kernel;
@@ -31,17 +33,21 @@ use super::{
 use crate::{
     Error, Result,
     plan::{
-        Limits, Profile,
+        Limits, ProductKernel, Profile,
         tiles::{Tiling, Wishes, Workload},
     },
 };
 
 pub(crate) struct Gpu {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
     limits: Limits,
     profile: Profile,
+    product: Mutex<ProductKernel>,
     pipelines: pipelines::Cache,
+    driver_cache: Option<wgpu::PipelineCache>,
+    #[cfg(all(feature = "io", not(target_family = "wasm")))]
+    disk_cache: Option<disk_cache::DiskCache>,
     faults: Arc<Faults>,
     counters: Mutex<Counters>,
     /// A search may take several submits, and another thread's encoder may come between them. So
@@ -57,12 +63,29 @@ impl Gpu {
             queue,
             limits,
             profile,
+            product: Mutex::new(ProductKernel::default_for(profile)),
             pipelines: pipelines::Cache::default(),
+            driver_cache: None,
+            #[cfg(all(feature = "io", not(target_family = "wasm")))]
+            disk_cache: None,
             faults: Arc::default(),
             counters: Mutex::default(),
             submitted_scratch: Mutex::default(),
             recorded_scratch: Mutex::default(),
         }
+    }
+
+    pub fn product(&self) -> ProductKernel {
+        *self.product.lock()
+    }
+
+    pub fn set_product(&self, kernel: ProductKernel) {
+        *self.product.lock() = kernel;
+    }
+
+    #[cfg(not(all(feature = "io", not(target_family = "wasm"))))]
+    pub fn save_tuning(&self, _: ProductKernel) -> Result<Option<std::path::PathBuf>> {
+        Ok(None)
     }
 
     /// Runs `calls` on the device, turning what would be an uncaptured error into a result.
@@ -80,9 +103,7 @@ impl Gpu {
             Op::Gather(op) => gather::gather(commands, op),
             Op::Normalise { from, to, width } => normalise::normalise(commands, from, to, *width),
             Op::Refresh { .. } => Ok(()),
-            Op::Search(op) => {
-                search::launch(commands, device::search::plan(self, scratch, op)?, self.profile)
-            }
+            Op::Search(op) => search::launch(commands, device::search::plan(self, scratch, op)?),
             Op::Centre(pass) => {
                 train::launch(commands, device::train::centre(self, scratch, pass)?)
             }
@@ -147,7 +168,7 @@ impl Backend for Gpu {
     }
 
     fn warm_up(&self) -> Result<()> {
-        Kernel::common().try_for_each(|kernel| self.pipeline(kernel).map(drop))
+        Kernel::common(self.product()).try_for_each(|kernel| self.pipeline(kernel).map(drop))
     }
 
     fn counters(&self) -> Counters {

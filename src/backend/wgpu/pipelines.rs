@@ -8,7 +8,7 @@ use super::{
     Gpu,
     kernel::{Access, Kernel},
 };
-use crate::{Result, plan::Profile};
+use crate::Result;
 
 pub(super) type Cache = Mutex<HashMap<Kernel, Pipeline>>;
 
@@ -25,14 +25,14 @@ impl Gpu {
             self.count(|counters| counters.pipeline_hits += 1);
             return Ok(pipeline.clone());
         }
-        let pipeline = self.guarded(|| Ok(compile(&self.device, kernel, self.profile)))?;
+        let pipeline = self.guarded(|| Ok(compile(self, kernel)))?;
         self.count(|counters| counters.pipeline_misses += 1);
         cache.insert(kernel, pipeline.clone());
         Ok(pipeline)
     }
 }
 
-fn compile(device: &wgpu::Device, kernel: Kernel, profile: Profile) -> Pipeline {
+fn compile(Gpu { device, profile, driver_cache, .. }: &Gpu, kernel: Kernel) -> Pipeline {
     let name = format!("wgfuse {kernel:?}");
     let label = Some(name.as_str());
     let storage = |access| wgpu::BufferBindingType::Storage { read_only: access == Access::Read };
@@ -48,7 +48,7 @@ fn compile(device: &wgpu::Device, kernel: Kernel, profile: Profile) -> Pipeline 
     let layout = device
         .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
 
-    let source = wgpu::ShaderSource::Wgsl(kernel.source(profile).into());
+    let source = wgpu::ShaderSource::Wgsl(kernel.source(*profile).into());
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label,
         layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -63,7 +63,7 @@ fn compile(device: &wgpu::Device, kernel: Kernel, profile: Profile) -> Pipeline 
             zero_initialize_workgroup_memory: false,
             ..Default::default()
         },
-        cache: None,
+        cache: driver_cache.as_ref(),
     });
     Pipeline { pipeline, layout }
 }

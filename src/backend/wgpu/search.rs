@@ -5,14 +5,10 @@ use super::{
 use crate::{
     Result,
     backend::device::search::{FEW_ROWS, Launch, Plan, SearchArgs},
-    plan::Profile,
 };
 
-pub(super) fn launch(
-    commands: &mut Commands<'_>,
-    Plan { lists, launches }: Plan,
-    product: Profile,
-) -> Result<()> {
+pub(super) fn launch(commands: &mut Commands<'_>, Plan { lists, launches }: Plan) -> Result<()> {
+    let (product, profile) = (commands.gpu.product(), commands.gpu.profile);
     commands.push(Command::Clear(lists[0].clone()));
     let with_lists = |arrays: &[_]| [&lists[..], arrays].concat();
     for launch in launches {
@@ -25,11 +21,12 @@ pub(super) fn launch(
                     Some(view) => commands.window(&view),
                     None => (atoms.clone(), ABSENT),
                 });
-                let kernel = Kernel::Product {
-                    few_rows: args.rows as usize <= FEW_ROWS,
-                    vector: [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0),
+                let vector = [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0);
+                let kernel = match args.rows as usize {
+                    ..=FEW_ROWS => Kernel::FewRows { vector },
+                    _ => Kernel::Product { product, vector },
                 };
-                let (block_rows, block_atoms) = kernel.block(product);
+                let (block_rows, block_atoms) = kernel.block(profile);
                 let workgroups = (args.rows as usize).div_ceil(block_rows)
                     * (args.atoms as usize).div_ceil(block_atoms);
                 let args = SearchArgs { rows_at, atoms_at, bias_at, mask_at, ..args };

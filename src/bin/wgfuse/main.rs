@@ -13,12 +13,13 @@ mod progress;
 mod rule_name;
 mod search;
 mod train;
+mod tune;
 
-use std::{io::Write, process::ExitCode};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use output::{Failure, Outcome};
-use wgfuse::{BackendKind, Engine};
+use wgfuse::{BackendKind, Engine, EngineBuilder};
 
 /// Fused optimizer steps, exact top-s search and sparse dictionaries, on any GPU or on the CPU.
 #[derive(Parser)]
@@ -39,6 +40,9 @@ struct Options {
     /// Print results as lines of JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Where wgpu's tuning and pipelines are kept [default: $WGFUSE_CACHE, or your cache folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    cache: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -69,11 +73,25 @@ enum Command {
     Check(check::Checks),
     /// Time one workload, or a standard table of them
     Bench(bench::Bench),
+    /// Find the fastest scoring shader for this adapter, and save the choice
+    Tune,
 }
 
 impl Options {
+    fn builder(&self) -> EngineBuilder {
+        let usual = || match std::env::var_os("WGFUSE_CACHE") {
+            Some(_) => None,
+            None => Some(dirs::cache_dir()?.join("wgfuse")),
+        };
+        self.cache
+            .clone()
+            .or_else(usual)
+            .into_iter()
+            .fold(Engine::builder(), EngineBuilder::cache_folder)
+    }
+
     fn engine(&self) -> wgfuse::Result<Engine> {
-        let Some(backend) = self.backend else { return Engine::auto() };
+        let Some(backend) = self.backend else { return self.builder().build() };
         let kind = match backend {
             Backend::Auto => None,
             Backend::Wgpu => Some(BackendKind::Wgpu),
@@ -81,7 +99,7 @@ impl Options {
             Backend::Cpu => Some(BackendKind::Cpu),
             Backend::Reference => Some(BackendKind::Reference),
         };
-        Engine::builder().backend(kind).build()
+        self.builder().backend(kind).build()
     }
 }
 
@@ -98,6 +116,7 @@ fn run(Cli { options, command }: Cli) -> Outcome {
         Command::Search(search) => search.run(&options),
         Command::Check(checks) => checks.run(&options),
         Command::Bench(bench) => bench.run(&options),
+        Command::Tune => tune::run(&options),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `wgfuse bench`
 
 mod plain_loop;
+mod plain_shader;
 mod search;
 mod step;
 

@@ -2,7 +2,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 use wgfuse::{Engine, Optimizer, Params, Precision, Rule, check::Random};
 
-use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, random_values};
+use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, plain_shader, random_values};
 use crate::{output::Outcome, rule_name::RuleName, up_to};
 
 #[derive(Args, Clone, Copy)]
@@ -65,9 +65,14 @@ impl Step {
         let (Self { len, clip, .. }, tensors) = (*self, self.lens().len());
         let sizes = len.map_or("gpt2".into(), |len| format!("{tensors}×{len}"));
         let (median_ms, dispatches, state_bytes) = self.time(engine, clock)?;
-        let plain_ms = (is_cpu(engine) && self.state == Precision::F32)
-            .then(|| self.time_plain_loop(clock))
-            .transpose()?;
+        let is_plain_adam = matches!(self.rule, RuleName::Adam | RuleName::Adamw) && !clip;
+        let plain_ms = match engine.wgpu() {
+            _ if self.state != Precision::F32 => None,
+            Some(device) if is_plain_adam => {
+                Some(plain_shader::time(engine, device, self.elements(), clock)?)
+            }
+            _ => is_cpu(engine).then(|| self.time_plain_loop(clock)).transpose()?,
+        };
 
         let second_pass = if self.rule == RuleName::Lamb { 4.0 + state_bytes } else { 0.0 };
         let bytes = 12.0 + 2.0 * state_bytes + second_pass + if clip { 4.0 } else { 0.0 };
@@ -77,13 +82,13 @@ impl Step {
             .to_possible_value()
             .map(|value| value.get_name().to_owned())
             .unwrap_or_default();
-        let beside = match plain_ms {
-            Some(plain_ms) => {
-                format!(", {:.0}% of a plain loop's speed", 100.0 * plain_ms / median_ms)
-            }
-            None if dispatches > 0 => format!(", {dispatches} dispatches"),
-            None => String::new(),
-        };
+        let mut rate = format!("{gb_per_s:.1} GB/s");
+        if let Some(plain_ms) = plain_ms {
+            rate += &format!(", {:.0}% of a plain loop's speed", 100.0 * plain_ms / median_ms);
+        }
+        if dispatches > 0 {
+            rate += &format!(", {dispatches} dispatches");
+        }
         Ok(Measurement {
             title: format!(
                 "step {rule} {}{} {sizes}",
@@ -91,7 +96,7 @@ impl Step {
                 if clip { " clipped" } else { "" }
             ),
             median_ms,
-            rate: format!("{gb_per_s:.1} GB/s{beside}"),
+            rate,
             fields: json!({
                 "workload": "step", "rule": rule, "tensors": tensors, "len": len, "clip": clip,
                 "state": self.state, "state_bytes": state_bytes,

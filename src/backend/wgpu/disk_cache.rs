@@ -1,0 +1,74 @@
+//! What is kept in a folder from run to run: the driver's compiled pipelines, and the tuning.
+
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use super::Gpu;
+use crate::{Result, io::SealedFile, plan::ProductKernel};
+
+pub(super) struct DiskCache {
+    tuning: SealedFile,
+    pipelines: SealedFile,
+    /// What that file is known to hold.
+    saved: Mutex<Option<Vec<u8>>>,
+}
+
+impl Gpu {
+    /// Takes up what `folder` holds for this adapter and driver, before anything is compiled.
+    pub fn with_cache_folder(mut self, folder: &Path, info: &wgpu::AdapterInfo) -> Self {
+        // The driver is not in a file's name, so an update replaces its files rather than adding more.
+        let adapter = format!("{} {:x}:{:x} {}", info.backend, info.vendor, info.device, info.name);
+        let key = format!("{adapter}; {} {}", info.driver, info.driver_info);
+        let [tuning, pipelines] = ["tuning", "pipelines"].map(|kind| {
+            let name =
+                format!("{}-{:08x}.{kind}", info.backend, crc32fast::hash(adapter.as_bytes()));
+            SealedFile::new(folder.join(name), &key)
+        });
+
+        let name = tuning.read().unwrap_or_default();
+        let tuned = ProductKernel::ALL.iter().find(|kernel| kernel.to_string().as_bytes() == name);
+        tuned.into_iter().for_each(|&kernel| self.set_product(kernel));
+
+        let saved = pipelines.read();
+        if self.device.features().contains(wgpu::Features::PIPELINE_CACHE) {
+            let (label, data) = (Some("wgfuse"), saved.as_deref());
+            let descriptor = wgpu::PipelineCacheDescriptor { label, data, fallback: true };
+            #[expect(unsafe_code, reason = "a driver trusts its cache's bytes")]
+            // SAFETY: the key and the checksum show that `data` is what `get_data` gave for this
+            // adapter and driver.
+            let create = || Ok(unsafe { self.device.create_pipeline_cache(&descriptor) });
+            self.driver_cache = self.guarded(create).ok();
+        }
+        self.disk_cache = Some(DiskCache { tuning, pipelines, saved: Mutex::new(saved) });
+        self
+    }
+
+    /// The file that now holds the choice, if there is a folder.
+    pub fn save_tuning(&self, kernel: ProductKernel) -> Result<Option<PathBuf>> {
+        let Some(DiskCache { tuning, .. }) = &self.disk_cache else { return Ok(None) };
+        tuning.write(kernel.to_string().as_bytes())?;
+        Ok(Some(tuning.path().into()))
+    }
+
+    pub fn save_pipelines(&self) -> Result<()> {
+        let (Some(disk), Some(driver)) = (&self.disk_cache, &self.driver_cache) else {
+            return Ok(());
+        };
+        let mut saved = disk.saved.lock();
+        if let Some(data) = driver.get_data().filter(|data| Some(data) != saved.as_ref()) {
+            disk.pipelines.write(&data)?;
+            *saved = Some(data);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if !self.pipelines.get_mut().is_empty() {
+            // Failing only costs the next run its time.
+            _ = self.save_pipelines();
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Every variant of every shader.
+
+use std::collections::HashSet;
+
+use naga::{
+    Module,
+    valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
+};
+
+use crate::{
+    backend::wgpu::{kernel::Kernel, memory::Memory},
+    data::Packing,
+    plan::{ProductKernel, Profile, chunks::slot},
+};
+
+pub struct Variant {
+    pub kernel: Kernel,
+    pub source: String,
+}
+
+impl Variant {
+    /// Panics unless it is valid with no optional capability.
+    pub fn validate(&self) -> (Module, ModuleInfo) {
+        let Self { kernel, source } = self;
+        let module = naga::front::wgsl::parse_str(source)
+            .unwrap_or_else(|error| panic!("{kernel:?}\n{}", error.emit_to_string(source)));
+        let info = Validator::new(ValidationFlags::all(), Capabilities::empty())
+            .validate(&module)
+            .unwrap_or_else(|error| panic!("{kernel:?}\n{}", error.emit_to_string(source)));
+        (module, info)
+    }
+}
+
+/// Every way in which `slots` can share bindings, with vector loads and without.
+fn memories(slots: &[usize]) -> Vec<Memory> {
+    let mut all = vec![[None; slot::COUNT]];
+    for &slot in slots {
+        let choices = |mut bindings: [Option<u8>; slot::COUNT]| {
+            let unused = bindings.iter().flatten().max().map_or(0, |last| last + 1);
+            (0..=unused).map(move |binding| {
+                bindings[slot] = Some(binding);
+                bindings
+            })
+        };
+        all = all.into_iter().flat_map(choices).collect();
+    }
+    all.into_iter()
+        .flat_map(|bindings| {
+            [false, true].map(|vector| Memory { vector, bindings, packings: Default::default() })
+        })
+        .collect()
+}
+
+/// Those that a device may need for f32 memory that wgfuse allocated.
+pub fn common() -> impl Iterator<Item = Kernel> {
+    ProductKernel::ALL.iter().flat_map(|&product| Kernel::common(product))
+}
+
+/// One of each distinct source.
+pub fn all() -> Vec<Variant> {
+    let mut seen = HashSet::new();
+    let profiles = |kernel: Kernel| {
+        [Profile::Hardware, Profile::Software]
+            .map(|profile| Variant { kernel, source: kernel.source(profile) })
+    };
+    let all = kernels().into_iter().flat_map(profiles);
+    all.filter(|variant| seen.insert(variant.source.clone())).collect()
+}
+
+fn kernels() -> Vec<Kernel> {
+    let mut all: Vec<_> = common().collect();
+    all.extend(memories(&[slot::GRADIENT]).into_iter().map(Kernel::Measure));
+    for slots in [&[0, 1, 2, 3][..], &[0, 1, 2, 3, slot::RAW_UPDATE]] {
+        all.extend(memories(slots).into_iter().map(Kernel::LambMoments));
+    }
+    for kernel in common() {
+        let Kernel::Update(family, memory) = kernel else { continue };
+        let mut slots: Vec<_> =
+            (0..slot::COUNT).filter(|&slot| memory.bindings[slot].is_some()).collect();
+        for _ in 0..2 {
+            all.extend(memories(&slots).into_iter().map(|memory| Kernel::Update(family, memory)));
+            slots.push(slot::AVERAGE);
+        }
+    }
+    let packed = common().flat_map(|kernel| match kernel {
+        Kernel::Measure(memory) => Vec::from_iter(packed(memory, false).map(Kernel::Measure)),
+        Kernel::LambMoments(memory) => packed(memory, false).map(Kernel::LambMoments).collect(),
+        Kernel::Update(family, memory) => {
+            packed(memory, true).map(|memory| Kernel::Update(family, memory)).collect()
+        }
+        _ => Vec::new(),
+    });
+    all.extend(packed);
+    let mut seen = HashSet::new();
+    all.retain(|&kernel| seen.insert(kernel));
+    all
+}
+
+/// `plain` in every mix of packings. Only the weights and the gradient can share a binding then.
+fn packed(plain: Memory, updates: bool) -> impl Iterator<Item = Memory> {
+    use Packing::{Bf16, F16, F32, SignedBytes, UnsignedBytes};
+    let states = [[F32; 3], [Bf16; 3], [SignedBytes, UnsignedBytes, UnsignedBytes]];
+    (0..3 * 3 * 3 * 3 * 2).map(move |mix| {
+        let [gradient, state, copy, loads, average] =
+            [1, 3, 9, 27, 81].map(|place| mix / place % 3);
+        let ([m, v, third], halves) = (states[state], [F32, F16, Bf16]);
+        let packings = [F32, halves[gradient], m, v, third, F32, halves[copy]];
+        let mut bound = plain.bindings.map(|binding| binding.is_some());
+        (bound[slot::AVERAGE], bound[slot::COPY]) = (updates && average > 0, updates && copy > 0);
+        let shared = loads == 2 && bound[slot::WEIGHTS];
+        let before = |slot: usize| bound[..slot].iter().filter(|&&bound| bound).count() as u8;
+        Memory {
+            vector: loads == 0,
+            bindings: std::array::from_fn(|s| {
+                bound[s].then(|| before(s).saturating_sub(shared.into()))
+            }),
+            packings: std::array::from_fn(|s| if bound[s] { packings[s] } else { F32 }),
+        }
+    })
+}
