@@ -5,11 +5,11 @@
 struct StageArgs {
     u32* to;
     u64 len;
-    u32 words[THREADS];
+    u32 words[3 * THREADS];
 };
 
 KERNEL(stage, StageArgs, THREADS) {
-    if (threadIdx.x < args.len) args.to[threadIdx.x] = args.words[threadIdx.x];
+    for (u32 i = threadIdx.x; i < args.len; i += THREADS) args.to[i] = args.words[i];
 }
 
 struct ConvertArgs {

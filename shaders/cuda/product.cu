@@ -8,13 +8,29 @@ __device__ inline float bias_of(const TileArgs& args, u32 atom) {
     return args.bias ? args.bias[atom] : 0;
 }
 
-__device__ inline void offer(const TileArgs& args, u32 row, u32 floor, u32 atom, float score) {
+// Appends those of N scores that beat a row's floor, claiming room for all with one atomic.
+template <u32 N>
+__device__ inline void offer(const TileArgs& args, u32 row, const u32 (&atoms)[N],
+                             const float (&scores)[N]) {
     const Sizes& sizes = args.sizes;
-    if (key_of(score, sizes.by_magnitude) <= floor) return;
-    const Entry entry = {score, sizes.first_atom + atom};
     RowState& state = args.states[row];
-    if (!sizes.later_page || rank_of(entry, sizes.by_magnitude) < state.ceiling) {
-        args.entries[u64(row) * sizes.capacity + atomicAdd(&state.count, 1u)] = entry;
+    const u32 floor = state.floor;
+    u32 winners = 0;
+#pragma unroll
+    for (u32 j = 0; j < N; j++) winners |= u32(key_of(scores[j], sizes.by_magnitude) > floor) << j;
+    if (winners && sizes.later_page) {
+#pragma unroll
+        for (u32 j = 0; j < N; j++) {
+            const u64 rank = rank_of({scores[j], sizes.first_atom + atoms[j]}, sizes.by_magnitude);
+            winners &= ~(u32(rank >= state.ceiling) << j);
+        }
+    }
+    if (!winners) return;
+    Entry* next =
+        args.entries + u64(row) * sizes.capacity + atomicAdd(&state.count, u32(__popc(winners)));
+#pragma unroll
+    for (u32 j = 0; j < N; j++) {
+        if (winners >> j & 1) *next++ = {scores[j], sizes.first_atom + atoms[j]};
     }
 }
 
@@ -85,17 +101,19 @@ KERNEL(product, TileArgs, THREADS, 2) {
         __syncthreads();
     }
 
+    u32 atoms[8];
     float bias[8];
 #pragma unroll
-    for (u32 j = 0; j < 8; j++) bias[j] = bias_of(args, first_atom + Slab::place(own_atoms, j));
+    for (u32 j = 0; j < 8; j++) {
+        atoms[j] = first_atom + Slab::place(own_atoms, j);
+        bias[j] = bias_of(args, atoms[j]);
+    }
 #pragma unroll
     for (u32 i = 0; i < 8; i++) {
-        const u32 index = first_row + Slab::place(own_rows, i);
-        const u32 floor = index < rows ? args.states[index].floor : 0xffffffff;
 #pragma unroll
-        for (u32 j = 0; j < 8; j++) {
-            offer(args, index, floor, first_atom + Slab::place(own_atoms, j), sums[i][j] + bias[j]);
-        }
+        for (u32 j = 0; j < 8; j++) sums[i][j] += bias[j];
+        const u32 index = first_row + Slab::place(own_rows, i);
+        if (index < rows) offer(args, index, atoms, sums[i]);
     }
 }
 
@@ -138,6 +156,6 @@ KERNEL(product_few, TileArgs, THREADS) {
 #pragma unroll
         for (u32 gap = TEAM / 2; gap > 0; gap /= 2)
             sums[row] += __shfl_xor_sync(ALL_LANES, sums[row], gap);
-        if (member == row) offer(args, row, args.states[row].floor, index, sums[row] + bias);
+        if (member == row) offer<1>(args, row, {index}, {sums[row] + bias});
     }
 }

@@ -20,6 +20,8 @@ const LANES = vec4(0u, 1u, 2u, 3u);
 var<private> chunk: ChunkRecord;
 var<private> tensor: TensorRecord;
 var<private> group: GroupConstants;
+// Set where the chunk is known to be whole vectors, with no column scales.
+var<private> plain: bool;
 
 fn enter_chunk(index: u32) {
     chunk = chunk_at(args.first + index);

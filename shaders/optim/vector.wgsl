@@ -8,7 +8,7 @@ fn load_bits(slot: u32, i: u32) -> vec4u {
 
 fn store_bits(slot: u32, i: u32, bits: vec4u) {
     var cell = bits;
-    if i + 4 > chunk.len {
+    if !plain && i + 4 > chunk.len {
         // The rest of the last vector is not ours. Nothing else in this dispatch can be writing
         // it, since whatever starts there does not start on a vector.
         cell = select(load_bits(slot, i), bits, inside(i));

@@ -1,24 +1,5 @@
-// The product for software adapters: each thread holds 16 or 32 rows by 4 atoms in registers.
+// The product for software adapters: each thread holds 16 rows by 4 atoms in registers.
 // All threads of a workgroup read the same rows, which a CPU loads once and broadcasts.
-
-// The sums of sixteen rows. A loop over an array would keep them in memory.
-struct Sixteen { a: mat4x4f, b: mat4x4f, c: mat4x4f, d: mat4x4f }
-
-fn add_sixteen(sums: Sixteen, first_row: u32, quad: u32, columns: mat4x4f) -> Sixteen {
-    return Sixteen(
-        add_block(sums.a, four_rows(row_starts(first_row + LANES), quad), columns),
-        add_block(sums.b, four_rows(row_starts(first_row + 4 + LANES), quad), columns),
-        add_block(sums.c, four_rows(row_starts(first_row + 8 + LANES), quad), columns),
-        add_block(sums.d, four_rows(row_starts(first_row + 12 + LANES), quad), columns),
-    );
-}
-
-fn offer_sixteen(first_row: u32, four: Candidates, sums: Sixteen) {
-    offer_block(first_row, four, sums.a);
-    offer_block(first_row + 4, four, sums.b);
-    offer_block(first_row + 8, four, sums.c);
-    offer_block(first_row + 12, four, sums.d);
-}
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
@@ -31,19 +12,25 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     }
 
     let own_atoms = atom_starts(indices);
-    var upper = Sixteen();
-    var lower = Sixteen();
+    let rows_0 = row_starts(first_row + LANES);
+    let rows_1 = row_starts(first_row + 4 + LANES);
+    let rows_2 = row_starts(first_row + 8 + LANES);
+    let rows_3 = row_starts(first_row + 12 + LANES);
+    var sums_0 = mat4x4f();
+    var sums_1 = mat4x4f();
+    var sums_2 = mat4x4f();
+    var sums_3 = mat4x4f();
     for (var quad = 0u; quad < quad_count(); quad++) {
         let columns = transpose(four_atoms(own_atoms, quad));
-        upper = add_sixteen(upper, first_row, quad, columns);
-        if BLOCK_ROWS > 16 {
-            lower = add_sixteen(lower, first_row + 16, quad, columns);
-        }
+        sums_0 = add_block(sums_0, four_rows(rows_0, quad), columns);
+        sums_1 = add_block(sums_1, four_rows(rows_1, quad), columns);
+        sums_2 = add_block(sums_2, four_rows(rows_2, quad), columns);
+        sums_3 = add_block(sums_3, four_rows(rows_3, quad), columns);
     }
 
     let four = candidates(indices);
-    offer_sixteen(first_row, four, upper);
-    if BLOCK_ROWS > 16 {
-        offer_sixteen(first_row + 16, four, lower);
-    }
+    offer_block(first_row, four, sums_0);
+    offer_block(first_row + 4, four, sums_1);
+    offer_block(first_row + 8, four, sums_2);
+    offer_block(first_row + 12, four, sums_3);
 }

@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 
 use super::{Device, Engine, EngineBuilder, Handles, Inner};
 use crate::{
-    BackendKind, Profile, Result,
+    BackendKind, Error, Profile, Result,
     backend::cuda::{self, Cuda},
 };
 
@@ -14,9 +14,13 @@ impl Engine {
     /// Runs on the caller's stream, where its work takes its turn among the caller's own.
     ///
     /// # Errors
-    /// [`Error::Unavailable`](crate::Error::Unavailable) if the driver is older than CUDA 12.0;
-    /// [`Error::Device`](crate::Error::Device) if it refuses the kernels.
+    /// [`Error::Unavailable`] if the driver is older than CUDA 12.0; [`Error::Device`] if it refuses
+    /// the kernels; [`Error::Unsupported`] for the per-thread stream.
     pub fn from_cuda(stream: &Arc<CudaStream>) -> Result<Self> {
+        if stream.cu_stream() == stream.context().per_thread_stream().cu_stream() {
+            let problem = "the per-thread stream would not order an engine's work across threads";
+            return Err(Error::Unsupported(problem.into()));
+        }
         Self::builder().on_stream(stream.clone(), true)
     }
 

@@ -9,14 +9,14 @@ use crate::{
 
 impl Optimizer {
     /// The copy of a tensor's weights that its group's
-    /// [`half_copy`](crate::OptimizerBuilder::half_copy) asked for.
+    /// [`half_copy`](crate::OptimizerBuilder::half_copy) asked for. It goes stale only when the weights do.
     ///
     /// # Errors
     /// [`Error::UnknownTensor`], or [`Error::Tensor`] if it has none.
     pub fn half_copy(&self, tensor: &str) -> Result<Tensor> {
         let index = self.model.find(tensor)?;
         match &self.states[index].arrays[slot::COPY] {
-            Some(copy) => Ok(self.model.handle(index, copy, &self.lease)),
+            Some(copy) => Ok(self.model.handle(index, copy, &self.model.lease)),
             None => Err(Error::tensor(tensor, "is in a group that keeps no half copy")),
         }
     }
@@ -25,7 +25,7 @@ impl Optimizer {
     /// edits and loads need no help.
     ///
     /// # Errors
-    /// [`Error::Stale`] for slices that are not lent; [`Error::Device`].
+    /// [`Error::Device`].
     pub fn refresh_half_copies(&self) -> Result<()> {
         let copies = self.model.entries.iter().zip(&self.states).filter_map(|(entry, state)| {
             let (from, to) = (entry.weights.clone(), state.arrays[slot::COPY].clone()?);

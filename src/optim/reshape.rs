@@ -13,7 +13,7 @@ use crate::{
     Error, Result,
     backend::{Array, Backend, Convert, Gather, Op},
     data::BLOCK,
-    plan::chunks::Slots,
+    plan::chunks::{Slots, slot},
 };
 
 /// Rows and widths beyond this would overflow the arithmetic of a gather on a device.
@@ -35,8 +35,11 @@ enum Origin {
 impl Optimizer {
     /// Adds, removes, resets and rebuilds tensors, on the device and with no readback.
     ///
-    /// The arenas are packed anew, so this briefly takes twice their memory; make all of one
-    /// moment's changes in one edit. Unless it only resets, every [`Tensor`](crate::Tensor) handle
+    /// The arenas are packed anew, so this briefly takes twice their memory, and 8 bytes more for
+    /// each weight that is rebuilt with compact state or gradients. Make all of one moment's changes
+    /// in one edit.
+    ///
+    /// Unless it only resets, every [`Tensor`](crate::Tensor) handle
     /// goes [stale](crate::Tensor::is_stale), as does any other optimizer of these `params`.
     ///
     /// It takes its place in the queue at once: **submit recorded steps first**, or they will update
@@ -51,7 +54,7 @@ impl Optimizer {
         let only_resets = edit.changes.iter().all(|(_, change)| matches!(change, Change::Reset));
         let moves = !only_resets || !edit.additions.is_empty();
         let (declarations, (states, origins)): (Vec<_>, (Vec<_>, Vec<_>)) = self
-            .after(edit)?
+            .after(edit, moves)?
             .into_iter()
             .map(|(tensor, state, origin)| (tensor, (state, origin)))
             .unzip();
@@ -77,7 +80,7 @@ impl Optimizer {
     }
 
     /// The tensors that there will be.
-    fn after(&self, edit: Edit) -> Result<Vec<(Declaration, TensorState, Origin)>> {
+    fn after(&self, edit: Edit, moves: bool) -> Result<Vec<(Declaration, TensorState, Origin)>> {
         let mut changes = vec![None; self.states.len()];
         for (name, change) in edit.changes {
             if changes[self.model.find(&name)?].replace(change).is_some() {
@@ -100,11 +103,11 @@ impl Optimizer {
                     origin
                 }
             };
-            tensors.push((
-                tensor,
-                TensorState { arrays: Slots::default(), ..self.states[index] },
-                origin,
-            ));
+            let mut state = TensorState { arrays: Slots::default(), ..self.states[index] };
+            if !moves {
+                state.arrays[slot::COPY] = self.states[index].arrays[slot::COPY].clone();
+            }
+            tensors.push((tensor, state, origin));
         }
         for (group, added) in edit.additions {
             let state = TensorState {
@@ -131,12 +134,18 @@ impl Optimizer {
             };
             let (old, new) = (&self.model.entries[tensor], &next.model.entries[index]);
             let (weight_rows, state_rows) = rows.unzip();
+            let mut stand_ins = [None, None];
             let mut carry = |from: &Array, to: &Array, rows| {
                 let (from, to) = (from.clone(), to.clone());
                 match rows {
                     Some(sources) => {
                         let gather = Gather { from, to, width: new.size().width, sources };
-                        ops.extend(through_f32(backend, gather, old.weights.len())?);
+                        ops.extend(through_f32(
+                            backend,
+                            gather,
+                            old.weights.len(),
+                            &mut stand_ins,
+                        )?);
                     }
                     None => ops.push(Op::Copy { from, to }),
                 }
@@ -163,24 +172,30 @@ impl Optimizer {
     }
 }
 
-/// A gather from `old_len` elements, by way of f32 arrays on any side that is packed.
+/// A gather from `old_len` elements, by way of f32 arrays on any side that is packed. One
+/// tensor's arrays share those: all skip the same rows, which so stay 0.
 fn through_f32<'a>(
     backend: &dyn Backend,
     mut gather: Gather<'a>,
     old_len: usize,
+    [old, new]: &mut [Option<Array>; 2],
 ) -> Result<Vec<Op<'a>>> {
-    let stand_in = |array: &mut Array, len: usize| {
-        let plain = Array::matrix(backend, "rows", len.div_ceil(BLOCK), BLOCK)?.slice(0..len);
+    let stand_in = |array: &mut Array, len: usize, shared: &mut Option<Array>| {
+        let plain = match shared {
+            Some(plain) => plain.clone(),
+            None => Array::matrix(backend, "rows", len.div_ceil(BLOCK), BLOCK)?.slice(0..len),
+        };
+        *shared = Some(plain.clone());
         Result::<_>::Ok((std::mem::replace(array, plain.clone()), plain))
     };
     let (mut before, mut after) = (None, None);
     if gather.from.packing.is_packed() {
-        let (from, to) = stand_in(&mut gather.from, old_len)?;
+        let (from, to) = stand_in(&mut gather.from, old_len, old)?;
         before = Some(Op::Convert(Convert { from, to, len: old_len }));
     }
     if gather.to.packing.is_packed() {
         let len = gather.sources.len() * gather.width;
-        let (to, from) = stand_in(&mut gather.to, len)?;
+        let (to, from) = stand_in(&mut gather.to, len, new)?;
         after = Some(Op::Convert(Convert { from, to, len }));
     }
     Ok([before, Some(Op::Gather(gather)), after].into_iter().flatten().collect())

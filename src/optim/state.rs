@@ -1,6 +1,6 @@
 //! What an optimizer keeps for each tensor, and the memory that all share.
 
-use super::model::{Entry, Model};
+use super::model::{Entry, Home, Model};
 use crate::{
     Error, Result,
     backend::{Array, Backend, Placement, StepJob, StepTensor, Stepper, View},
@@ -78,10 +78,12 @@ pub(super) fn allocate(
             place.insert(array).initialise(backend, fresh)?;
         }
     }
-    states
-        .iter()
-        .zip(&model.entries)
-        .try_for_each(|(state, entry)| require_whole_blocks(state, entry))
+    states.iter().zip(&model.entries).try_for_each(|(state, entry)| {
+        if matches!(entry.home, Home::Slices) && state.arrays[slot::COPY].is_some() {
+            return Err(Error::tensor(&entry.name, "is in slices, so it cannot have a half_copy"));
+        }
+        require_whole_blocks(state, entry)
+    })
 }
 
 fn require_whole_blocks(state: &TensorState, entry: &Entry) -> Result<()> {

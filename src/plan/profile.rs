@@ -21,41 +21,29 @@ pub enum ProductKernel {
     Tiles64,
     /// Tiles of 128 by 128, which read less memory and need twice the registers.
     Tiles128,
-    /// No workgroup memory: each thread holds 16 rows by 4 atoms.
-    Registers16,
-    /// Each thread holds 32 rows by 4 atoms. The default for [`Profile::Software`].
-    Registers32,
+    /// Each thread holds 16 rows by 4 atoms, and shares nothing. The default for
+    /// [`Profile::Software`].
+    Registers,
 }
 
 impl ProductKernel {
     /// Every variant.
-    pub const ALL: &[Self] = &[Self::Tiles64, Self::Tiles128, Self::Registers16, Self::Registers32];
+    pub const ALL: &[Self] = &[Self::Tiles64, Self::Tiles128, Self::Registers];
 
     pub(crate) fn default_for(profile: Profile) -> Self {
         match profile {
             Profile::Hardware => Self::Tiles64,
-            Profile::Software => Self::Registers32,
-        }
-    }
-
-    pub(crate) fn uses_workgroup_memory(self) -> bool {
-        matches!(self, Self::Tiles64 | Self::Tiles128)
-    }
-
-    /// The rows that a workgroup scores.
-    pub(crate) fn rows(self) -> usize {
-        match self {
-            Self::Tiles64 => 64,
-            Self::Tiles128 => 128,
-            Self::Registers16 => 16,
-            Self::Registers32 => 32,
+            Profile::Software => Self::Registers,
         }
     }
 }
 
 impl std::fmt::Display for ProductKernel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let family = if self.uses_workgroup_memory() { "tiles" } else { "registers" };
-        f.pad(&format!("{family}{}", self.rows()))
+        f.pad(match self {
+            Self::Tiles64 => "tiles64",
+            Self::Tiles128 => "tiles128",
+            Self::Registers => "registers",
+        })
     }
 }

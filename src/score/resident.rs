@@ -1,6 +1,9 @@
 //! One back end's copy of a dictionary, and the searches of it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use crate::{
     Engine, Result,
@@ -137,9 +140,10 @@ impl Resident {
             backend.read(&views).map(|readback| (part.start, readback))
         };
         let mut batches = split(0..rows.rows(), batch).map(start);
-        let mut next = batches.next().transpose()?;
-        while let Some((first, readback)) = next {
-            next = batches.next().transpose()?;
+        let ahead = if matches!(waiting, Waiting::YieldOnceSent) { usize::MAX } else { 1 };
+        let mut sent = batches.by_ref().take(ahead).collect::<Result<VecDeque<_>>>()?;
+        while let Some((first, readback)) = sent.pop_front() {
+            sent.extend(batches.next().transpose()?);
             let words = waiting.finish(readback).await?;
             if self.engine.kind().is_device() {
                 found.statistics.bytes_read_back += size_of_val(&*words) as u64;
@@ -162,6 +166,8 @@ impl Resident {
 #[derive(Clone, Copy)]
 pub(super) enum Waiting {
     Yield,
+    /// Not until all are sent, so that the task cannot change a viewed tensor between two.
+    YieldOnceSent,
     #[cfg(not(target_family = "wasm"))]
     Block,
 }
@@ -169,7 +175,7 @@ pub(super) enum Waiting {
 impl Waiting {
     async fn finish<T>(self, readback: Readback<T>) -> Result<T> {
         match self {
-            Self::Yield => readback.await,
+            Self::Yield | Self::YieldOnceSent => readback.await,
             #[cfg(not(target_family = "wasm"))]
             Self::Block => readback.wait(),
         }

@@ -91,6 +91,9 @@ impl Scorer {
 
     /// As `search`, yielding while a device works. On the CPU it runs to its end when first polled.
     ///
+    /// Over a tensor, all rows see what it held at that first poll. They are sent at once for that,
+    /// so the device holds a copy of the rows and the results, outside the budget.
+    ///
     /// # Errors
     /// As `search`.
     pub async fn search_async(
@@ -98,7 +101,12 @@ impl Scorer {
         dictionary: &Dictionary,
         rows: Matrix<'_>,
     ) -> Result<Shortlists> {
-        self.route_and_search(dictionary, rows, Waiting::Yield).await
+        let waiting = match dictionary.viewed()?.is_empty() || dictionary.engine.device().is_none()
+        {
+            true => Waiting::Yield,
+            false => Waiting::YieldOnceSent,
+        };
+        self.route_and_search(dictionary, rows, waiting).await
     }
 
     /// Searches for one row.

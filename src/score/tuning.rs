@@ -12,11 +12,12 @@ use crate::{
     plan::ProductKernel,
 };
 
-const WIDTH: usize = 256;
+/// Wide, so that the product outweighs the selection.
+const WIDTH: usize = 1024;
 /// Rows and atoms. The first size that keeps the device busy for `LONG_ENOUGH` is timed.
 const SIZES: [(usize, usize); 6] =
-    [(128, 512), (128, 2048), (256, 4096), (512, 16_384), (1024, 32_768), (4096, 65_536)];
-const LONG_ENOUGH: Duration = Duration::from_millis(10);
+    [(128, 256), (128, 1024), (256, 2048), (512, 4096), (1024, 16_384), (4096, 16_384)];
+const LONG_ENOUGH: Duration = Duration::from_millis(20);
 /// The variants take turns until this is spent, and at least three times.
 const PATIENCE: Duration = Duration::from_millis(1500);
 /// Another variant must beat the one in use by this much, or noise would decide.
@@ -117,7 +118,7 @@ impl Trial {
 
     async fn run(&self) -> Result<(Shortlists, Duration)> {
         let (rows, start) = (Matrix::new(&self.rows, WIDTH)?, Instant::now());
-        let found = Scorer::by_magnitude(8).search_async(&self.dictionary, rows).await?;
+        let found = Scorer::by_magnitude(4).search_async(&self.dictionary, rows).await?;
         Ok((found, start.elapsed()))
     }
 

@@ -117,3 +117,17 @@ fn cuda_faults_are_errors_that_auto_moves_on_from() {
         );
     }
 }
+
+#[test]
+fn tune_saves_its_choice_or_says_why_not() {
+    let folder = Folder::new();
+    folder.assert_fails("tune --backend cpu", "wgpu");
+    if folder.command("devices --backend wgpu").output().unwrap().status.success() {
+        let tuned: Value =
+            serde_json::from_str(&folder.stdout("tune --json --cache kept")).unwrap();
+        assert!(tuned["gflop_per_s"][tuned["chosen"].as_str().unwrap()].as_f64().unwrap() > 0.0);
+        assert!(folder.path().join(tuned["saved_in"].as_str().unwrap()).is_file());
+    } else {
+        folder.assert_fails("tune", "no adapter");
+    }
+}

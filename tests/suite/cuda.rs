@@ -96,6 +96,7 @@ fn unusable_memory_is_refused(rig: &Rig) -> Result<()> {
     assert_fails!(build(rig.engine(), part(&slice, 4, 4)), Tensor, "another stream");
     assert_fails!(build(&cpu, part(&slice, 4, 4)), Unsupported, "cuda");
     assert_fails!(Params::builder().add("w", [1 << 37]).build(&engine), OutOfMemory, "card");
+    assert_fails!(Engine::from_cuda(&stream.context().per_thread_stream()), Unsupported, "thread");
     build(&engine, part(&slice, 4, 4)).map(drop)
 }
 
@@ -118,11 +119,14 @@ fn a_step_is_one_update_and_never_waits(rig: &Rig) -> Result<()> {
         (Trainer::builder().atoms(9).width(3).top(2).build(&engine)?, params.weights("6")?);
     trainer.step_on(&batch)?;
 
+    let slice = Arc::new(engine.cuda().unwrap().alloc_zeros::<f32>(200).unwrap());
     let (waited, before) = (waits(), engine.counters());
     optimizer.step_except(&mut params, (0..1500).map(|i| i.to_string()))?;
     assert_eq!(engine.counters().update_dispatches, before.update_dispatches + 1);
     trainer.step_on(&batch)?;
     assert_eq!(engine.counters().buffer_bytes, before.buffer_bytes);
+    let operands = |i| Operands::buffers(1, part(&slice, i, 1), part(&slice, 100 + i, 1), []);
+    stateless::step(&engine, Sgd::new(0.1), (0..100).map(operands))?;
     let report = optimizer.report();
     assert_eq!((waits(), waited.is_some()), (waited, engine.to_string().contains("emulator")));
     assert_eq!(report.wait()?.applied, 1);

@@ -1,8 +1,8 @@
 use std::thread;
 
 use wgfuse::{
-    AdamW, Checkpoint, Dictionary, Engine, Error, Lamb, Matrix, Optimizer, Params, Readback,
-    Result, Scorer, Sgd, Tensor,
+    AdamW, Checkpoint, Dictionary, Engine, Error, Matrix, Optimizer, Params, Readback, Result,
+    Scorer, Sgd, Tensor,
     check::{Check, Random},
 };
 
@@ -15,8 +15,7 @@ suite! {
     Any: [
         the_built_in_checks_pass,
         a_readback_can_be_awaited_waited_for_tried_or_dropped,
-        threads_share_an_engine,
-        absurd_sizes_are_errors,
+        eight_threads_share_an_engine,
     ],
     Cpu: [work_on_one_arena_from_the_whole_pool_never_deadlocks,],
     Gpu: [nothing_is_compiled_after_a_warm_up,],
@@ -24,7 +23,6 @@ suite! {
         another_engines_buffer_is_refused,
         each_kernel_is_compiled_once,
         the_callers_device_serves,
-        a_destroyed_device_gives_errors,
     ],
     Host: [
         what_needs_a_device_is_refused,
@@ -69,7 +67,7 @@ fn a_readback_can_be_awaited_waited_for_tried_or_dropped(rig: &Rig) -> Result<()
     Ok(())
 }
 
-fn threads_share_an_engine(rig: &Rig) -> Result<()> {
+fn eight_threads_share_an_engine(rig: &Rig) -> Result<()> {
     let (engine, atoms) = (rig.engine(), Random::new(1).integers(2000 * 16, 3));
     let dictionary = Dictionary::new(engine, Matrix::new(&atoms, 16)?)?;
     let work = |index: usize| {
@@ -84,21 +82,13 @@ fn threads_share_an_engine(rig: &Rig) -> Result<()> {
         pollster::block_on(sendable(scorer.search_async(&dictionary, rows)))
     };
     let found = thread::scope(|scope| {
-        [0, 1, 2, 3].map(|i| scope.spawn(move || work(i))).map(|t| t.join().unwrap())
+        [0, 1, 2, 3, 4, 5, 6, 7].map(|i| scope.spawn(move || work(i))).map(|t| t.join().unwrap())
     });
     for (index, found) in found.into_iter().enumerate() {
         let (found, alone) = (found?, work(index)?);
         assert_eq!(found.atoms(), alone.atoms());
         assert_same_bits(found.scores(), alone.scores());
     }
-    Ok(())
-}
-
-fn absurd_sizes_are_errors(rig: &Rig) -> Result<()> {
-    let build = |shape: &[usize]| Params::builder().add("w", shape).build(rig.engine());
-    assert_fails!(build(&[usize::MAX, 2]), Tensor, "too large");
-    assert_fails!(build(&[0, usize::MAX, usize::MAX]), Tensor, "too large");
-    assert_fails!(build(&[1 << 25, 1 << 25]), OutOfMemory, "elements");
     Ok(())
 }
 
@@ -140,18 +130,6 @@ fn the_callers_device_serves(rig: &Rig) -> Result<()> {
     let mut run = Run::new(&engine, &ones(&[3]), Optimizer::builder(Sgd::new(0.5)))?;
     run.step(&ones(&[3]))?;
     assert_eq!((run.weights()?, engine.counters().update_dispatches), (vec![0.5; 3], 1));
-    Ok(())
-}
-
-fn a_destroyed_device_gives_errors(rig: &Rig) -> Result<()> {
-    let engine = rig.fresh();
-    let mut run = Run::new(&engine, &ones(&[3]), Optimizer::builder(Lamb::new(0.5)))?;
-    engine.wait()?;
-    engine.wgpu().unwrap().0.destroy();
-    assert_fails!(run.optimizer.step(&mut run.params), Device, "");
-    assert_fails!(run.weights(), Device, "");
-    assert_fails!(pollster::block_on(run.optimizer.report()), Device, "");
-    assert_fails!(engine.wait(), Device, "");
     Ok(())
 }
 

@@ -29,11 +29,13 @@ macro_rules! assert_fails {
 #[cfg(feature = "cuda")]
 mod cuda;
 mod engine;
+mod faults;
 mod gpu;
 mod optim;
 mod rig;
 mod score;
 mod train;
+mod tuning;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use rig::{Rig, Test};
@@ -50,6 +52,8 @@ fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
 fn main() {
     let own = [
         engine::TESTS,
+        faults::TESTS,
+        tuning::TESTS,
         #[cfg(feature = "cuda")]
         cuda::TESTS,
     ];

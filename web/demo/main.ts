@@ -48,10 +48,11 @@ function sendControls(): void {
   send({ kind: "controls", controls: showControls() });
 }
 
-function showProblem(text: string, recoverable = false): void {
+function showProblem(text: string): void {
   setText("problem-text", text);
   element("problem", HTMLElement).hidden = !text;
-  element("recover", HTMLElement).hidden = !recoverable;
+  element("recover", HTMLElement).hidden = !!worker;
+  for (const id of ["pause", "download"]) element(id, HTMLButtonElement).disabled = !worker;
 }
 
 function choose(x: number, y: number): void {
@@ -87,8 +88,9 @@ function download(files: ModelFiles): void {
 
 function fail(message: string): void {
   worker?.terminate();
+  worker = undefined;
   setText("engine", "Not running");
-  showProblem(`Training stopped: ${message}. Start again, or choose what it runs on.`, true);
+  showProblem(`Training stopped: ${message}. Start again, or choose what it runs on.`);
 }
 
 function receive({ data }: MessageEvent<FromTrainer>): void {
@@ -107,9 +109,9 @@ function receive({ data }: MessageEvent<FromTrainer>): void {
 function start(): void {
   worker?.terminate();
   [frame, curve, paused] = [undefined, [], false];
-  showProblem("");
   drawPicture("original", picture);
   worker = new Worker(new URL("trainer.worker.ts", import.meta.url), { type: "module" });
+  showProblem("");
   worker.onmessage = receive;
   worker.onerror = () => fail("its worker could not start");
   send({ kind: "start", backend: backend.value as Backend, picture, controls: showControls() });

@@ -28,7 +28,7 @@ async function run(engine: Engine, picture: ImageData): Promise<never> {
   const sizes = { atoms: ATOMS, width: WIDTH, top: controls.top };
   trainer = new Trainer(engine, { ...sizes, auxiliaryWeight: 0.3, deadAfter: 3000 });
 
-  for (let steps = 1; ;) {
+  for (let [steps, applied, skipped] = [1, 0, 0]; ;) {
     trainer.setRule(rule(controls));
     trainer.setTop(controls.top);
     const [started, { paused }] = [performance.now(), controls];
@@ -37,7 +37,12 @@ async function run(engine: Engine, picture: ImageData): Promise<never> {
     for (let step = 0; step < taken; step++) trainer.step(cut(picture, randomCorners(BATCH)).rows);
     const { fvu, dead, report } = await trainer.metrics();
     const stepsPerSecond = (1000 * taken) / Math.max(performance.now() - started, 1);
-    if (report.applied === 0 && report.skipped > 50) throw new Error("the picture is too flat");
+    if (report.applied > applied) ({ applied, skipped } = report);
+    if (report.skipped - skipped > 50) {
+      throw new Error(
+        applied ? "it diverged, so lower the learning rate" : "the picture is too flat",
+      );
+    }
 
     using model = await trainer.autoencoder();
     const codes = await model.encode(original.rows);

@@ -1,14 +1,30 @@
 // Checks on what callers pass, where wasm would otherwise coerce it without a word.
 
-/** JSON has no NaN or infinity, and would turn them into the `null` that means "off". */
-export function json(options: unknown): string {
-  return JSON.stringify(options ?? null, (key, value: unknown) => {
-    if (typeof value === "number" && !Number.isFinite(value)) {
-      const name = /^\d*$/.test(key) ? "a number" : key;
-      throw new Error(`${name} must be finite, not ${String(value)}`);
-    }
-    return value instanceof Float32Array ? Array.from(value) : value;
-  });
+/** Refuses what JSON would quietly change: NaN and holes into `null`, and a `Map` into `{}`. */
+export function json(name: string, value: unknown): string {
+  return JSON.stringify([name, plain(name, value)]);
+}
+
+function plain(name: string, value: unknown): unknown {
+  if (value === undefined) throw new TypeError(`${name} must not be or hold undefined`);
+  if (typeof value === "number" && !Number.isFinite(value)) {
+    throw new Error(`${name} must be finite, not ${String(value)}`);
+  }
+  if (typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value) || (ArrayBuffer.isView(value) && Symbol.iterator in value)) {
+    return Array.from(value as Iterable<unknown>, (each) => plain(name, each));
+  }
+  const given = entries(name, value as Record<string, unknown>).filter(
+    ([, each]) => each !== undefined,
+  );
+  return Object.fromEntries(given.map(([key, each]) => [key, plain(key, each)]));
+}
+
+export function entries<T>(name: string, record: Readonly<Record<string, T>>): [string, T][] {
+  if (Object.prototype.toString.call(record) !== "[object Object]") {
+    throw new TypeError(`${name} must be a plain object`);
+  }
+  return Object.entries(record);
 }
 
 export function floats(name: string, values: Float32Array): Float32Array {

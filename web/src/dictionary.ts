@@ -42,20 +42,20 @@ export interface Shortlists {
 export class Dictionary extends Handle<wasm.Dictionary> {
   readonly atoms: number;
   readonly width: number;
-  #pending = 0;
-  #last: Promise<unknown> = Promise.resolve();
+  /** The calls that have not ended, and whether each changes the dictionary. */
+  readonly #pending = new Map<Promise<unknown>, boolean>();
   #disposed = false;
 
   /** Copies atoms of `width` numbers each. */
   constructor(engine: Engine, atoms: Float32Array, options: { width: number } & DictionaryOptions);
-  /** Searches whatever a tensor holds by then. */
+  /** Searches what a tensor holds at each call, or after any of its own changes that is pending. */
   constructor(engine: Engine, atoms: Tensor, options?: DictionaryOptions);
   constructor(engine: Engine, atoms: Float32Array | Tensor, options: DictionaryOptions = {}) {
     const { bias, mask, ...rest } = options;
     const raw =
       atoms instanceof Tensor
-        ? wasm.Dictionary.over(engine.raw, atoms.raw, json(rest))
-        : new wasm.Dictionary(engine.raw, floats("atoms", atoms), json(rest));
+        ? wasm.Dictionary.over(engine.raw, atoms.raw, json("options", rest))
+        : new wasm.Dictionary(engine.raw, floats("atoms", atoms), json("options", rest));
     if (bias) raw.setBias(floats("bias", bias));
     if (mask) raw.setMask(flags(mask));
     super("dictionary", raw, engine);
@@ -65,55 +65,61 @@ export class Dictionary extends Handle<wasm.Dictionary> {
 
   /** Each row's exact best atoms. Ties go to the lower atom, and a NaN score is never chosen. */
   async search(rows: Float32Array, options: SearchOptions): Promise<Shortlists> {
-    const [values, settings] = [this.#kept(floats("rows", rows)), json(options)];
-    return this.#inTurn((raw) => raw.search(values, settings) as Promise<Shortlists>);
+    const [values, settings] = [this.#kept(floats("rows", rows)), json("options", options)];
+    return this.#inTurn(false, (raw) => raw.search(values, settings) as Promise<Shortlists>);
   }
 
   /** Overwrites atoms from number `first` on. */
   async update(first: number, atoms: Float32Array): Promise<void> {
     const values = this.#kept(floats("atoms", atoms));
-    await this.#inTurn((raw) => {
-      raw.update(json(first), values);
+    await this.#inTurn(true, (raw) => {
+      raw.update(json("first", first), values);
     });
   }
 
   async setBias(bias: Float32Array | null): Promise<void> {
     const values = bias && this.#kept(floats("bias", bias));
-    await this.#inTurn((raw) => {
+    await this.#inTurn(true, (raw) => {
       raw.setBias(values);
     });
   }
 
   async setMask(mask: Uint8Array | null): Promise<void> {
     const values = mask && flags(mask);
-    await this.#inTurn((raw) => {
+    await this.#inTurn(true, (raw) => {
       raw.setMask(values);
     });
   }
 
   override dispose(): void {
     this.#disposed = true;
-    if (this.#pending === 0) super.dispose();
+    if (this.#pending.size === 0) super.dispose();
   }
 
   /** The caller may change an array while its call waits its turn. */
   #kept(values: Float32Array): Float32Array {
-    return this.#pending > 0 ? values.slice() : values;
+    return this.#pending.size > 0 ? values.slice() : values;
   }
 
-  async #inTurn<T>(call: (raw: wasm.Dictionary) => T | Promise<T>): Promise<T> {
+  /** A change waits for every earlier call, and a search only for changes. */
+  async #inTurn<T>(changes: boolean, call: (raw: wasm.Dictionary) => T | Promise<T>): Promise<T> {
     if (this.#disposed) throw new Error("the dictionary has been disposed of");
-    const start = async () => call(this.raw);
-    const result = this.#pending++ > 0 ? this.#last.then(start, start) : start();
-    this.#last = result;
+    const earlier = [...this.#pending].filter(([, itChanges]) => changes || itChanges);
+    const start = () => call(this.raw);
+    const result =
+      earlier.length > 0 ? Promise.allSettled(earlier.map(([each]) => each)).then(start) : start();
+    if (!(result instanceof Promise)) return result;
+    this.#pending.set(result, changes);
     try {
       return await result;
     } finally {
-      if (--this.#pending === 0 && (this.#disposed as boolean)) super.dispose();
+      this.#pending.delete(result);
+      if (this.#pending.size === 0 && (this.#disposed as boolean)) super.dispose();
     }
   }
 }
 
 function flags(mask: Uint8Array): Uint8Array {
-  return Uint8Array.from(mask, (masked) => (masked ? 1 : 0));
+  if (!(mask instanceof Uint8Array)) throw new TypeError("mask must be a Uint8Array");
+  return mask.slice();
 }

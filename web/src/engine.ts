@@ -1,5 +1,5 @@
 import init, * as wasm from "../wasm/wgfuse.js";
-import { bytes, json, names, noMore, text } from "./arguments.js";
+import { bytes, entries, json, names, noMore, text } from "./arguments.js";
 import { Handle } from "./handle.js";
 
 export type Backend = "wgpu" | "cpu" | "reference";
@@ -50,7 +50,8 @@ export class Engine extends Handle<wasm.Engine> {
     const { backend = "auto", requiredFeatures, requiredLimits, wasm: module, ...rest } = options;
     noMore(rest);
     const features = names("requiredFeatures", requiredFeatures ?? []);
-    const needsDevice = features.length > 0 || Object.keys(requiredLimits ?? {}).length > 0;
+    const needsDevice =
+      features.length > 0 || entries("requiredLimits", requiredLimits ?? {}).length > 0;
     const named = text("backend", backend) === "auto" ? needsDevice && "wgpu" : backend;
 
     loading ??= init(module ? { module_or_path: module } : undefined).catch((error: unknown) => {
@@ -58,7 +59,10 @@ export class Engine extends Handle<wasm.Engine> {
       throw error;
     });
     await loading;
-    const raw = await wasm.Engine.open(named || undefined, features);
+    // wgpu traps where there is no `navigator.gpu` to ask, as in Node.
+    if (!hasWebGpu() && named === "wgpu")
+      throw new Error(`wgpu found no adapter: ${await whyNoGpu()}`);
+    const raw = await wasm.Engine.open(named || (hasWebGpu() ? undefined : "cpu"), features);
     const engine = new Engine(raw, named || raw.device() ? undefined : await whyNoGpu());
     const lack = needsDevice && lacking(engine.device, features, requiredLimits ?? {});
     if (lack) {
@@ -102,7 +106,10 @@ export class Engine extends Handle<wasm.Engine> {
     }
   }
 
-  /** Destroys the device too, which frees all GPU memory at once and ends every other handle. */
+  /**
+   * Destroys the device too, which frees all GPU memory at once and ends every other handle.
+   * Calls that were still waiting for the device reject.
+   */
   override dispose(): void {
     super.dispose();
     this.device?.destroy();
@@ -117,7 +124,7 @@ export class Buffer extends Handle<wasm.Buffer> {
 
   /** It always has `STORAGE`, `COPY_SRC` and `COPY_DST`, and any further `usage`. */
   constructor(engine: Engine, size: number, usage = 0) {
-    super("buffer", engine.raw.buffer(json([size, usage])), engine);
+    super("buffer", engine.raw.buffer(json("size and usage", [size, usage])), engine);
     this.engine = engine;
     this.gpuBuffer = this.raw.export();
   }
@@ -128,8 +135,12 @@ export class Buffer extends Handle<wasm.Buffer> {
   }
 }
 
+function hasWebGpu(): boolean {
+  return typeof navigator !== "undefined" && "gpu" in navigator;
+}
+
 async function whyNoGpu(): Promise<string> {
-  if (typeof navigator === "undefined" || !("gpu" in navigator)) {
+  if (!hasWebGpu()) {
     const insecure = "isSecureContext" in globalThis && !isSecureContext;
     return insecure ? "WebGPU needs https or localhost" : "this browser has no WebGPU";
   }

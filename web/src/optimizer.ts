@@ -1,5 +1,5 @@
 import * as wasm from "../wasm/wgfuse.js";
-import { bytes, json, names, noMore, text } from "./arguments.js";
+import { bytes, entries, json, names, noMore, text } from "./arguments.js";
 import { type OptimizerOptions, spelledOut } from "./options.js";
 import { bufferOf, declare, places, Tensor } from "./params.js";
 import type { InBuffers, Params, Tensors } from "./params.js";
@@ -43,7 +43,7 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     const raw =
       from instanceof wasm.Optimizer
         ? from
-        : new wasm.Optimizer(params.raw, json(spelledOut(from)));
+        : new wasm.Optimizer(params.raw, json("options", spelledOut(from)));
     super("optimizer", raw, params);
     this.params = params;
   }
@@ -59,6 +59,18 @@ export class Optimizer extends Settings<wasm.Optimizer> {
   /** Submits a step, and does not wait. Tensors in `except` have no gradient, and are left alone. */
   step(except: readonly string[] = []): void {
     this.raw.step(this.params.raw, names("except", except));
+  }
+
+  setSkipNonFinite(skip: boolean): void {
+    this.change("skipNonFinite", skip);
+  }
+
+  setZeroGradients(zero: boolean): void {
+    this.change("zeroGradients", zero);
+  }
+
+  setAverage(decay: number | null): void {
+    this.change("average", decay);
   }
 
   async report(): Promise<Report> {
@@ -94,7 +106,7 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     return (await this.raw.checkpoint(this.params.raw)) as Uint8Array<ArrayBuffer>;
   }
 
-  /** Replaces the weights, state and settings by a checkpoint's. Bindings stay valid. */
+  /** Replaces the weights, state and settings by a checkpoint's. Only averages move. */
   load(checkpoint: Uint8Array | ArrayBuffer): void {
     this.raw.load(this.params.raw, bytes("checkpoint", checkpoint));
   }
@@ -103,16 +115,16 @@ export class Optimizer extends Settings<wasm.Optimizer> {
   edit({ add = {}, remove = [], reset = [], rebuild = {}, ...rest }: Edit): void {
     noMore(rest);
     const [edit, { engine }] = [new wasm.Edit(), this.params];
-    for (const [group, tensors] of Object.entries(add)) edit.add(group, declare(engine, tensors));
+    for (const [group, tensors] of entries("add", add)) edit.add(group, declare(engine, tensors));
     for (const tensor of names("remove", remove)) edit.remove(tensor);
     for (const tensor of names("reset", reset)) edit.reset(tensor);
-    for (const [tensor, change] of Object.entries(rebuild)) {
+    for (const [tensor, change] of entries("rebuild", rebuild)) {
       if ("rows" in change) {
         const { rows, ...to } = change;
         const [weights, gradient] = [bufferOf(engine, to.weights), bufferOf(engine, to.gradient)];
-        edit.rebuildBuffers(tensor, json([rows, places(to)]), weights, gradient);
+        edit.rebuildBuffers(tensor, json(tensor, [rows, places(to)]), weights, gradient);
       } else {
-        edit.rebuild(tensor, json(change));
+        edit.rebuild(tensor, json(tensor, change));
       }
     }
     this.raw.edit(this.params.raw, edit);

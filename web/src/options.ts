@@ -69,9 +69,9 @@ export interface Schedule {
   warmUp?: number;
 }
 
-/** A schedule's factor at a step counted from 0, for `setLrFactor`. An engine must exist first. */
+/** A schedule's factor at a step counted from 0, for `setLrFactor`. It needs an engine to exist. */
 export function lrFactor(schedule: Schedule, step: number): number {
-  return wasm.lrFactor(json([schedule, step]));
+  return wasm.lrFactor(json("step", [schedule, step]));
 }
 
 /** @internal */

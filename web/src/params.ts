@@ -1,5 +1,5 @@
 import * as wasm from "../wasm/wgfuse.js";
-import { bytes, floats, json, noMore, text } from "./arguments.js";
+import { bytes, entries, floats, json, noMore, text } from "./arguments.js";
 import type { Buffer, Engine } from "./engine.js";
 import { Handle } from "./handle.js";
 
@@ -42,15 +42,18 @@ export interface Piece {
 export class Params extends Handle<wasm.Params> {
   readonly engine: Engine;
 
-  constructor(engine: Engine, tensors: Tensors) {
-    super("Params", new wasm.Params(engine.raw, declare(engine, tensors)), engine);
+  constructor(engine: Engine, tensors: Tensors);
+  /** @internal */
+  constructor(engine: Engine, declared: wasm.Declarations);
+  constructor(engine: Engine, from: Tensors | wasm.Declarations) {
+    const declared = from instanceof wasm.Declarations ? from : declare(engine, from);
+    super("Params", new wasm.Params(engine.raw, declared), engine);
     this.engine = engine;
   }
 
   /** Makes the tensors that a checkpoint has, for `Optimizer.fromCheckpoint` to fill. */
   static forCheckpoint(engine: Engine, checkpoint: Uint8Array | ArrayBuffer): Params {
-    const shapes = wasm.checkpointShapes(bytes("checkpoint", checkpoint));
-    return new Params(engine, Object.fromEntries(JSON.parse(shapes) as [string, Shape][]));
+    return new Params(engine, wasm.Declarations.forCheckpoint(bytes("checkpoint", checkpoint)));
   }
 
   get names(): string[] {
@@ -79,9 +82,10 @@ export class Tensor extends Handle<wasm.Tensor> {
   }
 
   /** Views part of one of the page's buffers, as atoms to search or as a batch to train on. */
-  static inBuffer(shape: Shape, { buffer, offset = 0 }: Place): Tensor {
-    const { engine } = buffer;
-    return new Tensor(engine, new wasm.Tensor(engine.raw, buffer.raw, json([shape, offset])));
+  static inBuffer(shape: Shape, place: Place): Tensor {
+    const { engine, raw } = place.buffer;
+    const form = json("shape and offset", [shape, offsetOf(place)]);
+    return new Tensor(engine, new wasm.Tensor(engine.raw, raw, form));
   }
 
   /** Whether an edit has moved it, so that this handle and its bind groups must be made anew. */
@@ -109,6 +113,12 @@ export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
   return buffer.raw;
 }
 
+function offsetOf({ buffer, offset = 0, ...rest }: Place): number {
+  void buffer;
+  noMore(rest);
+  return offset;
+}
+
 /** @internal */
 export function places({
   shape,
@@ -118,24 +128,24 @@ export function places({
   ...rest
 }: InBuffers): unknown[] {
   noMore(rest);
-  return [shape, gradientPrecision, weights.offset ?? 0, gradient.offset ?? 0];
+  return [shape, gradientPrecision, offsetOf(weights), offsetOf(gradient)];
 }
 
 /** @internal */
 export function declare(engine: Engine, tensors: Tensors): wasm.Declarations {
   const declarations = new wasm.Declarations();
-  for (const [name, tensor] of Object.entries(tensors)) {
+  for (const [name, tensor] of entries("tensors", tensors)) {
     if (tensor instanceof Object && "weights" in tensor) {
       const [weights, gradient] = [
         bufferOf(engine, tensor.weights),
         bufferOf(engine, tensor.gradient),
       ];
-      declarations.addBuffers(name, json(places(tensor)), weights, gradient);
+      declarations.addBuffers(name, json(name, places(tensor)), weights, gradient);
     } else {
       const declared = tensor instanceof Object && "shape" in tensor ? tensor : { shape: tensor };
       const { shape, gradientPrecision = "f32", ...rest }: Declaration = declared;
       noMore(rest);
-      declarations.add(name, json([shape, gradientPrecision]));
+      declarations.add(name, json(name, [shape, gradientPrecision]));
     }
   }
   return declarations;

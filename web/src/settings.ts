@@ -11,43 +11,36 @@ interface Changeable {
 export abstract class Settings<Raw extends Changeable = Changeable> extends Handle<Raw> {
   /** Multiplies every group's learning rate, in place of the last factor. */
   setLrFactor(factor: number): void {
-    this.raw.change(json({ lrFactor: factor }));
+    this.change("lrFactor", factor);
   }
 
   setLr(lr: number, group = "default"): void {
-    this.raw.change(json({ lr: [group, lr] }));
+    this.change("lr", [group, lr]);
   }
 
   /** Adam, AdamW and LAMB take over one another's moments. Any other change restarts the group. */
   setRule(rule: Rule, group = "default"): void {
-    this.raw.change(json({ rule: [group, rule] }));
+    this.change("rule", [group, rule]);
   }
 
   setColumnScales(scales: readonly number[], group = "default"): void {
-    this.raw.change(json({ columnScales: [group, scales] }));
+    this.change("columnScales", [group, scales]);
   }
 
   setClipNorm(limit: number | null): void {
-    this.raw.change(json({ clipNorm: limit }));
+    this.change("clipNorm", limit);
   }
 
   setLossScale(scale: LossScale): void {
-    this.raw.change(json({ lossScale: policy(scale) }));
-  }
-
-  setSkipNonFinite(skip: boolean): void {
-    this.raw.change(json({ skipNonFinite: skip }));
-  }
-
-  setZeroGradients(zero: boolean): void {
-    this.raw.change(json({ zeroGradients: zero }));
-  }
-
-  setAverage(decay: number | null): void {
-    this.raw.change(json({ average: decay }));
+    this.change("lossScale", policy(scale));
   }
 
   setFrozen(tensors: readonly string[], frozen: boolean): void {
-    this.raw.change(json({ frozen: [tensors, frozen] }));
+    this.change("frozen", [tensors, frozen]);
+  }
+
+  /** @internal */
+  protected change(setting: string, value: unknown): void {
+    this.raw.change(json(setting, value));
   }
 }

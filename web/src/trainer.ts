@@ -12,7 +12,7 @@ export type TrainerOptions = (
   { atoms: number; width: number; top: number } | { startFrom: Autoencoder; top?: number }
 ) & {
   /** Adam at 0.001 by default. It always skips steps that are not finite. */
-  optimizer?: OptimizerOptions;
+  optimizer?: Omit<OptimizerOptions, "skipNonFinite" | "zeroGradients">;
   seed?: number;
   /** Where `b_dec` starts: best the data's mean, and by default the first batch's. */
   decoderBias?: Float32Array;
@@ -64,7 +64,7 @@ export class Trainer extends Settings<wasm.Trainer> {
   }
 
   setTop(top: number): void {
-    this.raw.setTop(json(top));
+    this.raw.setTop(json("top", top));
   }
 
   /** A tensor where it lies, to bind or to search. */
@@ -88,7 +88,7 @@ export class Trainer extends Settings<wasm.Trainer> {
 
 function build(engine: Engine, options: TrainerOptions): wasm.Trainer {
   const { startFrom, optimizer, ...rest } = { startFrom: undefined, ...options };
-  const settings = json({ ...rest, optimizer: optimizer && spelledOut(optimizer) });
+  const settings = json("options", { ...rest, optimizer: optimizer && spelledOut(optimizer) });
   return startFrom
     ? wasm.Trainer.startFrom(engine.raw, startFrom.raw, settings)
     : new wasm.Trainer(engine.raw, settings);

@@ -94,8 +94,22 @@ test("without WebGPU it says so, fits a phone, and works by keyboard", async (co
 
   await page.selectOption("#backend", "wgpu");
   await page.getByText("Training stopped: wgpu found no adapter").waitFor();
+  await page.setInputFiles("#file", { name, mimeType: "image/png", buffer: Buffer.from("words") });
+  await page.getByText(`“${name}” is not a picture`).waitFor();
+  assert.deepEqual(
+    [await page.isVisible("#recover"), await page.isDisabled("#pause")],
+    [true, true],
+  );
   assert.deepEqual(
     noise.filter((line) => !/WebGPU|adapter/.test(line)),
     [],
   );
+});
+
+test("a run that diverges says so", async (context) => {
+  const { page, reach } = await visit(context, "?backend=cpu");
+  await reach(1);
+  await page.selectOption("#rule", "sgd");
+  await page.press("#lr", "End");
+  await page.getByText("Training stopped: it diverged").waitFor();
 });

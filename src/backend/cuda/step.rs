@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use parking_lot::Mutex;
 
 use super::Cuda;
 use crate::{
@@ -48,6 +49,8 @@ struct StepArgs {
 pub(super) struct Steps {
     cuda: Arc<Cuda>,
     head: View,
+    /// What it will hold once the stream gets there.
+    staged: Mutex<Vec<u32>>,
     /// In the order of [`StepArgs::arrays`].
     arrays: [View; 6],
     tensors: usize,
@@ -92,7 +95,16 @@ impl Steps {
         });
         let (norms, head) = (norms.collect(), cuda.storage(table::head(job.settings).0.len())?);
         KERNELS.into_iter().try_for_each(|name| cuda.driver.function(name).map(drop))?;
-        Ok(Self { cuda, head, arrays, tensors, chunks, norms, _buffers: buffers })
+        Ok(Self {
+            cuda,
+            head,
+            staged: Mutex::default(),
+            arrays,
+            tensors,
+            chunks,
+            norms,
+            _buffers: buffers,
+        })
     }
 }
 
@@ -108,7 +120,12 @@ impl Stepper for Steps {
         };
         let measured = if settings.guard.measures() { self.chunks } else { 0 };
 
-        self.cuda.stage(&self.head, &words)?;
+        let mut staged = self.staged.lock();
+        if *staged != words {
+            staged.clear();
+            self.cuda.stage(&self.head, &words)?;
+            *staged = words;
+        }
         self.cuda.stage(&self.arrays[5], excluded)?;
         driver.launch_threads("exclude", args(excluded.len()), excluded.len())?;
         driver.launch("measure", args(measured), measured)?;

@@ -22,7 +22,8 @@ use crate::{
 struct StageArgs {
     to: u64,
     len: u64,
-    words: [u32; THREADS],
+    /// All of a launch's arguments must fit 4 KiB.
+    words: [[u32; THREADS]; 3],
 }
 
 impl Cuda {
@@ -31,9 +32,10 @@ impl Cuda {
         Ok(Buffer::Cuda(self.driver.allocate(len)?).whole().slice(0..len))
     }
 
+    /// Never waits, since a stateless step makes its tables with it.
     pub(super) fn filled(&self, words: &[u32]) -> Result<View> {
         let view = self.storage(words.len())?;
-        self.upload(&view, words).map(|()| view)
+        self.stage(&view, words).map(|()| view)
     }
 
     pub(super) fn upload(&self, to: &View, words: &[u32]) -> Result<()> {
@@ -46,27 +48,33 @@ impl Cuda {
 
     /// Writes through launches, which unlike a copy from the host never wait for the card.
     pub(super) fn stage(&self, to: &View, words: &[u32]) -> Result<()> {
-        split(0..words.len(), THREADS).try_for_each(|part| {
+        split(0..words.len(), 3 * THREADS).try_for_each(|part| {
             let (to, len) = (to.slice(part.clone()).address(), part.len());
-            let mut args = StageArgs { to, len: len as u64, words: [0; THREADS] };
-            args.words[..len].copy_from_slice(&words[part]);
+            let mut args = StageArgs { to, len: len as u64, words: Zeroable::zeroed() };
+            args.words.as_flattened_mut()[..len].copy_from_slice(&words[part]);
             self.driver.launch("stage", args, 1)
         })
     }
 
-    /// Takes a copy on the card now, and brings that to the host once it is wanted and ready.
-    pub(super) fn download(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
-        let (snapshot, mut at) = (self.storage(from.iter().map(|view| view.len).sum())?, 0);
-        for view in from.iter().filter(|view| view.len > 0) {
-            self.driver.copy(view, &snapshot.slice(at..at + view.len))?;
+    fn joined(&self, views: &[View], len: usize) -> Result<View> {
+        let (whole, mut at) = (self.storage(len)?, 0);
+        for view in views.iter().filter(|view| view.len > 0) {
+            self.driver.copy(view, &whole.slice(at..at + view.len))?;
             at += view.len;
         }
+        Ok(whole)
+    }
+
+    /// Takes a copy on the card now, and brings that to the host once it is wanted and ready.
+    pub(super) fn download(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
+        let len = from.iter().map(|view| view.len).sum();
+        let snapshot = (len > 0).then(|| self.joined(from, len)).transpose()?;
         let event = self.driver.stream.record_event(None).map_err(fault)?;
         let ((sender, taken), stream) = (oneshot::channel(), self.downloads.clone());
         let words = async move {
             taken.await.map_err(|_| Error::Device("a readback was abandoned".into()))?;
-            let mut words = zeroed(snapshot.len)?;
-            if snapshot.len > 0 {
+            let mut words = zeroed(len)?;
+            if let Some(snapshot) = snapshot {
                 driver::download(&stream, &snapshot, &mut words)?;
             }
             Ok(words)

@@ -20,7 +20,17 @@ pub(crate) async fn list() -> Vec<Adapter> {
     let _starting = STARTING.lock().await;
     let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
     let backends = descriptor.backends;
-    let mut adapters = instance(descriptor).await.enumerate_adapters(backends).await;
+    let instance = instance(descriptor).await;
+    let mut adapters = if cfg!(target_family = "wasm") {
+        // A browser shows only one, which unless it is asked is often the weaker.
+        let options = wgpu::RequestAdapterOptions {
+            power_preference: PowerPreference::HighPerformance,
+            ..Default::default()
+        };
+        instance.request_adapter(&options).await.into_iter().collect()
+    } else {
+        instance.enumerate_adapters(backends).await
+    };
     adapters.retain(|adapter| {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) && usable(&adapter.limits()).is_ok()

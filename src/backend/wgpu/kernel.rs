@@ -11,7 +11,8 @@ use crate::backend::{
 };
 use crate::data::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP};
 use crate::plan::{
-    ProductKernel, Profile,
+    ProductKernel::{self, Registers, Tiles64, Tiles128},
+    Profile,
     chunks::slot,
     constants::{GroupConstants, GuardConstants, NO_AVERAGE},
     rule::Family,
@@ -59,8 +60,8 @@ impl Kernel {
         match (self, profile) {
             // A CPU runs a workgroup's threads a vector at a time, so only a small one walks its
             // chunk in the order of memory.
-            (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 16,
-            (Self::Product { product, .. }, _) if product.uses_workgroup_memory() => 256,
+            (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 8,
+            (Self::Product { product: Tiles64 | Tiles128, .. }, _) => 256,
             (Self::FewRows { .. }, Profile::Software) => 64,
             (Self::Product { .. } | Self::Normalise | Self::Train(_), _) => 64,
             _ => 128,
@@ -70,10 +71,9 @@ impl Kernel {
     /// A product's rows and atoms for each workgroup.
     pub fn block(self, profile: Profile) -> (usize, usize) {
         match self {
-            Self::Product { product, .. } if product.uses_workgroup_memory() => {
-                (product.rows(), 128)
-            }
-            Self::Product { product, .. } => (product.rows(), 4 * self.threads(profile)),
+            Self::Product { product: Tiles64, .. } => (64, 128),
+            Self::Product { product: Tiles128, .. } => (128, 128),
+            Self::Product { product: Registers, .. } => (16, 4 * self.threads(profile)),
             _ => (4, 4 * self.threads(profile) / team(profile)),
         }
     }
@@ -147,10 +147,8 @@ impl Kernel {
             Self::Product { vector, .. } | Self::FewRows { vector } => {
                 let loads = if vector { wgsl!("score/vector") } else { wgsl!("score/scalar") };
                 let product = match self {
-                    Self::Product { product, .. } if product.uses_workgroup_memory() => {
-                        wgsl!("score/product_workgroup")
-                    }
-                    Self::Product { .. } => wgsl!("score/product_registers"),
+                    Self::Product { product: Registers, .. } => wgsl!("score/product_registers"),
+                    Self::Product { .. } => wgsl!("score/product_workgroup"),
                     _ => wgsl!("score/product_few"),
                 };
                 vec![wgsl!("score/lists", "score/offer"), loads, product]
@@ -197,6 +195,9 @@ impl Kernel {
                 ("BLOCK_ATOMS", atoms),
                 ("TEAM", team(profile)),
             ]);
+        }
+        if let Self::Update(..) = self {
+            constants.push(("BRANCHES_COST", (profile == Profile::Software).into()));
         }
         if let Self::Train(_) = self {
             constants.extend([

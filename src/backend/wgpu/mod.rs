@@ -141,7 +141,7 @@ impl Backend for Gpu {
     }
 
     fn read(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
-        self.guarded(|| self.download(from))
+        self.download(from)
     }
 
     fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()> {

@@ -15,6 +15,8 @@ use crate::{
     data::{split, zeroed},
 };
 
+type Mapping = (View, oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>);
+
 impl Gpu {
     fn buffer(&self, label: &str, len: usize, usage: BufferUsages, mapped: bool) -> Result<View> {
         if len > self.limits.binding {
@@ -75,8 +77,9 @@ impl Gpu {
         self.queue.submit(encoder.map(wgpu::CommandEncoder::finish))
     }
 
-    pub(super) fn download(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
-        let (len, most) = (from.iter().map(|view| view.len).sum::<usize>(), self.limits.binding);
+    /// Copies `len` words to new buffers, and starts to map those.
+    fn stage(&self, from: &[View], len: usize) -> Result<(wgpu::SubmissionIndex, Vec<Mapping>)> {
+        let most = self.limits.binding;
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
         // Reading nothing still maps a buffer, which is how a lost device shows.
         let staging = split(0..len.max(1), most)
@@ -103,7 +106,13 @@ impl Gpu {
             view.buffer.wgpu().map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result));
             (view, mapped)
         });
-        let mappings: Vec<_> = mappings.collect();
+        Ok((submission, mappings.collect()))
+    }
+
+    pub(super) fn download(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
+        let (len, most) = (from.iter().map(|view| view.len).sum(), self.limits.binding);
+        let (submission, mappings) = self.guarded(|| self.stage(from, len))?;
+        // These include the verdict on that copy: if it was refused, the buffers map as zeros.
         let (faults, verdicts) = (self.faults.clone(), self.faults.outstanding());
         let words = async move {
             for verdict in verdicts {

@@ -29,32 +29,22 @@ impl Optimizer {
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
         checkpoint.require_tensors_of(&params.model)?;
         let guard = state::new_guard(params.engine().backend(), &checkpoint.manifest.settings)?;
-        checkpoint.restore(params, &checkpoint.manifest.settings, guard)
+        checkpoint.restore(params, &checkpoint.manifest.settings, guard, &[])
     }
 
-    /// As [`Self::from_checkpoint`], in place. Bindings of the weights, the gradients and the loss
-    /// scale stay valid. It takes its place in the queue at once, so submit recorded steps first.
+    /// As [`Self::from_checkpoint`], in place. Bindings of the weights, the gradients, the half
+    /// copies and the loss scale stay valid. It takes its place in the queue at once, so submit recorded steps first.
     ///
     /// The checkpoint's settings replace this optimizer's, except that a group of the same name keeps
     /// its half copy and its state's precision, to which the moments are converted.
     ///
     /// # Errors
-    /// As there; and [`Error::Mismatch`] also if a tensor was trained by a rule of another name.
+    /// As there; and [`Error::Mismatch`] also if a tensor was trained by a rule of another name,
+    /// or would lose its half copy.
     pub fn load(&mut self, params: &mut Params, checkpoint: &Checkpoint) -> Result<()> {
         self.require_own(params)?;
         checkpoint.require_tensors_of(&self.model)?;
         let manifest = &checkpoint.manifest;
-        for (entry, state) in self.model.entries.iter().zip(&self.states) {
-            let group = find_group(&manifest.settings, &manifest.tensors[&entry.name].group)?;
-            let (theirs, ours) =
-                (manifest.settings.rule(group).name(), self.settings.rule(state.group).name());
-            if theirs != ours {
-                return Err(Error::Mismatch(format!(
-                    "it steps {:?} by {theirs}, not {ours}",
-                    entry.name
-                )));
-            }
-        }
         let mut settings = manifest.settings.clone();
         for group in &mut settings.groups {
             if let Ok(ours) = find_group(&self.settings, &group.name) {
@@ -62,7 +52,26 @@ impl Optimizer {
                 (group.state, group.half_copy) = (ours.state, ours.half_copy);
             }
         }
-        let next = checkpoint.restore(params, &settings, self.guard.clone())?;
+        for (entry, state) in self.model.entries.iter().zip(&self.states) {
+            let group = find_group(&settings, &manifest.tensors[&entry.name].group)?;
+            let (theirs, ours) =
+                (settings.rule(group).name(), self.settings.rule(state.group).name());
+            if theirs != ours {
+                return Err(Error::Mismatch(format!(
+                    "it steps {:?} by {theirs}, not {ours}",
+                    entry.name
+                )));
+            }
+            if let Some(ours) = self.settings.groups[state.group].half_copy
+                && settings.groups[group].half_copy != Some(ours)
+            {
+                return Err(Error::Mismatch(format!(
+                    "it has {:?} in a group with no {ours} copy",
+                    entry.name
+                )));
+            }
+        }
+        let next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
         self.lease.end();
         *self = next;
         Ok(())
@@ -89,7 +98,14 @@ impl Checkpoint {
     }
 
     /// Fills a new optimizer, and only when that has worked overwrites the weights and the guard.
-    fn restore(&self, params: &Params, settings: &Settings, guard: View) -> Result<Optimizer> {
+    /// It takes over the half copies of the `earlier` states.
+    fn restore(
+        &self,
+        params: &Params,
+        settings: &Settings,
+        guard: View,
+        earlier: &[TensorState],
+    ) -> Result<Optimizer> {
         let model = &params.model;
         let backend = model.engine.backend();
         let (mut states, mut counts) = (Vec::new(), Vec::new());
@@ -106,6 +122,9 @@ impl Checkpoint {
                 (find_group(settings, &saved.group)?, saved.frozen, saved.has_state);
             states.push(TensorState { group, frozen, allocated, ..TensorState::default() });
             counts.push(manifest::step_count(&self.file, &entry.name)?);
+        }
+        for (state, earlier) in states.iter_mut().zip(earlier) {
+            state.arrays[slot::COPY] = earlier.arrays[slot::COPY].clone();
         }
         let counts = state::new_counts(backend, counts.into_iter())?;
         let optimizer =

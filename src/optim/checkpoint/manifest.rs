@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    data::{BLOCK, BLOCK_WORDS},
+    data::{BLOCK, BLOCK_WORDS, Precision},
     io::{ArrayFile, Stored},
     optim::{
         settings::find_group,
@@ -49,6 +49,9 @@ pub(super) struct Membership {
     pub frozen: bool,
     /// Whether the file holds its moments and average. Only a frozen tensor may lack them.
     pub has_state: bool,
+    /// How its gradient was stored.
+    #[serde(default)]
+    pub gradient: Precision,
 }
 
 /// The name in the file of one of a tensor's arrays. No kind holds a slash, so it is unambiguous.

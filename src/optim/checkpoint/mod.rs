@@ -119,10 +119,13 @@ impl Checkpoint {
         self.manifest.tensors.keys().map(move |name| (name.as_str(), shape(name)))
     }
 
-    /// Declares its tensors, for a model whose shapes only the checkpoint knows.
+    /// Declares its tensors, with gradients of the precision that they had, for a model whose shapes
+    /// only the checkpoint knows.
     pub fn params(&self) -> crate::ParamsBuilder {
-        self.tensors()
-            .fold(crate::Params::builder(), |params, (name, shape)| params.add(name, shape))
+        let declared = self.tensors().fold(crate::Params::builder(), |params, (name, shape)| {
+            params.gradients(self.manifest.tensors[name].gradient).add(name, shape)
+        });
+        declared.gradients(crate::Precision::F32)
     }
 }
 

@@ -44,7 +44,12 @@ impl Optimizer {
                     (entry.name.clone(), self.settings.groups[state.group].name.clone());
                 tensors.insert(
                     name.clone(),
-                    Membership { group, frozen: state.frozen, has_state: state.allocated },
+                    Membership {
+                        group,
+                        frozen: state.frozen,
+                        has_state: state.allocated,
+                        gradient: entry.gradient.packing.precision(),
+                    },
                 );
                 let kept = STATE_SLOTS.filter_map(|slot| {
                     Some((

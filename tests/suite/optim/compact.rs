@@ -15,6 +15,7 @@ suite! {
         a_moment_can_decay,
         no_step_is_much_larger_than_in_f32,
         tiny_gradients_still_move,
+        a_spike_causes_no_large_step_and_stays_in_its_block,
         the_bytes_are_as_promised,
         a_resumed_run_is_the_unbroken_one,
         a_checkpoint_converts_on_load,
@@ -182,6 +183,20 @@ fn tiny_gradients_still_move(rig: &Rig) -> Result<()> {
         // Codes of m are up to an eighth apart, so one weight's path has a deviation of about 5%.
         assert_close(&shares, &[1.0; LEN], 6.0 * 0.05);
         assert_close(&[shares.iter().sum::<f32>() / LEN as f32], &[1.0], 0.02);
+    }
+    Ok(())
+}
+
+fn a_spike_causes_no_large_step_and_stays_in_its_block(rig: &Rig) -> Result<()> {
+    // The square of the second overflows.
+    for (state, spike) in COMPACT.into_iter().flat_map(|state| [(state, 1e15), (state, 1e20)]) {
+        let (mut run, mut gradient) = (compact_adam(rig, state)?, [1.0; LEN]);
+        gradient[3] = spike;
+        repeat(&mut run, &gradient, 1)?;
+        repeat(&mut run, &[1.0; LEN], 19)?;
+        let shares = Vec::from_iter(run.weights()?.iter().map(|p| p / (-20.0 * 1e-3)));
+        assert!(shares[..32].iter().all(|share| (0.0..1.3).contains(share)), "{:?}", &shares[..32]);
+        assert_close(&shares[32..], &[1.0; LEN - 32], 0.3);
     }
     Ok(())
 }

@@ -149,13 +149,26 @@ fn the_copy_follows_edits_and_loads(rig: &Rig) -> Result<()> {
     assert_current(run.train(0..1)?)?;
 
     let saved = run.optimizer.checkpoint(&run.params).wait()?;
+    assert_eq!(saved.params().build(rig.engine())?.gradient("0")?.precision(), Precision::Bf16);
+    let bound = run.optimizer.half_copy("0")?;
     run.train(1..3)?;
     run.optimizer.load(&mut run.params, &saved)?;
     assert_current(&run)?;
+    run.optimizer.edit(&mut run.params, Edit::new().reset("0"))?;
+    run.optimizer.set_average(Some(0.5))?;
+    assert_same_bits(
+        &rounded(Precision::F16, &run.train(3..4)?.weights()?[..9]),
+        &bound.read().wait()?,
+    );
+
+    let regrouped = Optimizer::builder(Adam::new(0.1)).group("other", ["0"], Adam::new(0.1));
+    let regrouped = regrouped.build(&run.params)?.checkpoint(&run.params).wait()?;
+    assert_fails!(run.optimizer.load(&mut run.params, &regrouped), Mismatch, "no f16 copy");
 
     let gradients = run.gradients()?;
     run.optimizer.edit(&mut run.params, Edit::new().rebuild("0", [2, 1, 1, 0]))?;
     assert_current(&run)?;
+    assert!(bound.is_stale());
     assert_same_bits(&run.gradients()?[..6], &[&gradients[6..9], &gradients[3..6]].concat());
     Ok(())
 }
@@ -171,6 +184,9 @@ fn what_needs_f32_refuses_halves(rig: &Rig) -> Result<()> {
     assert_fails!(model(rig.engine(), Precision::Int8, &[[2, 2]]), Tensor, "int8");
     let slices = Params::builder().gradients(Precision::Bf16).add_slices("w", [2]);
     assert_fails!(slices.build(rig.engine()), Tensor, "bf16 in a slice");
+    let slices = Params::builder().add_slices("w", [2]).build(&Engine::cpu())?;
+    let copying = Optimizer::builder(Sgd::new(0.1)).half_copy("default", Precision::F16);
+    assert_fails!(copying.build(&slices), Tensor, "half_copy");
     Ok(())
 }
 

@@ -13,8 +13,10 @@ impl Engine {
         let kind: Option<BackendKind> = backend.map(|name| name.parse()).transpose()?;
         let features =
             features.iter().try_fold(wgpu::Features::empty(), |all, name| match name.parse() {
-                Ok(feature) => Ok(all.union(feature)),
-                Err(_) => Err(JsError::new(&format!("wgpu cannot ask for the feature {name:?}"))),
+                Ok(feature) if wgpu::Features::all_webgpu_mask().contains(feature) => {
+                    Ok(all.union(feature))
+                }
+                _ => Err(JsError::new(&format!("wgpu cannot ask for the feature {name:?}"))),
             });
         let builder = wgfuse::Engine::builder().backend(kind);
         Ok(Self(builder.features(features?).build_async().await?))
@@ -55,10 +57,13 @@ impl Engine {
                 "size must be a multiple of 4 up to {most}, not {size}"
             )));
         }
-        let ours = wgpu::BufferUsages::STORAGE
-            | wgpu::BufferUsages::COPY_SRC
-            | wgpu::BufferUsages::COPY_DST;
-        let usage = ours | wgpu::BufferUsages::from_bits_truncate(usage);
+        use wgpu::BufferUsages as Usages;
+        let ours = Usages::STORAGE | Usages::COPY_SRC | Usages::COPY_DST;
+        let others = Usages::INDEX | Usages::VERTEX | Usages::UNIFORM | Usages::INDIRECT;
+        let usage = ours | Usages::from_bits_retain(usage);
+        if !(ours | others | Usages::QUERY_RESOLVE).contains(usage) {
+            return Err(JsError::new("usage must be one that a storage buffer can have"));
+        }
         let descriptor =
             wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         Ok(Buffer(device.create_buffer(&descriptor)))

@@ -34,7 +34,7 @@ impl Optimizer {
     }
 
     pub fn change(&mut self, change: &str) -> Result<()> {
-        parse::<Change>(change)?.apply(&mut self.0)
+        Change::parse(change)?.apply(&mut self.0)
     }
 
     pub fn edit(&mut self, params: &mut Params, edit: Edit) -> Result<()> {
@@ -72,12 +72,6 @@ impl Optimizer {
     pub fn read_average(&self, tensor: &str) -> Promise {
         fetch(self.0.read_average(tensor), |values| floats(&values))
     }
-}
-
-/// A checkpoint's tensors, as JSON pairs of a name and a shape.
-#[wasm_bindgen(js_name = checkpointShapes)]
-pub fn checkpoint_shapes(file: Vec<u8>) -> Result<String> {
-    Ok(serde_json::to_string(&Vec::from_iter(Checkpoint::from_bytes(file)?.tensors()))?)
 }
 
 pub fn report(report: Report) -> JsValue {

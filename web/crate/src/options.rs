@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
+use serde_path_to_error::Segment;
 use wasm_bindgen::prelude::*;
 use wgfuse::{
     AdaGrad, Adam, AdamW, Lamb, LossScale, Optimizer, OptimizerBuilder, Precision, Rule, Schedule,
@@ -12,9 +13,25 @@ use wgfuse::{
 
 use crate::Result;
 
-/// Reads JSON. A message names no position in it, since the caller never saw that text.
+/// Reads the JSON of an argument's name and its value.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    Ok(serde_json::from_value(serde_json::from_str(text)?)?)
+    let (name, value) = named(text)?;
+    read(&name, value)
+}
+
+fn named(text: &str) -> Result<(String, Value)> {
+    Ok(serde_json::from_str(text)?)
+}
+
+/// An error names the innermost option at fault, or else `name`.
+fn read<T: DeserializeOwned>(name: &str, value: Value) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let key = error.path().iter().rev().find_map(|segment| match segment {
+            Segment::Map { key } => Some(key.as_str()),
+            _ => None,
+        });
+        JsError::new(&format!("{}: {}", key.unwrap_or(name), error.inner()))
+    })
 }
 
 /// Calls a builder's method, if its option was given.
@@ -57,7 +74,7 @@ impl RuleOptions {
                 None => return Err(JsError::new(&format!("{name} has no setting {key:?}"))),
             }
         }
-        Ok(serde_json::from_value(rule)?)
+        read(&name, rule)
     }
 }
 
@@ -152,6 +169,11 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (setting, value) = named(text)?;
+        read(&setting, json!({ &setting: value }))
+    }
+
     pub fn apply(self, optimizer: &mut Optimizer) -> Result<()> {
         match self {
             Self::LrFactor(factor) => optimizer.set_lr_factor(factor)?,
@@ -188,6 +210,9 @@ enum Decay {
 #[wasm_bindgen(js_name = lrFactor)]
 pub fn lr_factor(options: &str) -> Result<f64> {
     let (ScheduleOptions { decay, steps, warm_up, floor }, step) = parse(options)?;
+    if floor.is_some_and(|floor| !(0.0..=1.0).contains(&floor)) {
+        return Err(JsError::new("floor must be from 0 to 1"));
+    }
     let schedule = match (decay, steps, floor) {
         (None, None, None) => Schedule::constant(),
         (Some(Decay::Linear), Some(steps), _) => Schedule::linear(steps),

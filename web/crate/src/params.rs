@@ -1,7 +1,7 @@
 use js_sys::Promise;
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{BufferRange, ParamsBuilder, Precision};
+use wgfuse::{BufferRange, Checkpoint, ParamsBuilder, Precision};
 
 use crate::{
     Result,
@@ -37,6 +37,11 @@ impl Declarations {
     #[wasm_bindgen(constructor)]
     pub fn new() -> Self {
         Self::default()
+    }
+
+    #[wasm_bindgen(js_name = forCheckpoint)]
+    pub fn for_checkpoint(file: Vec<u8>) -> Result<Declarations> {
+        Ok(Self(Checkpoint::from_bytes(file)?.params()))
     }
 
     pub fn add(&mut self, name: &str, form: &str) -> Result<()> {

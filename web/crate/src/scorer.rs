@@ -58,7 +58,11 @@ impl Dictionary {
     }
 
     pub fn over(engine: &Engine, atoms: &Tensor, options: &str) -> Result<Dictionary> {
-        Self::build(engine, wgfuse::Dictionary::over(&atoms.0), parse(options)?)
+        let options: DictionaryOptions = parse(options)?;
+        if options.width.is_some() {
+            return Err(JsError::new("width cannot be given for a tensor, which has its own"));
+        }
+        Self::build(engine, wgfuse::Dictionary::over(&atoms.0), options)
     }
 
     pub fn atoms(&self) -> usize {

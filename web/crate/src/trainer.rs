@@ -63,7 +63,7 @@ impl Trainer {
     }
 
     pub fn change(&mut self, change: &str) -> Result<()> {
-        parse::<Change>(change)?.apply(self.0.optimizer())
+        Change::parse(change)?.apply(self.0.optimizer())
     }
 
     pub fn weights(&self, name: &str) -> Result<Tensor> {

@@ -1,0 +1,341 @@
+// The package's tests that every back end must pass. Each test's body runs in the page.
+
+import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { WEB } from "./browser.js";
+
+function assertClose(got, want) {
+  assert.equal(got.length, want.length);
+  want.forEach((value, i) => assert.ok(Math.abs(got[i] - value) <= 1e-6, `${got} is not ${want}`));
+}
+
+/** What must hold on WebGPU and on the fallback alike. */
+export function everywhere(run, backend) {
+  test("the built-in checks pass", async () => {
+    const { ran, results } = await run(async ({ engine }) => ({
+      results: await Array.fromAsync(engine.check()),
+      ran: [engine.backend, engine.dispatches > 0],
+    }));
+    assert.deepEqual(ran, [backend, backend === "wgpu"]);
+    assert.ok(results.length > 15);
+    assert.deepEqual(
+      results.filter(({ passed }) => !passed),
+      [],
+    );
+  });
+
+  test("the recorded cases pass, and a wrong one fails", async () => {
+    const folder = join(WEB, "../tests/cases");
+    const names = readdirSync(folder).filter((name) => name.endsWith(".safetensors"));
+    const files = names.map((name) => [name, readFileSync(join(folder, name)).toString("latin1")]);
+    files.push(["wrong", files[0][1].replace('maximize\\": false', 'maximize\\": true ')]);
+    const results = await run(async ({ engine }, files) => {
+      const bytes = (text) => Uint8Array.from(text, (character) => character.charCodeAt(0));
+      return Promise.all(files.map(([name, text]) => engine.checkCase(name, bytes(text))));
+    }, files);
+    assert.ok(names.length >= 25);
+    assert.deepEqual(
+      results.filter(({ passed }) => !passed).map(({ name }) => name),
+      ["wrong"],
+    );
+  });
+
+  test("the scorer's edge cases", async () => {
+    const found = await run(async ({ engine, Dictionary }) => {
+      const search = async (atoms, rows, top, { width = 1, ...options } = {}) => {
+        const dictionary = new Dictionary(engine, Float32Array.from(atoms), { width, ...options });
+        const best = await dictionary.search(Float32Array.from(rows), { top, by: "magnitude" });
+        if (best.backend !== engine.backend) throw new Error(best.route);
+        return Array.from(best.counts, (count, row) => [
+          ...best.atoms.subarray(row * best.stride, row * best.stride + count),
+        ]);
+      };
+      const range = (length, value) => Array.from({ length }, (_, i) => value(i));
+      const lastWins = (count, width) =>
+        search(
+          range(count * width, (i) => (i === count * width - 1 ? 2 : 1)),
+          range(width, () => 1),
+          1,
+          { width },
+        );
+      const many = await search(
+        [1, 0, 0, 1],
+        range(2 * 65537, (i) => (i === 2 * 65537 - 1 ? 2 : 1)),
+        1,
+        { width: 2 },
+      );
+      return {
+        ties: await search([3, 2, -3, 2], [1], 3),
+        nan: await search([NaN, 1, 9], [1, NaN], 2),
+        padding: [
+          await search([1, 2, 3], [1], 6),
+          await search([], [1], 2),
+          await search([1], [], 2),
+        ],
+        bucket: await search(
+          range(20000, (j) => 1 + j * 2 ** -23),
+          [1],
+          2048,
+        ),
+        equal: await search(
+          range(9000, () => 1),
+          [1],
+          257,
+        ),
+        edges: [await lastWins(257, 769), await lastWins(1025, 3), await lastWins(8193, 1)],
+        many: [many.length, many.findIndex(([atom]) => atom === 1)],
+        bias: await search([0.5, 0.9], [1], 1, { bias: f32(2 ** 24, 2 ** 24) }),
+        mask: await search([1, 2, 3], [1], 3, { mask: Uint8Array.of(0, 0, 1) }),
+      };
+    });
+    assert.deepEqual(found, {
+      ties: [[0, 2, 1]],
+      nan: [[2, 1], []],
+      padding: [[[2, 1, 0]], [[]], []],
+      bucket: [Array.from({ length: 2048 }, (_, i) => 19999 - i)],
+      equal: [Array.from({ length: 257 }, (_, i) => i)],
+      edges: [[[256]], [[1024]], [[8192]]],
+      many: [65537, 65536],
+      bias: [[0]],
+      mask: [[1, 0]],
+    });
+  });
+
+  test("the guard, a schedule, an edit and a checkpoint", async () => {
+    const { weights, report, resumed, edited } = await run(
+      async ({ engine, Params, Optimizer, lrFactor }) => {
+        const params = new Params(engine, { a: [1], b: [2, 1] });
+        const groups = { slow: { tensors: ["b"], rule: { name: "sgd", lr: 1, momentum: 0.5 } } };
+        const options = {
+          rule: { name: "sgd", lr: 2 },
+          groups,
+          clipNorm: 1,
+          lossScale: { initial: 4 },
+        };
+        const optimizer = new Optimizer(params, options);
+        optimizer.setLrFactor(lrFactor({ warmUp: 2 }, 0));
+        params.gradient("b").write(f32(8, 0));
+        for (const gradient of [Infinity, 6]) {
+          params.gradient("a").write(f32(gradient));
+          optimizer.step();
+        }
+        const read = async (params) => [
+          ...(await params.weights("a").read()),
+          ...(await params.weights("b").read()),
+        ];
+        const [weights, report, saved] = [
+          await read(params),
+          await optimizer.report(),
+          await optimizer.checkpoint(),
+        ];
+
+        const copy = Params.forCheckpoint(engine, saved);
+        Optimizer.fromCheckpoint(copy, saved).step(["a"]);
+        const old = params.weights("b");
+        optimizer.edit({ rebuild: { b: [null, { copy: 0 }, 0] } });
+        return {
+          weights,
+          report,
+          resumed: await read(copy),
+          edited: [Number(old.stale), ...(await read(params))],
+        };
+      },
+    );
+    assertClose(weights, [-0.6, -0.4, 0]);
+    assertClose(resumed, [-0.6, -0.6, 0]);
+    assertClose(edited, [1, -0.6, 0, -0.4, -0.4]);
+    assertClose(
+      [report.gradientNorm, report.lossScale, report.applied, report.skipped],
+      [5, 2, 1, 1],
+    );
+  });
+
+  test("compact state, half gradients and a half copy", async () => {
+    const { copy, precisions, bytes } = await run(async ({ engine, Params, Optimizer }) => {
+      const params = new Params(engine, { w: { shape: [4096], gradientPrecision: "bf16" } });
+      const optimizer = new Optimizer(params, {
+        rule: { name: "adam", lr: 0.1 },
+        state: "int8",
+        halfCopy: "f16",
+      });
+      const [gradient, copy] = [params.gradient("w"), optimizer.halfCopy("w")];
+      gradient.write(new Float32Array(4096).fill(3));
+      optimizer.step();
+      return {
+        copy: [...new Set(await copy.read())],
+        precisions: [gradient.precision, copy.precision],
+        bytes: (await optimizer.checkpoint()).length,
+      };
+    });
+    assert.deepEqual([copy, precisions], [[-1638 / 2 ** 14], ["bf16", "f16"]]);
+    assert.ok(bytes < 6.6 * 4096);
+  });
+
+  test("the trainer learns, resumes bit for bit, and hands over its model", async () => {
+    const { first, last, same, counts } = await run(async ({ engine, Trainer, Autoencoder }) => {
+      const batch = Float32Array.from({ length: 64 * 6 }, (_, i) => Math.sin(i * i));
+      const optimizer = { rule: { name: "adam", lr: 0.03 } };
+      const trainer = new Trainer(engine, { atoms: 24, width: 6, top: 2, optimizer });
+      trainer.step(batch);
+      const [first, saved] = await Promise.all([trainer.metrics(), trainer.checkpoint()]);
+      const both = [trainer, Trainer.fromCheckpoint(engine, saved)];
+      for (let step = 0; step < 30; step++) both.forEach((each) => each.step(batch));
+      const [a, b] = await Promise.all(both.map((each) => each.checkpoint()));
+      const model = Autoencoder.fromFiles(engine, (await trainer.autoencoder()).files());
+      const { counts } = await model.encode(batch);
+      return {
+        first,
+        last: await trainer.metrics(),
+        same: a.join() === b.join(),
+        counts: [...counts],
+      };
+    });
+    assert.ok(last.fvu < 0.5 * first.fvu && same, `${first.fvu} fell to ${last.fvu}`);
+    assert.ok(counts.length === 64 && counts.every((count) => count === 1 || count === 2));
+  });
+
+  test("calls may overlap, and outlive their handle", async () => {
+    const result = await run(async ({ engine, Dictionary, Params }) => {
+      const [dictionary, row] = [new Dictionary(engine, f32(1, 2), { width: 1 }), f32(1)];
+      const best = () =>
+        dictionary.search(row, { top: 1, by: "value" }).then(({ scores }) => scores[0]);
+      const calls = [
+        best(),
+        dictionary.update(0, f32(5)),
+        best(),
+        messageOf(() => dictionary.update(2, row)),
+        best(),
+      ];
+      row[0] = 100;
+      dictionary.dispose();
+      const tensor = new Params(engine, { w: [1] }).weights("w");
+      tensor.write(f32(7));
+      calls.push(
+        tensor.read().then(([value]) => value),
+        messageOf(best),
+      );
+      tensor.write(f32(8));
+      tensor.dispose();
+      tensor.dispose();
+      return Promise.all([...calls, messageOf(() => tensor.read())]);
+    });
+    assert.deepEqual(result, [
+      2,
+      undefined,
+      5,
+      "1 atoms from 2 on do not fit among 2",
+      5,
+      7,
+      "the dictionary has been disposed of",
+      "the tensor has been disposed of",
+    ]);
+  });
+
+  test("searches of a tensor see it as it was at the call, in every batch", async () => {
+    const scores = await run(async ({ engine, Dictionary, Params }) => {
+      const w = new Params(engine, { w: [2, 1] }).weights("w");
+      const [dictionary, rows] = [new Dictionary(engine, w), new Float32Array(3500).fill(1)];
+      w.write(f32(1, 2));
+      const searches = [0, 1].map(() => dictionary.search(rows, { top: 1, by: "value" }));
+      w.write(f32(50, 2));
+      return (await Promise.all(searches)).map(({ scores }) => [...new Set(scores)]);
+    });
+    assert.deepEqual(scores, [[2], [2]]);
+  });
+
+  test("a bias, a mask and cosine each change the best atom", async () => {
+    const best = await run(async ({ engine, Dictionary }) => {
+      const [atoms, options] = [f32(1, 0, 5, 5, 0, 1), { top: 1, by: "value" }];
+      const best = async (dictionary) => (await dictionary.search(f32(1, 0), options)).atoms[0];
+      const plain = new Dictionary(engine, atoms, { width: 2 });
+      const calls = [best(new Dictionary(engine, atoms, { width: 2, cosine: true })), best(plain)];
+      plain.setBias(f32(0, 0, 9));
+      calls.push(best(plain));
+      plain.setMask(new Uint8Array([0, 7, 1]));
+      return Promise.all([...calls, best(plain)]);
+    });
+    assert.deepEqual(best, [0, 1, 2, 0]);
+  });
+
+  test("each setter, edit and load takes effect", async () => {
+    const { moves, names, zeroed } = await run(async ({ engine, Optimizer, Params }) => {
+      const params = new Params(engine, { w: [1], v: [1] });
+      const sgd = new Optimizer(params, { rule: { name: "sgd", lr: 1 } });
+      const [saved, moves] = [await sgd.checkpoint(), []];
+      const move = async (gradient = 4) => {
+        params.weights("w").write(f32(0));
+        params.gradient("w").write(f32(gradient));
+        sgd.step();
+        moves.push(0 - Math.round(1e3 * (await params.weights("w").read())[0]) / 1e3);
+      };
+      for (const change of [
+        () => sgd.setLr(2),
+        () => sgd.setColumnScales([0.25]),
+        () => sgd.setLossScale(2),
+        () => sgd.setClipNorm(1),
+        () => sgd.setRule({ name: "sgd", lr: 4, momentum: 0.5 }),
+        () => sgd.setAverage(0.5),
+        () => sgd.edit({ reset: ["w"] }),
+        () => sgd.setFrozen(["w"], true),
+      ]) {
+        change();
+        await move();
+      }
+      sgd.load(saved);
+      sgd.setSkipNonFinite(true);
+      await move(Infinity);
+      sgd.setZeroGradients(true);
+      await move();
+      const zeroed = [...(await params.gradient("w").read())];
+      sgd.edit({ remove: ["v"], add: { default: { u: new Uint32Array([2]) } } });
+      return { moves, names: params.names, zeroed };
+    });
+    assert.deepEqual(moves, [8, 2, 1, 0.5, 1, 1.5, 1, 0, 0, 4]);
+    assert.deepEqual([names, zeroed], [["w", "u"], [0]]);
+  });
+
+  test("bad input is an Error that names its cause", async () => {
+    const messages = await run(
+      async ({ engine, Engine, Dictionary, Optimizer, Params, Trainer, lrFactor }) => {
+        const [params, rule] = [new Params(engine, { w: [2] }), { name: "adam", lr: 0.1 }];
+        const dictionary = new Dictionary(engine, f32(1, 2), { width: 2 });
+        const sgd = new Optimizer(params, { rule: { name: "sgd", lr: 1 } });
+        const calls = {
+          "betas must be": () => new Optimizer(params, { rule: { ...rule, betas: [1, 0.5] } }),
+          'no setting "momentum"': () =>
+            new Optimizer(params, { rule: { ...rule, momentum: 0.9 } }),
+          "clipNorm must be finite": () => new Optimizer(params, { rule, clipNorm: NaN }),
+          "unknown field `clip`": () => new Optimizer(params, { rule, clip: 1 }),
+          'no tensor named "v"': () => params.weights("v"),
+          "has 2 elements, not 1": () => params.weights("w").write(f32(1)),
+          "must be a Float32Array": () => params.weights("w").write([1, 2]),
+          "`-1`": () => new Params(engine, { w: [-1] }),
+          "too large": () => new Params(engine, { w: [2 ** 31, 2 ** 31] }),
+          "rows of width 2": () => dictionary.search(f32(1), { top: 1, by: "value" }),
+          "top must be": () => dictionary.search(f32(1, 1), { top: 0, by: "value" }),
+          "the checkpoint:": () => Trainer.fromCheckpoint(engine, new Uint8Array(9)),
+          "mask must be a Uint8Array": () => dictionary.setMask([0]),
+          "groups must be a plain object": () => new Optimizer(params, { rule, groups: new Map() }),
+          "tensors must be a plain object": () => new Params(engine, new Map()),
+          "w must not be or hold undefined": () => sgd.edit({ rebuild: { w: [0, undefined] } }),
+          "lr must be finite": () => sgd.setLr(NaN),
+          "clipNorm must not be": () => sgd.setClipNorm(undefined),
+          "lr: invalid type": () => new Optimizer(params, { rule: { ...rule, lr: "1" } }),
+          "width cannot be": () => new Dictionary(engine, params.weights("w"), { width: 1 }),
+          "floor must be": () => lrFactor({ decay: "linear", steps: 2, floor: 5 }, 0),
+          "backend must be": () => Engine.create({ backend: "metal" }),
+        };
+        return Promise.all(
+          Object.entries(calls).map(async ([part, call]) => [part, await messageOf(call)]),
+        );
+      },
+    );
+    assert.deepEqual(
+      messages.filter(([part, message]) => !message.includes(part)),
+      [],
+    );
+  });
+}
