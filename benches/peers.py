@@ -153,6 +153,9 @@ def steps() -> Iterator[Comparison]:
         ours = step("cpu", 1, large, "--state", state)
         peers = {"PyTorch fused, f32": peer("torch_step", 1, large, False)}
         yield Comparison(f"cpu adamw, {state} state, 1 × 16M", Side(ours), peers)
+    ours = step("wgpu", 1, large)
+    peers = {"plain shader": Side(ours, "plain_loop_ms")}
+    yield Comparison("wgpu adamw, 1 × 16M", Side(ours), peers)
     for state in ("bf16", "int8"):
         ours, peers = (
             step("wgpu", 1, large, "--state", state),

@@ -23,6 +23,12 @@
 //! # Ok::<(), wgfuse::Error>(())
 //! ```
 //!
+//! # Conventions
+//!
+//! B rows are scored against K atoms, all P wide, and each row keeps its top s. A call that blocks
+//! exists only on native targets, and has an `_async` form everywhere. What is read from a device
+//! comes as a [`Readback`]. Bad input is an [`Error`] that changes nothing.
+//!
 //! # Features
 //!
 //! | Feature | Gives |
@@ -89,6 +95,7 @@ pub use crate::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/optimizers.md")]
 #[doc = include_str!("../docs/compact.md")]
+#[doc = include_str!("../docs/platforms.md")]
 #[doc = include_str!("../docs/scorer.md")]
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/your-own-device.md")]

@@ -26,6 +26,22 @@ pub(crate) trait Driver: WasmNotSendSync {
 /// Await it, [`wait`](Self::wait) for it, or [`try_take`](Self::try_take) it once a frame. Each of
 /// them polls the device itself. It holds what had been submitted when it was made, whatever is
 /// submitted later, and it may be dropped at any time.
+///
+/// ```
+/// use wgfuse::{Engine, Params};
+///
+/// let w = Params::builder().add("w", [1]).build(&Engine::auto()?)?.weights("w")?;
+/// let mut earlier = w.read();
+/// w.write(&[7.0])?;
+/// let values = loop {
+///     match earlier.try_take() {
+///         Some(values) => break values?,
+///         None => std::thread::yield_now(), // or draw a frame
+///     }
+/// };
+/// assert_eq!(values, [0.0]);
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
 #[must_use = "a readback's errors, too, arrive only when it is awaited, waited for or tried"]
 pub struct Readback<T> {
     /// `None` once taken. The lock is never contended; it makes the handle `Sync`.

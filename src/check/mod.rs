@@ -3,13 +3,12 @@
 //! ```
 //! use wgfuse::{Engine, check::Check};
 //!
-//! # pollster::block_on(async {
 //! let engine = Engine::cpu();
 //! for check in Check::built_in() {
-//!     let outcome = check.run(&engine).await?;
+//!     let outcome = check.run(&engine)?;
 //!     assert!(outcome.passed(), "{}: {outcome}", check.name());
 //! }
-//! # Ok::<(), wgfuse::Error>(()) }).unwrap();
+//! # Ok::<(), wgfuse::Error>(())
 //! ```
 
 #[cfg(feature = "io")]
@@ -72,7 +71,16 @@ impl Check {
     ///
     /// # Errors
     /// Whatever keeps the engine from answering at all.
-    pub async fn run(&self, engine: &Engine) -> Result<Outcome> {
+    #[cfg(not(target_family = "wasm"))]
+    pub fn run(&self, engine: &Engine) -> Result<Outcome> {
+        pollster::block_on(self.run_async(engine))
+    }
+
+    /// As `run`, yielding while a device works.
+    ///
+    /// # Errors
+    /// As `run`.
+    pub async fn run_async(&self, engine: &Engine) -> Result<Outcome> {
         match &self.kind {
             Kind::Steps(steps) => steps.run(engine).await,
             Kind::Search(search) => search.run(engine).await,

@@ -92,7 +92,7 @@ impl Steps {
     async fn train(&self, engine: &Engine) -> Result<Run> {
         let builder = SHAPES
             .iter()
-            .fold(Params::builder().gradients(self.gradients), |all, &(name, shape)| {
+            .fold(Params::builder().gradient_precision(self.gradients), |all, &(name, shape)| {
                 all.add(name, shape)
             });
         let mut params = builder.build(engine)?;

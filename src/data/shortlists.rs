@@ -4,6 +4,19 @@ use super::{Rank, Reason, Route, Selector, Statistics, zeroed};
 use crate::{Error, Result};
 
 /// Each row's best atoms and their scores, best first.
+///
+/// ```
+/// use wgfuse::{Dictionary, Engine, Matrix, Scorer, Shortlists};
+///
+/// let search = |shard: &[f32]| {
+///     let dictionary = Dictionary::new(&Engine::cpu(), Matrix::new(shard, 1)?)?;
+///     Scorer::by_value(2).search_row(&dictionary, &[1.0])
+/// };
+/// let (first, second) = (search(&[1.0, 5.0, 2.0])?, search(&[9.0, 0.0])?);
+/// let best = Shortlists::merge([(&first, 0), (&second, 3)])?;
+/// assert!(best.row(0).eq([(3, 9.0), (1, 5.0)]));
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Shortlists {
     rank: Rank,

@@ -105,7 +105,13 @@ impl Engine {
     }
 
     /// The adapters that the wgpu back end could use, best first.
-    pub async fn adapters() -> Vec<wgpu::Adapter> {
+    #[cfg(not(target_family = "wasm"))]
+    pub fn adapters() -> Vec<wgpu::Adapter> {
+        pollster::block_on(Self::adapters_async())
+    }
+
+    /// As `adapters`, without blocking.
+    pub async fn adapters_async() -> Vec<wgpu::Adapter> {
         crate::backend::wgpu::adapter::list().await
     }
 

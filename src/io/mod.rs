@@ -17,6 +17,8 @@ mod safetensors;
 mod sealed_file;
 
 pub use array::Array;
+// For the command, which is a crate of its own. It is no part of the API.
+#[doc(hidden)]
 #[cfg(not(target_family = "wasm"))]
 pub use atomic_file::AtomicFile;
 pub use file::ArrayFile;

@@ -13,6 +13,19 @@ use crate::{
 };
 
 /// Sets up an [`Optimizer`]. Every option is off until it is set.
+///
+/// ```
+/// use wgfuse::{AdamW, Engine, Optimizer, Params, Precision};
+///
+/// let params = Params::builder().add("w", [64, 64]).add("b", [64]).build(&Engine::auto()?)?;
+/// let adamw = Optimizer::builder(AdamW::new(1e-3))
+///     .group("no_decay", ["b"], AdamW::new(1e-3).weight_decay(0.0))
+///     .state("default", Precision::Bf16)
+///     .clip_norm(1.0)
+///     .build(&params)?;
+/// assert_eq!(adamw.groups().len(), 2);
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct OptimizerBuilder {

@@ -160,7 +160,7 @@ impl ParamsBuilder {
     /// Stores the gradients of the tensors that are declared after this in f16 or bf16, or again in
     /// f32. Steps read them as they are. A range of the caller's for one is whole words, so an odd
     /// number of elements has 2 bytes of padding. Slices are always f32.
-    pub fn gradients(self, precision: Precision) -> Self {
+    pub fn gradient_precision(self, precision: Precision) -> Self {
         Self { gradient: precision, ..self }
     }
 

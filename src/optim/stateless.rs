@@ -64,6 +64,7 @@ impl<'a> Operands<'a> {
     }
 
     /// As [`Self::slices`], in buffers. Any of the ranges may share a buffer, but none may overlap.
+    /// For a rule with no moments, pass `None::<BufferRange>`.
     pub fn buffers(
         step: u32,
         weights: impl Into<BufferRange>,

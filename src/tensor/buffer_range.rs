@@ -14,6 +14,16 @@ use crate::{
 ///
 /// The buffer needs [`BufferUsages::STORAGE`], and the range may start at any multiple of 4. No
 /// byte outside it is ever changed. A `&wgpu::Buffer` converts into its whole range.
+///
+/// ```
+/// use wgfuse::{BufferRange, Engine, Params, wgpu};
+///
+/// /// `model` holds 100 weights, then their gradient.
+/// fn declare(engine: &Engine, model: &wgpu::Buffer) -> wgfuse::Result<Params> {
+///     let [weights, gradient] = [0..400, 400..800].map(|bytes| BufferRange::new(model, bytes));
+///     Params::builder().add_buffers("w", [100], weights, gradient).build(engine)
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct BufferRange {
     pub(super) buffer: Buffer,

@@ -29,6 +29,16 @@ use crate::{
 ///
 /// Reads and writes take their place in the queue when they are called, and so come before anything
 /// in an encoder that has yet to be submitted.
+///
+/// ```
+/// use wgfuse::{Engine, Params};
+///
+/// let params = Params::builder().add("w", [2, 2]).build(&Engine::auto()?)?;
+/// let w = params.weights("w")?;
+/// w.write(&[1.0, 2.0, 3.0, 4.0])?;
+/// assert_eq!(w.read().wait()?, [1.0, 2.0, 3.0, 4.0]);
+/// # Ok::<(), wgfuse::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) engine: Engine,

@@ -150,6 +150,16 @@ impl Trainer {
         &self.params
     }
 
+    /// The number of atoms, K.
+    pub fn atoms(&self) -> usize {
+        self.dictionaries[0].count
+    }
+
+    /// The most atoms in a row's code, s.
+    pub fn top(&self) -> usize {
+        self.settings.top
+    }
+
     /// The numbers in a row, P.
     pub fn width(&self) -> usize {
         self.weights.decoder_bias.len

@@ -84,7 +84,8 @@ fn auto_never_prefers_a_software_adapter() {
     let devices: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
     let hardware =
         devices["adapters"].as_array().unwrap().iter().any(|adapter| adapter["kind"] != "software");
-    assert_eq!(devices["backend"], if hardware { "wgpu" } else { "cpu" });
+    let best = if hardware { "wgpu" } else { "cpu" };
+    assert_eq!(devices["backend"], if devices["cuda"].is_null() { best } else { "cuda" });
 }
 
 /// `scripts/test-cuda` runs this beside the emulator, which plays each kind of machine.

@@ -125,7 +125,8 @@ fn a_step_is_one_update_and_never_waits(rig: &Rig) -> Result<()> {
     assert_eq!(engine.counters().update_dispatches, before.update_dispatches + 1);
     trainer.step_on(&batch)?;
     assert_eq!(engine.counters().buffer_bytes, before.buffer_bytes);
-    let operands = |i| Operands::buffers(1, part(&slice, i, 1), part(&slice, 100 + i, 1), []);
+    let operands =
+        |i| Operands::buffers(1, part(&slice, i, 1), part(&slice, 100 + i, 1), None::<BufferRange>);
     stateless::step(&engine, Sgd::new(0.1), (0..100).map(operands))?;
     let report = optimizer.report();
     assert_eq!((waits(), waited.is_some()), (waited, engine.to_string().contains("emulator")));

@@ -45,7 +45,7 @@ const _: () = {
 
 fn the_built_in_checks_pass(rig: &Rig) -> Result<()> {
     for check in Check::built_in() {
-        let outcome = pollster::block_on(check.run(rig.engine()))?;
+        let outcome = check.run(rig.engine())?;
         assert!(outcome.passed(), "{}: {outcome}", check.name());
     }
     Ok(())
@@ -118,7 +118,7 @@ fn nothing_is_compiled_after_a_warm_up(rig: &Rig) -> Result<()> {
         .iter()
         .filter(|check| !["long", "state"].iter().any(|word| check.name().contains(word)))
     {
-        pollster::block_on(check.run(&engine))?;
+        check.run(&engine)?;
     }
     assert_eq!(engine.counters().pipeline_misses, compiled);
     Ok(())

@@ -1,7 +1,7 @@
 //! One suite, run on every back end.
 //!
 //! With no adapter the wgpu tests are reported as ignored, unless `WGFUSE_REQUIRE_GPU` is set, as
-//! `scripts/test` sets it: then they fail.
+//! `scripts/test` sets it: then they fail. `WGFUSE_REQUIRE_CUDA` does the same for cuda's.
 
 /// Lists a file's tests by the rigs that they need. One that is left out is dead code to clippy.
 macro_rules! suite {
@@ -39,11 +39,16 @@ mod tuning;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use rig::{Rig, Test};
+use wgfuse::BackendKind;
 
 fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
     let name = format!("{}::{}", rig.name, test.name.trim_start_matches("suite::"));
+    let required = match rig.kind {
+        BackendKind::Cuda => "WGFUSE_REQUIRE_CUDA",
+        _ => "WGFUSE_REQUIRE_GPU",
+    };
     Trial::ignorable_test(name, move || match rig.missing() {
-        Some(reason) if std::env::var_os("WGFUSE_REQUIRE_GPU").is_some() => Err(reason.into()),
+        Some(reason) if std::env::var_os(required).is_some() => Err(reason.into()),
         Some(reason) => Ok(Completion::ignored_with(reason)),
         None => (test.run)(rig).map(|()| Completion::Completed).map_err(Into::into),
     })

@@ -28,7 +28,7 @@ fn every_product_kernel_passes_the_checks(rig: &Rig) -> Result<()> {
         assert_eq!((engine.kind(), engine.product_kernel()), (rig.kind, Some(kernel)));
         let searches =
             Check::built_in().into_iter().filter(|check| check.name().contains("search"));
-        let outcomes = Vec::from_iter(searches.map(|check| pollster::block_on(check.run(&engine))));
+        let outcomes = Vec::from_iter(searches.map(|check| check.run(&engine)));
         assert!(outcomes.len() > 3);
         for outcome in outcomes {
             let outcome = outcome?;
@@ -73,7 +73,7 @@ fn pipelines_are_saved_where_the_driver_has_them(rig: &Rig) -> Result<()> {
     let files = || Vec::from_iter(fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path()));
     let work = |folder: &Path| {
         let engine = cached(rig, folder)?;
-        assert!(pollster::block_on(Check::built_in()[0].run(&engine))?.passed());
+        assert!(Check::built_in()[0].run(&engine)?.passed());
         Result::<_>::Ok(engine)
     };
     let api = work(folder.path())?.wgpu().unwrap().0.adapter_info().backend;

@@ -82,7 +82,7 @@ export class Tensor extends Handle<wasm.Tensor> {
   }
 
   /** Views part of one of the page's buffers, as atoms to search or as a batch to train on. */
-  static inBuffer(shape: Shape, place: Place): Tensor {
+  static fromBuffer(shape: Shape, place: Place): Tensor {
     const { engine, raw } = place.buffer;
     const form = json("shape and offset", [shape, offsetOf(place)]);
     return new Tensor(engine, new wasm.Tensor(engine.raw, raw, form));

@@ -1,5 +1,7 @@
 // The package's tests that every back end must pass. Each test's body runs in the page.
 
+/* global f32, messageOf -- package.test.js puts them in the page. */
+
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -151,6 +153,18 @@ export function everywhere(run, backend) {
       [report.gradientNorm, report.lossScale, report.applied, report.skipped],
       [5, 2, 1, 1],
     );
+  });
+
+  test("a checkpoint that native wgfuse wrote opens, and a changed one does not", async () => {
+    const file = [...readFileSync(join(WEB, "../tests/fixtures/checkpoint-v2.safetensors"))];
+    const [applied, refusal] = await run(async ({ engine, Optimizer, Params }, file) => {
+      const bytes = new Uint8Array(file);
+      const optimizer = Optimizer.fromCheckpoint(Params.forCheckpoint(engine, bytes), bytes);
+      bytes[bytes.length - 99] ^= 1;
+      return [(await optimizer.report()).applied, await messageOf(() => optimizer.load(bytes))];
+    }, file);
+    assert.equal(applied, 3);
+    assert.match(refusal, /checksum/);
   });
 
   test("compact state, half gradients and a half copy", async () => {

@@ -84,9 +84,9 @@ describe("on WebGPU", () => {
         b: { shape: [2], weights: at(8), gradient: at(10) },
       });
       new Optimizer(params, { rule: { name: "sgd", lr: 0.5 }, zeroGradients: true }).step();
-      const atoms = new Dictionary(engine, Tensor.inBuffer([3, 1], at(1)));
+      const atoms = new Dictionary(engine, Tensor.fromBuffer([3, 1], at(1)));
       const { scores } = await atoms.search(f32(2), { top: 1, by: "value" });
-      return [...(await Tensor.inBuffer([14], at(0)).read()), ...scores];
+      return [...(await Tensor.fromBuffer([14], at(0)).read()), ...scores];
     });
     assert.deepEqual(values, [9, 0.5, 1.5, 2.5, 0, 0, 0, 9, 3, 4, 0, 0, 9, 9, 5]);
   });
@@ -140,8 +140,8 @@ describe("on WebGPU", () => {
     const messages = await run(async ({ Buffer, Engine, Tensor }) => {
       const engine = await Engine.create({ backend: "wgpu" });
       const buffer = new Buffer(engine, 8);
-      const tensor = Tensor.inBuffer([2], { buffer });
-      const misnamed = await messageOf(() => Tensor.inBuffer([1], { buffer, byteOffset: 4 }));
+      const tensor = Tensor.fromBuffer([2], { buffer });
+      const misnamed = await messageOf(() => Tensor.fromBuffer([1], { buffer, byteOffset: 4 }));
       tensor.write(f32(1, 2));
       buffer.dispose();
       const mapped = await messageOf(() => new Buffer(engine, 8, GPUBufferUsage.MAP_READ));

@@ -35,17 +35,18 @@ impl State for F32 {
     }
 }
 
+// In a browser, size counts for more than inlining these into every rule.
 pub(super) struct Bf16;
 
 impl State for Bf16 {
     const WORDS: usize = BLOCK / 2;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_family = "wasm"), inline(always))]
     fn load<S: Simd>(simd: S, words: &[u32], _: bool) -> Pair<S> {
         widened(u32x16::from_slice(simd, words).bitcast())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_family = "wasm"), inline(always))]
     fn store<S: Simd>(simd: S, words: &mut [u32], _: bool, values: Pair<S>, noise: u16) {
         dithered(simd, values, noise).bitcast::<u32x16<S>>().store_slice(words);
     }
@@ -56,7 +57,7 @@ pub(super) struct Int8;
 impl State for Int8 {
     const WORDS: usize = BLOCK_WORDS;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_family = "wasm"), inline(always))]
     fn load<S: Simd>(simd: S, words: &[u32], signed: bool) -> Pair<S> {
         let (dropped, last) = code_range(signed);
         let (low, high) =
@@ -74,7 +75,7 @@ impl State for Int8 {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_family = "wasm"), inline(always))]
     fn store<S: Simd>(simd: S, words: &mut [u32], signed: bool, values: Pair<S>, noise: u16) {
         let ((dropped, last), halves) = (code_range(signed), dithered(simd, values, noise));
         let magnitudes = halves & 0x7fff;

@@ -71,7 +71,9 @@ pub(crate) async fn choose() -> Result<Adapter> {
     let adapters = list().await;
     let names: Vec<_> = adapters.iter().map(|adapter| adapter.get_info().name).collect();
     let wanted = wanted_name().unwrap_or_default();
-    let found = names.iter().position(|name| name.to_lowercase().contains(&wanted.to_lowercase()));
+    let found = names
+        .iter()
+        .position(|name| name.to_ascii_lowercase().contains(&wanted.to_ascii_lowercase()));
     found.map(|index| adapters[index].clone()).ok_or_else(|| {
         Error::Unavailable(if adapters.is_empty() {
             "wgpu found no adapter that runs compute shaders".into()

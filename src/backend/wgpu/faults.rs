@@ -2,7 +2,7 @@
 
 use futures::{FutureExt, future::Shared};
 use parking_lot::Mutex;
-use wgpu::ErrorFilter;
+use wgpu::{ErrorFilter, ErrorScopeGuard};
 
 use crate::{Error, Result, backend::readback::Boxed};
 
@@ -23,36 +23,40 @@ pub(super) struct Fault {
 /// A scope's verdict. Native wgpu gives it at once, and a browser later.
 type Verdict = Shared<Boxed<Option<Fault>>>;
 
+/// Open scopes, which must close in reverse order even while a panic unwinds.
+struct Scopes(Vec<ErrorScopeGuard>);
+
+impl Drop for Scopes {
+    fn drop(&mut self) {
+        self.0.drain(..).rev().for_each(drop);
+    }
+}
+
 /// The verdicts that are still out.
 #[derive(Default)]
 pub(super) struct Faults(Mutex<Vec<Verdict>>);
 
 impl Faults {
     pub fn catch<T>(&self, device: &wgpu::Device, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        /// Keeps the scopes closing in reverse order even while a panic unwinds.
-        fn within<T>(
-            device: &wgpu::Device,
-            filters: &[ErrorFilter],
-            verdicts: &mut Vec<Verdict>,
-            calls: impl FnOnce() -> T,
-        ) -> T {
-            let Some((&filter, inner)) = filters.split_first() else { return calls() };
-            let scope = device.push_error_scope(filter);
-            let result = within(device, inner, verdicts, calls);
-            let verdict: Boxed<_> = Box::pin(scope.pop().map(|error| error.map(Fault::from)));
-            verdicts.push(verdict.shared());
-            result
-        }
+        let scopes =
+            Scopes(FILTERS.iter().map(|&filter| device.push_error_scope(filter)).collect());
+        let result = calls();
+        self.close(scopes).and(result)
+    }
 
-        let mut verdicts = Vec::new();
-        let result = within(device, FILTERS, &mut verdicts, calls);
+    fn close(&self, mut scopes: Scopes) -> Result<()> {
+        let verdict = |scope: ErrorScopeGuard| {
+            let verdict: Boxed<_> = Box::pin(scope.pop().map(|error| error.map(Fault::from)));
+            verdict.shared()
+        };
+        let mut verdicts = Vec::from_iter(scopes.0.drain(..).rev().map(verdict));
         let fault = settle(&mut verdicts);
         if !verdicts.is_empty() {
             let mut late = self.0.lock();
             late.retain(|verdict| !matches!(verdict.clone().now_or_never(), Some(None)));
             late.append(&mut verdicts);
         }
-        fault.and(result)
+        fault
     }
 
     /// The verdicts that a readback made now must wait for.

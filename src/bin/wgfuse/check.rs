@@ -33,7 +33,7 @@ impl Checks {
 
         let mut failed = 0;
         for check in &checks {
-            let (passed, detail) = match pollster::block_on(check.run(&engine)) {
+            let (passed, detail) = match check.run(&engine) {
                 Ok(outcome) => (outcome.passed(), outcome.to_string()),
                 Err(error) => (false, error.to_string()),
             };

@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn run(options: &Options) -> Outcome {
-    let adapters = pollster::block_on(Engine::adapters());
+    let adapters = Engine::adapters();
     let sets: Vec<_> = InstructionSet::available().iter().map(ToString::to_string).collect();
     let threads = rayon::current_num_threads();
     let cuda =

@@ -66,7 +66,11 @@ pub(super) fn blocks_shape(shape: &[usize]) -> [usize; 2] {
 
 /// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
 pub(super) fn checksum<'a>(manifest: &str, tensors: impl Iterator<Item = Stored<'a>>) -> u32 {
+    #[cfg(not(target_family = "wasm"))]
     let mut crc = crc32fast::Hasher::new();
+    // That one's tables would be 16 kB of a page's download.
+    #[cfg(target_family = "wasm")]
+    let mut crc = const { &crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC) }.digest();
     crc.update(manifest.as_bytes());
     for (name, _, _, data) in tensors {
         crc.update(name.as_bytes());

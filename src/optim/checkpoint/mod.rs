@@ -123,9 +123,9 @@ impl Checkpoint {
     /// only the checkpoint knows.
     pub fn params(&self) -> crate::ParamsBuilder {
         let declared = self.tensors().fold(crate::Params::builder(), |params, (name, shape)| {
-            params.gradients(self.manifest.tensors[name].gradient).add(name, shape)
+            params.gradient_precision(self.manifest.tensors[name].gradient).add(name, shape)
         });
-        declared.gradients(crate::Precision::F32)
+        declared.gradient_precision(crate::Precision::F32)
     }
 }
 

@@ -48,7 +48,7 @@ fn rounded(precision: Precision, values: &[f32]) -> Vec<f32> {
 fn model(engine: &Engine, precision: Precision, shapes: &[[usize; 2]]) -> Result<Params> {
     let numbered = shapes.iter().enumerate();
     numbered
-        .fold(Params::builder().gradients(precision), |all, (i, &shape)| {
+        .fold(Params::builder().gradient_precision(precision), |all, (i, &shape)| {
             all.add(i.to_string(), shape)
         })
         .build(engine)
@@ -182,7 +182,7 @@ fn what_needs_f32_refuses_halves(rig: &Rig) -> Result<()> {
         "no half copy"
     );
     assert_fails!(model(rig.engine(), Precision::Int8, &[[2, 2]]), Tensor, "int8");
-    let slices = Params::builder().gradients(Precision::Bf16).add_slices("w", [2]);
+    let slices = Params::builder().gradient_precision(Precision::Bf16).add_slices("w", [2]);
     assert_fails!(slices.build(rig.engine()), Tensor, "bf16 in a slice");
     let slices = Params::builder().add_slices("w", [2]).build(&Engine::cpu())?;
     let copying = Optimizer::builder(Sgd::new(0.1)).half_copy("default", Precision::F16);
@@ -196,7 +196,7 @@ fn halves_may_lie_in_the_callers_buffer(rig: &Rig) -> Result<()> {
     let buffer =
         gpu::buffer(engine, &[1.0, 2.0, 3.0, 9.0, pair(2.0, 4.0), pair(6.0, 0.0), 9.0, 9.0]);
     let (weights, gradient) = (gpu::range(&buffer, 0, 3), gpu::range(&buffer, 4, 2));
-    let builder = Params::builder().gradients(Precision::Bf16);
+    let builder = Params::builder().gradient_precision(Precision::Bf16);
     let mut params = builder.add_buffers("w", [3], weights, gradient).build(engine)?;
     let sgd = Optimizer::builder(Sgd::new(0.25)).zero_gradients(true);
     let mut sgd = sgd.half_copy("default", Precision::Bf16).build(&params)?;

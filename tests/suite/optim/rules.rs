@@ -92,7 +92,7 @@ fn the_recorded_cases_pass(rig: &Rig) -> Result<()> {
         let path = entry.unwrap().path();
         if path.extension().is_some_and(|extension| extension == "safetensors") {
             let check = Check::from_case("case", &ArrayFile::open(&path)?)?;
-            let outcome = pollster::block_on(check.run(rig.engine()))?;
+            let outcome = check.run(rig.engine())?;
             assert!(outcome.passed(), "{path:?}: {outcome}");
             cases += 1;
         }

@@ -53,9 +53,13 @@ fn step(rig: &Rig, rule: Rule, count: u32, tensors: &mut [Vec<Vec<f32>>]) -> Res
             None => operands,
         }
     });
-    let mut encoder = gpu::encoder(engine);
-    stateless::record(engine, &mut encoder, rule, operands)?;
-    gpu::submit(engine, encoder);
+    if engine.wgpu().is_some() {
+        let mut encoder = gpu::encoder(engine);
+        stateless::record(engine, &mut encoder, rule, operands)?;
+        gpu::submit(engine, encoder);
+    } else {
+        stateless::step(engine, rule, operands)?;
+    }
     let words = Tensor::from_buffer(engine, "all", [end], range(0, end))?.read().wait()?;
     tensors.iter_mut().flatten().flatten().zip(words).for_each(|(value, word)| *value = word);
     Ok(())

@@ -99,7 +99,7 @@ impl Check {
     pub fn run(&self, engine: &Engine) -> Promise {
         let (check, engine) = (self.0.clone(), engine.0.clone());
         promise(async move {
-            let (passed, detail) = match check.run(&engine).await {
+            let (passed, detail) = match check.run_async(&engine).await {
                 Ok(outcome) => (outcome.passed(), outcome.to_string()),
                 Err(error) => (false, error.to_string()),
             };

@@ -67,9 +67,13 @@ impl RuleOptions {
         };
         let mut rule = json!(defaults);
         for (key, value) in settings {
-            let words =
-                key.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain([c]));
-            match rule.get_mut(String::from_iter(words).to_lowercase()).filter(|_| key != "rule") {
+            let words = key
+                .chars()
+                .flat_map(|c| c.is_ascii_uppercase().then_some('_').into_iter().chain([c]));
+            match rule
+                .get_mut(String::from_iter(words).to_ascii_lowercase())
+                .filter(|_| key != "rule")
+            {
                 Some(setting) => *setting = value,
                 None => return Err(JsError::new(&format!("{name} has no setting {key:?}"))),
             }

@@ -46,7 +46,7 @@ impl Declarations {
 
     pub fn add(&mut self, name: &str, form: &str) -> Result<()> {
         let (shape, precision): (Vec<usize>, _) = parse(form)?;
-        self.0 = std::mem::take(&mut self.0).gradients(precision).add(name, shape);
+        self.0 = std::mem::take(&mut self.0).gradient_precision(precision).add(name, shape);
         Ok(())
     }
 
@@ -61,7 +61,7 @@ impl Declarations {
         let places: Places = parse(places)?;
         let [weights, gradient] = places.ranges(weights, gradient);
         self.0 = std::mem::take(&mut self.0)
-            .gradients(places.1)
+            .gradient_precision(places.1)
             .add_buffers(name, places.0, weights, gradient);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use naga::{
     Module, ShaderStage,
-    back::{glsl, hlsl, msl, spv},
+    back::{glsl, hlsl, msl, pipeline_constants::process_overrides, spv},
     proc::{BoundsCheckPolicies, BoundsCheckPolicy},
     valid::ModuleInfo,
 };
@@ -22,6 +22,9 @@ const CHECKED: BoundsCheckPolicies = BoundsCheckPolicies {
 /// Each file's extension and bytes. Panics if any language refuses it.
 pub fn translate(variant: &Variant) -> [(&'static str, Vec<u8>); 4] {
     let (module, info) = variant.validate();
+    // wgpu does this first, which also drops all that the entry point does not use.
+    let entry = Some((ShaderStage::Compute, "main"));
+    let (module, info) = process_overrides(&module, &info, entry, &Default::default()).unwrap();
     [
         ("spv", to_spirv(&module, &info)),
         ("metal", to_msl(&module, &info)),
@@ -38,11 +41,14 @@ pub fn translate(variant: &Variant) -> [(&'static str, Vec<u8>); 4] {
 
 fn to_spirv(module: &Module, info: &ModuleInfo) -> Translation {
     let options = spv::Options {
+        flags: spv::WriterFlags::empty(),
         bounds_check_policies: CHECKED,
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
         ..Default::default()
     };
-    Ok(bytemuck::pod_collect_to_vec(&spv::write_vec(module, info, &options, None)?))
+    let entry =
+        spv::PipelineOptions { shader_stage: ShaderStage::Compute, entry_point: "main".into() };
+    Ok(bytemuck::pod_collect_to_vec(&spv::write_vec(module, info, &options, Some(&entry))?))
 }
 
 fn to_msl(module: &Module, info: &ModuleInfo) -> Translation {
