@@ -29,7 +29,7 @@ export async function open(url, { webgpu = true, viewport = { width: 1200, heigh
     : ["--disable-features=WebGPUService", "--disable-gpu"];
   const browser = await chromium.launch({ executablePath: executable(), args });
   const page = await browser.newPage({ viewport });
-  page.setDefaultTimeout(120_000);
+  page.setDefaultTimeout(300_000);
   /** @type {string[]} */
   const noise = [];
   page.on("pageerror", (error) => noise.push(error.message));

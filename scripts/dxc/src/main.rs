@@ -9,7 +9,7 @@ fn compile(path: &Path) -> Result<(), Box<dyn Error>> {
     let options = ["-HV", "2018", "-no-warnings", "-Ges"];
     let source = fs::read_to_string(path)?;
     let dxil = hassle_rs::compile_hlsl("shader", &source, "main", "cs_6_0", &options, &[])?;
-    hassle_rs::validate_dxil(&dxil.blob)?;
+    hassle_rs::validate_dxil(&dxil)?;
     Ok(())
 }
 
