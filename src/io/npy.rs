@@ -1,63 +1,46 @@
 //! NumPy's format, versions 1 to 3.
 
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use serde::Deserialize;
 
 use super::{Entry, Header, Parsed, truncated};
 use crate::data::{Encoding, Float, element_count};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// The text of a header has begun by here, in any version.
-const TEXT: usize = 12;
+#[derive(Deserialize)]
+struct Description {
+    /// The name of a type, or a list of a record's fields.
+    descr: serde_json::Value,
+    fortran_order: bool,
+    shape: Vec<u64>,
+}
 
 /// The one array of an npy file has the empty name.
 pub(super) fn parse(bytes: &[u8]) -> Parsed {
-    let start = header_end(bytes)?;
-    // Python 2 wrote an L after each dimension.
-    let mut text = bytes[..start].to_vec();
-    let suffixes = (TEXT..start).filter(|&at| bytes[at] == b'L' && bytes[at - 1].is_ascii_digit());
-    suffixes.for_each(|at| text[at] = b' ');
-    let header = NpyHeader::from_reader(&*text).map_err(|cause| {
-        let cause = cause.to_string();
-        format!("has a damaged npy header: {}", cause.lines().next().unwrap_or_default())
-    })?;
-    let DType::Plain(dtype) = header.dtype() else { return Err(NOT_PLAIN.into()) };
-    let float = match (dtype.type_char(), dtype.size_field()) {
-        (TypeChar::Float, 2) => Float::F16,
-        (TypeChar::Float, 4) => Float::F32,
-        (TypeChar::Float, 8) => Float::F64,
-        _ => return Err(format!("holds the type {dtype}, not float16, float32 or float64")),
-    };
-    let encoding = Encoding { float, big_endian: dtype.endianness() == Endianness::Big };
+    let (text, start) = header(bytes)?;
+    let Description { descr, fortran_order, shape } = serde_json::from_str(&to_json(text))
+        .map_err(|cause| format!("has a damaged npy header: {cause}"))?;
+    let dtype = descr.as_str().ok_or("holds records, not plain numbers")?;
+    let encoding = encoding(dtype)
+        .ok_or_else(|| format!("holds the type {dtype:?}, not float16, float32 or float64"))?;
 
-    let shape: Vec<_> =
-        header.shape().iter().map(|&len| usize::try_from(len).unwrap_or(usize::MAX)).collect();
-    let promised = element_count(&shape).and_then(|len| start.checked_add(len * encoding.size()));
-    let end = promised.ok_or(ABSURD)?;
+    let shape = Vec::from_iter(shape.iter().map(|&len| usize::try_from(len).unwrap_or(usize::MAX)));
+    let end = element_count(&shape)
+        .and_then(|len| start.checked_add(len.checked_mul(encoding.size())?))
+        .ok_or("has a header that promises more bytes than any file holds")?;
     if end > bytes.len() {
         return Err(truncated(end, bytes.len()));
     }
     if end < bytes.len() {
         return Err(format!("holds {} bytes after its array, perhaps another", bytes.len() - end));
     }
-    let (dtype, fortran_order) = (dtype.to_string(), header.order() == Order::Fortran);
-    let entry = Entry {
-        shape,
-        dtype,
-        stored_as: None,
-        encoding: Some(encoding),
-        fortran_order,
-        bytes: start..end,
-    };
+    let (dtype, encoding) = (dtype.to_owned(), Some(encoding));
+    let entry = Entry { shape, dtype, stored_as: None, encoding, fortran_order, bytes: start..end };
     Ok(Header { entries: [(String::new(), entry)].into(), ..Header::default() })
 }
 
-const NOT_PLAIN: &str = "holds records, not plain numbers";
-const ABSURD: &str = "has a header that promises more bytes than any file holds";
-
-/// Where the header ends, once it is known to be safe to parse: npyz trusts its length, recurses
-/// into its brackets and multiplies its numbers unchecked.
-fn header_end(bytes: &[u8]) -> Result<usize, String> {
+/// The header's text, and where it ends.
+fn header(bytes: &[u8]) -> Result<(&[u8], usize), String> {
     let (start, len) = match bytes[MAGIC.len()..] {
         [1, 0, a, b, ..] => (10, u32::from(u16::from_le_bytes([a, b]))),
         [2 | 3, 0, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d])),
@@ -69,14 +52,31 @@ fn header_end(bytes: &[u8]) -> Result<usize, String> {
     let text = bytes[start..]
         .get(..len as usize)
         .ok_or_else(|| truncated(start as u64 + u64::from(len), bytes.len()))?;
+    Ok((text, start + text.len()))
+}
 
-    if text.iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
-        return Err(NOT_PLAIN.into());
+/// A header is a Python literal, and that of a plain array differs from JSON only in these ways.
+fn to_json(text: &[u8]) -> String {
+    let mut json = String::new();
+    for c in String::from_utf8_lossy(text).chars() {
+        match c {
+            '\'' => json.push('"'),
+            '(' => json.push('['),
+            ')' | '}' => {
+                json.truncate(json.trim_end().trim_end_matches(',').len());
+                json.push(if c == ')' { ']' } else { c });
+            }
+            // Python 2 wrote one after each dimension.
+            'L' if json.ends_with(|last: char| last.is_ascii_digit()) => {}
+            c => json.push(c),
+        }
     }
-    let number = |digits: &[u8]| {
-        digits.iter().try_fold(0_u64, |n, d| n.checked_mul(10)?.checked_add((d - b'0').into()))
-    };
-    let mut numbers = text.split(|byte| !byte.is_ascii_digit()).map(number);
-    numbers.try_fold(1_u64, |product, n| product.checked_mul(n?.max(1))).ok_or(ABSURD)?;
-    Ok(start + text.len())
+    json.replace("True", "true").replace("False", "false")
+}
+
+fn encoding(dtype: &str) -> Option<Encoding> {
+    let (order, kind) = dtype.split_at_checked(1)?;
+    let float = [("f2", Float::F16), ("f4", Float::F32), ("f8", Float::F64)];
+    let (_, float) = float.into_iter().find(|&(name, _)| name == kind)?;
+    matches!(order, "<" | ">").then_some(Encoding { float, big_endian: order == ">" })
 }

@@ -70,6 +70,8 @@ fn a_bad_file_gets_a_message_that_names_the_cause() {
         (plain_npy("", &[1.0]), "", "is not a matrix"),
         (plain_npy("1, 4", &[1.0; 4]), "", "rows have width 2, but the atoms have width 4"),
         (npy(1, "<i4", false, "2, 2", &four), "", "<i4"),
+        (plain_npy(&"(".repeat(999), &[]), "", "damaged npy header"),
+        (plain_npy("-2, 2", &[1.0; 4]), "", "damaged npy header"),
         (npy(9, "<f4", false, "2, 2", &four), "", "version 9.0"),
         (mixed[..mixed.len() - 1].to_vec(), ":w", "truncated"),
         ([&[0xff; 8], &mixed[8..]].concat(), ":w", "truncated"),

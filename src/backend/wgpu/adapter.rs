@@ -17,20 +17,7 @@ pub(crate) async fn list() -> Vec<Adapter> {
     if wgpu::Instance::enabled_backend_features().is_empty() {
         return Vec::new();
     }
-    let _starting = STARTING.lock().await;
-    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
-    let backends = descriptor.backends;
-    let instance = instance(descriptor).await;
-    let mut adapters = if cfg!(target_family = "wasm") {
-        // A browser shows only one, which unless it is asked is often the weaker.
-        let options = wgpu::RequestAdapterOptions {
-            power_preference: PowerPreference::HighPerformance,
-            ..Default::default()
-        };
-        instance.request_adapter(&options).await.into_iter().collect()
-    } else {
-        instance.enumerate_adapters(backends).await
-    };
+    let mut adapters = find(wgpu::InstanceDescriptor::new_without_display_handle_from_env()).await;
     adapters.retain(|adapter| {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) && usable(&adapter.limits()).is_ok()
@@ -50,15 +37,27 @@ pub(crate) async fn list() -> Vec<Adapter> {
     adapters
 }
 
-/// Native engines share one, since wgpu tells another device's buffer only within an instance.
-async fn instance(descriptor: wgpu::InstanceDescriptor) -> wgpu::Instance {
-    #[cfg(not(target_family = "wasm"))]
-    {
-        static SHARED: std::sync::OnceLock<wgpu::Instance> = std::sync::OnceLock::new();
-        SHARED.get_or_init(|| wgpu::Instance::new(descriptor)).clone()
-    }
-    #[cfg(target_family = "wasm")]
-    wgpu::util::new_instance_with_webgpu_detection(descriptor).await
+/// All engines share one instance, since wgpu tells another device's buffer only within one. They
+/// share OpenGL's adapter too: each search for it would put another lock on the same context.
+#[cfg(not(target_family = "wasm"))]
+async fn find(descriptor: wgpu::InstanceDescriptor) -> Vec<Adapter> {
+    static SHARED: std::sync::OnceLock<(wgpu::Instance, Vec<Adapter>)> = std::sync::OnceLock::new();
+    let _starting = STARTING.lock().await;
+    let (instance, gl) = SHARED.get_or_init(|| {
+        let instance = wgpu::Instance::new(descriptor);
+        let gl = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::GL));
+        (instance, gl)
+    });
+    [instance.enumerate_adapters(!wgpu::Backends::GL).await, gl.clone()].concat()
+}
+
+/// A browser shows only one, which unless it is asked is often the weaker.
+#[cfg(target_family = "wasm")]
+async fn find(descriptor: wgpu::InstanceDescriptor) -> Vec<Adapter> {
+    let instance = wgpu::util::new_instance_with_webgpu_detection(descriptor).await;
+    let power_preference = PowerPreference::HighPerformance;
+    let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+    instance.request_adapter(&options).await.into_iter().collect()
 }
 
 /// The part of an adapter's name that `WGPU_ADAPTER_NAME` asks for.
