@@ -7,6 +7,7 @@ struct Workgroup {
 }
 
 // The host folds a line of workgroups into a grid, perhaps with a few to spare. This unfolds it.
-fn workgroup_index(here: Workgroup) -> u32 {
-    return here.id.x + here.grid.x * (here.id.y + here.grid.y * here.id.z);
+// It cannot take the struct: HLSL has no `grid`, and naga supplies one only where `main` reads it.
+fn workgroup_index(id: vec3u, grid: vec3u) -> u32 {
+    return id.x + grid.x * (id.y + grid.y * id.z);
 }

@@ -41,7 +41,7 @@ fn store_bytes(first: u32) {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let first = (workgroup_index(here) * THREADS + thread) * BLOCK;
+    let first = (workgroup_index(here.id, here.grid) * THREADS + thread) * BLOCK;
     if first >= args.len {
         return;
     }

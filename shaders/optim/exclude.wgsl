@@ -4,7 +4,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     if i < args.count {
         var tensor = tensor_at(excluded[i]);
         tensor.excluded = 1;

@@ -5,7 +5,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here);
+    let index = workgroup_index(here.id, here.grid);
     if index >= args.count {
         return;
     }

@@ -36,7 +36,7 @@ fn with_coefficients(record: TensorRecord, group: GroupConstants) -> TensorRecor
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here) * THREADS + thread;
+    let index = workgroup_index(here.id, here.grid) * THREADS + thread;
     if index >= args.count {
         return;
     }

@@ -33,7 +33,7 @@ fn apply(thread: u32) {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here);
+    let index = workgroup_index(here.id, here.grid);
     if index >= args.count {
         return;
     }

@@ -15,7 +15,7 @@ struct EmitArgs {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     let row = args.first_row + (args.first_slot + i) / args.stride;
     let slot = (args.first_slot + i) % args.stride;
     if i >= args.len || slot < args.page_start || slot >= args.page_end {

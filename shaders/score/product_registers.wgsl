@@ -3,7 +3,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here);
+    let index = workgroup_index(here.id, here.grid);
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
     let indices = index / row_blocks * BLOCK_ATOMS + 4 * thread + LANES;

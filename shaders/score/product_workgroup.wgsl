@@ -33,7 +33,7 @@ fn add_blocks(sums: Sums, block: mat4x4f, low: mat4x4f, high: mat4x4f) -> Sums {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here);
+    let index = workgroup_index(here.id, here.grid);
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
     let first_atom = index / row_blocks * BLOCK_ATOMS;

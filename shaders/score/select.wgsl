@@ -44,7 +44,7 @@ fn narrow(cut: Cut, byte: u32) -> Cut {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let row = workgroup_index(here);
+    let row = workgroup_index(here.id, here.grid);
     if row >= args.rows {
         return;
     }

@@ -7,7 +7,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let row = workgroup_index(here);
+    let row = workgroup_index(here.id, here.grid);
     if row >= args.rows {
         return;
     }

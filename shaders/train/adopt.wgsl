@@ -8,7 +8,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let column = workgroup_index(here) * THREADS + thread;
+    let column = workgroup_index(here.id, here.grid) * THREADS + thread;
     if column < args.width && guard.applied == 0 {
         let offset = columns[column_at(OFFSETS, column)].x / f32(args.rows);
         let mean = batch[args.at + column] + offset;

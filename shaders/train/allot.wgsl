@@ -5,7 +5,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let atom = workgroup_index(here) * THREADS + thread;
+    let atom = workgroup_index(here.id, here.grid) * THREADS + thread;
     if atom >= args.atoms {
         return;
     }

@@ -11,7 +11,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     let atom = i / args.width;
     let column = i % args.width;
     if atom >= args.atoms || groups[group_at(atom) + 1] == 0 {

@@ -6,7 +6,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     if i < args.rows * args.width {
         centred[i] = batch[args.at + i] - bias[i % args.width];
     }

@@ -8,7 +8,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let pick = workgroup_index(here) * THREADS + thread;
+    let pick = workgroup_index(here.id, here.grid) * THREADS + thread;
     if pick < args.rows * args.stride && guard.skip == 0 && scores[pick] > 0.0 {
         atomicStore(&patience[atoms[pick]], bitcast<u32>(-1.0f));
     }

@@ -7,7 +7,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     let row = i / args.stride;
     let pick = args.first_row * args.stride + i;
     if row < args.rows && is_active(atoms[pick], scores[pick]) {

@@ -20,7 +20,7 @@ fn place_of(group: u32, row: u32) -> u32 {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     let pick = args.first_row * args.stride + i;
     if i >= args.rows * args.stride || !is_active(atoms[pick], scores[pick]) {
         return;

@@ -7,7 +7,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let atom = workgroup_index(here);
+    let atom = workgroup_index(here.id, here.grid);
     if atom >= args.atoms || guard.skip != 0 {
         return;
     }

@@ -8,7 +8,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here) * THREADS + thread;
+    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
     let column = i % args.width;
     let first = i / args.width * args.band;
 

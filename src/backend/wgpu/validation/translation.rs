@@ -65,10 +65,17 @@ fn to_msl(module: &Module, info: &ModuleInfo) -> Translation {
 
 /// In shader model 5.1, which is all that FXC has.
 fn to_hlsl(module: &Module, info: &ModuleInfo) -> Translation {
-    let options = hlsl::Options { zero_initialize_workgroup_memory: false, ..Default::default() };
+    let options = hlsl::Options {
+        special_constants_binding: Some(hlsl::BindTarget { space: 1, ..Default::default() }),
+        zero_initialize_workgroup_memory: false,
+        ..Default::default()
+    };
     let (mut source, entry) = (String::new(), Default::default());
     let written = hlsl::Writer::new(&mut source, &options, &entry).write(module, info, None)?;
     written.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;
+    if source.contains(".grid") {
+        return Err("the grid is read from a field that holds the workgroup's id".into());
+    }
     Ok(source.into())
 }
 
