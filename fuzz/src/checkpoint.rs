@@ -2,7 +2,7 @@
 #![no_main]
 
 use safetensors::SafeTensors;
-use wgfuse::{Checkpoint, Engine, Optimizer, Trainer};
+use wgfuse::{Checkpoint, Engine, Matrix, Optimizer, Trainer};
 
 /// With its header's length put right and its checksum left out, or few changes would get past those.
 fn mended(bytes: &[u8]) -> Option<Vec<u8>> {
@@ -22,7 +22,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     };
     let engine = Engine::cpu();
-    _ = Trainer::from_checkpoint(&engine, &checkpoint);
+    if let Ok(mut trainer) = Trainer::from_checkpoint(&engine, &checkpoint) {
+        let batch = Vec::from_iter((0..2 * trainer.width()).map(|i| i as f32));
+        _ = trainer.step(Matrix::new(&batch, trainer.width()).unwrap());
+    }
     let Ok(mut params) = checkpoint.params().build(&engine) else { return };
     let Ok(mut optimizer) = Optimizer::from_checkpoint(&mut params, &checkpoint) else { return };
     optimizer.step(&mut params).unwrap();

@@ -64,6 +64,11 @@ pub(crate) trait Backend: WasmNotSendSync {
     fn counters(&self) -> Counters {
         Counters::default()
     }
+
+    /// How many faults it has reported that may have left an earlier allocation invalid.
+    fn faults(&self) -> u64 {
+        0
+    }
 }
 
 /// What an engine has asked of its device so far. All are 0 on the host's back ends.

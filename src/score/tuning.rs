@@ -62,6 +62,7 @@ impl Engine {
     /// As `tune`.
     pub async fn tune_async(&self) -> Result<Tuning> {
         let gpu = self.require_wgpu("tuning")?;
+        let _turn = gpu.tuning.lock().await;
         let mut choice = Choice { gpu, kernel: gpu.product() };
         let speeds = Trial::sized_for(self).await?.race(gpu).await?;
 

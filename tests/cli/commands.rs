@@ -119,6 +119,24 @@ fn cuda_faults_are_errors_that_auto_moves_on_from() {
     }
 }
 
+/// lavapipe's memory is the process's own, so there a limit on that makes an allocation fail.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_refused_allocation_is_an_error() {
+    let folder = Folder::new();
+    let listed = folder.command("devices --json --backend wgpu").output().unwrap().stdout;
+    let engine = serde_json::from_slice::<Value>(&listed).unwrap()["engine"].to_string();
+    let is_lavapipe = engine.contains("llvmpipe") && engine.contains("Vulkan");
+    for backend in ["cpu"].into_iter().chain(is_lavapipe.then_some("wgpu")) {
+        let mut command = std::process::Command::new("sh");
+        command
+            .args(["-c", r#"ulimit -v 6000000 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_wgfuse")])
+            .args(["bench", "step", "--tensors=1", "--len=2000000000", "--backend", backend])
+            .envs([("WGFUSE_CACHE", ""), ("LP_NUM_THREADS", "1"), ("MALLOC_ARENA_MAX", "1")]);
+        crate::assert_fails(&mut command, "out of memory");
+    }
+}
+
 #[test]
 fn tune_saves_its_choice_or_says_why_not() {
     let folder = Folder::new();

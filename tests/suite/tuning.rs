@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use wgfuse::{Engine, ProductKernel, Result, check::Check};
+use wgfuse::{Engine, ProductKernel, Profile, Result, check::Check};
 
 use crate::rig::Rig;
 
@@ -62,6 +62,11 @@ fn a_tuning_is_used_saved_and_found_again(rig: &Rig) -> Result<()> {
     let insisting =
         rig.builder.clone().cache_folder(folder.path()).product_kernel(ProductKernel::Tiles64);
     assert_eq!(insisting.build()?.product_kernel(), Some(ProductKernel::Tiles64));
+    let tuned_as = [Profile::Hardware, Profile::Software].map(|profile| {
+        let engine = rig.builder.clone().cache_folder(folder.path()).profile(profile).build();
+        engine.unwrap().product_kernel() == Some(ProductKernel::Tiles128)
+    });
+    assert!(tuned_as[0] != tuned_as[1], "a tuning is for one profile");
     *other.last_mut().unwrap() ^= 1;
     fs::write(&file, &other).unwrap();
     assert_eq!(cached(rig, folder.path())?.product_kernel(), default);

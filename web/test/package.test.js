@@ -150,6 +150,23 @@ describe("on WebGPU", () => {
     assert.match(messages, /byteOffset.*\nusage must be.*\n.*destroyed/);
   });
 
+  test("working memory that the device refused is not used again", async () => {
+    const [refused, best] = await run(async ({ Dictionary, Engine }) => {
+      const engine = await Engine.create({ backend: "wgpu" });
+      const dictionary = new Dictionary(engine, f32(1, 3, 2), { width: 1 });
+      const search = () => dictionary.search(f32(1), { top: 1, by: "value" });
+      engine.device.createBuffer = function (descriptor) {
+        const usage = descriptor.label.includes("candidates") ? 0 : descriptor.usage;
+        return GPUDevice.prototype.createBuffer.call(this, { ...descriptor, usage });
+      };
+      const refused = await messageOf(search);
+      delete engine.device.createBuffer;
+      return [refused, [...(await search()).atoms]];
+    });
+    assert.match(refused, /the device failed/);
+    assert.deepEqual(best, [1]);
+  });
+
   test("a lost device is an error, and a disposed engine ends its handles", async () => {
     const [lost, ended] = await run(async ({ Engine, Params }) => {
       const engine = await Engine.create({ backend: "wgpu" });

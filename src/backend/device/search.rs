@@ -128,7 +128,7 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Scores as many of `tile`'s atoms as are contiguous in all their arrays, and says how many.
+    /// Scores as many of `tile`'s atoms as one launch can, and says how many.
     fn product(&mut self, args: SearchArgs, tile: Range<usize>) -> usize {
         let atoms = self.op.atoms;
         let values = atoms.values.run_from(tile.start * atoms.width);
@@ -136,8 +136,11 @@ impl Batch<'_> {
             [&atoms.bias, &atoms.mask].map(|array| Some(array.as_ref()?.run_from(tile.start)));
         let runs = per_atom.iter().flatten().map(|view| view.len);
         let count = runs.fold(tile.len().min(values.len / atoms.width), usize::min);
+        // A tile that the caller chose may be more than a driver will wait for.
+        let flops_each = 2 * u64::from(args.rows) * atoms.width as u64;
+        let count = (count as u64).min((MAX_FLOPS_AT_ONCE / flops_each.max(1)).max(1)) as usize;
 
-        let flops = 2 * u64::from(args.rows) * count as u64 * atoms.width as u64;
+        let flops = flops_each * count as u64;
         if self.flops > 0 && self.flops + flops > MAX_FLOPS_AT_ONCE {
             self.launches.push(Launch::Flush);
             self.flops = 0;

@@ -18,11 +18,12 @@ impl Gpu {
     /// Takes up what `folder` holds for this adapter and driver, before anything is compiled.
     pub fn with_cache_folder(mut self, folder: &Path, info: &wgpu::AdapterInfo) -> Self {
         // The driver is not in a file's name, so an update replaces its files rather than adding more.
-        let adapter = format!("{} {:x}:{:x} {}", info.backend, info.vendor, info.device, info.name);
+        let wgpu::AdapterInfo { backend, vendor, device, name, .. } = info;
+        let adapter = format!("{backend} {vendor:x}:{device:x} {name} as {:?}", self.profile);
         let key = format!("{adapter}; {} {}", info.driver, info.driver_info);
         let [tuning, pipelines] = ["tuning", "pipelines"].map(|kind| {
             let name =
-                format!("{}-{:08x}.{kind}", info.backend, crc32fast::hash(adapter.as_bytes()));
+                format!("{backend}-{:08x}.{kind}", crc32fast::hash(adapter.as_bytes()));
             SealedFile::new(folder.join(name), &key)
         });
 

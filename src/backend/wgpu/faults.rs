@@ -1,5 +1,7 @@
 //! Catches wgpu's errors in scopes, since uncaptured ones panic and the handler is the caller's.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use futures::{FutureExt, future::Shared};
 use parking_lot::Mutex;
 use wgpu::{ErrorFilter, ErrorScopeGuard};
@@ -32,9 +34,12 @@ impl Drop for Scopes {
     }
 }
 
-/// The verdicts that are still out.
 #[derive(Default)]
-pub(super) struct Faults(Mutex<Vec<Verdict>>);
+pub(super) struct Faults {
+    /// The verdicts that are still out.
+    late: Mutex<Vec<Verdict>>,
+    count: AtomicU64,
+}
 
 impl Faults {
     pub fn catch<T>(&self, device: &wgpu::Device, calls: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -50,9 +55,9 @@ impl Faults {
             verdict.shared()
         };
         let mut verdicts = Vec::from_iter(scopes.0.drain(..).rev().map(verdict));
-        let fault = settle(&mut verdicts);
+        let fault = self.settle(&mut verdicts);
         if !verdicts.is_empty() {
-            let mut late = self.0.lock();
+            let mut late = self.late.lock();
             late.retain(|verdict| !matches!(verdict.clone().now_or_never(), Some(None)));
             late.append(&mut verdicts);
         }
@@ -61,17 +66,21 @@ impl Faults {
 
     /// The verdicts that a readback made now must wait for.
     pub fn outstanding(&self) -> Vec<Verdict> {
-        self.0.lock().clone()
+        self.late.lock().clone()
     }
 
     /// Reports a late error, once.
     pub fn take(&self) -> Result<()> {
-        settle(&mut self.0.lock())
+        self.settle(&mut self.late.lock())
     }
-}
+
+    /// How many have been reported.
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
 
 /// Removes the verdicts that are in, and returns the first error among them.
-fn settle(verdicts: &mut Vec<Verdict>) -> Result<()> {
+fn settle(&self, verdicts: &mut Vec<Verdict>) -> Result<()> {
     let mut first = None;
     verdicts.retain(|verdict| match verdict.clone().now_or_never() {
         Some(fault) => {
@@ -80,7 +89,9 @@ fn settle(verdicts: &mut Vec<Verdict>) -> Result<()> {
         }
         None => true,
     });
+    self.count.fetch_add(first.is_some().into(), Relaxed);
     first.map_or(Ok(()), |fault| Err(fault.into()))
+}
 }
 
 impl From<wgpu::Error> for Fault {

@@ -44,6 +44,8 @@ pub(crate) struct Gpu {
     limits: Limits,
     profile: Profile,
     product: Mutex<ProductKernel>,
+    /// Held by a tuning, which changes `product` as it goes.
+    pub tuning: futures::lock::Mutex<()>,
     pipelines: pipelines::Cache,
     driver_cache: Option<wgpu::PipelineCache>,
     #[cfg(all(feature = "io", not(target_family = "wasm")))]
@@ -64,6 +66,7 @@ impl Gpu {
             limits,
             profile,
             product: Mutex::new(ProductKernel::default_for(profile)),
+            tuning: Default::default(),
             pipelines: pipelines::Cache::default(),
             driver_cache: None,
             #[cfg(all(feature = "io", not(target_family = "wasm")))]
@@ -151,9 +154,7 @@ impl Backend for Gpu {
             let mut commands = Commands::new(self);
             ops.iter().try_for_each(|op| self.plan(&mut commands, op, &mut scratch))?;
             commands.finish()
-        });
-        // After a failure the scratch may be invalid buffers, which must not be used again.
-        let commands = commands.inspect_err(|_| *scratch = Scratch::default())?;
+        })?;
         self.execute(&commands, target)
     }
 
@@ -173,5 +174,9 @@ impl Backend for Gpu {
 
     fn counters(&self) -> Counters {
         *self.counters.lock()
+    }
+
+    fn faults(&self) -> u64 {
+        self.faults.count()
     }
 }
