@@ -11,7 +11,7 @@ fn engines() -> impl Iterator<Item = Engine> {
 
 fn step(criterion: &mut Criterion) {
     for engine in engines() {
-        let mut group = criterion.benchmark_group(format!("adamw/{}", engine.kind()));
+        let mut group = criterion.benchmark_group(format!("adamw/{}", engine.backend()));
         for (tensors, len) in [(1, 1 << 24), (1, 1_024_000), (1000, 1024)] {
             let names = (0..tensors).map(|index: usize| index.to_string());
             let declared = names.clone().fold(Params::builder(), |all, name| all.add(name, [len]));
@@ -33,7 +33,7 @@ fn step(criterion: &mut Criterion) {
 
 fn search(criterion: &mut Criterion) {
     for engine in engines() {
-        let mut group = criterion.benchmark_group(format!("search/{}", engine.kind()));
+        let mut group = criterion.benchmark_group(format!("search/{}", engine.backend()));
         for (rows, atoms, width, top) in
             [(256, 32_768, 768, 32), (1024, 49_152, 128, 8), (1, 100_000, 384, 10)]
         {

@@ -8,12 +8,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed.
 ///
 /// Bad input is refused before anything changes. Only [`Error::Device`] and
-/// [`Error::OutOfMemory`] can arrive late, at the next readback or wait.
+/// [`Error::OutOfMemory`] can arrive late, at the next readback or wait. A call that returns a
+/// [`Readback`](crate::Readback) delivers all its errors through that.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting is out of range, or contradicts another.
     #[error("{name} {problem}")]
+    #[non_exhaustive]
     Setting {
         /// The setting, such as `lr`.
         name: &'static str,
@@ -22,6 +24,7 @@ pub enum Error {
     },
     /// A tensor, or the memory given for it, cannot be used.
     #[error("tensor {name:?} {problem}")]
+    #[non_exhaustive]
     Tensor {
         /// The tensor.
         name: String,
@@ -37,13 +40,14 @@ pub enum Error {
     /// Sizes that must agree do not.
     #[error("{0}")]
     Shape(String),
-    /// A handle belongs to another model, or to this one before an edit.
+    /// A handle no longer serves: it is of another model, or of this one before an edit, or its
+    /// slices are not lent, or it has given its value.
     #[error("{0}")]
     Stale(String),
     /// The back end that was asked for is not on this machine or in this build.
     #[error("{0}")]
     Unavailable(String),
-    /// This back end cannot do what was asked, though another can.
+    /// This back end, or this kind of memory, cannot do what was asked.
     #[error("{0}")]
     Unsupported(String),
     /// A size is past what the device or the library can address.
@@ -51,6 +55,7 @@ pub enum Error {
     Limit(String),
     /// A search cannot run within its memory budget.
     #[error("the search needs {needed} bytes of working memory, over its budget of {budget}")]
+    #[non_exhaustive]
     Budget {
         /// The working bytes of the smallest plan allowed.
         needed: u64,
@@ -65,6 +70,7 @@ pub enum Error {
     Device(String),
     /// A file could not be read or written.
     #[error("{path:?}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,
@@ -73,6 +79,7 @@ pub enum Error {
     },
     /// A file is damaged, or does not hold what was asked of it.
     #[error("{origin}: {problem}")]
+    #[non_exhaustive]
     Format {
         /// The quoted path, or what the bytes were taken for.
         origin: String,
@@ -81,6 +88,7 @@ pub enum Error {
     },
     /// A checkpoint was written by a later wgfuse.
     #[error("the checkpoint has format version {found}, newer than this wgfuse's {supported}")]
+    #[non_exhaustive]
     Version {
         /// The file's version.
         found: u64,

@@ -26,19 +26,20 @@
 //! # Conventions
 //!
 //! B rows are scored against K atoms, all P wide, and each row keeps its top s. A call that blocks
-//! exists only on native targets, and has an `_async` form everywhere. What is read from a device
-//! comes as a [`Readback`]. Bad input is an [`Error`] that changes nothing.
+//! exists only on native targets, and has a form for everywhere: an `_async` one, or one that
+//! returns a [`Readback`], as all that read from a device do. Bad input is an [`Error`] that changes nothing.
 //!
 //! # Features
 //!
 //! | Feature | Gives |
 //! |---|---|
 //! | `cli` | the `wgfuse` command |
-//! | `io` | array files, checkpoints and recorded cases |
+//! | `io` | all that reads or writes a file: arrays, checkpoints, models, cases and the cache folder |
 //! | `vulkan`, `dx12`, `metal`, `gles`, `webgpu` | wgpu's back ends of those names |
 //! | `cuda` | the CUDA back end, which needs only a driver |
 //!
-//! All but `cuda` are on by default.
+//! All but `cuda` are on by default. With `io`, rules, [`LossScale`] and [`Precision`] implement
+//! serde's traits. Those are the forms that checkpoints hold, so later versions will read them.
 
 #![cfg_attr(
     target_family = "wasm",

@@ -23,7 +23,7 @@ fn steps_leak_nothing(kind: BackendKind) -> Result<Completion, Failed> {
         }
         engine => engine?,
     };
-    assert_eq!(engine.kind(), kind);
+    assert_eq!(engine.backend(), kind);
     let mut params = Params::builder().add("w", [8]).build(&engine)?;
     let mut adamw = Optimizer::builder(AdamW::new(1e-3)).build(&params)?;
     let mut run = |steps: usize| {

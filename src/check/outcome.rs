@@ -3,6 +3,7 @@ use std::fmt;
 /// How a [`Check`](super::Check) went. It prints as one line.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
+#[must_use = "a check that fails still returns `Ok`"]
 pub struct Outcome {
     /// The largest difference seen, as a share of what was allowed there.
     pub worst: f64,

@@ -47,14 +47,15 @@ impl Search {
     pub async fn run(&self, engine: &Engine) -> Result<Outcome> {
         let ([.., atoms, _, top], inputs) = (self.sizes, self.inputs());
         let exact =
-            !engine.kind().is_device() || matches!(self.data, Data::Integers | Data::Obstacles);
+            !engine.backend().is_device() || matches!(self.data, Data::Integers | Data::Obstacles);
         let got = self.search(engine, &inputs, top).await?;
         let want =
             self.search(&Engine::reference(), &inputs, if exact { top } else { atoms }).await?;
 
         let mut outcome = Outcome::default();
-        outcome
-            .require(got.route().backend == engine.kind(), || format!("it ran on {}", got.route()));
+        outcome.require(got.route().backend == engine.backend(), || {
+            format!("it ran on {}", got.route())
+        });
         for row in 0..got.rows() {
             if exact {
                 let differs = got.row(row).zip(want.row(row)).find(|(got, want)| got != want);
@@ -121,7 +122,7 @@ impl Search {
 
     async fn search(&self, engine: &Engine, inputs: &Inputs, top: usize) -> Result<Shortlists> {
         let width = self.sizes[2];
-        let routing = if engine.kind().is_device() { Routing::Required } else { Routing::Off };
+        let routing = if engine.backend().is_device() { Routing::Required } else { Routing::Off };
         let mut builder = Dictionary::builder(Matrix::new(&inputs.atoms, width)?).routing(routing);
         if let Some((bias, mask)) = &inputs.bias_and_mask {
             builder = builder.bias(bias).mask(mask);

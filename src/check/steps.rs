@@ -77,7 +77,7 @@ impl Steps {
     pub async fn run(&self, engine: &Engine) -> Result<Outcome> {
         let (got, report) = self.train(engine).await?;
         let (want, wanted_report) = self.train(&Engine::reference()).await?;
-        let exact = !engine.kind().is_device() && !self.uses_norm;
+        let exact = !engine.backend().is_device() && !self.uses_norm;
 
         let mut outcome = Outcome::default();
         for (((name, _), [_, got]), [before, want]) in SHAPES.iter().zip(&got).zip(&want) {

@@ -34,15 +34,20 @@ pub enum Reason {
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.backend)?;
-        match &self.reason {
-            Reason::Required => f.write_str("the device is required"),
-            Reason::Off => f.write_str("routing is off"),
-            Reason::NoDevice => f.write_str("the engine has no device"),
-            Reason::BelowBreakEven => f.write_str("below the device's break-even"),
-            Reason::AboveBreakEven => f.write_str("above the device's break-even"),
-            Reason::DeviceFailed(cause) => f.write_str(cause),
-            Reason::Merged => f.write_str("merged from several searches"),
+        write!(f, "{}: {}", self.backend, self.reason)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Required => f.write_str("the device is required"),
+            Self::Off => f.write_str("routing is off"),
+            Self::NoDevice => f.write_str("the engine has no device"),
+            Self::BelowBreakEven => f.write_str("below the device's break-even"),
+            Self::AboveBreakEven => f.write_str("above the device's break-even"),
+            Self::DeviceFailed(cause) => f.write_str(cause),
+            Self::Merged => f.write_str("merged from several searches"),
         }
     }
 }

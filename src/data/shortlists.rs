@@ -70,6 +70,16 @@ impl Shortlists {
         self
     }
 
+    /// How the scores were ranked.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The most atoms that were asked for in each row, s.
+    pub fn top(&self) -> usize {
+        self.top
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.counts.len()

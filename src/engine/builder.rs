@@ -18,7 +18,7 @@ use crate::{
 ///
 /// // The real shaders at a browser's limits, or an error: what a test wants.
 /// match Engine::builder().backend(BackendKind::Wgpu).limits(wgpu::Limits::default()).build() {
-///     Ok(engine) => assert_eq!(engine.kind(), BackendKind::Wgpu),
+///     Ok(engine) => assert_eq!(engine.backend(), BackendKind::Wgpu),
 ///     Err(error) => println!("no adapter: {error}"),
 /// }
 /// ```

@@ -27,7 +27,7 @@ use crate::{
 ///
 /// let best = Engine::auto()?;
 /// println!("running on {best}");
-/// assert_eq!(Engine::cpu().kind(), BackendKind::Cpu);
+/// assert_eq!(Engine::cpu().backend(), BackendKind::Cpu);
 /// # Ok::<(), wgfuse::Error>(())
 /// ```
 #[derive(Clone)]
@@ -126,7 +126,7 @@ impl Engine {
     }
 
     /// Which back end this is. Printing the engine adds the adapter or the instruction set.
-    pub fn kind(&self) -> BackendKind {
+    pub fn backend(&self) -> BackendKind {
         self.0.kind
     }
 
@@ -147,7 +147,7 @@ impl Engine {
     /// # Errors
     /// [`Error::Device`] if the driver refuses a kernel.
     pub fn warm_up(&self) -> Result<()> {
-        self.backend().warm_up()
+        self.as_backend().warm_up()
     }
 
     /// Writes the compiled pipelines to the [cache folder](EngineBuilder::cache_folder), if there is
@@ -163,12 +163,12 @@ impl Engine {
 
     /// Pipelines, dispatches and buffers so far.
     pub fn counters(&self) -> Counters {
-        self.backend().counters()
+        self.as_backend().counters()
     }
 
     /// Arrives when all that has been submitted so far is done, or with a late error.
     pub fn done(&self) -> Readback<()> {
-        Readback::start(|| Ok(self.backend().read(&[])?.map(|_| Ok(()))))
+        Readback::start(|| Ok(self.as_backend().read(&[])?.map(|_| Ok(()))))
     }
 
     /// Blocks until all that has been submitted is done. Steps never wait, so a loop that reads
@@ -181,7 +181,7 @@ impl Engine {
         self.done().wait()
     }
 
-    pub(crate) fn backend(&self) -> &dyn Backend {
+    pub(crate) fn as_backend(&self) -> &dyn Backend {
         &*self.0.backend
     }
 
@@ -208,13 +208,13 @@ impl Engine {
 
     /// Refuses `what` unless this is a wgpu engine.
     pub(crate) fn require_wgpu(&self, what: &str) -> Result<&Gpu> {
-        let problem = || format!("{what} needs the wgpu back end, not {}", self.kind());
+        let problem = || format!("{what} needs the wgpu back end, not {}", self.backend());
         self.gpu().ok_or_else(|| Error::Unsupported(problem()))
     }
 
     /// Refuses `what` unless this engine's memory is the host's.
     pub(crate) fn require_host(&self, what: &str) -> Result<()> {
-        match self.kind() {
+        match self.backend() {
             kind if kind.is_device() => {
                 Err(Error::Unsupported(format!("{what} needs a back end on the host, not {kind}")))
             }

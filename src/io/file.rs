@@ -49,10 +49,8 @@ impl ArrayFile {
         Self::parse(origin.into(), Box::new(bytes))
     }
 
-    /// As [`Self::from_bytes`], but for safetensors alone, which spares a web page the npy parser.
-    ///
-    /// # Errors
-    /// As there.
+    // Spares the JavaScript package the npy parser. It is no part of the API.
+    #[doc(hidden)]
     pub fn from_safetensors(origin: &str, bytes: Vec<u8>) -> Result<Self> {
         Self::new(origin.into(), safetensors::parse(&bytes), Box::new(bytes))
     }

@@ -150,7 +150,7 @@ impl OptimizerBuilder {
         }
         model.find_all(&self.frozen)?.into_iter().for_each(|index| states[index].frozen = true);
 
-        let backend = model.engine.backend();
+        let backend = model.engine.as_backend();
         let guard = state::new_guard(backend, &settings)?;
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
         let optimizer = Optimizer::assemble(model, settings, states, [guard, counts])?;

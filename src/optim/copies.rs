@@ -33,7 +33,7 @@ impl Optimizer {
         });
         match Vec::from_iter(copies) {
             ops if ops.is_empty() => Ok(()),
-            ops => self.model.engine.backend().run(&ops, None),
+            ops => self.model.engine.as_backend().run(&ops, None),
         }
     }
 }

@@ -168,15 +168,15 @@ fn advise(model: &Model, arenas: &[ArenaLayout], huge_page_bytes: Option<u64>) -
     let bytes: u64 = arenas.iter().map(|arena| arena.bytes).sum();
     let used: u64 = arenas.iter().map(|arena| arena.used_bytes).sum();
     let padded = bytes - used > TRIFLE.max(used / 4);
-    let least = Alignment::Vector.bytes().max(4 * model.engine.backend().limits().alignment);
+    let least = Alignment::Vector.bytes().max(4 * model.engine.as_backend().limits().alignment);
     let can_lower = model.placement.alignment.bytes() > least;
-    let could_be_huge = cfg!(target_os = "linux") && !model.engine.kind().is_device();
+    let could_be_huge = cfg!(target_os = "linux") && !model.engine.backend().is_device();
     let mut given = model.entries.iter().filter(|entry| matches!(entry.home, Home::Buffers(_)));
     let unaligned = given.any(|entry| {
         entry.weights.views().iter().chain(entry.gradient.views()).any(|view| view.offset % 4 != 0)
     });
 
-    let binding = 4 * model.engine.backend().limits().binding as u64;
+    let binding = 4 * model.engine.as_backend().limits().binding as u64;
     let scattered = arenas.iter().any(|arena| arena.buffers as u64 > 4 + 2 * arena.bytes / binding);
 
     let advice = [

@@ -100,10 +100,10 @@ impl Model {
 
         let owned: Vec<_> = entries.iter_mut().filter(|e| matches!(e.home, Home::Arena)).collect();
         let sizes: Vec<_> = owned.iter().map(|entry| entry.size()).collect();
-        let weights = Array::arena(engine.backend(), "weights", &sizes, placement)?;
+        let weights = Array::arena(engine.as_backend(), "weights", &sizes, placement)?;
         let sizes: Vec<_> =
             owned.iter().map(|entry| entry.size().packed(entry.gradient.packing)).collect();
-        let gradients = Array::arena(engine.backend(), "gradients", &sizes, placement)?;
+        let gradients = Array::arena(engine.as_backend(), "gradients", &sizes, placement)?;
         for (entry, arrays) in owned.into_iter().zip(weights.into_iter().zip(gradients)) {
             (entry.weights, entry.gradient) = arrays;
         }

@@ -34,7 +34,7 @@ use crate::{
 /// ```
 pub struct Optimizer {
     pub(super) model: Arc<Model>,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
     pub(super) states: Vec<TensorState>,
     /// Never replaced, since callers bind the loss scale in it.
     pub(crate) guard: View,
@@ -89,6 +89,21 @@ impl Optimizer {
 
     /// Records one step, with the settings as they are now, into an encoder of the engine's device.
     /// Any number may go into one encoder, and an encoder that is dropped changes nothing.
+    ///
+    /// ```
+    /// use wgfuse::{Engine, Optimizer, Params, Sgd};
+    ///
+    /// let engine = Engine::auto()?;
+    /// let mut params = Params::builder().add("w", [4]).build(&engine)?;
+    /// let mut sgd = Optimizer::builder(Sgd::new(0.1)).build(&params)?;
+    /// if let Some((device, queue)) = engine.wgpu() {
+    ///     let mut encoder = device.create_command_encoder(&Default::default());
+    ///     // The backward pass is recorded here.
+    ///     sgd.record(&mut encoder, &mut params)?;
+    ///     queue.submit([encoder.finish()]);
+    /// }
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As [`Self::step`], and [`Error::Unsupported`] unless the engine is wgpu's.

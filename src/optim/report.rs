@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What the guard has seen, as of the last step that had been submitted.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
     /// The norm of that step's gradients, unscaled but not clipped. It is measured only if the
@@ -59,7 +59,7 @@ impl Optimizer {
         }
     }
 
-    /// Fetches the number of updates that a tensor has had.
+    /// Fetches the number of updates that a tensor has had, or [`Error::UnknownTensor`].
     pub fn read_step_count(&self, tensor: &str) -> Readback<u64> {
         Readback::start(|| {
             let index = self.model.find(tensor)?;
@@ -70,6 +70,7 @@ impl Optimizer {
     }
 
     /// Fetches one of a tensor's moments, by its name in [`Rule::moments`](crate::Rule::moments).
+    /// It fails with [`Error::UnknownTensor`], or [`Error::Tensor`] if there is no such moment.
     pub fn read_moment(&self, tensor: &str, moment: &str) -> Readback<Vec<f32>> {
         Readback::start(|| {
             let index = self.model.find(tensor)?;
@@ -80,18 +81,19 @@ impl Optimizer {
             let Some((_, Some(array))) = found else {
                 return Err(Error::tensor(tensor, format!("has no moment named {moment:?}")));
             };
-            array.read(self.model.engine.backend(), self.model.entries[index].weights.len())
+            array.read(self.model.engine.as_backend(), self.model.entries[index].weights.len())
         })
     }
 
     /// Fetches the average of a tensor's weights. A weight that has had no update is its own.
+    /// It fails as [`Self::average`] and [`Tensor::read`] do.
     pub fn read_average(&self, tensor: &str) -> Readback<Vec<f32>> {
         Readback::start(|| {
             let (average, weights) =
                 (self.average(tensor)?, &self.model.entries[self.model.find(tensor)?].weights);
             require_usage(weights, tensor, BufferUsages::COPY_SRC)?;
             let views = [average.array.views(), weights.views()].concat();
-            Ok(self.model.engine.backend().read(&views)?.map(|mut words| {
+            Ok(self.model.engine.as_backend().read(&views)?.map(|mut words| {
                 let len = words.len() / 2;
                 let (average, weights) = words.split_at_mut(len);
                 fill_in_average(average, weights);
@@ -107,7 +109,7 @@ impl Optimizer {
     /// [`Error::UnknownTensor`]; [`Error::Setting`] if no average is kept; [`Error::Stale`].
     pub fn average(&self, tensor: &str) -> Result<Tensor> {
         if self.settings.average_decay.is_none() {
-            return Err(Error::setting("average", "was not set when the optimizer was built"));
+            return Err(Error::setting("average", "is not kept"));
         }
         if self.model.lease.has_ended() {
             return Err(Error::Stale("another optimizer has since edited the Params".into()));
@@ -122,7 +124,7 @@ impl Optimizer {
     }
 
     fn fetch(&self, array: &Array) -> Readback<Vec<u32>> {
-        Readback::start(|| self.model.engine.backend().read(array.views()))
+        Readback::start(|| self.model.engine.as_backend().read(array.views()))
     }
 }
 

@@ -59,7 +59,7 @@ impl Optimizer {
             .map(|(tensor, state, origin)| (tensor, (state, origin)))
             .unzip();
 
-        let (old, backend) = (&self.model, self.model.engine.backend());
+        let (old, backend) = (&self.model, self.model.engine.as_backend());
         let model = match moves {
             true => Arc::new(Model::new(&old.engine, old.placement, declarations)?),
             false => old.clone(),
@@ -122,7 +122,7 @@ impl Optimizer {
     }
 
     fn move_values(&self, next: &Self, origins: &[Origin], model_moves: bool) -> Result<()> {
-        let backend = self.model.engine.backend();
+        let backend = self.model.engine.as_backend();
         let (mut ops, mut counted) = (Vec::new(), vec![Gather::NONE; origins.len()]);
         for (index, origin) in origins.iter().enumerate() {
             let (tensor, rows) = match origin {

@@ -99,7 +99,7 @@ impl Optimizer {
         let words = GuardState { scale: scale.initial as f32, ..GuardState::default() }.to_words();
         let scale_and_streak = 0..2;
         let to = self.guard.slice(scale_and_streak.clone());
-        self.model.engine.backend().write(&to, &words[scale_and_streak])
+        self.model.engine.as_backend().write(&to, &words[scale_and_streak])
     }
 
     /// Starts or stops clearing the gradients in each step.

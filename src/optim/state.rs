@@ -57,7 +57,7 @@ pub(super) fn allocate(
     settings: &Settings,
     states: &mut [TensorState],
 ) -> Result<()> {
-    let backend = model.engine.backend();
+    let backend = model.engine.as_backend();
     states.iter_mut().for_each(|state| state.allocated |= !state.frozen);
     for slot in OWN_SLOTS {
         let (mut lacking, mut sizes) = (Vec::new(), Vec::new());

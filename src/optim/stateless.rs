@@ -1,7 +1,7 @@
 //! The same kernels, for frameworks that keep their own moments and step counts.
 //!
 //! One call takes any [`Rule`] over any number of tensors, in the caller's slices on the host or
-//! the caller's buffers on wgpu. Nothing is kept between calls, so each plans its dispatches anew.
+//! the caller's buffers on a GPU. Nothing is kept between calls, so each plans its dispatches anew.
 //!
 //! ```
 //! use wgfuse::{AdamW, Engine, stateless::{self, Operands}};
@@ -33,7 +33,7 @@ use crate::{
 /// One tensor's memory for one step. Errors name it by its position in the call: `"#0"`, `"#1"`.
 #[must_use]
 pub struct Operands<'a> {
-    step: u32,
+    step: u64,
     /// The weights, the gradient, then the moments.
     arrays: Vec<Memory<'a>>,
     /// For LAMB's raw update, and its two norms.
@@ -49,7 +49,7 @@ impl<'a> Operands<'a> {
     /// A tensor in slices, at its update number `step`, counted from 1. `moments` are those of
     /// [`Rule::moments`], in order. At step 1, SGD and AdaGrad set theirs without reading them.
     pub fn slices(
-        step: u32,
+        step: u64,
         weights: &'a mut [f32],
         gradient: &'a [f32],
         moments: impl IntoIterator<Item = &'a mut [f32]>,
@@ -66,7 +66,7 @@ impl<'a> Operands<'a> {
     /// As [`Self::slices`], in buffers. Any of the ranges may share a buffer, but none may overlap.
     /// For a rule with no moments, pass `None::<BufferRange>`.
     pub fn buffers(
-        step: u32,
+        step: u64,
         weights: impl Into<BufferRange>,
         gradient: impl Into<BufferRange>,
         moments: impl IntoIterator<Item = impl Into<BufferRange>>,
@@ -100,8 +100,9 @@ impl<'a> Operands<'a> {
         loans: &mut Vec<Loan<'a>>,
     ) -> Result<StepTensor> {
         let (moments, given) = (rule.moments(), self.arrays.len() - slot::MOMENTS.start);
-        if self.step == 0 {
-            return Err(Error::tensor(name, "is at step 0, but steps count from 1"));
+        if !(1..=u32::MAX.into()).contains(&self.step) {
+            let problem = format!("is at step {}, but steps count from 1 to 2³² − 1", self.step);
+            return Err(Error::tensor(name, problem));
         }
         if given != moments.len() {
             return Err(Error::tensor(
@@ -229,8 +230,8 @@ fn run(engine: &Engine, rule: Rule, operands: Vec<Operands<'_>>, target: Target<
         ))?;
     }
 
-    let guard = state::new_guard(engine.backend(), &settings)?;
-    let counts = state::new_counts(engine.backend(), steps.iter().map(|step| step - 1))?;
+    let guard = state::new_guard(engine.as_backend(), &settings)?;
+    let counts = state::new_counts(engine.as_backend(), steps.iter().map(|&step| step as u32 - 1))?;
     let job = StepJob {
         settings: &settings,
         order: (0..tensors.len()).collect(),

@@ -13,7 +13,8 @@ pub enum Profile {
 /// A variant of the shader that scores many rows at once.
 ///
 /// [`Engine::tune_async`](crate::Engine::tune_async) finds a device's fastest. All are within the
-/// same bound of the reference, but a driver may round them differently.
+/// same bound of the reference, but a driver may round them differently. The sizes of their
+/// tiles may change from one version to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ProductKernel {

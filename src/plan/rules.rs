@@ -1,6 +1,4 @@
 //! The settings of each update rule, with PyTorch's names and defaults.
-//!
-//! In the recurrences, `t` counts the tensor's own updates from 1, `c1 = 1−β1^t` and `c2 = 1−β2^t`.
 
 /// Declares a rule's settings: private fields, `new(lr)` with the defaults, and a setter for each.
 macro_rules! settings {
@@ -9,6 +7,9 @@ macro_rules! settings {
         $rule:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr,)* }
     ) => {
         $(#[$doc])*
+        ///
+        /// In the recurrences, `p` is a weight, `g` its gradient, and `t` the tensor's own count of
+        /// updates, from 1; `c1 = 1−β1^t` and `c2 = 1−β2^t`.
         #[derive(Clone, Copy, Debug, PartialEq)]
         #[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
         #[cfg_attr(feature = "io", serde(deny_unknown_fields))]

@@ -21,6 +21,7 @@ pub struct Schedule {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Decay {
+    Constant,
     Linear,
     Cosine,
 }
@@ -28,7 +29,7 @@ enum Decay {
 impl Schedule {
     /// Stays at 1.
     pub fn constant() -> Self {
-        Self::linear(0).floor(1.0)
+        Self { decay: Decay::Constant, ..Self::linear(0) }
     }
 
     /// Falls in a straight line from 1, to reach the floor at step `steps`.
@@ -46,7 +47,7 @@ impl Schedule {
         Self { warm_up: steps, ..self }
     }
 
-    /// Ends at `factor` instead of 0.
+    /// Falls to `factor` instead of 0. A constant schedule never falls.
     pub fn floor(self, factor: f64) -> Self {
         Self { floor: factor, ..self }
     }
@@ -56,13 +57,12 @@ impl Schedule {
         if step < self.warm_up {
             return (step + 1) as f64 / self.warm_up as f64;
         }
-        if step >= self.steps {
-            return self.floor;
-        }
-        let progress = (step - self.warm_up) as f64 / (self.steps - self.warm_up) as f64;
+        let progress = || (step - self.warm_up) as f64 / (self.steps - self.warm_up) as f64;
         let left = match self.decay {
-            Decay::Linear => 1.0 - progress,
-            Decay::Cosine => 0.5 * (1.0 + libm::cos(PI * progress)),
+            Decay::Constant => return 1.0,
+            _ if step >= self.steps => 0.0,
+            Decay::Linear => 1.0 - progress(),
+            Decay::Cosine => 0.5 * (1.0 + libm::cos(PI * progress())),
         };
         self.floor + (1.0 - self.floor) * left
     }
@@ -76,7 +76,7 @@ mod tests {
     fn schedules_rise_fall_and_rest() {
         let factors =
             |schedule: Schedule| [0, 1, 2, 3, 4, 5, 6, 7].map(|step| schedule.factor(step));
-        assert_eq!(factors(Schedule::constant()), [1.0; 8]);
+        assert_eq!(factors(Schedule::constant().floor(0.1)), [1.0; 8]);
         assert_eq!(factors(Schedule::constant().warm_up(2)), [0.5, 1., 1., 1., 1., 1., 1., 1.]);
         assert_eq!(factors(Schedule::linear(6).warm_up(2)), [0.5, 1., 1., 0.75, 0.5, 0.25, 0., 0.]);
         assert_eq!(factors(Schedule::cosine(2).floor(0.5))[..3], [1.0, 0.75, 0.5]);

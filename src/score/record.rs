@@ -13,6 +13,23 @@ use crate::{
 
 /// Where a search on the device leaves its results, in the caller's buffers. Row `b`'s shortlist starts
 /// at index `b·s`, and the slots past its count are set to 0.
+///
+/// ```
+/// use wgfuse::{BufferRange, Dictionary, Scorer, ShortlistBuffers, Tensor, wgpu};
+///
+/// /// Leaves the best 4 atoms of each of 10 rows in `out`: 40 atoms, 40 scores, then 10 counts.
+/// fn record(
+///     encoder: &mut wgpu::CommandEncoder,
+///     dictionary: &Dictionary,
+///     rows: &Tensor,
+///     out: &wgpu::Buffer,
+/// ) -> wgfuse::Result<()> {
+///     let [atoms, scores, counts] = [0..160, 160..320, 320..360].map(|at| BufferRange::new(out, at));
+///     let results = ShortlistBuffers::new(atoms, scores, counts);
+///     Scorer::by_value(4).record(encoder, dictionary, rows, &results)?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct ShortlistBuffers {
     atoms: BufferRange,
@@ -78,7 +95,7 @@ impl Scorer {
         dictionary
             .require_width("rows", if rows.shape().len() < 2 { size.len } else { size.width })?;
         let (array, count) = (rows.on(engine)?, size.len / width);
-        let route = Route { backend: engine.kind(), reason: Reason::Required };
+        let route = Route { backend: engine.backend(), reason: Reason::Required };
         let plan = self.plan_on(copy, route, self.workload(dictionary, count)?)?.admit()?;
         let results = self.resolve(results, dictionary, rows, count)?;
 
@@ -108,7 +125,7 @@ impl Scorer {
                 }));
             }
         }
-        engine.backend().run(&ops, target)?;
+        engine.as_backend().run(&ops, target)?;
         Ok(plan.statistics())
     }
 

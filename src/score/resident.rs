@@ -35,10 +35,10 @@ impl Resident {
     /// Atoms in `viewed`, or else in new memory that has yet to be written.
     pub fn new(engine: &Engine, form: Form, viewed: Option<&Array>) -> Result<Self> {
         let Form { count, width, cosine, screen } = form;
-        engine.backend().limits().rows_per_binding(width)?;
+        engine.as_backend().limits().rows_per_binding(width)?;
         let values = match viewed.filter(|_| !cosine) {
             Some(array) => array.clone(),
-            None => Array::matrix(engine.backend(), "atoms", count, width)?,
+            None => Array::matrix(engine.as_backend(), "atoms", count, width)?,
         };
         let screen = screen.then(ScreenCache::default);
         let atoms = Atoms { values, count, width, bias: None, mask: None, screen };
@@ -58,13 +58,13 @@ impl Resident {
             self.upload(matrix.slice(rows)?, given.as_ref(), &to)?;
         }
         let changed = first..first + matrix.rows();
-        self.engine.backend().run(&[Op::Refresh { atoms: &self.atoms, changed }], None)
+        self.engine.as_backend().run(&[Op::Refresh { atoms: &self.atoms, changed }], None)
     }
 
     /// New memory that holds a word for each atom.
     pub fn per_atom(&self, label: &str, words: &[u32]) -> Result<Array> {
-        let array = Array::matrix(self.engine.backend(), label, words.len(), 1)?;
-        array.write(self.engine.backend(), words).map(|()| array)
+        let array = Array::matrix(self.engine.as_backend(), label, words.len(), 1)?;
+        array.write(self.engine.as_backend(), words).map(|()| array)
     }
 
     /// Memory for a batch of rows, if they must be normalised before they are scored.
@@ -73,12 +73,12 @@ impl Resident {
     }
 
     fn scratch(&self, rows: usize) -> Result<Array> {
-        Array::matrix(self.engine.backend(), "rows", rows, self.atoms.width)
+        Array::matrix(self.engine.as_backend(), "rows", rows, self.atoms.width)
     }
 
     /// Writes `matrix` to `to`; normalised, if there is room to put it first as given.
     fn upload(&self, matrix: Matrix<'_>, given: Option<&Array>, to: &Array) -> Result<()> {
-        let (backend, values) = (self.engine.backend(), matrix.to_f32());
+        let (backend, values) = (self.engine.as_backend(), matrix.to_f32());
         let Some(given) = given else { return to.write(backend, bytemuck::cast_slice(&values)) };
         let from = given.slice(0..values.len());
         from.write(backend, bytemuck::cast_slice(&values))?;
@@ -97,7 +97,7 @@ impl Resident {
         if stamp != Some(self.copied.load(Ordering::Acquire))
             && let Some(op) = self.renormalise()
         {
-            self.engine.backend().run(&[op], None)?;
+            self.engine.as_backend().run(&[op], None)?;
             self.copied.store(stamp.unwrap_or(0), Ordering::Release);
         }
         Ok(())
@@ -111,7 +111,7 @@ impl Resident {
         found: &mut Shortlists,
         waiting: Waiting,
     ) -> Result<()> {
-        let (backend, batch, stride) = (self.engine.backend(), tiling.batch, found.stride());
+        let (backend, batch, stride) = (self.engine.as_backend(), tiling.batch, found.stride());
         self.catch_up()?;
         let (scored, given) = (self.scratch(batch)?, self.room_to_normalise(batch)?);
         let results = Results {
@@ -145,7 +145,7 @@ impl Resident {
         while let Some((first, readback)) = sent.pop_front() {
             sent.extend(batches.next().transpose()?);
             let words = waiting.finish(readback).await?;
-            if self.engine.kind().is_device() {
+            if self.engine.backend().is_device() {
                 found.statistics.bytes_read_back += size_of_val(&*words) as u64;
             }
             found.fill(first, &words);

@@ -61,7 +61,7 @@ impl Dictionary {
             }
         };
         let copy = copy.as_ref().ok_or_else(|| self.missing_device_copy())?;
-        Ok((copy, Route { backend: copy.engine.kind(), reason }))
+        Ok((copy, Route { backend: copy.engine.backend(), reason }))
     }
 
     /// Where a search goes after failing on its first route; or the error, if nowhere.
@@ -72,7 +72,7 @@ impl Dictionary {
                     self.device_failure.get_or_init(|| error.to_string());
                 }
                 let reason = Reason::DeviceFailed(error.to_string());
-                Ok((copy, Route { backend: copy.engine.kind(), reason }))
+                Ok((copy, Route { backend: copy.engine.backend(), reason }))
             }
             _ => Err(error),
         }

@@ -23,7 +23,7 @@ use crate::{
 /// assert!(best.row(1).eq([(2, 3.0), (1, -2.0)]));
 /// # Ok::<(), wgfuse::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Scorer {
     pub(super) rank: Rank,
@@ -172,7 +172,7 @@ impl Scorer {
         route: Route,
         work: Workload,
     ) -> Result<SearchPlan> {
-        let tiling = copy.engine.backend().tiling(&work, self.wishes)?;
+        let tiling = copy.engine.as_backend().tiling(&work, self.wishes)?;
         Ok(SearchPlan { route, work, tiling, budget: self.wishes.budget })
     }
 }

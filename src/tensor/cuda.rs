@@ -55,7 +55,7 @@ impl Tensor {
 
 fn stream_of<'a>(engine: &'a Engine, what: &str) -> Result<&'a Arc<CudaStream>> {
     let refuse =
-        || Error::Unsupported(format!("{what} needs the cuda back end, not {}", engine.kind()));
+        || Error::Unsupported(format!("{what} needs the cuda back end, not {}", engine.backend()));
     engine.cuda().ok_or_else(refuse)
 }
 

@@ -122,14 +122,15 @@ impl Tensor {
             return Err(Error::tensor(&self.name, problem));
         }
         require_usage(array, &self.name, BufferUsages::COPY_DST)?;
-        array.write(self.engine.backend(), &Matrix::new(values, 1)?.packed(array.packing))
+        array.write(self.engine.as_backend(), &Matrix::new(values, 1)?.packed(array.packing))
     }
 
-    /// Fetches all its values. The caller's buffer needs `COPY_SRC` for this.
+    /// Fetches all its values. It fails with [`Error::Stale`], or with [`Error::Tensor`] if the
+    /// caller's buffer lacks `COPY_SRC`.
     pub fn read(&self) -> Readback<Vec<f32>> {
         Readback::start(|| {
             require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
-            self.array.read(self.engine.backend(), self.len())
+            self.array.read(self.engine.as_backend(), self.len())
         })
     }
 

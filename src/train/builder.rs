@@ -31,7 +31,7 @@ impl Settings {
         if !(1..=1 << 24).contains(&self.dead_after) {
             return Err(Error::setting("dead_after", "must be from 1 to 16,777,216 rows"));
         }
-        let limits = engine.backend().limits();
+        let limits = engine.as_backend().limits();
         let most = (limits.binding / 4).min(1 << 30);
         if atoms > most {
             return Err(Error::Limit(format!("{engine} trains up to {most} atoms, not {atoms}")));
@@ -89,7 +89,7 @@ impl<'a> TrainerBuilder<'a> {
     }
 
     /// Replaces the default, Adam at 1e-3. Its groups can name `encoder.weight`, `encoder.bias`,
-    /// `W_dec` and `b_dec`. It is always made to skip non-finite steps.
+    /// `W_dec` and `b_dec`. It is always made to skip non-finite steps, and can have no half copy.
     pub fn optimizer(self, optimizer: OptimizerBuilder) -> Self {
         Self { optimizer, ..self }
     }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// How training stands, as of the last step that had been submitted.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Metrics {
     /// The fraction of that batch's variance that was unexplained, before the step. There is none
@@ -22,10 +22,10 @@ pub struct Metrics {
 }
 
 impl Trainer {
-    /// Fetches the metrics: 48 bytes.
+    /// Fetches the metrics, which are a few words.
     pub fn metrics(&self) -> Readback<Metrics> {
         Readback::start(|| {
-            let backend = self.params.engine().backend();
+            let backend = self.params.engine().as_backend();
             backend.run(&[Op::Census { patience: &self.patience, tally: &self.tally }], None)?;
             let words = backend.read(&[self.tally.clone(), self.optimizer.guard.clone()])?;
             Ok(words.map(|words| {
@@ -51,7 +51,7 @@ impl Trainer {
             let layers =
                 [weights.encoder.views(), encoder_bias, weights.decoder.views(), decoder_bias];
             let lens = layers.map(|views| views.iter().map(|view| view.len).sum());
-            Ok(self.params.engine().backend().read(&layers.concat())?.map(move |words| {
+            Ok(self.params.engine().as_backend().read(&layers.concat())?.map(move |words| {
                 let mut rest: &[f32] = bytemuck::cast_slice(&words);
                 let layers = lens.map(|len| rest.split_off(..len).unwrap_or_default().to_vec());
                 Ok(Autoencoder { top, layers })

@@ -83,7 +83,8 @@ impl Trainer {
             screen: mask.is_none().then(ScreenCache::default),
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
-        let tally = params.engine().backend().allocate("tally", Tally::WORDS, Placement::default());
+        let tally =
+            params.engine().as_backend().allocate("tally", Tally::WORDS, Placement::default());
         let (tally, scratch) = (tally?.whole().slice(0..Tally::WORDS), Scratch::default());
         Ok(Self {
             params,
@@ -105,7 +106,7 @@ impl Trainer {
     /// do not fit a binding; [`Error::OutOfMemory`]; [`Error::Device`].
     pub fn step(&mut self, batch: Matrix<'_>) -> Result<()> {
         self.admit(batch.rows(), batch.width())?;
-        let (backend, values) = (self.params.engine().backend(), batch.to_f32());
+        let (backend, values) = (self.params.engine().as_backend(), batch.to_f32());
         let view = self.scratch.get(backend, "batch", values.len())?;
         backend.write(&view, bytemuck::cast_slice(&values))?;
         self.run(view, None)
@@ -138,14 +139,19 @@ impl Trainer {
         Ok(())
     }
 
-    /// The optimizer, for its schedule and its other settings.
-    pub fn optimizer(&mut self) -> &mut Optimizer {
+    /// The optimizer, for its moments and averages.
+    pub fn optimizer(&self) -> &Optimizer {
+        &self.optimizer
+    }
+
+    /// The optimizer, for its schedule and its other settings. It must go on skipping steps that
+    /// are not finite, or the next step is refused.
+    pub fn optimizer_mut(&mut self) -> &mut Optimizer {
         &mut self.optimizer
     }
 
     /// The tensors where they lie, to bind or to search: `encoder.weight`, `encoder.bias`, `W_dec`
-    /// and `b_dec` with their last gradients, and each atom's `patience`, the rows that it may yet
-    /// go unfired.
+    /// and `b_dec` with their last gradients. Any others are the trainer's own, and may change.
     pub fn params(&self) -> &Params {
         &self.params
     }
@@ -173,13 +179,16 @@ impl Trainer {
 
     fn admit(&self, rows: usize, width: usize) -> Result<()> {
         self.optimizer.require_own(&self.params)?;
+        if !self.optimizer.settings.guard.skips() {
+            return Err(Error::setting("skip_non_finite", "must stay on for a trainer"));
+        }
         if rows == 0 || width != self.width() {
             let ours = self.width();
             return Err(Error::Shape(format!(
                 "a batch needs rows of width {ours}, not {rows}×{width}"
             )));
         }
-        let limits = self.params.engine().backend().limits();
+        let limits = self.params.engine().as_backend().limits();
         match limits.rows_per_binding(width.max(self.settings.top))?.min(1 << 24) {
             most if rows > most => {
                 Err(Error::Limit(format!("a batch can have {most} rows here, not {rows}")))
@@ -196,7 +205,7 @@ impl Trainer {
 
     fn run(&mut self, batch: View, mut target: Target<'_>) -> Result<()> {
         let (engine, screened) = (self.params.engine().clone(), AtomicU64::new(0));
-        let (backend, (pass, counts)) = (engine.backend(), self.pass(batch)?);
+        let (backend, (pass, counts)) = (engine.as_backend(), self.pass(batch)?);
 
         let mut ops = vec![Op::Centre(&pass)];
         let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
@@ -229,7 +238,7 @@ impl Trainer {
     /// The memory for a batch's pass, and for its shortlists' counts.
     fn pass(&mut self, batch: View) -> Result<(Pass, View)> {
         let (width, auxiliary_top) = (self.width(), self.auxiliary_top());
-        let (backend, rows) = (self.params.engine().backend(), batch.len / width);
+        let (backend, rows) = (self.params.engine().as_backend(), batch.len / width);
         let mut room = |name, stride| self.scratch.get(backend, name, rows * stride);
         let (centred, counts) = (room("centred rows", width)?, room("counts", 1)?);
         let mut picks = |[atoms, scores]: [&'static str; 2], stride| {

@@ -4,7 +4,7 @@ use wgfuse::{Autoencoder, Checkpoint, check::Random};
 use crate::{Folder, plain_npy};
 
 const SMALL: &str =
-    "data.npy --atoms 24 --top 3 --batch 64 --lr 0.01 --auxiliary 0.1 --dead-after 64";
+    "data.npy --atoms 24 --top 3 --batch 64 --lr 0.01 --auxiliary-weight 0.1 --dead-after 64";
 
 fn with_data() -> (Folder, Vec<f32>) {
     let (folder, data) = (Folder::new(), Random::new(0).normal(300 * 6));

@@ -24,7 +24,7 @@ suite! {
 fn callers_engine() -> Result<(Arc<CudaStream>, Engine)> {
     let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
     let engine = Engine::from_cuda(&stream)?;
-    assert_eq!(engine.kind(), BackendKind::Cuda);
+    assert_eq!(engine.backend(), BackendKind::Cuda);
     Ok((stream, engine))
 }
 

@@ -99,14 +99,14 @@ impl Rig {
     /// The engine that the rig's tests share.
     pub fn engine(&self) -> &Engine {
         let engine = self.shared.get().unwrap().as_ref().unwrap();
-        assert_eq!(engine.kind(), self.kind);
+        assert_eq!(engine.backend(), self.kind);
         engine
     }
 
     /// An engine for one test alone, to count its work or to destroy.
     pub fn fresh(&self) -> Engine {
         let engine = self.builder.clone().build().unwrap();
-        assert_eq!(engine.kind(), self.kind);
+        assert_eq!(engine.backend(), self.kind);
         engine
     }
 

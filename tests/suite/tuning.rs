@@ -25,7 +25,7 @@ fn every_product_kernel_passes_the_checks(rig: &Rig) -> Result<()> {
     for &kernel in ProductKernel::ALL.iter().filter(|&&k| Some(k) != rig.engine().product_kernel())
     {
         let engine = rig.builder.clone().product_kernel(kernel).build()?;
-        assert_eq!((engine.kind(), engine.product_kernel()), (rig.kind, Some(kernel)));
+        assert_eq!((engine.backend(), engine.product_kernel()), (rig.kind, Some(kernel)));
         let searches =
             Check::built_in().into_iter().filter(|check| check.name().contains("search"));
         let outcomes = Vec::from_iter(searches.map(|check| check.run(&engine)));

@@ -47,7 +47,7 @@ async function run(engine: Engine, picture: ImageData): Promise<never> {
     using model = await trainer.autoencoder();
     const codes = await model.encode(original.rows);
     const rebuilt = paste(await model.reconstruct(original.rows), original.brightness);
-    const [step, atoms] = [report.applied, model.weights().decoder];
+    const [step, atoms] = [report.applied, model.weights().decoderWeights];
     send({ kind: "frame", frame: { step, stepsPerSecond, fvu, dead, atoms, rebuilt, codes } });
 
     // The first frames come a few steps apart, since that is when the most changes.
@@ -59,7 +59,7 @@ async function run(engine: Engine, picture: ImageData): Promise<never> {
 async function receive(message: ToTrainer): Promise<void> {
   if (message.kind === "download") {
     using model = await trainer?.autoencoder();
-    if (model) send({ kind: "model", files: model.files() });
+    if (model) send({ kind: "model", files: model.toFiles() });
     return;
   }
   controls = message.controls;

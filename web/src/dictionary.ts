@@ -32,10 +32,8 @@ export interface Shortlists {
   scores: Float32Array;
   counts: Uint32Array;
   stride: number;
-  /** Where the search ran. */
-  backend: Backend;
-  /** The same, and why. */
-  route: string;
+  /** Where the search ran, and why, in words. */
+  route: { backend: Backend; reason: string };
 }
 
 /** Atoms in an engine's memory. Its calls take effect in the order made, and may overlap freely. */

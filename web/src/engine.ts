@@ -25,6 +25,10 @@ export interface CheckResult {
   detail: string;
 }
 
+export interface Counters {
+  dispatches: number;
+}
+
 let loading: Promise<unknown> | undefined;
 
 /** A back end, with its memory and its compiled kernels. */
@@ -83,9 +87,9 @@ export class Engine extends Handle<wasm.Engine> {
     await this.done();
   }
 
-  /** The dispatches that it has sent to the device so far. */
-  get dispatches(): number {
-    return this.raw.dispatches();
+  /** What it has asked of its device so far. */
+  counters(): Counters {
+    return { dispatches: this.raw.dispatches() };
   }
 
   /** Compares this engine with the reference: each rule, many searches, and the trainer. */
@@ -117,7 +121,7 @@ export class Engine extends Handle<wasm.Engine> {
 }
 
 /** A `GPUBuffer` whose layout is the page's own, and in which wgfuse can work in place. */
-export class Buffer extends Handle<wasm.Buffer> {
+export class DeviceBuffer extends Handle<wasm.Buffer> {
   readonly gpuBuffer: GPUBuffer;
   /** @internal */
   readonly engine: Engine;

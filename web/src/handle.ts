@@ -8,7 +8,6 @@ export abstract class Handle<Raw extends Freeable = Freeable> {
   readonly #kind: string;
   readonly #owner: Handle | undefined;
 
-  /** @internal */
   protected constructor(kind: string, raw: Raw, owner?: Handle) {
     this.#raw = raw;
     this.#kind = kind;

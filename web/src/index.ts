@@ -2,11 +2,11 @@
 
 export { Dictionary } from "./dictionary.js";
 export type { DictionaryOptions, SearchOptions, Shortlists } from "./dictionary.js";
-export { Buffer, Engine } from "./engine.js";
-export type { Backend, CheckResult, EngineOptions } from "./engine.js";
+export { DeviceBuffer, Engine } from "./engine.js";
+export type { Backend, CheckResult, Counters, EngineOptions } from "./engine.js";
 export type { Handle } from "./handle.js";
 export { Optimizer } from "./optimizer.js";
-export type { Edit, Report, RowSource } from "./optimizer.js";
+export type { Edit, Report, RowSource, StepOptions } from "./optimizer.js";
 export { lrFactor } from "./options.js";
 export type {
   Group,

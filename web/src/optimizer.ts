@@ -32,6 +32,11 @@ export interface Edit {
   >;
 }
 
+export interface StepOptions {
+  /** Tensors that have no gradient in this step, and are left alone. */
+  except?: readonly string[];
+}
+
 /** Updates all the tensors of one `Params` in a fused step. */
 export class Optimizer extends Settings<wasm.Optimizer> {
   readonly params: Params;
@@ -56,8 +61,9 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     );
   }
 
-  /** Submits a step, and does not wait. Tensors in `except` have no gradient, and are left alone. */
-  step(except: readonly string[] = []): void {
+  /** Submits a step, and does not wait. */
+  step({ except = [], ...rest }: StepOptions = {}): void {
+    noMore(rest);
     this.raw.step(this.params.raw, names("except", except));
   }
 
@@ -106,7 +112,7 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     return (await this.raw.checkpoint(this.params.raw)) as Uint8Array<ArrayBuffer>;
   }
 
-  /** Replaces the weights, state and settings by a checkpoint's. Only averages move. */
+  /** Replaces the weights, state and settings by a checkpoint's. Handles to averages go stale. */
   load(checkpoint: Uint8Array | ArrayBuffer): void {
     this.raw.load(this.params.raw, bytes("checkpoint", checkpoint));
   }

@@ -1,13 +1,13 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, entries, floats, json, noMore, text } from "./arguments.js";
-import type { Buffer, Engine } from "./engine.js";
+import type { DeviceBuffer, Engine } from "./engine.js";
 import { Handle } from "./handle.js";
 
 /** Dimensions, outermost first. */
 export type Shape = readonly number[];
 
 export interface Place {
-  buffer: Buffer;
+  buffer: DeviceBuffer;
   /** In bytes, and a multiple of 4. */
   offset?: number;
 }
@@ -89,7 +89,7 @@ export class Tensor extends Handle<wasm.Tensor> {
   }
 
   /** Whether an edit has moved it, so that this handle and its bind groups must be made anew. */
-  get stale(): boolean {
+  get isStale(): boolean {
     return this.raw.stale();
   }
 
@@ -109,7 +109,7 @@ export class Tensor extends Handle<wasm.Tensor> {
 
 /** @internal */
 export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
-  if (buffer.engine !== engine) throw new Error("a buffer must be a Buffer of the same engine");
+  if (buffer.engine !== engine) throw new Error("a buffer must be a DeviceBuffer of the same engine");
   return buffer.raw;
 }
 

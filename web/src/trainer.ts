@@ -12,7 +12,7 @@ export type TrainerOptions = (
   { atoms: number; width: number; top: number } | { startFrom: Autoencoder; top?: number }
 ) & {
   /** Adam at 0.001 by default. It always skips steps that are not finite. */
-  optimizer?: Omit<OptimizerOptions, "skipNonFinite" | "zeroGradients">;
+  optimizer?: Omit<OptimizerOptions, "skipNonFinite" | "zeroGradients" | "halfCopy">;
   seed?: number;
   /** Where `b_dec` starts: best the data's mean, and by default the first batch's. */
   decoderBias?: Float32Array;
@@ -32,9 +32,9 @@ export interface Metrics {
 
 /** Both matrices have an atom to a row. */
 export interface Weights {
-  encoder: Float32Array;
+  encoderWeights: Float32Array;
   encoderBias: Float32Array;
-  decoder: Float32Array;
+  decoderWeights: Float32Array;
   decoderBias: Float32Array;
 }
 
@@ -112,7 +112,7 @@ export class Autoencoder extends Handle<wasm.Autoencoder> {
     return new Autoencoder(engine, new wasm.Autoencoder(engine.raw, config, weights));
   }
 
-  files(): ModelFiles {
+  toFiles(): ModelFiles {
     return this.raw.files() as ModelFiles;
   }
 

@@ -19,7 +19,7 @@ export function everywhere(run, backend) {
   test("the built-in checks pass", async () => {
     const { ran, results } = await run(async ({ engine }) => ({
       results: await Array.fromAsync(engine.check()),
-      ran: [engine.backend, engine.dispatches > 0],
+      ran: [engine.backend, engine.counters().dispatches > 0],
     }));
     assert.deepEqual(ran, [backend, backend === "wgpu"]);
     assert.ok(results.length > 15);
@@ -50,7 +50,7 @@ export function everywhere(run, backend) {
       const search = async (atoms, rows, top, { width = 1, ...options } = {}) => {
         const dictionary = new Dictionary(engine, Float32Array.from(atoms), { width, ...options });
         const best = await dictionary.search(Float32Array.from(rows), { top, by: "magnitude" });
-        if (best.backend !== engine.backend) throw new Error(best.route);
+        if (best.route.backend !== engine.backend) throw new Error(best.route.reason);
         return Array.from(best.counts, (count, row) => [
           ...best.atoms.subarray(row * best.stride, row * best.stride + count),
         ]);
@@ -135,14 +135,14 @@ export function everywhere(run, backend) {
         ];
 
         const copy = Params.forCheckpoint(engine, saved);
-        Optimizer.fromCheckpoint(copy, saved).step(["a"]);
+        Optimizer.fromCheckpoint(copy, saved).step({ except: ["a"] });
         const old = params.weights("b");
         optimizer.edit({ rebuild: { b: [null, { copy: 0 }, 0] } });
         return {
           weights,
           report,
           resumed: await read(copy),
-          edited: [Number(old.stale), ...(await read(params))],
+          edited: [Number(old.isStale), ...(await read(params))],
         };
       },
     );
@@ -198,7 +198,7 @@ export function everywhere(run, backend) {
       const both = [trainer, Trainer.fromCheckpoint(engine, saved)];
       for (let step = 0; step < 30; step++) both.forEach((each) => each.step(batch));
       const [a, b] = await Promise.all(both.map((each) => each.checkpoint()));
-      const model = Autoencoder.fromFiles(engine, (await trainer.autoencoder()).files());
+      const model = Autoencoder.fromFiles(engine, (await trainer.autoencoder()).toFiles());
       const { counts } = await model.encode(batch);
       return {
         first,

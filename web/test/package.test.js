@@ -71,8 +71,8 @@ describe("on WebGPU", () => {
   });
 
   test("tensors interleaved in the page's buffer", async () => {
-    const values = await run(async ({ engine, Buffer, Dictionary, Optimizer, Params, Tensor }) => {
-      const buffer = new Buffer(engine, 4 * 14);
+    const values = await run(async ({ engine, DeviceBuffer, Dictionary, Optimizer, Params, Tensor }) => {
+      const buffer = new DeviceBuffer(engine, 4 * 14);
       engine.device.queue.writeBuffer(
         buffer.gpuBuffer,
         0,
@@ -137,14 +137,14 @@ describe("on WebGPU", () => {
   });
 
   test("a read of a buffer that is gone rejects, and a buffer's place is checked", async () => {
-    const messages = await run(async ({ Buffer, Engine, Tensor }) => {
+    const messages = await run(async ({ DeviceBuffer, Engine, Tensor }) => {
       const engine = await Engine.create({ backend: "wgpu" });
-      const buffer = new Buffer(engine, 8);
+      const buffer = new DeviceBuffer(engine, 8);
       const tensor = Tensor.fromBuffer([2], { buffer });
       const misnamed = await messageOf(() => Tensor.fromBuffer([1], { buffer, byteOffset: 4 }));
       tensor.write(f32(1, 2));
       buffer.dispose();
-      const mapped = await messageOf(() => new Buffer(engine, 8, GPUBufferUsage.MAP_READ));
+      const mapped = await messageOf(() => new DeviceBuffer(engine, 8, GPUBufferUsage.MAP_READ));
       return [misnamed, mapped, await messageOf(() => tensor.read())].join("\n");
     });
     assert.match(messages, /byteOffset.*\nusage must be.*\n.*destroyed/);

@@ -22,8 +22,7 @@ impl Gpu {
         let adapter = format!("{backend} {vendor:x}:{device:x} {name} as {:?}", self.profile);
         let key = format!("{adapter}; {} {}", info.driver, info.driver_info);
         let [tuning, pipelines] = ["tuning", "pipelines"].map(|kind| {
-            let name =
-                format!("{backend}-{:08x}.{kind}", crc32fast::hash(adapter.as_bytes()));
+            let name = format!("{backend}-{:08x}.{kind}", crc32fast::hash(adapter.as_bytes()));
             SealedFile::new(folder.join(name), &key)
         });
 

@@ -79,19 +79,19 @@ impl Faults {
         self.count.load(Relaxed)
     }
 
-/// Removes the verdicts that are in, and returns the first error among them.
-fn settle(&self, verdicts: &mut Vec<Verdict>) -> Result<()> {
-    let mut first = None;
-    verdicts.retain(|verdict| match verdict.clone().now_or_never() {
-        Some(fault) => {
-            first = first.take().or(fault);
-            false
-        }
-        None => true,
-    });
-    self.count.fetch_add(first.is_some().into(), Relaxed);
-    first.map_or(Ok(()), |fault| Err(fault.into()))
-}
+    /// Removes the verdicts that are in, and returns the first error among them.
+    fn settle(&self, verdicts: &mut Vec<Verdict>) -> Result<()> {
+        let mut first = None;
+        verdicts.retain(|verdict| match verdict.clone().now_or_never() {
+            Some(fault) => {
+                first = first.take().or(fault);
+                false
+            }
+            None => true,
+        });
+        self.count.fetch_add(first.is_some().into(), Relaxed);
+        first.map_or(Ok(()), |fault| Err(fault.into()))
+    }
 }
 
 impl From<wgpu::Error> for Fault {

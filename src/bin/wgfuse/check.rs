@@ -38,7 +38,7 @@ impl Checks {
                 Err(error) => (false, error.to_string()),
             };
             failed += usize::from(!passed);
-            let (name, backend) = (check.name(), engine.kind().to_string());
+            let (name, backend) = (check.name(), engine.backend().to_string());
             report(match options.json {
                 true => {
                     json!({ "backend": backend, "check": name, "passed": passed, "detail": detail })

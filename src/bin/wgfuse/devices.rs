@@ -19,7 +19,7 @@ pub fn run(options: &Options) -> Outcome {
 
     if options.json {
         print_line(json!({
-            "backend": chosen.as_ref().ok().map(|engine| engine.kind().to_string()),
+            "backend": chosen.as_ref().ok().map(|engine| engine.backend().to_string()),
             "engine": chosen.as_ref().ok().map(ToString::to_string),
             "cpu": { "instruction_sets": sets, "threads": threads },
             "cuda": cuda.ok(),

@@ -27,7 +27,7 @@ pub fn run(options: &Options) -> Outcome {
     if options.json {
         let speeds = speeds.iter().map(|(kernel, speed)| (kernel.to_string(), json!(speed)));
         return print_line(json!({
-            "backend": engine.kind().to_string(),
+            "backend": engine.backend().to_string(),
             "engine": engine.to_string(),
             "chosen": chosen.to_string(),
             "gflop_per_s": serde_json::Map::from_iter(speeds),

@@ -28,7 +28,7 @@ impl Optimizer {
     /// [`Error::Mismatch`] unless the names and shapes are the same. Nothing has changed then.
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
         checkpoint.require_tensors_of(&params.model)?;
-        let guard = state::new_guard(params.engine().backend(), &checkpoint.manifest.settings)?;
+        let guard = state::new_guard(params.engine().as_backend(), &checkpoint.manifest.settings)?;
         checkpoint.restore(params, &checkpoint.manifest.settings, guard, &[])
     }
 
@@ -107,7 +107,7 @@ impl Checkpoint {
         earlier: &[TensorState],
     ) -> Result<Optimizer> {
         let model = &params.model;
-        let backend = model.engine.backend();
+        let backend = model.engine.as_backend();
         let (mut states, mut counts) = (Vec::new(), Vec::new());
         for entry in &model.entries {
             require_usage(&entry.weights, &entry.name, BufferUsages::COPY_DST)?;

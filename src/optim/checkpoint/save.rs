@@ -72,7 +72,7 @@ impl Optimizer {
                 tensors,
                 notes: BTreeMap::new(),
             };
-            let words = self.model.engine.backend().read(&views)?;
+            let words = self.model.engine.as_backend().read(&views)?;
             Ok(words.map(move |words| assemble(manifest, &saved, words)))
         })
     }

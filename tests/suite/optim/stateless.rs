@@ -22,7 +22,7 @@ suite! {
 
 /// Steps tensors given as their weights, gradient and moments, then perhaps a raw update and norms.
 /// On a GPU, all lie end to end in one buffer.
-fn step(rig: &Rig, rule: Rule, count: u32, tensors: &mut [Vec<Vec<f32>>]) -> Result<()> {
+fn step(rig: &Rig, rule: Rule, count: u64, tensors: &mut [Vec<Vec<f32>>]) -> Result<()> {
     let (engine, moments) = (rig.engine(), rule.moments().len());
     if !rig.is_gpu() {
         let operands = tensors.iter_mut().map(|arrays| {
@@ -74,10 +74,7 @@ fn every_rule_matches_the_optimizer(rig: &Rig) -> Result<()> {
         };
         let mut tensors: Vec<_> = random(0, &lens).into_iter().map(arrays).collect();
         for count in 1..4 {
-            tensors
-                .iter_mut()
-                .zip(random(count.into(), &lens))
-                .for_each(|(arrays, g)| arrays[1] = g);
+            tensors.iter_mut().zip(random(count, &lens)).for_each(|(arrays, g)| arrays[1] = g);
             step(rig, rule, count, &mut tensors)?;
         }
         let mut run = Run::new(rig.engine(), &random(0, &lens), Optimizer::builder(rule))?;
@@ -114,7 +111,9 @@ fn operands_that_do_not_fit_are_refused(rig: &Rig) -> Result<()> {
         assert_eq!(tensors[0][0], [1.0; 2]);
         result
     };
-    assert_fails!(refused(Adam::new(0.1).into(), 0, &[2; 4]), Tensor, "count from 1");
+    for count in [0, 1 << 32] {
+        assert_fails!(refused(Adam::new(0.1).into(), count, &[2; 4]), Tensor, "count from 1");
+    }
     assert_fails!(refused(Adam::new(0.1).into(), 1, &[2; 3]), Tensor, "\"#1\" has 1 moments");
     assert_fails!(refused(Adam::new(0.1).into(), 1, &[2, 2, 2, 3]), Tensor, "exp_avg_sq");
     assert_fails!(refused(Adam::new(0.1).into(), 1, &[2; 6]), Tensor, "only LAMB");

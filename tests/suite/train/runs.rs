@@ -208,6 +208,9 @@ fn bad_input_is_refused(rig: &Rig) -> Result<()> {
     if rig.tight {
         assert_fails!(step(&mut trainer, &vec![0.0; crate::rig::TIGHT + 2]), Limit, "rows");
     }
+    trainer.optimizer_mut().set_skip_non_finite(false)?;
+    assert_fails!(step(&mut trainer, &[1.0; 4]), Setting, "skip_non_finite");
+    trainer.optimizer_mut().set_skip_non_finite(true)?;
     assert!(snapshot(&trainer)? == before);
     Ok(())
 }

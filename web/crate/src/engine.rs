@@ -23,7 +23,7 @@ impl Engine {
     }
 
     pub fn backend(&self) -> String {
-        self.0.kind().to_string()
+        self.0.backend().to_string()
     }
 
     pub fn description(&self) -> String {

@@ -3,7 +3,7 @@ use std::rc::Rc;
 use js_sys::{Promise, Uint32Array};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{DictionaryBuilder, Matrix, Rank, Routing, Scorer, Shortlists};
+use wgfuse::{DictionaryBuilder, Matrix, Rank, Route, Routing, Scorer, Shortlists};
 
 use crate::{
     Result,
@@ -122,12 +122,13 @@ impl Dictionary {
 }
 
 pub fn shortlists(found: &Shortlists) -> JsValue {
+    let Route { backend, reason, .. } = found.route();
+    let route = [("backend", backend.to_string().into()), ("reason", reason.to_string().into())];
     object([
         ("atoms", Uint32Array::from(found.atoms()).into()),
         ("scores", floats(found.scores())),
         ("counts", Uint32Array::from(found.counts()).into()),
         ("stride", found.stride().into()),
-        ("backend", found.route().backend.to_string().into()),
-        ("route", found.route().to_string().into()),
+        ("route", object(route)),
     ])
 }

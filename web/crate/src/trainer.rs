@@ -63,7 +63,7 @@ impl Trainer {
     }
 
     pub fn change(&mut self, change: &str) -> Result<()> {
-        Change::parse(change)?.apply(self.0.optimizer())
+        Change::parse(change)?.apply(self.0.optimizer_mut())
     }
 
     pub fn weights(&self, name: &str) -> Result<Tensor> {
@@ -133,9 +133,9 @@ impl Autoencoder {
 
     pub fn weights(&self) -> JsValue {
         object([
-            ("encoder", floats(self.model.encoder_weights())),
+            ("encoderWeights", floats(self.model.encoder_weights())),
             ("encoderBias", floats(self.model.encoder_bias())),
-            ("decoder", floats(self.model.decoder_weights())),
+            ("decoderWeights", floats(self.model.decoder_weights())),
             ("decoderBias", floats(self.model.decoder_bias())),
         ])
     }

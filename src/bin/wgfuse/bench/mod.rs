@@ -60,7 +60,7 @@ impl Bench {
                 Workload::Search(search) => search.measure(&engine, clock)?,
             };
             if options.json {
-                fields["backend"] = json!(engine.kind().to_string());
+                fields["backend"] = json!(engine.backend().to_string());
                 fields["engine"] = json!(engine.to_string());
                 fields["median_ms"] = json!(median_ms);
                 print_line(fields)?;
@@ -119,5 +119,5 @@ fn random_values(random: &mut Random, rows: usize, width: usize) -> Outcome<Vec<
 }
 
 fn is_cpu(engine: &Engine) -> bool {
-    engine.kind() == wgfuse::BackendKind::Cpu
+    engine.backend() == wgfuse::BackendKind::Cpu
 }

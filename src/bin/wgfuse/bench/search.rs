@@ -42,7 +42,7 @@ impl Search {
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
         let Self { rows, atoms, width, top, .. } = *self;
         let [row_values, atom_values] = self.values()?;
-        let routing = match engine.kind() {
+        let routing = match engine.backend() {
             BackendKind::Cpu | BackendKind::Reference => Routing::Off,
             _ => Routing::Required,
         };

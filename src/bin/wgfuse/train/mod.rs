@@ -150,7 +150,7 @@ impl Run<'_> {
             let row = shuffle::row(self.recipe.seed, self.data.rows() as u64, position) as usize;
             batch.extend_from_slice(&self.data.read(row..row + 1)?);
         }
-        self.trainer.optimizer().set_lr_factor(self.recipe.schedule().factor(step))?;
+        self.trainer.optimizer_mut().set_lr_factor(self.recipe.schedule().factor(step))?;
         Ok(self.trainer.step(Matrix::new(&batch, width)?)?)
     }
 
@@ -168,7 +168,7 @@ impl Run<'_> {
         let (Recipe { atoms, top, steps, .. }, out) = (&self.recipe, &self.folder.path);
         if json {
             return print_line(json!({
-                "backend": engine.kind().to_string(), "fvu": fvu, "dead": dead, "atoms": atoms,
+                "backend": engine.backend().to_string(), "fvu": fvu, "dead": dead, "atoms": atoms,
                 "top": top, "rows": self.data.rows(), "width": self.data.width(), "steps": steps,
                 "skipped": report.skipped, "step_ms": step_ms, "out": out.to_string_lossy(),
             }));

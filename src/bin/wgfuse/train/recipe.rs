@@ -48,10 +48,10 @@ pub struct Wishes {
     warm_up: Option<u64>,
     /// A limit on the gradients' norm
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    clip: Option<f64>,
+    clip_norm: Option<f64>,
     /// The weight of the loss that revives dead atoms; 0.03 is usual [default: 0; 0.3 for a picture]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    auxiliary: Option<f64>,
+    auxiliary_weight: Option<f64>,
     /// Rows after which an unfired atom is dead [default: all the data, from 10,000 to 1,000,000;
     /// 3,000 for a picture]
     #[arg(long, value_name = "ROWS")]
@@ -83,8 +83,8 @@ pub struct Recipe {
     state: Precision,
     schedule: Decay,
     warm_up: u64,
-    clip: Option<f64>,
-    auxiliary: f64,
+    clip_norm: Option<f64>,
+    auxiliary_weight: f64,
     dead_after: u32,
     pub patch: usize,
     pub data_checksum: u32,
@@ -96,7 +96,7 @@ impl Wishes {
     }
 
     pub fn settle(&self, data: &Data<'_>, data_checksum: u32) -> Outcome<Recipe> {
-        let (atoms, top, lr, auxiliary, dead_after) = match data {
+        let (atoms, top, lr, auxiliary_weight, dead_after) = match data {
             Data::Picture(_) => (128, 3, 0.01, 0.3, 3000),
             Data::Array(_) if self.patch.is_some() => {
                 return Err(Failure::Message("--patch is for a picture, not an array".into()));
@@ -118,8 +118,8 @@ impl Wishes {
             state: self.state.unwrap_or_default(),
             schedule: self.schedule.unwrap_or(Decay::Constant),
             warm_up: self.warm_up.unwrap_or(0),
-            clip: self.clip,
-            auxiliary: self.auxiliary.unwrap_or(auxiliary),
+            clip_norm: self.clip_norm,
+            auxiliary_weight: self.auxiliary_weight.unwrap_or(auxiliary_weight),
             dead_after: self.dead_after.unwrap_or(dead_after),
             patch: self.patch(),
             data_checksum,
@@ -147,10 +147,12 @@ impl Recipe {
         let optimizer = Optimizer::builder(self.rule.at(self.lr)).state("default", self.state);
         let sized = Trainer::builder().atoms(self.atoms).width(mean.len()).top(self.top);
         sized
-            .optimizer(self.clip.into_iter().fold(optimizer, |with, limit| with.clip_norm(limit)))
+            .optimizer(
+                self.clip_norm.into_iter().fold(optimizer, |with, limit| with.clip_norm(limit)),
+            )
             .seed(self.seed)
             .decoder_bias(mean)
-            .auxiliary_weight(self.auxiliary)
+            .auxiliary_weight(self.auxiliary_weight)
             .dead_after(self.dead_after)
     }
 
