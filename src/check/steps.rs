@@ -83,8 +83,8 @@ impl Steps {
         for (((name, _), [_, got]), [before, want]) in SHAPES.iter().zip(&got).zip(&want) {
             outcome.compare_all(name, got, want, if exact { 0.0 } else { bound(before, want) });
         }
-        let counted = |report: Report| (report.applied, report.skipped, report.loss_scale);
-        let same = counted(report) == counted(wanted_report);
+        let counted = |report: &Report| (report.applied, report.skipped, report.loss_scale);
+        let same = counted(&report) == counted(&wanted_report);
         outcome.require(same, || format!("the guard gave {report:?}, not {wanted_report:?}"));
         Ok(outcome)
     }

@@ -62,6 +62,26 @@ fn a_resumed_run_is_the_unbroken_one() {
     folder.assert_fails("train data.npy --out absent --resume", "checkpoint.safetensors");
 }
 
+#[test]
+fn a_stored_run_encodes_and_resumes() {
+    let (folder, settings) = (Folder::new(), "--atoms 4 --top 2 --patch 2 --batch 8 --clip-norm 1");
+    std::fs::create_dir(folder.path().join("stored")).unwrap();
+    folder.write("stored/cfg.json", include_bytes!("../fixtures/run/cfg.json"));
+    folder.write("stored/sae.safetensors", include_bytes!("../fixtures/run/sae.safetensors"));
+    let checkpoint = include_bytes!("../fixtures/run/checkpoint.safetensors");
+    folder.write("stored/checkpoint.safetensors", checkpoint);
+    let codes = |run: &str| folder.stdout(&format!("encode --json --limit 50 --model {run}"));
+
+    folder.train(&format!("{settings} --steps 3 --out fresh"));
+    let before = codes("stored");
+    assert_eq!(before, codes("fresh"));
+    for run in ["stored", "fresh"] {
+        folder.train(&format!("--steps 6 --resume --out {run}"));
+    }
+    assert_eq!(codes("stored"), codes("fresh"));
+    assert_ne!(codes("stored"), before);
+}
+
 #[cfg(unix)]
 #[test]
 fn ctrl_c_saves_a_run_that_resumes_bit_for_bit() {

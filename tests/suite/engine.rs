@@ -118,7 +118,7 @@ fn nothing_is_compiled_after_a_warm_up(rig: &Rig) -> Result<()> {
         .iter()
         .filter(|check| !["long", "state"].iter().any(|word| check.name().contains(word)))
     {
-        check.run(&engine)?;
+        assert!(check.run(&engine)?.passed());
     }
     assert_eq!(engine.counters().pipeline_misses, compiled);
     Ok(())

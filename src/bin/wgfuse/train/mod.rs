@@ -124,7 +124,7 @@ impl Run<'_> {
             self.step(step)?;
             watch.follow(&self.trainer)?;
             bar.set_position(step + 1);
-            if let Some(metrics) = watch.latest {
+            if let Some(metrics) = &watch.latest {
                 let rows = ((step + 1 - first) * self.batch_rows()) as f64;
                 bar.set_message(describe(metrics, rows / started.elapsed().as_secs_f64()));
             }
@@ -183,7 +183,7 @@ impl Run<'_> {
     }
 }
 
-fn describe(Metrics { fvu, dead, report, .. }: Metrics, rows_per_second: f64) -> String {
+fn describe(Metrics { fvu, dead, report, .. }: &Metrics, rows_per_second: f64) -> String {
     let fvu = fvu.map_or("-".into(), |fvu| format!("{fvu:.4}"));
     let skipped =
         if report.skipped > 0 { format!("{} skipped, ", report.skipped) } else { String::new() };
