@@ -109,7 +109,8 @@ export class Tensor extends Handle<wasm.Tensor> {
 
 /** @internal */
 export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
-  if (buffer.engine !== engine) throw new Error("a buffer must be a DeviceBuffer of the same engine");
+  if (buffer.engine !== engine)
+    throw new Error("a buffer must be a DeviceBuffer of the same engine");
   return buffer.raw;
 }
 

@@ -71,23 +71,25 @@ describe("on WebGPU", () => {
   });
 
   test("tensors interleaved in the page's buffer", async () => {
-    const values = await run(async ({ engine, DeviceBuffer, Dictionary, Optimizer, Params, Tensor }) => {
-      const buffer = new DeviceBuffer(engine, 4 * 14);
-      engine.device.queue.writeBuffer(
-        buffer.gpuBuffer,
-        0,
-        f32(9, 1, 2, 3, 1, 1, 1, 9, 4, 5, 2, 2, 9, 9),
-      );
-      const at = (element) => ({ buffer, offset: 4 * element });
-      const params = new Params(engine, {
-        a: { shape: [3], weights: at(1), gradient: at(4) },
-        b: { shape: [2], weights: at(8), gradient: at(10) },
-      });
-      new Optimizer(params, { rule: { name: "sgd", lr: 0.5 }, zeroGradients: true }).step();
-      const atoms = new Dictionary(engine, Tensor.fromBuffer([3, 1], at(1)));
-      const { scores } = await atoms.search(f32(2), { top: 1, by: "value" });
-      return [...(await Tensor.fromBuffer([14], at(0)).read()), ...scores];
-    });
+    const values = await run(
+      async ({ engine, DeviceBuffer, Dictionary, Optimizer, Params, Tensor }) => {
+        const buffer = new DeviceBuffer(engine, 4 * 14);
+        engine.device.queue.writeBuffer(
+          buffer.gpuBuffer,
+          0,
+          f32(9, 1, 2, 3, 1, 1, 1, 9, 4, 5, 2, 2, 9, 9),
+        );
+        const at = (element) => ({ buffer, offset: 4 * element });
+        const params = new Params(engine, {
+          a: { shape: [3], weights: at(1), gradient: at(4) },
+          b: { shape: [2], weights: at(8), gradient: at(10) },
+        });
+        new Optimizer(params, { rule: { name: "sgd", lr: 0.5 }, zeroGradients: true }).step();
+        const atoms = new Dictionary(engine, Tensor.fromBuffer([3, 1], at(1)));
+        const { scores } = await atoms.search(f32(2), { top: 1, by: "value" });
+        return [...(await Tensor.fromBuffer([14], at(0)).read()), ...scores];
+      },
+    );
     assert.deepEqual(values, [9, 0.5, 1.5, 2.5, 0, 0, 0, 9, 3, 4, 0, 0, 9, 9, 5]);
   });
 
