@@ -14,5 +14,5 @@ fn is_nan(x: vec4f) -> vec4<bool> {
 }
 
 fn flush_subnormal(x: vec4f) -> vec4f {
-    return select(x, vec4f(), magnitude_bits(x) < vec4(MIN_NORMAL));
+    return bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(), magnitude_bits(x) < vec4(MIN_NORMAL)));
 }

@@ -11,6 +11,8 @@ struct Norm {
 }
 
 const RESCALE = 84;
+// Scaling by the exponent's bits is beyond the reach of an optimiser that regroups products.
+const SHIFT = u32(RESCALE) << 23;
 const SMALL = (127u - 40u) << 23;
 const LARGE = (127u + 40u) << 23;
 const TEAM = 8u;
@@ -18,12 +20,10 @@ const TEAM = 8u;
 var<workgroup> norms: array<Norm, THREADS>;
 
 fn norm_of(x: vec4f, counted: vec4<bool>) -> Norm {
-    let bits = select(vec4u(), magnitude_bits(flush_subnormal(x)), counted);
+    let bits = select(vec4u(), magnitude_bits(x), counted & (magnitude_bits(x) >= vec4(MIN_NORMAL)));
     let small = bits < vec4(SMALL);
     let large = bits > vec4(LARGE);
-    // Scaling by the exponent's bits is beyond the reach of an optimiser that regroups products.
-    let shift = u32(RESCALE) << 23;
-    let scaled = bitcast<vec4f>(select(select(bits, bits + shift, small), bits - shift, large));
+    let scaled = bitcast<vec4f>(select(select(bits, bits + SHIFT, small), bits - SHIFT, large));
     let squares = select(scaled * scaled, vec4f(), bits == vec4u());
     let sums = vec3(
         dot(squares, vec4f(small)),
@@ -58,12 +58,17 @@ fn join_workgroup(thread: u32, own: Norm) -> Norm {
     return total;
 }
 
+fn scaled_down(length: f32) -> f32 {
+    let bits = bitcast<u32>(length);
+    return bitcast<f32>(select(0u, bits - SHIFT, bits >= SHIFT + MIN_NORMAL));
+}
+
 // `factor` times the norm of elements that were all finite, which may itself be beyond f32.
 fn length_of(norm: Norm, factor: f32) -> f32 {
     if norm.sums.z > 0.0 {
-        let ordinary = ldexp(sqrt(norm.sums.y), -RESCALE);
+        let ordinary = scaled_down(sqrt(norm.sums.y));
         return ldexp(factor * sqrt(norm.sums.z + ordinary * ordinary), RESCALE);
     }
-    let small = ldexp(sqrt(norm.sums.x), -RESCALE);
+    let small = scaled_down(sqrt(norm.sums.x));
     return factor * select(small, sqrt(norm.sums.y + small * small), norm.sums.y > 0.0);
 }

@@ -133,8 +133,8 @@ fn validate_adam(lr: f64, (beta1, beta2): (f64, f64), eps: f64, weight_decay: f6
     positive("eps", eps)?;
     non_negative("weight_decay", weight_decay)?;
     // The kernels see these settings only as products, which f32 must hold too.
-    let survives = eps * libm::sqrt(1.0 - beta2) >= f64::from(f32::MIN_POSITIVE);
-    require("eps", eps, survives, "large enough that eps·√(1−β2) is a normal f32")?;
+    let survives = eps * libm::sqrt(1.0 - beta2) >= 2.0 * f64::from(f32::MIN_POSITIVE);
+    require("eps", eps, survives, "large enough that eps·√(1−β2) is at least 2⁻¹²⁵")?;
     let finite = (lr / (1.0 - beta1)).max(lr * weight_decay) <= f64::from(f32::MAX);
     require("lr", lr, finite, "small enough that lr/(1−β1) and lr·weight_decay are finite in f32")
 }

@@ -58,9 +58,10 @@ impl Memory {
                 _ = writeln!(reads, "    if slot == {slot} {{ return memory_{binding}[at]; }}");
                 _ = writeln!(writes, "    if slot == {slot} {{ memory_{binding}[at] = bits; }}");
             }
+            // With no argument, an alias's zero would define a function twice in naga's HLSL.
             _ = writeln!(
                 source,
-                "fn read_{name}(slot: u32, at: u32) -> {unit} {{\n{reads}    return {unit}();\n}}\n\
+                "fn read_{name}(slot: u32, at: u32) -> {unit} {{\n{reads}    return {unit}(0u);\n}}\n\
                  fn write_{name}(slot: u32, at: u32, bits: {unit}) {{\n{writes}}}"
             );
         }

@@ -115,10 +115,13 @@ impl Gpu {
         // These include the verdict on that copy: if it was refused, the buffers map as zeros.
         let (faults, verdicts) = (self.faults.clone(), self.faults.outstanding());
         let words = async move {
+            // All are waited for, or the errors that follow from one fault would fail later calls.
+            let mut first = None;
             for verdict in verdicts {
-                if let Some(fault) = verdict.await {
-                    return faults.take().and(Err(fault.into()));
-                }
+                first = first.or(verdict.await);
+            }
+            if let Some(fault) = first {
+                return faults.take().and(Err(fault.into()));
             }
             let mut words: Vec<u32> = zeroed(len)?;
             for ((view, mapped), part) in mappings.into_iter().zip(split(0..len.max(1), most)) {

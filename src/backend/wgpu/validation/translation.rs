@@ -1,5 +1,7 @@
 //! A variant in the languages of Vulkan, Metal, Direct3D and OpenGL.
 
+use std::collections::HashSet;
+
 use naga::{
     Module, ShaderStage,
     back::{glsl, hlsl, msl, pipeline_constants::process_overrides, spv},
@@ -22,7 +24,7 @@ const CHECKED: BoundsCheckPolicies = BoundsCheckPolicies {
 /// Each file's extension and bytes. Panics if any language refuses it.
 pub fn translate(variant: &Variant) -> [(&'static str, Vec<u8>); 4] {
     let (module, info) = variant.validate();
-    // wgpu does this first, which also drops all that the entry point does not use.
+    // wgpu does this first.
     let entry = Some((ShaderStage::Compute, "main"));
     let (module, info) = process_overrides(&module, &info, entry, &Default::default()).unwrap();
     [
@@ -63,7 +65,7 @@ fn to_msl(module: &Module, info: &ModuleInfo) -> Translation {
     Ok(source.into())
 }
 
-/// In shader model 5.1, which is all that FXC has.
+/// In shader model 5.1, which is all that FXC has. naga makes two mistakes here without an error.
 fn to_hlsl(module: &Module, info: &ModuleInfo) -> Translation {
     let options = hlsl::Options {
         special_constants_binding: Some(hlsl::BindTarget { space: 1, ..Default::default() }),
@@ -73,6 +75,11 @@ fn to_hlsl(module: &Module, info: &ModuleInfo) -> Translation {
     let (mut source, entry) = (String::new(), Default::default());
     let written = hlsl::Writer::new(&mut source, &options, &entry).write(module, info, None)?;
     written.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;
+    let mut functions = HashSet::new();
+    let mut heads = source.lines().filter(|line| line.ends_with(") {") && !line.starts_with(' '));
+    if let Some(again) = heads.find(|&head| !functions.insert(head)) {
+        return Err(format!("this is defined twice: {again}").into());
+    }
     if source.contains(".grid") {
         return Err("the grid is read from a field that holds the workgroup's id".into());
     }
