@@ -137,6 +137,10 @@ def search(backend: str, sizes: Sizes, *options: str) -> Command:
     return bench(backend, "search", *flags, *options)
 
 
+def shown(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.3g} ms"
+
+
 def titled(sizes: Sizes) -> str:
     return "B={:,} K={:,} P={:,} s={}".format(*sizes)
 
@@ -257,9 +261,9 @@ def main() -> None:
     for comparison in (*steps(), *searches(options.gpt2), *training(options.minilm, folder.name)):
         if options.only in comparison.title:
             ours, *times = measure([comparison.ours, *comparison.peers.values()], options.rounds)
-            beside = "; ".join(f"{name} {ms:.3g} ms" for name, ms in zip(comparison.peers, times))
+            beside = "; ".join(f"{name} {shown(ms)}" for name, ms in zip(comparison.peers, times))
             ratios = "; ".join(f"{ms / ours:.2f}" for ms in times)
-            print(f"| {comparison.title} | {ours:.3g} ms | {beside} | {ratios} |", flush=True)
+            print(f"| {comparison.title} | {shown(ours)} | {beside} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":
