@@ -38,7 +38,7 @@ pub fn time(
         arrays.extend([pair.weights("array")?.pieces()?, pair.gradient("array")?.pieces()?]);
     }
     let mut least = f64::INFINITY;
-    for threads in [16, 64, 256] {
+    for threads in [8, 64, 256] {
         let pipeline = compile(device, threads);
         let dispatches = Vec::from_iter((0..arrays[0].len()).map(|index| {
             let pieces = Vec::from_iter(arrays.iter().map(|pieces| &pieces[index]));
