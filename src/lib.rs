@@ -69,8 +69,8 @@ pub use crate::optim::Checkpoint;
 pub use crate::{
     backend::{Counters, Readback, cpu::InstructionSet},
     data::{
-        BackendKind, Element, Matrix, Precision, Rank, Reason, Route, Selector, Shortlists,
-        Statistics,
+        BackendKind, Element, KernelTime, Matrix, Precision, Rank, Reason, Route, Selector,
+        Shortlists, Statistics,
     },
     engine::{Engine, EngineBuilder},
     error::{Error, Result},
@@ -99,6 +99,7 @@ pub use crate::{
 #[doc = include_str!("../docs/platforms.md")]
 #[doc = include_str!("../docs/scorer.md")]
 #[doc = include_str!("../docs/training.md")]
+#[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/your-own-device.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/cuda.md"))]
 struct Manual;

@@ -1,13 +1,15 @@
-//! 100,000 steps leak nothing. It has a process to itself, so that nothing else allocates.
+//! Steps, searches and training leak nothing. It has a process to itself, so that nothing else
+//! allocates.
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use peak_alloc::PeakAlloc;
-use wgfuse::{AdamW, BackendKind, Engine, Error, Optimizer, Params};
+use wgfuse::{
+    AdamW, BackendKind, Dictionary, Engine, EngineBuilder, Error, Matrix, Optimizer, Params,
+    ProductKernel, Profile, Result, Scorer, Trainer, check::Random,
+};
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
-
-const STEPS: usize = 100_000;
 
 /// Bytes on Rust's heap; and on Linux all that is resident, which includes a software driver's.
 fn usage() -> [usize; 2] {
@@ -16,41 +18,96 @@ fn usage() -> [usize; 2] {
     [HEAP.current_usage(), 4096 * pages]
 }
 
-fn steps_leak_nothing(kind: BackendKind) -> Result<Completion, Failed> {
-    let engine = match Engine::builder().backend(kind).build() {
-        Err(Error::Unavailable(reason)) if std::env::var_os("WGFUSE_REQUIRE_GPU").is_none() => {
-            return Ok(Completion::ignored_with(reason));
-        }
-        engine => engine?,
+/// Once `work` has settled, `calls` more may add less than `slack` bytes each to those two.
+fn assert_flat(
+    engine: &Engine,
+    (calls, slack): (usize, [usize; 2]),
+    mut work: impl FnMut(usize) -> Result<()>,
+) -> Result<()> {
+    let mut run = |calls: usize| {
+        (1..=calls).try_for_each(&mut work).and_then(|()| engine.wait()).map(|()| usage())
     };
-    assert_eq!(engine.backend(), kind);
-    let mut params = Params::builder().add("w", [8]).build(&engine)?;
+    let (before, after) = (run((calls / 50).max(20))?, run(calls)?);
+    assert!(after[0] < before[0] + slack[0] * calls, "the heap grew: {before:?}, {after:?}");
+    assert!(after[1] < before[1] + slack[1] * calls, "the process grew: {before:?}, {after:?}");
+    Ok(())
+}
+
+fn steps(engine: &Engine) -> Result<()> {
+    let mut params = Params::builder().add("w", [8]).build(engine)?;
     let mut adamw = Optimizer::builder(AdamW::new(1e-3)).build(&params)?;
-    let mut run = |steps: usize| {
-        for step in 1..=steps {
-            adamw.set_lr_factor(1.0 / step as f64)?;
-            adamw.step(&mut params)?;
-            if step % 100 == 0 {
-                drop(adamw.report());
-                engine.wait()?;
-            }
-        }
-        adamw.report().wait().map(|report| (report.applied as usize, usage()))
-    };
-    let ((first, before), (all, after)) = (run(2000)?, run(STEPS)?);
-    assert_eq!(all - first, STEPS);
     // A leak of one word a step would break the first, and of the smallest block the second.
-    assert!(after[0] < before[0] + 4 * STEPS, "the heap grew from {before:?} to {after:?}");
-    assert!(after[1] < before[1] + 32 * STEPS, "the process grew from {before:?} to {after:?}");
-    Ok(Completion::Completed)
+    assert_flat(engine, (100_000, [4, 32]), |step| {
+        adamw.set_lr_factor(1.0 / step as f64)?;
+        adamw.step(&mut params)?;
+        if step % 100 == 0 {
+            drop(adamw.report());
+            engine.wait()?;
+        }
+        Ok(())
+    })?;
+    assert_eq!(adamw.report().wait()?.applied, 102_000);
+    Ok(())
+}
+
+/// Enough to show a bind group that is kept for good, or a shader that is compiled at every call.
+const FEWER: (usize, [usize; 2]) = (200, [64, 20_000]);
+
+/// One row comes first, since a driver may specialise a kernel for the first sizes that it sees.
+fn searches(engine: &Engine) -> Result<()> {
+    let values = Random::new(0).normal(1100 * 16);
+    let atoms = Matrix::new(&values, 16)?;
+    let dictionary = Dictionary::builder(atoms).cosine(true).build(engine)?;
+    let search = |rows, top| Scorer::by_value(top).search(&dictionary, atoms.slice(0..rows)?);
+    assert_flat(engine, FEWER, |_| search(1, 3).map(drop))?;
+    assert_flat(engine, FEWER, |_| search(9, 1).map(drop))?;
+    assert_flat(engine, (60, [128, 50_000]), |_| search(70, 1).map(drop))?;
+    // No call is like any of the last few, so whatever they cached must be let go.
+    assert_flat(engine, FEWER, |call| search(1, 40 - call % 20).map(drop))
+}
+
+fn training(engine: &Engine) -> Result<()> {
+    let values = Random::new(0).normal(4 * 8);
+    let builder = Trainer::builder().atoms(20).width(8).top(1).auxiliary_weight(0.1);
+    let mut trainer = builder.dead_after(8).build(engine)?;
+    assert_flat(engine, FEWER, |_| {
+        trainer.step(Matrix::new(&values, 8)?)?;
+        trainer.metrics().wait().map(drop)
+    })?;
+    assert_eq!(trainer.metrics().wait()?.report.applied, 220);
+    Ok(())
+}
+
+type Workload = (&'static str, fn(&Engine) -> Result<()>);
+
+fn trial(kind: BackendKind, profile: Profile, (name, work): Workload) -> Trial {
+    let name = format!("{kind}_{profile:?}_{name}_leak_nothing").to_lowercase();
+    Trial::ignorable_test(name, move || -> Result<_, Failed> {
+        let builder = Engine::builder().backend(kind).profile(profile);
+        let tallest = (profile == Profile::Hardware).then_some(ProductKernel::Tiles128);
+        let engine = match tallest.into_iter().fold(builder, EngineBuilder::product_kernel).build()
+        {
+            Err(Error::Unavailable(reason)) if std::env::var_os("WGFUSE_REQUIRE_GPU").is_none() => {
+                return Ok(Completion::ignored_with(reason));
+            }
+            engine => engine?,
+        };
+        assert_eq!(engine.backend(), kind);
+        work(&engine)?;
+        Ok(Completion::Completed)
+    })
 }
 
 fn main() {
-    let trials = [BackendKind::Cpu, BackendKind::Wgpu].map(|kind| {
-        Trial::ignorable_test(format!("{kind}_steps_leak_nothing"), move || {
-            steps_leak_nothing(kind)
-        })
+    let all: [Workload; 3] = [("steps", steps), ("searches", searches), ("training", training)];
+    let trials = [
+        (BackendKind::Cpu, Profile::Software, &all[..]),
+        (BackendKind::Wgpu, Profile::Software, &all),
+        (BackendKind::Wgpu, Profile::Hardware, &all[1..]),
+    ];
+    let trials = trials.into_iter().flat_map(|(kind, profile, workloads)| {
+        workloads.iter().map(move |&workload| trial(kind, profile, workload))
     });
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    libtest_mimic::run(&arguments, trials.into()).exit();
+    libtest_mimic::run(&arguments, trials.collect()).exit();
 }

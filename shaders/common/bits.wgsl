@@ -13,6 +13,15 @@ fn is_nan(x: vec4f) -> vec4<bool> {
     return magnitude_bits(x) > vec4(INFINITY);
 }
 
+fn is_zero(x: f32) -> bool {
+    return (bitcast<u32>(x) & MAGNITUDE) == 0;
+}
+
+// `x > 0`, which a NaN is not.
+fn is_positive(x: f32) -> bool {
+    return bitcast<u32>(x) - 1 < INFINITY;
+}
+
 fn flush_subnormal(x: vec4f) -> vec4f {
     return bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(), magnitude_bits(x) < vec4(MIN_NORMAL)));
 }

@@ -1,9 +1,6 @@
 // Numbers in fewer than 32 bits, as `src/data/packing.rs` defines them. It is all done on the bits,
 // since WGSL's own conversions may do anything with infinities and subnormals.
 
-// A block of bf16 bits, four at a time.
-alias Block = array<vec4u, BLOCK / 4>;
-
 fn split_halves(words: vec2u) -> vec4u {
     return (words.xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu);
 }
@@ -29,7 +26,7 @@ fn to_halves(packing: u32, x: vec4f) -> vec4u {
     var halves = (bits + 0x7fff + ((bits >> vec4(16u)) & vec4(1u))) >> vec4(16u);
     if packing == F16 {
         let normal = (bits - (112u << 23) + 0xfff + ((bits >> vec4(13u)) & vec4(1u))) >> vec4(13u);
-        let subnormal = vec4u(round(min(abs(x), vec4(1.0)) * 0x1p24f));
+        let subnormal = vec4u(round(bitcast<vec4f>(min(bits, vec4(113u << 23))) * 0x1p24f));
         halves = select(min(normal, vec4(0x7c00u)), subnormal, bits < vec4(113u << 23));
     }
     return select(halves, vec4(0x7fffu), is_nan(x)) | ((bitcast<vec4u>(x) ^ bits) >> vec4(16u));
@@ -45,12 +42,12 @@ fn code_range(packing: u32) -> vec2u {
     return select(vec2(5u, 255u), vec2(6u, 127u), packing == SIGNED_BYTES);
 }
 
-fn top_of(block: Block) -> u32 {
-    var top = vec4u();
-    var quads = block;
-    for (var quad = 0u; quad < BLOCK / 4; quad++) {
-        top = max(top, quads[quad] & vec4(0x7fffu));
-    }
+// Folds four of a block's bf16 numbers into the largest magnitudes so far.
+fn larger(top: vec4u, halves: vec4u) -> vec4u {
+    return max(top, halves & vec4(0x7fffu));
+}
+
+fn top_of(top: vec4u) -> u32 {
     let largest = min(max(max(top.x, top.y), max(top.z, top.w)), 0x8000 - TOP_STEP);
     return (largest + TOP_STEP - 1) / TOP_STEP * TOP_STEP;
 }
@@ -69,7 +66,7 @@ fn from_bytes(packing: u32, word: u32, top: u32) -> vec4f {
     let codes = bytes & range.yyyy;
     let position = codes << range.xxxx;
     let below = max(position / 4, max(position, vec4(3 * KNEE)) - 3 * KNEE);
-    let is_zero = (codes == range.yyyy) & vec4(packing == SIGNED_BYTES);
-    let magnitude = select(top - min(below, vec4(top)), vec4u(), is_zero);
+    let zero = (codes == range.yyyy) & vec4(packing == SIGNED_BYTES);
+    let magnitude = select(top - min(below, vec4(top)), vec4u(), zero);
     return bitcast<vec4f>((magnitude << vec4(16u)) | ((bytes ^ codes) << vec4(24u)));
 }

@@ -109,3 +109,20 @@ __device__ inline double block_sum(double own) {
     for (u32 warp = 0; warp < THREADS / WARP; warp++) sum += warps[warp];
     return sum;
 }
+
+// The sum of a number from each earlier thread of the block. There must be a barrier between two
+// calls.
+__device__ inline u32 prefix_sum(u32 own) {
+    __shared__ u32 warps[THREADS / WARP];
+    const u32 lane = threadIdx.x % WARP;
+    u32 sum = own;
+#pragma unroll
+    for (u32 gap = 1; gap < WARP; gap *= 2) {
+        const u32 earlier = __shfl_up_sync(ALL_LANES, sum, gap);
+        if (lane >= gap) sum += earlier;
+    }
+    if (lane == WARP - 1) warps[threadIdx.x / WARP] = sum;
+    __syncthreads();
+    for (u32 warp = 0; warp < threadIdx.x / WARP; warp++) sum += warps[warp];
+    return sum - own;
+}

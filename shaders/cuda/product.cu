@@ -1,121 +1,114 @@
-// Scores a tile, and appends to each row's list the atoms that beat its floor.
-#include "lists.cuh"
+// Scores a tile, and offers the scores to their rows' lists.
+#include "tile.cuh"
 
-// What is added to an atom's dot products: a NaN, which is never chosen, if it may not be.
-__device__ inline float bias_of(const TileArgs& args, u32 atom) {
-    if (atom >= args.sizes.atoms || (args.mask && args.mask[atom]))
-        return __uint_as_float(MAGNITUDE);
-    return args.bias ? args.bias[atom] : 0;
-}
-
-// Appends those of N scores that beat a row's floor, claiming room for all with one atomic.
-template <u32 N>
-__device__ inline void offer(const TileArgs& args, u32 row, const u32 (&atoms)[N],
-                             const float (&scores)[N]) {
-    const Sizes& sizes = args.sizes;
-    RowState& state = args.states[row];
-    const u32 floor = state.floor;
-    u32 winners = 0;
-#pragma unroll
-    for (u32 j = 0; j < N; j++) winners |= u32(key_of(scores[j], sizes.by_magnitude) > floor) << j;
-    if (winners && sizes.later_page) {
-#pragma unroll
-        for (u32 j = 0; j < N; j++) {
-            const u64 rank = rank_of({scores[j], sizes.first_atom + atoms[j]}, sizes.by_magnitude);
-            winners &= ~(u32(rank >= state.ceiling) << j);
-        }
-    }
-    if (!winners) return;
-    Entry* next =
-        args.entries + u64(row) * sizes.capacity + atomicAdd(&state.count, u32(__popc(winners)));
-#pragma unroll
-    for (u32 j = 0; j < N; j++) {
-        if (winners >> j & 1) *next++ = {scores[j], sizes.first_atom + atoms[j]};
-    }
-}
-
-// A block takes 128 rows by 128 atoms, 8 columns at a time, and each of its 16 × 16 threads 8 by 8.
-constexpr u32 SIDE = 128;
+// The columns that a block stages at a time.
 constexpr u32 DEPTH = 8;
+// Two threads bring each line's columns, so the block brings this many lines at once.
+constexpr u32 FETCHED = THREADS / 2;
 
-// Columns of rows or atoms. The padding puts the two quads of a row that a warp writes in different
-// banks.
+// Columns of LINES rows or atoms, of which each thread takes OWN. The padding puts the two quads of
+// a line that a warp writes in different banks.
+template <u32 LINES, u32 OWN>
 struct alignas(16) Slab {
-    float columns[DEPTH][SIDE + 4];
+    float columns[DEPTH][LINES + 4];
 
-    // Two threads bring each row's 8 columns.
-    __device__ void put(Quad quad) {
+    __device__ void put(u32 line, Quad quad) {
 #pragma unroll
-        for (u32 k = 0; k < 4; k++) columns[threadIdx.x % 2 * 4 + k][threadIdx.x / 2] = quad.x[k];
+        for (u32 k = 0; k < 4; k++) columns[threadIdx.x % 2 * 4 + k][line] = quad.x[k];
     }
 
-    // A thread's eight are two runs of four, half a side apart, so that a warp reads whole lines.
-    __device__ static u32 place(u32 own, u32 i) { return 4 * own + i % 4 + i / 4 * (SIDE / 2); }
+    // A thread's lines are runs of four, half the slab apart, so that a warp reads whole rows of
+    // banks.
+    __device__ static u32 line(u32 own, u32 i) { return 4 * own + i % 4 + i / 4 * (LINES / 2); }
 
-    __device__ void get(u32 column, u32 own, float (&eight)[8]) const {
+    __device__ void get(u32 column, u32 own, float (&values)[OWN]) const {
 #pragma unroll
-        for (u32 i = 0; i < 8; i += 4) {
-            const float4 four = *reinterpret_cast<const float4*>(&columns[column][place(own, i)]);
-            eight[i] = four.x, eight[i + 1] = four.y, eight[i + 2] = four.z, eight[i + 3] = four.w;
+        for (u32 i = 0; i < OWN; i += 4) {
+            const float4 four = *reinterpret_cast<const float4*>(&columns[column][line(own, i)]);
+            values[i] = four.x, values[i + 1] = four.y;
+            values[i + 2] = four.z, values[i + 3] = four.w;
         }
     }
 };
 
-KERNEL(product, TileArgs, THREADS, 2) {
+// A block takes ROWS by ATOMS, and each of its threads OWN_ROWS by OWN_ATOMS.
+template <u32 ROWS, u32 ATOMS, u32 OWN_ROWS, u32 OWN_ATOMS>
+__device__ inline void product(const TileArgs& args) {
+    static_assert(ROWS / OWN_ROWS * (ATOMS / OWN_ATOMS) == THREADS, "a thread for each part");
+    using RowSlab = Slab<ROWS, OWN_ROWS>;
+    using AtomSlab = Slab<ATOMS, OWN_ATOMS>;
+    constexpr u32 FETCHES = ATOMS / FETCHED;
     // One pair is read while the next is fetched and written.
-    __shared__ Slab row_slabs[2], atom_slabs[2];
-    const u32 rows = args.sizes.rows, width = args.sizes.width,
-              row_blocks = (rows + SIDE - 1) / SIDE;
-    const u32 first_row = blockIdx.x % row_blocks * SIDE,
-              first_atom = blockIdx.x / row_blocks * SIDE;
-    const u32 own_rows = threadIdx.x / 16, own_atoms = threadIdx.x % 16;
+    __shared__ RowSlab row_slabs[2];
+    __shared__ AtomSlab atom_slabs[2];
+
+    const Scored scored = Scored::of(args);
+    const u32 width = args.width, row_blocks = (args.rows + ROWS - 1) / ROWS;
+    const u32 first_row = blockIdx.x % row_blocks * ROWS;
+    const u32 first_atom = blockIdx.x / row_blocks * ATOMS;
+    if (first_atom >= scored.count) return;
 
     // Past the tile's edge these repeat its last row or atom, whose scores are then ignored.
-    const float* row = args.rows + u64(least(first_row + threadIdx.x / 2, rows - 1)) * width;
-    const float* atom =
-        args.atoms + u64(least(first_atom + threadIdx.x / 2, args.sizes.atoms - 1)) * width;
-    const auto fetch = [&](const float* vector, u32 first_column) {
-        const u32 column = first_column + threadIdx.x % 2 * 4;
-        return load_quad(vector + column, column < width ? least(width - column, 4u) : 0);
-    };
-    row_slabs[0].put(fetch(row, 0));
-    atom_slabs[0].put(fetch(atom, 0));
-    __syncthreads();
+    const u32 line = threadIdx.x / 2;
+    const bool brings_a_row = ROWS == FETCHED || line < ROWS;
+    const float* row = args.row_values + u64(least(first_row + line, args.rows - 1)) * width;
+    const float* atoms[FETCHES];
+#pragma unroll
+    for (u32 f = 0; f < FETCHES; f++) atoms[f] = scored.values(first_atom + line + f * FETCHED);
 
-    float sums[8][8] = {};
+    Quad next_row = {}, next_atoms[FETCHES];
+    const auto fetch = [&](u32 first_column) {
+        const u32 column = first_column + threadIdx.x % 2 * 4;
+        const u32 len = column < width ? least(width - column, 4u) : 0;
+        if (brings_a_row) next_row = load_quad(row + column, len);
+#pragma unroll
+        for (u32 f = 0; f < FETCHES; f++) next_atoms[f] = load_quad(atoms[f] + column, len);
+    };
+    const auto stage = [&](u32 turn) {
+        if (brings_a_row) row_slabs[turn].put(line, next_row);
+#pragma unroll
+        for (u32 f = 0; f < FETCHES; f++) atom_slabs[turn].put(line + f * FETCHED, next_atoms[f]);
+        __syncthreads();
+    };
+    fetch(0);
+    stage(0);
+
+    const u32 own_rows = threadIdx.x / (ATOMS / OWN_ATOMS);
+    const u32 own_atoms = threadIdx.x % (ATOMS / OWN_ATOMS);
+    float sums[OWN_ROWS][OWN_ATOMS] = {};
     for (u32 column = 0, turn = 0; column < width; column += DEPTH, turn ^= 1) {
-        const Quad next_row = fetch(row, column + DEPTH), next_atom = fetch(atom, column + DEPTH);
+        fetch(column + DEPTH);
 #pragma unroll
         for (u32 depth = 0; depth < DEPTH; depth++) {
-            float x[8], d[8];
+            float x[OWN_ROWS], d[OWN_ATOMS];
             row_slabs[turn].get(depth, own_rows, x);
             atom_slabs[turn].get(depth, own_atoms, d);
 #pragma unroll
-            for (u32 i = 0; i < 8; i++) {
+            for (u32 i = 0; i < OWN_ROWS; i++) {
 #pragma unroll
-                for (u32 j = 0; j < 8; j++) sums[i][j] += x[i] * d[j];
+                for (u32 j = 0; j < OWN_ATOMS; j++) sums[i][j] += x[i] * d[j];
             }
         }
-        row_slabs[turn ^ 1].put(next_row);
-        atom_slabs[turn ^ 1].put(next_atom);
-        __syncthreads();
+        stage(turn ^ 1);
     }
 
-    u32 atoms[8];
-    float bias[8];
+    const auto index_of = [&](u32 j) { return first_atom + AtomSlab::line(own_atoms, j); };
+    float bias[OWN_ATOMS];
 #pragma unroll
-    for (u32 j = 0; j < 8; j++) {
-        atoms[j] = first_atom + Slab::place(own_atoms, j);
-        bias[j] = bias_of(args, atoms[j]);
-    }
+    for (u32 j = 0; j < OWN_ATOMS; j++) bias[j] = scored.bias(index_of(j));
 #pragma unroll
-    for (u32 i = 0; i < 8; i++) {
+    for (u32 i = 0; i < OWN_ROWS; i++) {
 #pragma unroll
-        for (u32 j = 0; j < 8; j++) sums[i][j] += bias[j];
-        const u32 index = first_row + Slab::place(own_rows, i);
-        if (index < rows) offer(args, index, atoms, sums[i]);
+        for (u32 j = 0; j < OWN_ATOMS; j++) sums[i][j] += bias[j];
+        const u32 index = first_row + RowSlab::line(own_rows, i);
+        if (index < args.rows) scored.offer(index, sums[i], index_of);
     }
 }
+
+KERNEL(product_16, TileArgs, THREADS, 3) { product<16, 256, 4, 4>(args); }
+KERNEL(product_32, TileArgs, THREADS, 2) { product<32, 256, 4, 8>(args); }
+KERNEL(product_64, TileArgs, THREADS, 2) { product<64, 128, 4, 8>(args); }
+KERNEL(product_128, TileArgs, THREADS, 2) { product<128, 128, 8, 8>(args); }
 
 constexpr u32 FEW_ROWS = 8;
 // The threads that share an atom: they read a line of 128 bytes at a time.
@@ -123,9 +116,11 @@ constexpr u32 TEAM = 8;
 
 // For a few rows, where reading the atoms is all that matters. One team for each atom.
 KERNEL(product_few, TileArgs, THREADS) {
-    const u32 rows = args.sizes.rows, width = args.sizes.width;
+    const Scored scored = Scored::of(args);
+    if (blockIdx.x * (THREADS / TEAM) >= scored.count) return;
+    const u32 rows = args.rows, width = args.width;
     const u32 index = u32(thread_index() / TEAM), member = threadIdx.x % TEAM;
-    const float* atom = args.atoms + u64(least(index, args.sizes.atoms - 1)) * width;
+    const float* atom = scored.values(index);
 
     float sums[FEW_ROWS] = {};
     for (u32 first = 4 * member; first < width; first += 4 * 4 * TEAM) {
@@ -142,20 +137,21 @@ KERNEL(product_few, TileArgs, THREADS) {
 #pragma unroll
             for (u32 q = 0; q < 4; q++) {
                 const u32 column = first + q * 4 * TEAM;
-                const Quad x = load_quad(args.rows + row * width + column, quad_len(column, width));
+                const Quad x =
+                    load_quad(args.row_values + row * width + column, quad_len(column, width));
 #pragma unroll
                 for (u32 k = 0; k < 4; k++) sums[row] += x.x[k] * d[q].x[k];
             }
         }
     }
 
-    const float bias = bias_of(args, index);
+    const float bias = scored.bias(index);
 #pragma unroll
     for (u32 row = 0; row < FEW_ROWS; row++) {
         if (row >= rows) break;
 #pragma unroll
         for (u32 gap = TEAM / 2; gap > 0; gap /= 2)
             sums[row] += __shfl_xor_sync(ALL_LANES, sums[row], gap);
-        if (member == row) offer<1>(args, row, {index}, {sums[row] + bias});
+        if (member == row) scored.offer<1>(row, {sums[row] + bias}, [&](u32) { return index; });
     }
 }

@@ -1,5 +1,37 @@
-// Cuts, sorts and writes out the rows' lists.
+// Cuts, sorts and writes out the rows' lists. Each shader of the same name in `shaders/score` says
+// what its stage does.
 #include "lists.cuh"
+
+enum CountedBy : u32 { HOST, PRODUCT, SUBSET };
+
+// The entries that one block sorts.
+constexpr u32 RUN = 1024;
+
+struct PageArgs {
+    const Entry* from;
+    Entry* to;
+    RowState* states;
+    // These three are for `select_page`, and the last may be null.
+    const Entry* candidates;
+    u32* counts;
+    const u32* subset;
+    // As `ListArgs` in the shaders.
+    u32 rows, by_magnitude, page, capacity, room, kept, offered;
+    CountedBy counted_by;
+    u32 parts, ends_page;
+
+    __device__ u64 rank(Entry entry) const { return rank_of(entry, by_magnitude); }
+
+    // Visits this thread's share of some places that are not vacant: the kept, then the candidates.
+    template <typename Visit>
+    __device__ void for_each_entry(u64 row, u32 start, u32 end, Visit visit) const {
+        for (u32 i = start + threadIdx.x; i < end; i += THREADS) {
+            const Entry entry =
+                i < kept ? from[row * room + i] : candidates[row * capacity + i - kept];
+            if (rank(entry) >> 32) visit(entry, rank(entry));
+        }
+    }
+};
 
 // The top bytes of the last winner's rank, the entries that share those, and how many of them win.
 struct Cut {
@@ -7,122 +39,141 @@ struct Cut {
     u32 tied, wanted;
 };
 
-// Finds the bucket that holds the last winner. A thread for each bucket counts all above its own.
+// Finds the bucket that holds the last winner. Each thread has one, the first thread the best.
 __device__ inline void narrow(Cut& cut, const u32* histogram, u32 shift, u32 wanted) {
-    __shared__ u32 warps[THREADS / WARP];
-    const u32 bucket = THREADS - 1 - threadIdx.x, lane = threadIdx.x % WARP,
-              tied = histogram[bucket];
-    u32 reached = tied;
-#pragma unroll
-    for (u32 gap = 1; gap < WARP; gap *= 2) {
-        const u32 earlier = __shfl_up_sync(ALL_LANES, reached, gap);
-        if (lane >= gap) reached += earlier;
-    }
-    if (lane == WARP - 1) warps[threadIdx.x / WARP] = reached;
-    __syncthreads();
-    for (u32 warp = 0; warp < threadIdx.x / WARP; warp++) reached += warps[warp];
-    if (reached - tied < wanted && wanted <= reached) {
+    static_assert(THREADS == 256, "a thread for each value of a byte");
+    const u32 bucket = THREADS - 1 - threadIdx.x, tied = histogram[bucket];
+    const u32 above = prefix_sum(tied);
+    if (above < wanted && wanted <= above + tied) {
         cut = {cut.prefix | u64(bucket) << shift, cut.known | 255ull << shift, tied,
-               wanted - (reached - tied)};
+               wanted - above};
+    } else if (bucket == 0 && above + tied < wanted) {
+        // So many places are vacant that all the others win.
+        cut.tied = 0;
     }
 }
 
-// Cuts a row's list back to a page of its best entries, and raises its floor. One block for each
-// row.
-KERNEL(select_page, TileArgs, THREADS) {
-    static_assert(THREADS == 256, "a thread for each value of a byte");
+// One block for each part of each row.
+KERNEL(select_page, PageArgs, THREADS) {
     __shared__ Cut shared_cut;
-    __shared__ u32 histogram[THREADS], gathered, worst_key;
-    const Sizes& sizes = args.sizes;
-    RowState& state = args.states[blockIdx.x];
-    Entry* list = args.entries + u64(blockIdx.x) * sizes.capacity;
-    const u32 count = state.count;
-    if (count <= sizes.page) return;
+    __shared__ u32 histogram[THREADS], gathered;
+    __shared__ u64 worst_rank;
+    const u32 row = blockIdx.x / args.parts, part = blockIdx.x % args.parts;
+    const u32 span = (args.kept + args.offered + args.parts - 1) / args.parts, start = part * span;
+    if (threadIdx.x == 0) {
+        const u32 all = args.kept + (args.counted_by == PRODUCT  ? args.counts[row]
+                                     : args.counted_by == SUBSET ? args.subset[args.offered]
+                                                                 : args.offered);
+        shared_cut = {0, 0, least(all - least(start, all), span), args.page};
+        gathered = 0, worst_rank = ~0ull;
+    }
+    __syncthreads();
 
-    Cut cut = {0, 0, count, sizes.page};
-    if (threadIdx.x == 0) shared_cut = cut, gathered = 0, worst_key = 0xffffffff;
+    Cut cut = shared_cut;
+    const u32 end = start + cut.tied;
     for (u32 shift = 56; cut.tied > cut.wanted; shift -= 8) {
         histogram[threadIdx.x] = 0;
         __syncthreads();
-        for (u32 i = threadIdx.x; i < count; i += THREADS) {
-            const u64 rank = rank_of(list[i], sizes.by_magnitude);
+        args.for_each_entry(row, start, end, [&](Entry, u64 rank) {
             if ((rank & cut.known) == cut.prefix) atomicAdd(&histogram[rank >> shift & 255], 1u);
-        }
+        });
         __syncthreads();
         narrow(shared_cut, histogram, shift, cut.wanted);
         __syncthreads();
         cut = shared_cut;
     }
 
-    // The winners gather at the end of the list, which nothing else reaches, and then move up.
-    Entry* spare = list + sizes.capacity - sizes.page;
-    for (u32 i = threadIdx.x; i < count; i += THREADS) {
-        const u64 rank = rank_of(list[i], sizes.by_magnitude);
-        if (rank >= cut.prefix) {
-            spare[atomicAdd(&gathered, 1u)] = list[i];
-            atomicMin(&worst_key, u32(rank >> 32));
-        }
-    }
+    Entry* winners = args.to + u64(row) * args.room + part * args.page;
+    args.for_each_entry(row, start, end, [&](Entry entry, u64 rank) {
+        if (rank < cut.prefix) return;
+        winners[atomicAdd(&gathered, 1u)] = entry;
+        atomicMin(&worst_rank, rank);
+    });
     __syncthreads();
-    for (u32 i = threadIdx.x; i < sizes.page; i += THREADS) list[i] = spare[i];
-    if (threadIdx.x == 0) state.count = sizes.page, state.floor = worst_key;
+    for (u32 i = gathered + threadIdx.x; i < args.page; i += THREADS) winners[i] = vacant();
+
+    if (threadIdx.x == 0 && args.parts == 1) {
+        // A page that is not full turns nothing away, and leaves nothing for the next.
+        const u64 worst = gathered == args.page ? worst_rank : 0;
+        RowState& state = args.states[row];
+        args.counts[row] = 0, state.listed = gathered, state.floor = u32(worst >> 32);
+        if (args.ends_page) state.ceiling = worst;
+    }
 }
 
-// Sorts a row's page, best first, and readies the row for the next. One block for each row.
-//
-// In this form of the bitonic network every comparison points the same way, so a list of any length
-// sorts as if it were padded with losers.
-KERNEL(sort_page, TileArgs, THREADS) {
-    const Sizes& sizes = args.sizes;
-    RowState& state = args.states[blockIdx.x];
-    Entry* list = args.entries + u64(blockIdx.x) * sizes.capacity;
-    const u32 count = state.count;
+// One block for each run.
+KERNEL(sort_runs, PageArgs, THREADS) {
+    __shared__ Entry run[RUN];
+    const u32 runs = (args.page + RUN - 1) / RUN, row = blockIdx.x / runs;
+    const u32 start = blockIdx.x % runs * RUN, listed = args.states[row].listed;
+    if (start >= listed) return;
+    const u32 count = least(listed - start, RUN);
+    const u64 first = u64(row) * args.room + start;
+    for (u32 i = threadIdx.x; i < count; i += THREADS) run[i] = args.from[first + i];
     __syncthreads();
 
-    for (u32 run = 1; run < count; run *= 2) {
-        for (u32 gap = run; gap > 0; gap /= 2) {
+    for (u32 ordered = 1; ordered < count; ordered *= 2) {
+        for (u32 gap = ordered; gap > 0; gap /= 2) {
             for (u32 pair = threadIdx.x; 2 * pair < count + gap; pair += THREADS) {
-                const u32 i = 2 * pair - (pair & (gap - 1)),
-                          j = i ^ (gap == run ? 2 * gap - 1 : gap);
+                const u32 i = 2 * pair - (pair & (gap - 1));
+                const u32 j = i ^ (gap == ordered ? 2 * gap - 1 : gap);
                 if (j >= count) continue;
-                const Entry upper = list[i], lower = list[j];
-                if (rank_of(lower, sizes.by_magnitude) > rank_of(upper, sizes.by_magnitude)) {
-                    list[i] = lower, list[j] = upper;
-                }
+                const Entry upper = run[i], lower = run[j];
+                if (args.rank(lower) > args.rank(upper)) run[i] = lower, run[j] = upper;
             }
             __syncthreads();
         }
     }
-    if (threadIdx.x == 0) {
-        // After a page that was not filled, nothing is left to find.
-        const u64 ceiling =
-            count > 0 && count == sizes.page ? rank_of(list[count - 1], sizes.by_magnitude) : 0;
-        state = {0, 0, ceiling, count, state.total + count};
-    }
+    for (u32 i = threadIdx.x; i < count; i += THREADS) args.to[first + i] = run[i];
 }
 
-enum Field : u32 { ATOMS, SCORES, COUNTS };
+// One thread for each entry.
+KERNEL(merge_runs, PageArgs, THREADS) {
+    const u64 row = thread_index() / args.page, slot = thread_index() % args.page;
+    if (row >= args.rows || slot >= args.states[row].listed) return;
+    const Entry* runs = args.from + row * args.room;
+    const u32 listed = args.states[row].listed;
+    const u64 rank = args.rank(runs[slot]);
+
+    u32 place = 0;
+    for (u32 start = 0; start < listed; start += RUN) {
+        u32 low = start, high = least(start + RUN, listed);
+        while (low < high) {
+            const u32 middle = (low + high) / 2;
+            if (args.rank(runs[middle]) > rank) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        place += low - start;
+    }
+    args.to[row * args.room + place] = runs[slot];
+}
 
 struct PieceArgs {
     const RowState* states;
-    const Entry* entries;
-    u32* results;
+    const Entry* sorted;
+    u32* atoms;
+    float* scores;
+    // Null if another launch writes them.
+    u32* counts;
     // As `EmitArgs` in the shaders.
-    Field field;
-    u32 unused, len, first_row, first_slot, stride, page_start, page_end, capacity, padding;
+    u32 len, first_row, first_slot, stride, page_start, page_end, rows, room, offsets[3], padding;
 };
 
-// Writes a sorted page into a piece of one result array. One thread for each word of the piece.
+// One thread for each slot of the piece, and for each row's count.
 KERNEL(emit, PieceArgs, THREADS) {
-    const u64 i = thread_index(), row = args.first_row + (args.first_slot + i) / args.stride;
+    const u64 i = thread_index();
+    // A later page has entries only if all before it are full.
+    if (i < args.rows && args.counts && (args.page_start == 0 || args.states[i].listed > 0))
+        args.counts[i] = args.page_start + args.states[i].listed;
+    if (i >= args.len) return;
+
+    const u64 row = args.first_row + (args.first_slot + i) / args.stride;
     const u32 slot = (args.first_slot + i) % args.stride, place = slot - args.page_start;
-    if (i >= args.len || slot < args.page_start || slot >= args.page_end) return;
-    u32 word = 0;
-    if (args.field == COUNTS) {
-        word = args.states[row].total;
-    } else if (place < args.states[row].listed) {
-        const Entry entry = args.entries[row * args.capacity + place];
-        word = args.field == SCORES ? __float_as_uint(entry.score) : entry.atom;
-    }
-    args.results[i] = word;
+    if (slot < args.page_start || slot >= args.page_end) return;
+    const Entry entry =
+        place < args.states[row].listed ? args.sorted[row * args.room + place] : Entry{0, 0};
+    args.atoms[i] = entry.atom, args.scores[i] = entry.score;
 }

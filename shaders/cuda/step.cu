@@ -7,7 +7,16 @@ __device__ inline u32 incremented(u32 count) { return most(count, count + 1); }
 // The total of one of the two partial sums of some chunks.
 __device__ inline double norm_of(const double* partials, u64 count) {
     double sum = 0;
-    for (u64 chunk = threadIdx.x; chunk < count; chunk += THREADS) sum += partials[2 * chunk];
+    // Nothing else hides this block's waits for memory, so four loads are in flight at once.
+    for (u64 first = threadIdx.x; first < count; first += 4 * THREADS) {
+        double four[4];
+#pragma unroll
+        for (u32 k = 0; k < 4; k++) {
+            const u64 chunk = first + k * THREADS;
+            four[k] = chunk < count ? partials[2 * chunk] : 0;
+        }
+        sum += (four[0] + four[1]) + (four[2] + four[3]);
+    }
     return sqrt(block_sum(sum));
 }
 

@@ -1,54 +1,5 @@
-// The trainer's stages. `src/backend/device/train.rs` plans them, and each shader of the same name
-// in `shaders/train` says what its stage does.
-#include "table.cuh"
-
-enum Sums : u32 { OFFSETS, DEVIATIONS, ERRORS, AUXILIARY, ENCODER };
-
-struct Tally {
-    float variance, error, auxiliary;
-    u32 dead;
-};
-
-struct ColumnSums {
-    float sum, squares;
-};
-
-// An atom's use by one row, as the factors of that row in the atom's gradients.
-struct alignas(16) Term {
-    u32 row;
-    float encoder, decoder, along;
-};
-
-struct PassArgs {
-    void* arrays[8];
-    // As `TrainArgs` in the shaders.
-    u32 first_row, rows, width, first_atom, atoms, stride, band, words, unused;
-    Sums sums;
-    float auxiliary_weight, dead_after;
-
-    template <typename T = float>
-    __device__ T* get(u32 index) const {
-        return static_cast<T*>(arrays[index]);
-    }
-
-    __device__ u64 column_at(Sums which, u64 column) const { return u64(which) * width + column; }
-
-    // An atom's first term, its number of terms, then a bit for each row that uses it.
-    __device__ u32* group(u32 index, u64 atom) const {
-        return get<u32>(index) + 1 + atom * (2 + words);
-    }
-
-    // Arrays 0 and 1 are the picks. One is active if it survives the ReLU and is in this piece.
-    __device__ u32 atom_of(u64 pick) const { return get<u32>(0)[pick] - first_atom; }
-    __device__ float score_of(u64 pick) const { return get(1)[pick]; }
-    __device__ bool is_active(u64 pick) const {
-        return score_of(pick) > 0 && atom_of(pick) < atoms;
-    }
-
-    __device__ float auxiliary_share(u32 dead) const {
-        return least(float(dead) / most(width / 2, 1u), 1.0f);
-    }
-};
+// The trainer's stages, but for the gradients of its matrices.
+#include "pass.cuh"
 
 KERNEL(sum_bands, PassArgs, THREADS) {
     const float *matrix = args.get(0), *factors = args.get(2);
@@ -71,7 +22,8 @@ KERNEL(sum_columns, PassArgs, THREADS) {
     const u64 column = thread_index();
     if (column >= args.width) return;
     ColumnSums& total = args.get<ColumnSums>(1)[args.column_at(args.sums, column)];
-    ColumnSums sums = total;
+    // Each later piece of the encoder adds to the first's.
+    ColumnSums sums = args.first_atom > 0 ? total : ColumnSums{};
     for (u64 band = 0; band * args.band < args.rows; band++) {
         const ColumnSums part = args.get<ColumnSums>(0)[band * args.width + column];
         sums = {sums.sum + part.sum, sums.squares + part.squares};
@@ -94,7 +46,7 @@ KERNEL(total, PassArgs, THREADS) {
     if (args.sums == AUXILIARY) tally.auxiliary = sum * args.auxiliary_share(tally.dead);
 }
 
-KERNEL(adopt, PassArgs, THREADS) {
+KERNEL(init_bias, PassArgs, THREADS) {
     const u64 column = thread_index();
     if (column >= args.width || args.get<GuardState>(2)->applied != 0) return;
     const float mean = args.get(0)[column] +
@@ -109,80 +61,24 @@ KERNEL(centre, PassArgs, THREADS) {
 }
 
 KERNEL(decode, PassArgs, THREADS) {
-    const float *decoder = args.get(2), *centred = args.get(3);
+    const float *decoder = args.get(2), *start = args.get(3);
     float* errors = args.get(4);
-    const u64 i = thread_index(), row = i / args.width, column = i % args.width;
-    if (row >= args.rows) return;
-    float error = args.sums == ERRORS && args.first_atom == 0 ? -centred[i] : errors[i];
-    for (u64 pick = row * args.stride; pick < (row + 1) * args.stride; pick++) {
-        if (args.is_active(pick))
-            error += args.score_of(pick) * decoder[u64(args.atom_of(pick)) * args.width + column];
+    const Columns own = Columns::of(args);
+    if (own.row >= args.rows) return;
+    Quad error = {};
+    if (args.first_atom > 0) {
+        own.add(error, 1, errors, own.row);
+    } else {
+        own.add(error, args.sums == ERRORS ? -1 : 1, start, own.row);
     }
-    errors[i] = error;
-}
-
-KERNEL(mark, PassArgs, THREADS) {
-    const u64 row = thread_index() / args.stride,
-              pick = u64(args.first_row) * args.stride + thread_index();
-    if (row < args.rows && args.is_active(pick)) {
-        atomicOr(args.group(2, args.atom_of(pick)) + 2 + row / 32, 1u << row % 32);
+    const u64 end = (own.row + 1) * args.stride;
+    for (u64 pick = own.row * args.stride; pick < end && args.score_of(pick) > 0; pick++) {
+        if (args.is_active(pick)) own.add(error, args.score_of(pick), decoder, args.atom_of(pick));
     }
+    own.write(errors, error);
 }
 
-KERNEL(allot, PassArgs, THREADS) {
-    if (thread_index() >= args.atoms) return;
-    u32 *group = args.group(0, thread_index()), count = 0;
-    for (u32 word = 0; word < args.words; word++) count += __popc(group[2 + word]);
-    if (count > 0) group[0] = atomicAdd(args.get<u32>(0), count), group[1] = count;
-}
-
-KERNEL(place, PassArgs, THREADS) {
-    const u64 row = thread_index() / args.stride,
-              pick = u64(args.first_row) * args.stride + thread_index();
-    if (row >= args.rows || !args.is_active(pick)) return;
-    const float* atom = args.get(3) + u64(args.atom_of(pick)) * args.width;
-    const float* error = args.get(4) + (args.first_row + row) * args.width;
-    const Tally& tally = *args.get<Tally>(5);
-
-    float overlap = 0;
-    for (u32 column = 0; column < args.width; column += 4) {
-        const u32 len = quad_len(column, args.width);
-        const Quad e = load_quad(error + column, len), d = load_quad(atom + column, len);
-#pragma unroll
-        for (u32 k = 0; k < 4; k++) overlap += e.x[k] * d.x[k];
-    }
-    float factor = 2 * args.get<GuardState>(6)->scale / tally.variance;
-    if (args.sums == AUXILIARY) factor *= args.auxiliary_weight * args.auxiliary_share(tally.dead);
-
-    const u32* group = args.group(2, args.atom_of(pick));
-    u32 place = group[0] + __popc(group[2 + row / 32] & ((1u << row % 32) - 1));
-    for (u32 word = 0; word < row / 32; word++) place += __popc(group[2 + word]);
-    const float scaled = factor * args.score_of(pick);
-    args.get<Term>(7)[place] = {args.first_row + u32(row), factor * overlap, scaled,
-                                scaled * overlap};
-}
-
-KERNEL(backward, PassArgs, THREADS) {
-    const float *centred = args.get(2), *errors = args.get(3), *decoder = args.get(4);
-    float *encoder_gradient = args.get(5), *decoder_gradient = args.get(6),
-          *bias_gradient = args.get(7);
-    const u64 i = thread_index(), atom = i / args.width, column = i % args.width;
-    if (atom >= args.atoms || args.group(0, atom)[1] == 0) return;
-
-    const u32* group = args.group(0, atom);
-    float encoder = 0, decoded = 0, along = 0, bias = 0;
-    for (u32 place = group[0], end = place + group[1]; place < end; place++) {
-        const Term term = args.get<Term>(1)[place];
-        const u64 at = u64(term.row) * args.width + column;
-        encoder += term.encoder * centred[at], decoded += term.decoder * errors[at];
-        along += term.along, bias += term.encoder;
-    }
-    encoder_gradient[i] += encoder;
-    decoder_gradient[i] += decoded - along * decoder[i];
-    if (column == 0) bias_gradient[args.first_atom + atom] += bias;
-}
-
-KERNEL(finish, PassArgs, THREADS) {
+KERNEL(bias_backward, PassArgs, THREADS) {
     const ColumnSums* columns = args.get<ColumnSums>(0);
     const float variance = args.get<Tally>(1)->variance;
     const u64 column = thread_index();
@@ -197,7 +93,7 @@ KERNEL(finish, PassArgs, THREADS) {
     }
 }
 
-KERNEL(fire, PassArgs, THREADS) {
+KERNEL(mark_fired, PassArgs, THREADS) {
     const u64 pick = thread_index();
     if (pick < u64(args.rows) * args.stride && !args.get<GuardState>(2)->skip &&
         args.score_of(pick) > 0) {
@@ -206,7 +102,7 @@ KERNEL(fire, PassArgs, THREADS) {
 }
 
 // One warp for each atom.
-KERNEL(settle, PassArgs, THREADS) {
+KERNEL(normalise_decoder, PassArgs, THREADS) {
     const u64 index = thread_index() / WARP;
     if (index >= args.atoms || args.get<GuardState>(0)->skip) return;
     float *atom = args.get(1) + index * args.width, sum = 0;
@@ -220,7 +116,34 @@ KERNEL(settle, PassArgs, THREADS) {
         patience = patience < 0 ? args.dead_after : most(patience - args.rows, 0.0f);
 }
 
-KERNEL(census, PassArgs, THREADS) {
-    if (thread_index() < args.atoms && args.get<u32>(0)[thread_index()] == 0)
-        atomicAdd(&args.get<Tally>(1)->dead, 1u);
+constexpr u32 ATOM_BLOCK = 1024, ATOMS_EACH = ATOM_BLOCK / THREADS;
+
+// How many of this thread's atoms are dead.
+__device__ inline u32 own_dead(const PassArgs& args) {
+    const u64 first = thread_index() * ATOMS_EACH;
+    u32 dead = 0;
+    for (u64 atom = first; atom < least<u64>(first + ATOMS_EACH, args.atoms); atom++)
+        dead += args.get<u32>(0)[atom] == 0;
+    return dead;
+}
+
+// One block for each block of atoms.
+KERNEL(count_dead, PassArgs, THREADS) {
+    const u32 own = own_dead(args), before = prefix_sum(own);
+    if (threadIdx.x == THREADS - 1) args.get<u32>(1)[blockIdx.x] = before + own;
+}
+
+// One block for each block of atoms.
+KERNEL(list_dead, PassArgs, THREADS) {
+    const u32 *patience = args.get<u32>(0), *counts = args.get<u32>(1);
+    u32 *subset = args.get<u32>(2), earlier = 0;
+    for (u32 block = threadIdx.x; block < blockIdx.x; block += THREADS) earlier += counts[block];
+    u32 before = u32(block_sum(earlier)) + prefix_sum(own_dead(args));
+
+    const u64 first = thread_index() * ATOMS_EACH, end = least<u64>(first + ATOMS_EACH, args.atoms);
+    for (u64 atom = first; atom < end; atom++) {
+        subset[atom] = before;
+        if (patience[atom] == 0) subset[args.atoms + 1 + before++] = u32(atom);
+    }
+    if (first < end && end == args.atoms) subset[end] = args.get<Tally>(3)->dead = before;
 }

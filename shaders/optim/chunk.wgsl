@@ -90,5 +90,5 @@ fn gradient(i: u32) -> vec4f {
 
 // `x + decay·p`, even where the decay is 0 and a weight infinite.
 fn with_decay(x: vec4f, p: vec4f) -> vec4f {
-    return select(x, x + group.decay * p, group.decay != 0.0);
+    return select(x, x + group.decay * p, !is_zero(group.decay));
 }

@@ -26,15 +26,20 @@ fn load(i: u32) -> vec4f {
     return select(vec4f(), x, each == within);
 }
 
+fn load_as_halves(i: u32) -> vec4u {
+    return dithered(load(i), vec4(NEAREST));
+}
+
 fn store_bytes(first: u32) {
-    var block: Block;
+    var largest = vec4u();
     for (var quad = 0u; quad < BLOCK / 4; quad++) {
-        block[quad] = dithered(load(first + 4 * quad), vec4(NEAREST));
+        largest = larger(largest, load_as_halves(first + 4 * quad));
     }
     let at = args.to_at + first / BLOCK * BLOCK_WORDS;
-    let top = top_of(block);
+    let top = top_of(largest);
     for (var quad = 0u; quad < BLOCK / 4; quad++) {
-        converted[at + quad] = to_bytes(args.to_packing, block[quad], top, vec4(NEAREST));
+        let halves = load_as_halves(first + 4 * quad);
+        converted[at + quad] = to_bytes(args.to_packing, halves, top, vec4(NEAREST));
     }
     converted[at + BLOCK / 4] = top;
 }

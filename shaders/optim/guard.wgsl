@@ -1,7 +1,6 @@
 // Finishes the gradients' norm, decides the step's fate and moves the loss scale. One workgroup.
 
 @group(0) @binding(1) var<storage, read> table: array<u32>;
-@group(0) @binding(2) var<storage, read> partials: array<Norm>;
 @group(0) @binding(3) var<storage, read_write> state: GuardState;
 
 struct GuardConstants {
@@ -12,18 +11,18 @@ struct GuardConstants {
 fn decide(guard: GuardConstants, total: Norm) {
     let unscale = 1.0 / state.scale;
     let finite = total.largest < INFINITY;
-    let nonsense = bitcast<f32>(total.largest);
-    state.norm = select(nonsense, length_of(total, unscale), finite);
+    let norm = finish(total, unscale);
+    state.norm = norm;
     state.measured = guard.measures;
     state.skip = u32(!finite && guard.skips != 0);
 
     state.factor = unscale;
-    if guard.clip_norm != 0.0 {
+    if !is_zero(guard.clip_norm) {
         if !finite {
             // Unguarded, these spread as they do in PyTorch.
-            state.factor = select(nonsense, 0.0, total.largest == INFINITY);
-        } else if state.norm + 1e-6 > guard.clip_norm {
-            state.factor *= guard.clip_norm / (state.norm + 1e-6);
+            state.factor = bitcast<f32>(select(total.largest, 0u, total.largest == INFINITY));
+        } else if bitcast<u32>(norm + 1e-6) > bitcast<u32>(guard.clip_norm) {
+            state.factor *= guard.clip_norm / (norm + 1e-6);
         }
     }
 }
@@ -47,11 +46,7 @@ fn move_scale(guard: GuardConstants) {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    var total = Norm();
-    for (var i = thread; i < args.count; i += THREADS) {
-        total = join(total, partials[i]);
-    }
-    total = join_workgroup(thread, total);
+    let total = join_partials(thread, 0u, 1u, args.count);
     if thread == 0 {
         let guard = GuardConstants(
             table[0], table[1], float_at(2), float_at(3), table[4], float_at(5), float_at(6),

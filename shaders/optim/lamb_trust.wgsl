@@ -1,13 +1,14 @@
 // Finishes LAMB's two norms and forms the trust ratio. One workgroup for each tensor.
 
-@group(0) @binding(2) var<storage, read> partials: array<Norm>;
+// Thread 0 writes the record, so it alone reads it from the table.
+var<workgroup> shared_tensor: TensorRecord;
 
-fn finish(norm: Norm) -> f32 {
-    return select(bitcast<f32>(norm.largest), length_of(norm, 1.0), norm.largest < INFINITY);
-}
-
-fn is_positive(norm: Norm) -> bool {
-    return norm.largest != 0 && norm.largest <= INFINITY;
+fn trust_ratio(weights: f32, update: f32, limit: f32) -> f32 {
+    if is_zero(limit) || !is_positive(weights) || !is_positive(update) {
+        return 1.0;
+    }
+    // Compared by their bits, the NaN of ∞/∞ is over the limit too.
+    return bitcast<f32>(min(bitcast<u32>(weights / update), bitcast<u32>(limit)));
 }
 
 @compute @workgroup_size(THREADS)
@@ -16,26 +17,20 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     if index >= args.count {
         return;
     }
-    var tensor = tensor_at(index);
-    let wanted = tensor.action == APPLY && group_at(tensor.group).family == LAMB;
-
-    var weights = Norm();
-    var update = Norm();
-    for (var i = thread; wanted && i < tensor.partials; i += THREADS) {
-        weights = join(weights, partials[2 * (tensor.first_partial + i)]);
-        update = join(update, partials[2 * (tensor.first_partial + i) + 1]);
+    if thread == 0 {
+        shared_tensor = tensor_at(index);
     }
-    weights = join_workgroup(thread, weights);
-    update = join_workgroup(thread, update);
+    var tensor = workgroupUniformLoad(&shared_tensor);
+    let wanted = tensor.action == APPLY && group_at(tensor.group).family == LAMB;
+    let count = select(0u, tensor.partials, wanted);
+    let weights = join_partials(thread, 2 * tensor.first_partial, 2u, count);
+    let update = join_partials(thread, 2 * tensor.first_partial + 1, 2u, count);
 
     if wanted && thread == 0 {
         let limit = group_at(tensor.group).max_trust_ratio;
-        tensor.weights_norm = finish(weights);
-        tensor.update_norm = finish(update);
-        tensor.trust_ratio = 1.0;
-        if limit != 0.0 && is_positive(weights) && is_positive(update) {
-            tensor.trust_ratio = min(tensor.weights_norm / tensor.update_norm, limit);
-        }
+        tensor.weights_norm = finish(weights, 1.0);
+        tensor.update_norm = finish(update, 1.0);
+        tensor.trust_ratio = trust_ratio(tensor.weights_norm, tensor.update_norm, limit);
         set_tensor(index, tensor);
     }
 }

@@ -65,10 +65,10 @@ fn scaled_down(length: f32) -> f32 {
 
 // `factor` times the norm of elements that were all finite, which may itself be beyond f32.
 fn length_of(norm: Norm, factor: f32) -> f32 {
-    if norm.sums.z > 0.0 {
+    if is_positive(norm.sums.z) {
         let ordinary = scaled_down(sqrt(norm.sums.y));
         return ldexp(factor * sqrt(norm.sums.z + ordinary * ordinary), RESCALE);
     }
     let small = scaled_down(sqrt(norm.sums.x));
-    return factor * select(small, sqrt(norm.sums.y + small * small), norm.sums.y > 0.0);
+    return factor * select(small, sqrt(norm.sums.y + small * small), is_positive(norm.sums.y));
 }

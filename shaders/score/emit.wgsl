@@ -1,32 +1,49 @@
-// Writes a sorted page into a piece of one result array. One thread for each word of the piece.
-// The three arrays take a dispatch each, since a caller may have put them side by side.
+// Writes each row's sorted page into a piece of the results. One thread for each slot of the piece,
+// and for each row's count.
 
 struct EmitArgs {
-    field: u32,
-    // The piece: its start in the binding, its length, and the row and slot that it begins with.
-    at: u32, len: u32, first_row: u32, first_slot: u32,
+    // The piece's length, and the row and slot that it begins with.
+    len: u32, first_row: u32, first_slot: u32,
     // Slots for each row, and those that this page fills or clears.
     stride: u32, page_start: u32, page_end: u32,
-    capacity: u32,
+    rows: u32, room: u32,
+    // Where each array starts in its binding, or ABSENT if another dispatch writes it.
+    atoms_at: u32, scores_at: u32, counts_at: u32,
 }
 
 @group(0) @binding(0) var<uniform> args: EmitArgs;
-@group(0) @binding(3) var<storage, read_write> results: array<u32>;
+@group(0) @binding(1) var<storage, read> states: array<RowState>;
+@group(0) @binding(2) var<storage, read> sorted: array<Entry>;
+@group(0) @binding(3) var<storage, read_write> atoms: array<u32>;
+@group(0) @binding(4) var<storage, read_write> scores: array<u32>;
+@group(0) @binding(5) var<storage, read_write> counts: array<u32>;
+
+fn write_slot(i: u32) {
+    let row = args.first_row + (args.first_slot + i) / args.stride;
+    let slot = (args.first_slot + i) % args.stride;
+    if slot < args.page_start || slot >= args.page_end {
+        return;
+    }
+    var entry = Entry(0u, 0u);
+    if slot - args.page_start < states[row].listed {
+        entry = sorted[row * args.room + slot - args.page_start];
+    }
+    if args.atoms_at != ABSENT {
+        atoms[args.atoms_at + i] = entry.atom;
+    }
+    if args.scores_at != ABSENT {
+        scores[args.scores_at + i] = entry.score;
+    }
+}
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let i = workgroup_index(here.id, here.grid) * THREADS + thread;
-    let row = args.first_row + (args.first_slot + i) / args.stride;
-    let slot = (args.first_slot + i) % args.stride;
-    if i >= args.len || slot < args.page_start || slot >= args.page_end {
-        return;
+    if i < args.len {
+        write_slot(i);
     }
-    var word = 0u;
-    if args.field == COUNTS {
-        word = states[row].total;
-    } else if slot - args.page_start < states[row].listed {
-        let entry = entries[row * args.capacity + slot - args.page_start];
-        word = select(entry.atom, entry.score, args.field == SCORES);
+    // A later page has entries only if all before it are full.
+    if i < args.rows && args.counts_at != ABSENT && (args.page_start == 0 || states[i].listed > 0) {
+        counts[args.counts_at + i] = args.page_start + states[i].listed;
     }
-    results[args.at + i] = word;
 }

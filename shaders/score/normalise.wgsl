@@ -45,7 +45,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         sum += squares[i];
     }
 
-    let divisor = select(1.0, sqrt(sum), sum > 0.0);
+    let divisor = select(1.0, sqrt(sum), is_positive(sum));
     for (var i = thread; i < args.width; i += THREADS) {
         let x = ldexp(bitcast<f32>(given[start + i]), exponent) / divisor;
         // A vector that is not finite has no direction: it becomes NaN, and is never chosen.

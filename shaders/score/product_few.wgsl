@@ -8,24 +8,30 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let index = workgroup_index(here.id, here.grid);
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
-    let indices = index / row_blocks * BLOCK_ATOMS + thread / TEAM * 4 + LANES;
+    let first_atom = index / row_blocks * BLOCK_ATOMS;
+    let scored = find_scored();
+    if first_atom >= scored.count {
+        return;
+    }
+    let indices = first_atom + thread / TEAM * 4 + LANES;
     let member = thread % TEAM;
 
     let own_rows = row_starts(first_row + LANES);
-    let own_atoms = atom_starts(indices);
+    let own_atoms = atom_starts(scored, indices);
     var sums = mat4x4f();
-    for (var quad = member; quad < quad_count(); quad += TEAM) {
-        sums = add_block(sums, four_rows(own_rows, quad), transpose(four_atoms(own_atoms, quad)));
+    for (var quad = member; quad < scored.quads; quad += TEAM) {
+        sums = add_block(sums, own_rows, quad, transpose(four_atoms(own_atoms, quad)));
     }
 
+    partial_sums[thread] = sums;
     if TEAM > 1 {
-        partial_sums[thread] = sums;
         workgroupBarrier();
     }
-    if member == 0 {
-        for (var other = 1u; other < TEAM; other++) {
-            sums += partial_sums[thread + other];
+    for (var row = member; row < min(BLOCK_ROWS, args.rows - first_row); row += TEAM) {
+        var dots = vec4f();
+        for (var other = thread - member; other < thread - member + TEAM; other++) {
+            dots += partial_sums[other][row];
         }
-        offer_block(first_row, candidates(indices), sums);
+        offer(first_row + row, describe(scored, indices), dots);
     }
 }

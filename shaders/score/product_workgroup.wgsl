@@ -1,34 +1,67 @@
-// The product for real GPUs. A workgroup stages 64 or 128 rows and 128 atoms in its memory, a few
-// columns at a time, and each of its 16 × 16 threads holds 4 or 8 rows by 8 atoms in registers.
+// The product for real GPUs. A workgroup stages 16 to 128 rows and 128 atoms in its memory, a few
+// columns at a time, and each of its threads holds 4 or 8 rows by 8 atoms in registers.
 
-const SIDE = 16u;
-const TALL = BLOCK_ROWS == 8 * SIDE;
-// The quads that are staged together.
+// Threads side by side along the atoms, and one above another along the rows.
+const ACROSS = 16u;
+const DOWN = THREADS / ACROSS;
+const TALL = BLOCK_ROWS == 8 * DOWN;
+// The quads that are staged together, and the atoms that each thread fetches.
 const DEPTH = THREADS / BLOCK_ROWS;
+const FETCHES = BLOCK_ATOMS / BLOCK_ROWS;
 
-// Indexed by quad, then by row or atom, so that neighbouring threads read neighbouring banks.
+// Indexed by quad, then by `swizzled` row or atom.
 var<workgroup> staged_rows: array<array<vec4f, BLOCK_ROWS>, DEPTH>;
 var<workgroup> staged_atoms: array<array<vec4f, BLOCK_ATOMS>, DEPTH>;
 
-fn rows_in(quad: u32, i: vec4u) -> mat4x4f {
-    return mat4x4(
-        staged_rows[quad][i.x], staged_rows[quad][i.y],
-        staged_rows[quad][i.z], staged_rows[quad][i.w],
-    );
+// Neighbouring threads store a line's quads, which would all fall in the same banks. This spreads
+// them as padding would, where the smallest devices have no room for any.
+fn swizzled(depth: u32, line: u32) -> u32 {
+    return line ^ (depth * (8 / DEPTH));
 }
 
-fn atoms_in(quad: u32, i: vec4u) -> mat4x4f {
+fn stage_atoms(depth: u32, line: u32, four: mat4x4f) {
+    let at = swizzled(depth, line);
+    staged_atoms[depth][at] = four[0];
+    if FETCHES > 1 {
+        staged_atoms[depth][at + BLOCK_ROWS] = four[1];
+    }
+    if FETCHES > 2 {
+        staged_atoms[depth][at + 2 * BLOCK_ROWS] = four[2];
+        staged_atoms[depth][at + 3 * BLOCK_ROWS] = four[3];
+    }
+}
+
+// Here and below, the remainder changes nothing. It lets a compiler drop the bounds checks.
+fn atoms_in(depth: u32, own: u32, first: u32) -> mat4x4f {
+    let i = swizzled(depth, own) % ACROSS + first + ACROSS * LANES;
     return mat4x4(
-        staged_atoms[quad][i.x], staged_atoms[quad][i.y],
-        staged_atoms[quad][i.z], staged_atoms[quad][i.w],
+        staged_atoms[depth][i.x], staged_atoms[depth][i.y],
+        staged_atoms[depth][i.z], staged_atoms[depth][i.w],
     );
 }
 
 // Of four rows, against a thread's low and high four atoms.
 struct Sums { low: mat4x4f, high: mat4x4f }
 
-fn add_blocks(sums: Sums, block: mat4x4f, low: mat4x4f, high: mat4x4f) -> Sums {
-    return Sums(add_block(sums.low, block, low), add_block(sums.high, block, high));
+// Rows are loaded one at a time, or else a tall block would not fit Apple's registers.
+fn add_rows(sums: Sums, depth: u32, own: u32, first: u32, low: mat4x4f, high: mat4x4f) -> Sums {
+    // Rows that are 8 or more apart share one swizzle.
+    let at = swizzled(depth, own) % max(DOWN, 8u) + first;
+    let i = select(at + DOWN * LANES, vec4(at) ^ (DOWN * LANES), DOWN < 8);
+    var next = sums;
+    var row = staged_rows[depth][i.x];
+    next.low[0] = add_row(sums.low[0], row, low);
+    next.high[0] = add_row(sums.high[0], row, high);
+    row = staged_rows[depth][i.y];
+    next.low[1] = add_row(sums.low[1], row, low);
+    next.high[1] = add_row(sums.high[1], row, high);
+    row = staged_rows[depth][i.z];
+    next.low[2] = add_row(sums.low[2], row, low);
+    next.high[2] = add_row(sums.high[2], row, high);
+    row = staged_rows[depth][i.w];
+    next.low[3] = add_row(sums.low[3], row, low);
+    next.high[3] = add_row(sums.high[3], row, high);
+    return next;
 }
 
 @compute @workgroup_size(THREADS)
@@ -37,47 +70,52 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
     let first_row = index % row_blocks * BLOCK_ROWS;
     let first_atom = index / row_blocks * BLOCK_ATOMS;
-    if first_atom >= args.atoms {
+    let scored = find_scored();
+    if first_atom >= scored.count {
         return;
     }
 
-    // DEPTH threads fetch consecutive quads of one row, and of one or two atoms.
+    // DEPTH threads fetch consecutive quads of one row, and of up to eight atoms.
     let line = thread / DEPTH;
     let depth = thread % DEPTH;
     let fetched_row = row_starts(vec4(first_row + line)).x;
-    let fetched_atoms = atom_starts(first_atom + line + BLOCK_ROWS * LANES).xy;
+    let fetched_atoms = atom_starts(scored, first_atom + line + BLOCK_ROWS * LANES);
+    let more_atoms = atom_starts(scored, first_atom + line + BLOCK_ROWS * (4 + LANES));
 
-    let upper_rows = thread / SIDE * 4 + LANES;
-    let lower_rows = upper_rows + 4 * SIDE;
-    let low_atoms = thread % SIDE + SIDE * LANES;
-    let high_atoms = low_atoms + 4 * SIDE;
+    let own_row = thread / ACROSS;
+    let own_atom = thread % ACROSS;
     var upper = Sums();
     var lower = Sums();
-    for (var first_quad = 0u; first_quad < quad_count(); first_quad += DEPTH) {
-        let quad = min(first_quad + depth, quad_count() - 1);
-        staged_rows[depth][line] = row_quad(fetched_row, quad);
-        staged_atoms[depth][line] = atom_quad(fetched_atoms.x, quad);
-        if !TALL {
-            staged_atoms[depth][line + BLOCK_ROWS] = atom_quad(fetched_atoms.y, quad);
+    for (var first_quad = 0u; first_quad < scored.quads; first_quad += DEPTH) {
+        let quad = min(first_quad + depth, scored.quads - 1);
+        let row = row_quad(fetched_row, quad);
+        let four = four_atoms(fetched_atoms, quad);
+        if FETCHES > 4 {
+            stage_atoms(depth, line + 4 * BLOCK_ROWS, four_atoms(more_atoms, quad));
         }
+        stage_atoms(depth, line, four);
+        staged_rows[depth][swizzled(depth, line)] = row;
         workgroupBarrier();
-        for (var q = 0u; q < min(DEPTH, quad_count() - first_quad); q++) {
-            let low = transpose(atoms_in(q, low_atoms));
-            let high = transpose(atoms_in(q, high_atoms));
-            upper = add_blocks(upper, rows_in(q, upper_rows), low, high);
+        for (var q = 0u; q < min(DEPTH, scored.quads - first_quad); q++) {
+            let low = transpose(atoms_in(q, own_atom, 0u));
+            let high = transpose(atoms_in(q, own_atom, 4 * ACROSS));
+            upper = add_rows(upper, q, own_row, 0u, low, high);
             if TALL {
-                lower = add_blocks(lower, rows_in(q, lower_rows), low, high);
+                lower = add_rows(lower, q, own_row, 4 * DOWN, low, high);
             }
         }
         workgroupBarrier();
     }
 
-    let low = candidates(first_atom + low_atoms);
-    let high = candidates(first_atom + high_atoms);
-    offer_block(first_row + upper_rows.x, low, upper.low);
-    offer_block(first_row + upper_rows.x, high, upper.high);
+    let own_rows = first_row + own_row + DOWN * LANES;
+    let low = describe(scored, first_atom + own_atom + ACROSS * LANES);
+    offer_block(own_rows, low, upper.low);
     if TALL {
-        offer_block(first_row + lower_rows.x, low, lower.low);
-        offer_block(first_row + lower_rows.x, high, lower.high);
+        offer_block(own_rows + 4 * DOWN, low, lower.low);
+    }
+    let high = describe(scored, first_atom + own_atom + ACROSS * (4 + LANES));
+    offer_block(own_rows, high, upper.high);
+    if TALL {
+        offer_block(own_rows + 4 * DOWN, high, lower.high);
     }
 }

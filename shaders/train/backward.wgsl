@@ -1,34 +1,32 @@
-// Adds each atom's terms to its gradients. One thread for each element of the piece.
+// What the two matrices' gradients have in common. A thread sums an atom's terms over four columns.
 
-@group(0) @binding(1) var<storage, read> groups: array<u32>;
+@group(0) @binding(1) var<storage, read> buckets: array<u32>;
 @group(0) @binding(2) var<storage, read> terms: array<Term>;
-@group(0) @binding(3) var<storage, read> centred: array<f32>;
-@group(0) @binding(4) var<storage, read> errors: array<f32>;
-@group(0) @binding(5) var<storage, read> decoder: array<f32>;
-@group(0) @binding(6) var<storage, read_write> encoder_gradient: array<f32>;
-@group(0) @binding(7) var<storage, read_write> decoder_gradient: array<f32>;
-@group(0) @binding(8) var<storage, read_write> bias_gradient: array<f32>;
 
-@compute @workgroup_size(THREADS)
-fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
-    let atom = i / args.width;
-    let column = i % args.width;
-    if atom >= args.atoms || groups[group_at(atom) + 1] == 0 {
-        return;
-    }
-    let first = groups[group_at(atom)];
-    let end = first + groups[group_at(atom) + 1];
+struct Columns {
+    atom: u32,
+    indices: vec4u,
+    // Where the atom's main terms start, where its auxiliary ones do, and where those end.
+    first: u32, middle: u32, end: u32,
+}
 
-    var sums = vec4f();
-    for (var place = first; place < end; place++) {
-        let term = terms[place];
-        let at = term.row * args.width + column;
-        sums += vec4(term.encoder * centred[at], term.decoder * errors[at], term.along, term.encoder);
+fn columns_of(i: u32) -> Columns {
+    let atom = i / quarter();
+    let first = buckets[bucket_at(atom)];
+    let middle = first + buckets[bucket_at(atom) + 1];
+    let end = middle + buckets[bucket_at(atom) + 2];
+    return Columns(atom, four_columns(i), first, middle, end);
+}
+
+// Each shader declares `gradient` for itself. Only a batch of several slabs has any to add to.
+fn write_gradient(own: Columns, sums: vec4f) {
+    let at = own.atom * args.width + own.indices;
+    var all = sums;
+    if args.first_row > 0 {
+        all += vec4(gradient[at.x], gradient[at.y], gradient[at.z], gradient[at.w]);
     }
-    encoder_gradient[i] += sums.x;
-    decoder_gradient[i] += sums.y - sums.z * decoder[i];
-    if column == 0 {
-        bias_gradient[args.first_atom + atom] += sums.w;
-    }
+    gradient[at.x] = all.x;
+    gradient[at.y] = all.y;
+    gradient[at.z] = all.z;
+    gradient[at.w] = all.w;
 }

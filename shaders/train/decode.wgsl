@@ -1,25 +1,40 @@
-// Adds each row's picks in one piece of the decoder to its error. One thread for each element.
-// An error starts as minus the centred row, and the auxiliary picks add to what the others left.
+// Adds each row's picks in one piece of the decoder to its error. One thread for four columns.
 
 @group(0) @binding(1) var<storage, read> atoms: array<u32>;
 @group(0) @binding(2) var<storage, read> scores: array<f32>;
 @group(0) @binding(3) var<storage, read> decoder: array<f32>;
-@group(0) @binding(4) var<storage, read> centred: array<f32>;
+// The centred rows, which an error starts as minus; for the auxiliary picks, what the others left.
+@group(0) @binding(4) var<storage, read> start: array<f32>;
 @group(0) @binding(5) var<storage, read_write> errors: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let i = workgroup_index(here.id, here.grid) * THREADS + thread;
-    let row = i / args.width;
+    let row = i / quarter();
     if row >= args.rows {
         return;
     }
-    var error = select(errors[i], -centred[i], args.sums == ERRORS && args.first_atom == 0);
+    let columns = four_columns(i);
+    let at = row * args.width + columns;
+    var error = vec4(start[at.x], start[at.y], start[at.z], start[at.w]);
+    error = select(error, -error, args.sums == ERRORS);
+    if args.first_atom > 0 {
+        error = vec4(errors[at.x], errors[at.y], errors[at.z], errors[at.w]);
+    }
+    // Shortlists come best first, so the picks that survive the ReLU are a prefix.
     for (var pick = row * args.stride; pick < (row + 1) * args.stride; pick++) {
-        if is_active(atoms[pick], scores[pick]) {
-            let start = (atoms[pick] - args.first_atom) * args.width;
-            error += scores[pick] * decoder[start + i % args.width];
+        let score = scores[pick];
+        let atom = atoms[pick] - args.first_atom;
+        if !is_positive(score) {
+            break;
+        }
+        if atom < args.atoms {
+            let own = atom * args.width + columns;
+            error += score * vec4(decoder[own.x], decoder[own.y], decoder[own.z], decoder[own.w]);
         }
     }
-    errors[i] = error;
+    errors[at.x] = error.x;
+    errors[at.y] = error.y;
+    errors[at.z] = error.z;
+    errors[at.w] = error.w;
 }

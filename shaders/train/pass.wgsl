@@ -5,11 +5,13 @@ struct TrainArgs {
     first_row: u32, rows: u32, width: u32,
     // The atoms in the bound piece of the encoder or the decoder.
     first_atom: u32, atoms: u32,
-    // Picks for each row, rows in a band of sums, and words of marks for each atom.
-    stride: u32, band: u32, words: u32,
+    // Picks for each row, and rows in a band of sums.
+    stride: u32, band: u32,
+    // Words in each atom's bucket, and in each of its sets of marks.
+    bucket_words: u32, mark_words: u32,
     // Where the first array starts in its binding.
     at: u32,
-    // Which sums are meant: OFFSETS, DEVIATIONS, ERRORS, AUXILIARY or ENCODER.
+    // Which sums or picks are meant: OFFSETS, DEVIATIONS, ERRORS, AUXILIARY or ENCODER.
     sums: u32,
     auxiliary_weight: f32, dead_after: f32,
 }
@@ -34,18 +36,35 @@ fn column_at(sums: u32, column: u32) -> u32 {
     return sums * args.width + column;
 }
 
-// The groups are a count of all terms, then for each atom its first term, its number of terms, and
-// a bit for each row that uses it.
-fn group_at(atom: u32) -> u32 {
-    return 1 + atom * (2 + args.words);
+// The buckets follow a count of all terms. An atom's holds the place of its first term, its numbers
+// of main and of auxiliary terms, and for each of those losses a bit for each row that uses it.
+fn bucket_at(atom: u32) -> u32 {
+    return 1 + atom * args.bucket_words;
+}
+
+fn marks_at(atom: u32) -> u32 {
+    return bucket_at(atom) + BUCKET_HEAD + select(0u, args.mark_words, args.sums == AUXILIARY);
 }
 
 // Whether a pick survives the ReLU and is in the bound piece. Empty slots score 0.
 fn is_active(atom: u32, score: f32) -> bool {
-    return score > 0.0 && atom - args.first_atom < args.atoms;
+    return is_positive(score) && atom - args.first_atom < args.atoms;
 }
 
 // The auxiliary loss fades when there are fewer dead atoms than it would pick.
 fn auxiliary_share(dead: u32) -> f32 {
-    return min(f32(dead) / f32(max(args.width / 2, 1u)), 1.0);
+    let picks = max(args.width / 2, 1u);
+    return f32(min(dead, picks)) / f32(picks);
+}
+
+// The threads for each row of a matrix, where each takes four columns.
+fn quarter() -> u32 {
+    return (args.width + 3) / 4;
+}
+
+// Thread i's four are a quarter of the width apart, so that its neighbours read and write the
+// columns beside them. Those past the width repeat the first.
+fn four_columns(i: u32) -> vec4u {
+    let columns = i % quarter() + quarter() * vec4(0u, 1u, 2u, 3u);
+    return select(columns.xxxx, columns, columns < vec4(args.width));
 }

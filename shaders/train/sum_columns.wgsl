@@ -13,5 +13,9 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     for (var band = 0u; band * args.band < args.rows; band++) {
         sums += bands[band * args.width + column];
     }
-    columns[column_at(args.sums, column)] += sums;
+    // Each later piece of the encoder adds to the first's.
+    if args.first_atom > 0 {
+        sums += columns[column_at(args.sums, column)];
+    }
+    columns[column_at(args.sums, column)] = sums;
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use super::{Backend, Readback, host::HostBuffer};
+use super::{Backend, Readback, host::HostBuffer, wgpu::WgpuBuffer};
 use crate::{
     Result,
     data::Packing,
@@ -20,7 +20,7 @@ pub(crate) struct Placement {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Buffer {
     Host(HostBuffer),
-    Wgpu(wgpu::Buffer),
+    Wgpu(WgpuBuffer),
     #[cfg(feature = "cuda")]
     Cuda(super::cuda::CudaBuffer),
 }
@@ -51,13 +51,20 @@ impl Buffer {
         buffer
     }
 
+    /// Notes that the caller may now have bound it, or have commands that use it.
+    pub fn share(&self) {
+        if let Self::Wgpu(buffer) = self {
+            buffer.share();
+        }
+    }
+
     pub fn whole(self) -> View {
         View { offset: 0, len: self.len(), buffer: self }
     }
 }
 
 /// Consecutive words of a buffer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct View {
     pub buffer: Buffer,
     pub offset: usize,

@@ -10,8 +10,10 @@ mod op;
 mod readback;
 pub(crate) mod reference;
 mod scratch;
+mod spares;
 mod step;
 mod train;
+mod waiter;
 pub(crate) mod wgpu;
 
 use std::sync::Arc;
@@ -21,14 +23,18 @@ pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
 pub(crate) use op::{Atoms, Convert, Gather, Op, Results, Search};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
+use spares::Spares;
 pub(crate) use step::{StepJob, StepTensor, Stepper};
 pub(crate) use train::{Layers, Pass, Picks, Tally};
 
+pub(crate) use self::wgpu::BindingCache;
+
 use crate::{
     Result,
+    data::KernelTime,
     plan::{
         Limits,
-        tiles::{Tiling, Wishes, Workload},
+        tiles::{Request, Tiling, Workload},
     },
 };
 
@@ -52,10 +58,38 @@ pub(crate) trait Backend: WasmNotSendSync {
 
     fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()>;
 
+    /// As `run`, for work that will come again. `cache` keeps what can serve then, but nothing that
+    /// would keep the `passing` memory alive.
+    fn run_cached(
+        &self,
+        ops: &[Op<'_>],
+        _cache: &mut BindingCache,
+        _passing: &[View],
+        target: Target<'_>,
+    ) -> Result<()> {
+        self.run(ops, target)
+    }
+
+    /// `run_cached` and then `read`, with no submit of the read's own.
+    fn run_and_read(
+        &self,
+        ops: &[Op<'_>],
+        _cache: &mut BindingCache,
+        from: &[View],
+    ) -> Result<Readback<Vec<u32>>> {
+        self.run(ops, None).and_then(|()| self.read(from))
+    }
+
     /// Does once whatever all steps over these tensors have in common.
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>>;
 
-    fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling>;
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling>;
+
+    /// Times every kernel from now on, forgetting any earlier times.
+    fn start_timing(&self) -> Result<()>;
+
+    /// The times since then, or none if it was not timing.
+    fn stop_timing(&self) -> Result<Readback<Vec<KernelTime>>>;
 
     fn warm_up(&self) -> Result<()> {
         Ok(())

@@ -34,12 +34,31 @@ pub(crate) enum Op<'a> {
     /// batch has no variance, each gradient gets a NaN.
     Backward(&'a Pass),
     /// Unless the step was skipped, restores the decoder's unit rows and moves each atom's patience.
-    Settle(&'a Pass),
-    /// Counts into a tally the atoms that are out of patience.
-    Census {
+    NormaliseDecoder(&'a Pass),
+    /// Counts into a tally the atoms that are out of patience. A device also lists them, as an
+    /// [`Atoms::subset`].
+    CountDead {
         patience: &'a View,
         tally: &'a View,
+        subset: &'a View,
     },
+}
+
+impl Op<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Copy { .. } => "copy",
+            Self::Convert(_) => "convert",
+            Self::Gather(_) => "gather",
+            Self::Normalise { .. } => "normalise",
+            Self::Refresh { .. } => "quantise",
+            Self::Search(_) => "search",
+            Self::Centre(_) => "centre",
+            Self::Backward(_) => "backward",
+            Self::NormaliseDecoder(_) => "normalise_decoder",
+            Self::CountDead { .. } => "count_dead",
+        }
+    }
 }
 
 /// Copies `len` numbers between arrays that are cut between blocks, rounding to the nearest.
@@ -87,6 +106,9 @@ pub(crate) struct Atoms {
     pub bias: Option<Array>,
     /// A word for each atom, not 0 where it is masked.
     pub mask: Option<Array>,
+    /// The atoms that the mask allows, so that a device can pass the others by: for each atom and
+    /// one past the last, how many of them come before it; and then their numbers, ascending.
+    pub subset: Option<View>,
     /// `None` if the caller turned screening off.
     pub screen: Option<ScreenCache>,
 }

@@ -2,24 +2,19 @@ use std::{
     fmt,
     future::{Future, ready},
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use parking_lot::Mutex;
-use wgpu::{WasmNotSend, WasmNotSendSync};
+use wgpu::WasmNotSend;
 
+use super::waiter::Turn;
 use crate::{Error, Result};
 
 #[cfg(not(target_family = "wasm"))]
 pub(crate) type Boxed<T> = futures::future::BoxFuture<'static, T>;
 #[cfg(target_family = "wasm")]
 pub(crate) type Boxed<T> = futures::future::LocalBoxFuture<'static, T>;
-
-/// Makes a native device run the callbacks of the work that a readback waits for.
-pub(crate) trait Driver: WasmNotSendSync {
-    fn drive(&self, block: bool) -> Result<()>;
-}
 
 /// A value on its way from the back end.
 ///
@@ -46,8 +41,8 @@ pub(crate) trait Driver: WasmNotSendSync {
 pub struct Readback<T> {
     /// `None` once taken. The lock is never contended; it makes the handle `Sync`.
     future: Mutex<Option<Boxed<Result<T>>>>,
-    driver: Option<Arc<dyn Driver>>,
-    /// The outcome of the thread that drives the device while a task awaits.
+    turn: Option<Turn>,
+    /// The outcome of the waiter's driving the device while a task awaits.
     #[cfg(not(target_family = "wasm"))]
     helper: Option<futures::channel::oneshot::Receiver<Result<()>>>,
 }
@@ -55,11 +50,11 @@ pub struct Readback<T> {
 impl<T: WasmNotSend + 'static> Readback<T> {
     pub(crate) fn new(
         future: impl Future<Output = Result<T>> + WasmNotSend + 'static,
-        driver: Option<Arc<dyn Driver>>,
+        turn: Option<Turn>,
     ) -> Self {
         Self {
             future: Mutex::new(Some(Box::pin(future))),
-            driver,
+            turn,
             #[cfg(not(target_family = "wasm"))]
             helper: None,
         }
@@ -78,8 +73,8 @@ impl<T: WasmNotSend + 'static> Readback<T> {
         mut self,
         convert: impl FnOnce(T) -> Result<U> + WasmNotSend + 'static,
     ) -> Readback<U> {
-        let driver = self.driver.take();
-        Readback::new(async { convert(self.await?) }, driver)
+        let turn = self.turn.take();
+        Readback::new(async { convert(self.await?) }, turn)
     }
 }
 
@@ -98,8 +93,8 @@ impl<T> Readback<T> {
     /// Whatever the call that made this handle documents, or a late error of the device's.
     #[cfg(not(target_family = "wasm"))]
     pub fn wait(mut self) -> Result<T> {
-        if let Some(driver) = self.driver.take() {
-            driver.drive(true)?;
+        if let Some(turn) = self.turn.take() {
+            turn.driver.drive(true)?;
         }
         pollster::block_on(self)
     }
@@ -109,23 +104,22 @@ impl<T> Readback<T> {
         let Some(future) = slot else {
             return Poll::Ready(Err(Error::Stale("the readback has already been taken".into())));
         };
-        let result = match self.driver.as_ref().map_or(Ok(()), |driver| driver.drive(false)) {
+        let result = match self.turn.as_ref().map_or(Ok(()), |turn| turn.driver.drive(false)) {
             Ok(()) => std::task::ready!(future.as_mut().poll(context)),
             Err(error) => Err(error),
         };
-        *slot = None;
+        (*slot, self.turn) = (None, None);
         Poll::Ready(result)
     }
 
-    /// Has a thread block on the device, so that the awaiting task neither spins nor stalls its
+    /// Has the waiter block on the device, so that the awaiting task neither spins nor stalls its
     /// executor. Ready only if driving fails.
     #[cfg(not(target_family = "wasm"))]
     fn help(&mut self, context: &mut Context<'_>) -> Poll<Error> {
-        if let Some(driver) = self.driver.take() {
+        if let Some(turn) = self.turn.take() {
             let (sender, receiver) = futures::channel::oneshot::channel();
-            let thread = std::thread::Builder::new().name("wgfuse readback".into());
-            if let Err(cause) = thread.spawn(move || sender.send(driver.drive(true))) {
-                return Poll::Ready(Error::Device(format!("no thread to poll it: {cause}")));
+            if let Err(error) = turn.hand_over(|outcome| _ = sender.send(outcome)) {
+                return Poll::Ready(error);
             }
             self.helper = Some(receiver);
         }

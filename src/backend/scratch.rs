@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use crate::{
     Result,
-    backend::{Backend, Placement, View},
+    backend::{Array, Backend, Placement, View},
 };
 
 /// Working memory by name, kept from one call to the next. It holds whatever was left in it.
@@ -19,12 +19,31 @@ impl Scratch {
         if self.faults != backend.faults() {
             *self = Self { views: HashMap::new(), faults: backend.faults() };
         }
-        let view = match self.views.remove(name).filter(|view| view.len >= len) {
-            Some(view) => view,
-            None => backend.allocate(name, len, Placement::default())?.whole(),
+        let view = match self.views.remove(name) {
+            Some(view) if view.len >= len => view,
+            outgrown => {
+                // Cached bind groups may keep the old buffer alive, so there must be few of those.
+                let ample = outgrown.map_or(0, |old| old.len + old.len / 4);
+                let len = len.max(ample.min(backend.limits().binding));
+                backend.allocate(name, len, Placement::default())?.whole()
+            }
         };
         let part = view.slice(0..len);
         self.views.insert(name, view);
         Ok(part)
+    }
+
+    /// The same, unless it is longer than a binding: then it is new, in several pieces.
+    pub fn matrix(
+        &mut self,
+        backend: &dyn Backend,
+        name: &'static str,
+        (rows, width): (usize, usize),
+    ) -> Result<Array> {
+        let len = rows.saturating_mul(width);
+        if len <= backend.limits().binding {
+            return self.get(backend, name, len.max(1)).map(|view| view.slice(0..len).into());
+        }
+        Array::matrix(backend, name, rows, width)
     }
 }

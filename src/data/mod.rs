@@ -2,6 +2,7 @@
 
 mod backend_kind;
 mod encoding;
+mod kernel_time;
 mod matrix;
 mod packing;
 mod precision;
@@ -13,6 +14,8 @@ mod statistics;
 
 pub use backend_kind::BackendKind;
 pub(crate) use encoding::{Encoding, Float};
+pub use kernel_time::KernelTime;
+pub(crate) use kernel_time::Totals;
 pub use matrix::{Element, Matrix};
 pub(crate) use packing::{
     BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP, block_noise,

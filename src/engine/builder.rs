@@ -8,7 +8,7 @@ use crate::{
         wgpu::{Gpu, adapter},
     },
     data::BackendKind,
-    plan::{Limits, ProductKernel, Profile},
+    plan::{Limits, ProductKernel, Profile, break_even::Rates},
 };
 
 /// Chooses an [`Engine`]. With nothing set, it builds [`Engine::auto_async`]'s.
@@ -206,7 +206,8 @@ impl EngineBuilder {
                 "this CPU's instruction sets are only {sets:?}"
             )));
         };
-        Ok(Engine::on_cpu(set, Cpu { level, limits: self.limits_or(Limits::HOST)? }))
+        let limits = self.limits_or(Limits::HOST)?;
+        Ok(Engine::on_cpu(set, Cpu { level, limits, timer: Default::default() }))
     }
 
     fn folder(&self) -> Option<PathBuf> {
@@ -216,7 +217,7 @@ impl EngineBuilder {
 
     async fn open(&self, found: &wgpu::Adapter, named: bool) -> Result<Engine> {
         let limits = self.limits.clone().unwrap_or_else(|| found.limits());
-        let mut features = self.features;
+        let mut features = self.features | (found.features() & wgpu::Features::TIMESTAMP_QUERY);
         if self.folder().is_some() {
             features |= found.features() & wgpu::Features::PIPELINE_CACHE;
         }
@@ -244,7 +245,8 @@ impl EngineBuilder {
 
         let name = info.map_or_else(|| "the caller's device".into(), adapter::describe);
         let (backend, host) = (Arc::new(gpu), self.beside_a_device()?);
-        let device = Some(Device { handles: Handles::Wgpu(backend.clone()), profile, named, host });
+        let rates = backend.with_saved_rates(Rates::typical(adapter::kind(info, profile))).into();
+        let device = Some(Device { handles: Handles::Wgpu(backend.clone()), rates, named, host });
         Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Wgpu, name, device })))
     }
 }

@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 
 use super::{Device, Engine, EngineBuilder, Handles, Inner};
 use crate::{
-    BackendKind, Error, Profile, Result,
+    BackendKind, Error, Result,
     backend::cuda::{self, Cuda},
 };
 
@@ -39,8 +39,8 @@ impl EngineBuilder {
     fn on_stream(&self, stream: Arc<CudaStream>, named: bool) -> Result<Engine> {
         let backend = Arc::new(Cuda::new(stream.clone(), self.limits_or(Cuda::LIMITS)?)?);
         let name = stream.context().name().unwrap_or_default();
-        let (handles, profile) = (Handles::Cuda(stream), Profile::Hardware);
-        let device = Some(Device { handles, profile, named, host: self.beside_a_device()? });
+        let (rates, handles) = (cuda::rates(stream.context())?.into(), Handles::Cuda(stream));
+        let device = Some(Device { handles, rates, named, host: self.beside_a_device()? });
         Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Cuda, name, device })))
     }
 }

@@ -7,6 +7,7 @@ mod cuda;
 use std::{fmt, sync::Arc};
 
 pub use builder::EngineBuilder;
+use parking_lot::Mutex;
 
 use crate::{
     Error, Result,
@@ -16,8 +17,8 @@ use crate::{
         reference::Reference,
         wgpu::Gpu,
     },
-    data::BackendKind,
-    plan::{Limits, ProductKernel, Profile},
+    data::{BackendKind, KernelTime},
+    plan::{Limits, ProductKernel, break_even::Rates},
 };
 
 /// A back end, with its memory and compiled kernels. Clones are cheap and share all of it.
@@ -43,7 +44,8 @@ struct Inner {
 /// What only an engine with a device has.
 pub(crate) struct Device {
     handles: Handles,
-    pub profile: Profile,
+    /// What routing goes by. A tuning replaces round figures with measured ones.
+    pub rates: Mutex<Rates>,
     /// Whether the caller asked for it, rather than leaving the choice to us.
     pub named: bool,
     /// Takes the searches that are routed away from the device.
@@ -87,7 +89,7 @@ impl Engine {
     /// Threaded SIMD, on the current rayon pool.
     pub fn cpu() -> Self {
         let (set, level) = InstructionSet::levels()[0];
-        Self::on_cpu(set, Cpu { level, limits: Limits::HOST })
+        Self::on_cpu(set, Cpu { level, limits: Limits::HOST, timer: Default::default() })
     }
 
     /// The plain scalar code that defines the right answer.
@@ -122,7 +124,8 @@ impl Engine {
 
     fn on_reference(limits: Limits) -> Self {
         let (kind, name) = (BackendKind::Reference, "scalar".into());
-        Self(Arc::new(Inner { backend: Arc::new(Reference { limits }), kind, name, device: None }))
+        let backend = Arc::new(Reference { limits, timer: Default::default() });
+        Self(Arc::new(Inner { backend, kind, name, device: None }))
     }
 
     /// Which back end this is. Printing the engine adds the adapter or the instruction set.
@@ -164,6 +167,39 @@ impl Engine {
     /// Pipelines, dispatches and buffers so far.
     pub fn counters(&self) -> Counters {
         self.as_backend().counters()
+    }
+
+    /// Times each kernel that is submitted or recorded from now on, by the device's own clock, until
+    /// [`Self::stop_timing`]. That slows the work a little, and keeps a few bytes for each dispatch.
+    /// On the host, a whole step or search counts as one kernel. On Metal, submit an encoder before it
+    /// holds 2,000 timed dispatches, [as for steps](crate::Optimizer::record).
+    ///
+    /// ```
+    /// use wgfuse::{Engine, Optimizer, Params, Sgd};
+    ///
+    /// let engine = Engine::cpu();
+    /// let mut params = Params::builder().add("w", [1000]).build(&engine)?;
+    /// let mut sgd = Optimizer::builder(Sgd::new(0.1)).build(&params)?;
+    /// engine.start_timing()?;
+    /// sgd.step(&mut params)?;
+    /// for kernel in engine.stop_timing().wait()? {
+    ///     println!("{}: {} calls, {:?}", kernel.name, kernel.calls, kernel.time);
+    /// }
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if a wgpu device lacks `Features::TIMESTAMP_QUERY`, which wgfuse asks
+    /// for whenever it opens one that has it.
+    pub fn start_timing(&self) -> Result<()> {
+        self.as_backend().start_timing()
+    }
+
+    /// Fetches the kernels' times since [`Self::start_timing`], longest first; none if it was not
+    /// called. Submit your encoders first, since work that is still in one is left out. So are
+    /// copies, and the searches that a device's [routing](crate::Routing) sent to the CPU.
+    pub fn stop_timing(&self) -> Readback<Vec<KernelTime>> {
+        Readback::start(|| self.as_backend().stop_timing())
     }
 
     /// Arrives when all that has been submitted so far is done, or with a late error.

@@ -88,7 +88,10 @@ impl Optimizer {
     }
 
     /// Records one step, with the settings as they are now, into an encoder of the engine's device.
-    /// Any number may go into one encoder, and an encoder that is dropped changes nothing.
+    /// Many may go into one encoder, and an encoder that is dropped changes nothing.
+    ///
+    /// On Metal, submit at least every 1,000 steps: each takes 3 of the 4,096 command buffers that
+    /// wgpu allows to be unsubmitted, and past those the device is lost.
     ///
     /// ```
     /// use wgfuse::{Engine, Optimizer, Params, Sgd};

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
-use super::Limits;
+use super::{Limits, Profile};
 use crate::{Error, Result, data::Selector};
 
 /// The widest rows that a device scores: four columns a pass stay under any driver's loop cap.
 pub(crate) const MAX_DEVICE_WIDTH: usize = 32_768;
-/// The longest shortlist that one workgroup sorts. Longer ones take a walk of the atoms a page.
+/// The longest shortlist that one walk of the atoms fills. Longer ones take a walk for each page.
 pub(crate) const MAX_PAGE: usize = 16_384;
 /// The most atoms between two selections, again for the loop cap.
-const MAX_CHUNK: usize = 131_072;
-/// Words of state for each row of a device's tile.
-pub(crate) const ROW_STATE: usize = 6;
+const MAX_TILE_ATOMS: usize = 1 << 20;
+/// The same for a tile that the caller chose, which no budget shrinks.
+const MAX_REQUESTED_ATOMS: usize = 1 << 17;
+/// Words of state for each row of a device's tile, beside its count of candidates.
+pub(crate) const ROW_STATE: usize = 4;
 /// Atoms that the CPU's kernels score side by side.
 pub(crate) const PANEL: usize = 16;
 /// The work that a slow GPU does well within its driver's watchdog.
@@ -44,13 +46,13 @@ impl Workload {
 
 /// What the caller asks of a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Wishes {
+pub(crate) struct Request {
     /// Rows and atoms. A plan lowers them to the workload and the limits, but not to the budget.
     pub tile: Option<(usize, usize)>,
     pub budget: u64,
 }
 
-impl Wishes {
+impl Request {
     pub const DEFAULT: Self = Self { tile: None, budget: 256 << 20 };
 }
 
@@ -65,7 +67,7 @@ pub(crate) struct Tiling {
     pub atoms: usize,
     /// Places in a shortlist that one walk of the atoms fills.
     pub page: usize,
-    /// Atoms in a walk's first tile. Each later one is as long as three times all before it, up to
+    /// Atoms in a walk's first tile. Each later one is as long as seven times all before it, up to
     /// the most, so that a rising threshold turns most scores away.
     pub first_atoms: usize,
     /// Threads that share one tile of rows, each walking some of its tiles of atoms.
@@ -74,12 +76,11 @@ pub(crate) struct Tiling {
 }
 
 impl Tiling {
-    /// `scores` is the most that one dispatch should compute.
     pub fn for_device(
         work: &Workload,
-        wishes: Wishes,
+        request: Request,
         limits: &Limits,
-        scores: usize,
+        profile: Profile,
     ) -> Result<Self> {
         if work.width > MAX_DEVICE_WIDTH {
             let problem =
@@ -88,11 +89,20 @@ impl Tiling {
         }
         let (per_binding, entries) = (limits.rows_per_binding(work.width)?, limits.binding / 2);
         let page = work.top.clamp(1, MAX_PAGE.min(entries / 4));
-        let scores = scores.min((MAX_FLOPS_AT_ONCE / 2 / work.width as u64).min(1 << 30) as usize);
-        let (rows, atoms) = wishes.tile.unwrap_or((1024, scores / work.rows.clamp(1, 1024)));
+        // A real GPU needs many scores in each dispatch to be busy, even in the first, whose scores
+        // are all written out. Such a first tile would only slow a software adapter.
+        let (first_scores, scores) = match profile {
+            Profile::Hardware => (1 << 20, 1 << 24),
+            Profile::Software => (0, 1 << 22),
+        };
+        let scores = (MAX_FLOPS_AT_ONCE / 2 / work.width as u64).min(scores) as usize;
+        let (rows, atoms) = match request.tile {
+            Some((rows, atoms)) => (rows, atoms.min(MAX_REQUESTED_ATOMS)),
+            None => (1024, scores / work.rows.clamp(1, 1024)),
+        };
         let rows =
             rows.min(work.rows).min(per_binding).min(limits.binding / ROW_STATE).clamp(1, 1 << 24);
-        let atoms = atoms.min(work.atoms).min(per_binding).clamp(1, MAX_CHUNK);
+        let atoms = atoms.min(work.atoms).min(per_binding).clamp(1, MAX_TILE_ATOMS);
 
         let tiling = |rows: usize, atoms: usize| {
             let mut tiling = Self {
@@ -100,11 +110,11 @@ impl Tiling {
                 rows,
                 atoms,
                 page,
-                first_atoms: (4 * page).max(512).min(atoms),
+                first_atoms: (4 * page).max(512).max(first_scores / rows).min(atoms),
                 splits: 1,
                 peak_bytes: 0,
             };
-            let lists = 8 * tiling.capacity() as u64 + 4 * ROW_STATE as u64;
+            let lists = 8 * (atoms + 2 * tiling.kept()) as u64 + 4 * (ROW_STATE as u64 + 1);
             // A batch's rows and results are on the device, and two batches' are in transit.
             tiling.peak_bytes = rows as u64 * (lists + 3 * work.row_bytes());
             tiling
@@ -112,9 +122,9 @@ impl Tiling {
         let mut plan = tiling(rows, atoms);
         loop {
             // No kernel takes more than a workgroup for each row and 64 atoms.
-            let fits = plan.rows.saturating_mul(plan.capacity()) <= entries
+            let fits = plan.rows.saturating_mul(plan.atoms.max(plan.kept())) <= entries
                 && limits.grid(plan.rows * plan.atoms.div_ceil(64)).is_ok()
-                && (plan.peak_bytes <= wishes.budget || wishes.tile.is_some());
+                && (plan.peak_bytes <= request.budget || request.tile.is_some());
             plan = match (plan.rows, plan.atoms) {
                 _ if fits => return Ok(plan),
                 (1, 1) => return Ok(plan),
@@ -128,7 +138,7 @@ impl Tiling {
 
     pub fn for_host(
         work: &Workload,
-        wishes: Wishes,
+        request: Request,
         limits: &Limits,
         threads: usize,
     ) -> Result<Self> {
@@ -146,13 +156,13 @@ impl Tiling {
         let threads = (effort / MIN_WORK).clamp(1, threads as u64) as usize;
         let most = (CACHED / work.width).clamp(MIN_ROWS, 256);
         let share = work.rows.div_ceil(work.rows.div_ceil(most * threads).max(1) * threads);
-        let rows = wishes.tile.map_or(share.max(MIN_ROWS), |(rows, _)| rows);
+        let rows = request.tile.map_or(share.max(MIN_ROWS), |(rows, _)| rows);
 
         let tiling = |rows: usize, threads: usize| {
             let rows = rows.min(work.rows).min(per_binding).max(1);
             let blocks = work.rows.div_ceil(rows).min(per_binding / rows).clamp(1, threads);
             let atoms =
-                wishes.tile.map_or(work.atoms.div_ceil(threads / blocks), |(_, atoms)| atoms);
+                request.tile.map_or(work.atoms.div_ceil(threads / blocks), |(_, atoms)| atoms);
             let atoms = atoms.min(work.atoms).max(1).next_multiple_of(PANEL);
             let splits = work.atoms.div_ceil(atoms).clamp(1, threads / blocks);
             let (batch, page) = ((blocks * rows).min(work.rows).max(1), work.top.max(1));
@@ -161,8 +171,8 @@ impl Tiling {
             Self { batch, rows, atoms, page, first_atoms: atoms, splits, peak_bytes }
         };
         let (mut plan, mut threads) = (tiling(rows, threads), threads);
-        while plan.peak_bytes > wishes.budget {
-            if plan.rows > 1 && wishes.tile.is_none() {
+        while plan.peak_bytes > request.budget {
+            if plan.rows > 1 && request.tile.is_none() {
                 plan = tiling(plan.rows / 2, threads);
             } else if threads > 1 {
                 threads /= 2;
@@ -174,17 +184,28 @@ impl Tiling {
         Ok(plan)
     }
 
-    /// Entries in a row's list on a device: the shortlist, a whole tile's winners, and room to
-    /// gather the next shortlist. It cannot overflow.
-    pub fn capacity(&self) -> usize {
-        self.atoms + 2 * self.page
+    /// The workgroups that share a row's selection after a tile of so many atoms. Each keeps a
+    /// page, so the square root gives the selection among their winners no more to read.
+    pub fn parts(&self, atoms: usize) -> usize {
+        const LONG_LIST: usize = 16_384;
+        const LEAST_PART: usize = 4096;
+        if atoms <= LONG_LIST.max(4 * self.page) {
+            return 1;
+        }
+        (atoms / LEAST_PART).min((atoms / self.page).isqrt())
+    }
+
+    /// Room for a row's winners on a device. Its candidates have room for a whole tile, so neither
+    /// list can overflow.
+    pub fn kept(&self) -> usize {
+        self.page * self.parts(self.atoms)
     }
 
     /// The tiles of one walk over `atoms` atoms.
     pub fn walk(&self, atoms: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let (first, most) = (self.first_atoms, self.atoms);
         let tile = move |start: usize| {
-            let len = start.saturating_mul(3).clamp(first, most);
+            let len = start.saturating_mul(7).clamp(first, most);
             (start < atoms).then(|| start..start + len.min(atoms - start))
         };
         std::iter::successors(tile(0), move |last| tile(last.end))
@@ -227,17 +248,25 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_requested_tile_of_all_the_atoms_is_cut_to_a_modest_one() {
+        let work = Workload { rows: 64, atoms: 1_000_000, width: 384, top: 10 };
+        let request = Request { tile: Some((64, work.atoms)), ..Request::DEFAULT };
+        let plan = Tiling::for_device(&work, request, &Limits::HOST, Profile::Hardware).unwrap();
+        assert!(plan.peak_bytes <= request.budget, "{plan:?}");
+    }
+
     proptest! {
         #[test]
         fn plans_keep_to_the_limits_and_the_budget(
             work in workloads(), budget in 1_u64 << 20..1 << 28, threads in 1..40_usize,
         ) {
-            let wishes = Wishes { tile: None, budget };
-            let device = Tiling::for_device(&work, wishes, &TINY, 1 << 22).unwrap();
-            prop_assert!(2 * device.rows * device.capacity() <= TINY.binding);
+            let request = Request { tile: None, budget };
+            let device = Tiling::for_device(&work, request, &TINY, Profile::Hardware).unwrap();
+            prop_assert!(2 * device.rows * device.atoms.max(device.kept()) <= TINY.binding);
             prop_assert!(device.rows * ROW_STATE <= TINY.binding);
             prop_assert!(device.atoms * work.width <= TINY.reach());
-            for plan in [device, Tiling::for_host(&work, wishes, &TINY, threads).unwrap()] {
+            for plan in [device, Tiling::for_host(&work, request, &TINY, threads).unwrap()] {
                 prop_assert!(plan.peak_bytes <= budget);
                 prop_assert!(plan.batch * work.width <= TINY.reach());
                 let mut next = 0;

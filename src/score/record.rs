@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use super::{Dictionary, Scorer};
 use crate::{
     BufferRange, Error, Result, Tensor,
-    backend::{Op, Results, Search, Target, find_overlap},
+    backend::{Array, Op, Results, Search, Target, find_overlap},
     data::{Reason, Route, Statistics, split},
     plan::arena::Size,
     tensor::checked_len,
@@ -53,7 +53,8 @@ impl Scorer {
     /// index, or is one row. It always runs on the device, and nothing is read back.
     ///
     /// The whole search goes into the one encoder, so split a very large one over several submits
-    /// where a driver resets a GPU that stays busy.
+    /// where a driver resets a GPU that stays busy. On Metal, submit at least every 1,000 searches,
+    /// [as for steps](crate::Optimizer::record).
     ///
     /// # Errors
     /// [`Error::Shape`] if the widths differ; [`Error::Tensor`] for results of the wrong size or
@@ -99,8 +100,9 @@ impl Scorer {
         let plan = self.plan_on(copy, route, self.workload(dictionary, count)?)?.admit()?;
         let results = self.resolve(results, dictionary, rows, count)?;
 
-        let (normalised, screened) =
-            (copy.room_to_normalise(plan.tiling.batch)?, AtomicU64::new(0));
+        let (mut workspace, screened) = (copy.take_workspace(), AtomicU64::new(0));
+        let normalised =
+            copy.room_to_normalise(&mut workspace, plan.tiling.batch, target.is_some())?;
         let mut ops = Vec::from_iter(copy.renormalise());
         for (held, _) in array.pieces() {
             for batch in split(held.start / width..held.end / width, plan.tiling.batch) {
@@ -125,7 +127,9 @@ impl Scorer {
                 }));
             }
         }
-        engine.as_backend().run(&ops, target)?;
+        let callers = [array, &results.atoms, &results.scores, &results.counts].map(Array::views);
+        engine.as_backend().run_cached(&ops, &mut workspace.bindings, &callers.concat(), target)?;
+        copy.return_workspace(workspace);
         Ok(plan.statistics())
     }
 

@@ -5,9 +5,13 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use parking_lot::Mutex;
+
 use crate::{
     Engine, Result,
-    backend::{Array, Atoms, Op, Readback, Results, Search, cpu::ScreenCache},
+    backend::{
+        Array, Atoms, BindingCache, Op, Readback, Results, Scratch, Search, cpu::ScreenCache,
+    },
     data::{Matrix, Rank, Shortlists, split},
     plan::tiles::Tiling,
 };
@@ -20,6 +24,15 @@ pub(super) struct Resident {
     source: Option<Array>,
     /// One more than the version of `source` that the copy was last made from.
     copied: AtomicU64,
+    /// What earlier searches have left for the next.
+    idle: Mutex<Vec<Workspace>>,
+}
+
+/// A batch's rows and results, and the bind groups that reach them. One search has it at a time.
+#[derive(Default)]
+pub(super) struct Workspace {
+    scratch: Scratch,
+    pub bindings: BindingCache,
 }
 
 /// What a copy is like, whatever its values.
@@ -41,9 +54,10 @@ impl Resident {
             None => Array::matrix(engine.as_backend(), "atoms", count, width)?,
         };
         let screen = screen.then(ScreenCache::default);
-        let atoms = Atoms { values, count, width, bias: None, mask: None, screen };
+        let atoms = Atoms { values, count, width, bias: None, mask: None, subset: None, screen };
         let source = viewed.filter(|_| cosine).cloned();
-        Ok(Self { engine: engine.clone(), atoms, cosine, source, copied: AtomicU64::new(0) })
+        let (copied, idle) = Default::default();
+        Ok(Self { engine: engine.clone(), atoms, cosine, source, copied, idle })
     }
 
     /// Overwrites atoms from `first` on.
@@ -52,13 +66,16 @@ impl Resident {
         const BATCH: usize = 1 << 22;
         let width = self.atoms.width;
         let batch = BATCH.div_ceil(width).min(matrix.rows()).max(1);
-        let given = self.cosine.then(|| self.scratch(batch)).transpose()?;
+        let (backend, mut workspace) = (self.engine.as_backend(), Workspace::default());
+        let given = self.room_to_normalise(&mut workspace, batch, false)?;
         for rows in split(0..matrix.rows(), batch) {
             let to = self.atoms.values.slice_rows(first + rows.start..first + rows.end, width);
-            self.upload(matrix.slice(rows)?, given.as_ref(), &to)?;
+            if let Some(normalise) = self.upload(matrix.slice(rows)?, given.as_ref(), &to)? {
+                backend.run(&[normalise], None)?;
+            }
         }
         let changed = first..first + matrix.rows();
-        self.engine.as_backend().run(&[Op::Refresh { atoms: &self.atoms, changed }], None)
+        backend.run(&[Op::Refresh { atoms: &self.atoms, changed }], None)
     }
 
     /// New memory that holds a word for each atom.
@@ -67,22 +84,46 @@ impl Resident {
         array.write(self.engine.as_backend(), words).map(|()| array)
     }
 
+    pub fn take_workspace(&self) -> Workspace {
+        self.idle.lock().pop().unwrap_or_default()
+    }
+
+    pub fn return_workspace(&self, workspace: Workspace) {
+        /// As many threads as this can search a device again and again without allocating.
+        const MOST: usize = 4;
+        let mut idle = self.idle.lock();
+        if self.engine.backend().is_device() && idle.len() < MOST {
+            idle.push(workspace);
+        }
+    }
+
     /// Memory for a batch of rows, if they must be normalised before they are scored.
-    pub fn room_to_normalise(&self, rows: usize) -> Result<Option<Array>> {
-        self.cosine.then(|| self.scratch(rows)).transpose()
+    pub fn room_to_normalise(
+        &self,
+        workspace: &mut Workspace,
+        rows: usize,
+        recorded: bool,
+    ) -> Result<Option<Array>> {
+        let (backend, shape) = (self.engine.as_backend(), (rows, self.atoms.width));
+        // The caller's encoder may be submitted in the middle of a later search.
+        let name = if recorded { "recorded cosine rows" } else { "cosine rows" };
+        self.cosine.then(|| workspace.scratch.matrix(backend, name, shape)).transpose()
     }
 
-    fn scratch(&self, rows: usize) -> Result<Array> {
-        Array::matrix(self.engine.as_backend(), "rows", rows, self.atoms.width)
-    }
-
-    /// Writes `matrix` to `to`; normalised, if there is room to put it first as given.
-    fn upload(&self, matrix: Matrix<'_>, given: Option<&Array>, to: &Array) -> Result<()> {
-        let (backend, values) = (self.engine.as_backend(), matrix.to_f32());
-        let Some(given) = given else { return to.write(backend, bytemuck::cast_slice(&values)) };
-        let from = given.slice(0..values.len());
-        from.write(backend, bytemuck::cast_slice(&values))?;
-        backend.run(&[Op::Normalise { from, to: to.clone(), width: matrix.width() }], None)
+    /// Writes `matrix` to `to`; or else to `given`, and returns what will normalise it into `to`.
+    fn upload(
+        &self,
+        matrix: Matrix<'_>,
+        given: Option<&Array>,
+        to: &Array,
+    ) -> Result<Option<Op<'_>>> {
+        let values = matrix.to_f32();
+        let given = given.map(|given| given.slice(0..values.len()));
+        given
+            .as_ref()
+            .unwrap_or(to)
+            .write(self.engine.as_backend(), bytemuck::cast_slice(&values))?;
+        Ok(given.map(|from| Op::Normalise { from, to: to.clone(), width: matrix.width() }))
     }
 
     /// What brings a normalised copy up to date with the tensor that it is of.
@@ -113,11 +154,14 @@ impl Resident {
     ) -> Result<()> {
         let (backend, batch, stride) = (self.engine.as_backend(), tiling.batch, found.stride());
         self.catch_up()?;
-        let (scored, given) = (self.scratch(batch)?, self.room_to_normalise(batch)?);
+        let mut workspace = self.take_workspace();
+        let given = self.room_to_normalise(&mut workspace, batch, false)?;
+        let mut each_row = |name, width| workspace.scratch.matrix(backend, name, (batch, width));
+        let scored = each_row("rows", rows.width())?;
         let results = Results {
-            atoms: Array::matrix(backend, "shortlists", batch, stride)?,
-            scores: Array::matrix(backend, "shortlists", batch, stride)?,
-            counts: Array::matrix(backend, "shortlists", batch, 1)?,
+            atoms: each_row("shortlists' atoms", stride)?,
+            scores: each_row("shortlists' scores", stride)?,
+            counts: each_row("shortlists' counts", 1)?,
             stride,
         };
 
@@ -125,7 +169,7 @@ impl Resident {
         let start = |part: std::ops::Range<usize>| {
             let (batch, results) =
                 (scored.slice_rows(0..part.len(), rows.width()), results.slice(0..part.len()));
-            self.upload(rows.slice(part.clone())?, given.as_ref(), &batch)?;
+            let normalise = self.upload(rows.slice(part.clone())?, given.as_ref(), &batch)?;
             let views =
                 [&results.atoms, &results.scores, &results.counts].map(Array::views).concat();
             let search = Search {
@@ -136,8 +180,9 @@ impl Resident {
                 results,
                 screened: &screened,
             };
-            backend.run(&[Op::Search(search)], None)?;
-            backend.read(&views).map(|readback| (part.start, readback))
+            let ops = Vec::from_iter(normalise.into_iter().chain([Op::Search(search)]));
+            let readback = backend.run_and_read(&ops, &mut workspace.bindings, &views)?;
+            Result::<_>::Ok((part.start, readback))
         };
         let mut batches = split(0..rows.rows(), batch).map(start);
         let ahead = if matches!(waiting, Waiting::YieldOnceSent) { usize::MAX } else { 1 };
@@ -151,6 +196,7 @@ impl Resident {
             found.fill(first, &words);
         }
         found.statistics.screened_scores = screened.load(Ordering::Relaxed);
+        self.return_workspace(workspace);
         Ok(())
     }
 

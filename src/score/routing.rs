@@ -1,8 +1,10 @@
+use std::sync::LazyLock;
+
 use super::{Dictionary, resident::Resident};
 use crate::{
     Engine, Error, Result,
     data::{Reason, Route},
-    plan::{break_even::device_pays, tiles::Workload},
+    plan::tiles::Workload,
 };
 
 /// Where a [`Dictionary`] has rows from the host scored.
@@ -45,6 +47,13 @@ impl Routing {
     }
 }
 
+/// The threads of the current pool that can run at once.
+pub(super) fn cores() -> usize {
+    static PRESENT: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(usize::MAX, usize::from));
+    rayon::current_num_threads().min(*PRESENT)
+}
+
 impl Dictionary {
     /// The copy that a search of this size goes to first.
     pub(super) fn route(&self, work: &Workload) -> Result<(&Resident, Route)> {
@@ -54,7 +63,7 @@ impl Dictionary {
             (_, Routing::Required, _) => (&self.on_device, Reason::Required),
             (_, Routing::Auto, Some(cause)) => (&self.on_host, Reason::DeviceFailed(cause.clone())),
             (Some(device), Routing::Auto, None) => {
-                match device_pays(work, device.profile, rayon::current_num_threads()) {
+                match device.rates.lock().device_pays(work, cores()) {
                     true => (&self.on_device, Reason::AboveBreakEven),
                     false => (&self.on_host, Reason::BelowBreakEven),
                 }

@@ -5,7 +5,7 @@ use super::{
 use crate::{
     Error, Result,
     data::{Matrix, Rank, Route, Shortlists},
-    plan::tiles::{Wishes, Workload},
+    plan::tiles::{Request, Workload},
 };
 
 /// Finds each row's best atoms in a [`Dictionary`], exactly, in bounded memory.
@@ -28,14 +28,14 @@ use crate::{
 pub struct Scorer {
     pub(super) rank: Rank,
     pub(super) top: usize,
-    wishes: Wishes,
+    request: Request,
 }
 
 impl Scorer {
     /// Keeps each row's `top` best scores under `rank`. `top` must be at least 1, and may exceed
     /// the number of atoms.
     pub fn new(rank: Rank, top: usize) -> Self {
-        Self { rank, top, wishes: Wishes::DEFAULT }
+        Self { rank, top, request: Request::DEFAULT }
     }
 
     /// Keeps the `top` scores of largest absolute value.
@@ -50,14 +50,14 @@ impl Scorer {
 
     /// Limits a search's working memory. Tiles shrink to fit. The default is 256 MiB.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
-        self.wishes.budget = bytes;
+        self.request.budget = bytes;
         self
     }
 
     /// Uses tiles of this many rows and atoms. They shrink to fit the search and the device's
     /// limits, but not the budget; the CPU rounds the atoms up to a multiple of 16.
     pub fn tile(mut self, rows: usize, atoms: usize) -> Self {
-        self.wishes.tile = Some((rows, atoms));
+        self.request.tile = Some((rows, atoms));
         self
     }
 
@@ -158,7 +158,7 @@ impl Scorer {
         if self.top == 0 {
             return Err(Error::setting("top", "must be at least 1"));
         }
-        if matches!(self.wishes.tile, Some((0, _) | (_, 0))) {
+        if matches!(self.request.tile, Some((0, _) | (_, 0))) {
             return Err(Error::setting("tile", "must have at least 1 row and 1 atom"));
         }
         dictionary.viewed()?;
@@ -172,7 +172,7 @@ impl Scorer {
         route: Route,
         work: Workload,
     ) -> Result<SearchPlan> {
-        let tiling = copy.engine.as_backend().tiling(&work, self.wishes)?;
-        Ok(SearchPlan { route, work, tiling, budget: self.wishes.budget })
+        let tiling = copy.engine.as_backend().tiling(&work, self.request)?;
+        Ok(SearchPlan { route, work, tiling, budget: self.request.budget })
     }
 }

@@ -1,15 +1,15 @@
-//! Timing the product's variants on one device.
+//! Timing the product's variants on one device, and the device beside the CPU.
 
 use std::{path::PathBuf, time::Duration};
 
 use web_time::Instant;
 
-use super::{Dictionary, Routing, Scorer};
+use super::{Dictionary, Routing, Scorer, routing::cores};
 use crate::{
     Engine, Error, Result,
     backend::wgpu::Gpu,
     data::{Matrix, Random, Shortlists},
-    plan::ProductKernel,
+    plan::{ProductKernel, break_even::Rates},
 };
 
 /// Wide, so that the product outweighs the selection.
@@ -17,6 +17,9 @@ const WIDTH: usize = 1024;
 /// Rows and atoms. The first size that keeps the device busy for `LONG_ENOUGH` is timed.
 const SIZES: [(usize, usize); 6] =
     [(128, 256), (128, 1024), (256, 2048), (512, 4096), (1024, 16_384), (4096, 16_384)];
+/// The sizes that time a round trip to the device, and the CPU.
+const TINY: (usize, usize) = (1, 16);
+const ON_HOST: (usize, usize) = (256, 4096);
 const LONG_ENOUGH: Duration = Duration::from_millis(20);
 /// The variants take turns until this is spent, and at least three times.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -36,9 +39,10 @@ pub struct Tuning {
 }
 
 impl Engine {
-    /// Times each [`ProductKernel`] for a few seconds in all, and uses the fastest from now on. With
-    /// a [cache folder](crate::EngineBuilder::cache_folder), so do later engines on this adapter and
-    /// driver. Other work on the device meanwhile is still right, but spoils the timing.
+    /// Times each [`ProductKernel`] for a few seconds in all, and uses the fastest from now on. It
+    /// times the CPU too, and [`Routing::Auto`] then goes by both speeds. With a
+    /// [cache folder](crate::EngineBuilder::cache_folder), so do later engines on this adapter and
+    /// driver. Other work on the machine meanwhile is still right, but spoils the timing.
     ///
     /// ```no_run
     /// use wgfuse::{BackendKind, Engine};
@@ -71,9 +75,16 @@ impl Engine {
             false => speed,
         };
         let fastest = speeds.iter().max_by(|a, b| merit(a).total_cmp(&merit(b)));
-        let chosen = fastest.map_or(choice.kernel, |&(kernel, _)| kernel);
-        let saved_in = gpu.save_tuning(chosen)?;
-        choice.kernel = chosen;
+        let &(chosen, speed) = fastest.expect("there are variants");
+
+        let (_, round_trip) = Trial::new(self, TINY, Routing::Required)?.median(9).await?;
+        let (flops, on_host) = Trial::new(self, ON_HOST, Routing::Off)?.median(3).await?;
+        let mut rates = self.device().expect("wgpu is one").rates.lock();
+        let core_flops = flops / on_host / cores() as f64;
+        let measured = Rates { flops: 1e9 * speed, round_trip, core_flops, ..*rates };
+
+        let saved_in = gpu.save_tuning(chosen, measured)?;
+        (choice.kernel, *rates) = (chosen, measured);
         Ok(Tuning { chosen, speeds, saved_in })
     }
 }
@@ -97,15 +108,14 @@ struct Trial {
 }
 
 impl Trial {
+    fn new(engine: &Engine, (rows, atoms): (usize, usize), routing: Routing) -> Result<Self> {
+        let [rows, atoms] = [rows, atoms].map(|n| Random::new(n as u64).integers(n * WIDTH, 9));
+        let builder = Dictionary::builder(Matrix::new(&atoms, WIDTH)?).routing(routing);
+        Ok(Self { dictionary: builder.build(engine)?, rows })
+    }
+
     async fn sized_for(engine: &Engine) -> Result<Self> {
-        let of_size = |(rows, atoms)| {
-            let [rows, atoms] = [rows, atoms].map(|n| Random::new(n as u64).integers(n * WIDTH, 9));
-            let builder = Dictionary::builder(Matrix::new(&atoms, WIDTH)?);
-            Result::<_>::Ok(Self {
-                dictionary: builder.routing(Routing::Required).build(engine)?,
-                rows,
-            })
-        };
+        let of_size = |size| Self::new(engine, size, Routing::Required);
         let [smaller @ .., largest] = SIZES;
         for size in smaller {
             let trial = of_size(size)?;
@@ -123,6 +133,15 @@ impl Trial {
         Ok((found, start.elapsed()))
     }
 
+    /// Its FLOPs, and the median seconds of some runs.
+    async fn median(&self, runs: usize) -> Result<(f64, f64)> {
+        let (flops, mut times) = (self.run().await?.0.statistics().flops, Vec::new());
+        for _ in 0..runs {
+            times.push(self.run().await?.1);
+        }
+        Ok((flops as f64, median_seconds(times)))
+    }
+
     async fn race(&self, gpu: &Gpu) -> Result<Vec<(ProductKernel, f64)>> {
         let (want, start) = (self.run().await?.0, Instant::now());
         let mut times = Vec::from_iter(ProductKernel::ALL.iter().map(|&kernel| (kernel, vec![])));
@@ -138,10 +157,14 @@ impl Trial {
                 times.push(time);
             }
         }
-        let speeds = times.into_iter().map(|(kernel, mut times)| {
-            times.sort_unstable();
-            (kernel, want.statistics().flops as f64 / times[times.len() / 2].as_secs_f64() / 1e9)
+        let speeds = times.into_iter().map(|(kernel, times)| {
+            (kernel, want.statistics().flops as f64 / median_seconds(times) / 1e9)
         });
         Ok(speeds.collect())
     }
+}
+
+fn median_seconds(mut times: Vec<Duration>) -> f64 {
+    times.sort_unstable();
+    times[times.len() / 2].as_secs_f64()
 }

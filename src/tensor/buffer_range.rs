@@ -4,7 +4,7 @@ use wgpu::BufferUsages;
 
 use crate::{
     Engine, Error, Result,
-    backend::{Array, Buffer, View},
+    backend::{Array, Buffer, View, wgpu::WgpuBuffer},
 };
 
 /// Bytes of one of the caller's own buffers, for wgfuse to work on in place.
@@ -33,7 +33,7 @@ pub struct BufferRange {
 impl BufferRange {
     /// These bytes of `buffer`. They are checked where the range is used.
     pub fn new(buffer: &wgpu::Buffer, bytes: Range<u64>) -> Self {
-        Self { buffer: Buffer::Wgpu(buffer.clone()), bytes }
+        Self { buffer: Buffer::Wgpu(WgpuBuffer::borrowed(buffer)), bytes }
     }
 
     /// The whole words in the range.

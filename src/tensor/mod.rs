@@ -155,7 +155,7 @@ impl Tensor {
     /// As [`Self::pieces`], and [`Error::Tensor`] unless that would give just one.
     pub fn binding(&self) -> Result<wgpu::BindingResource<'_>> {
         self.engine.require_wgpu("binding a tensor")?;
-        self.in_one_piece().map(View::binding)
+        self.in_one_piece().inspect(|view| view.buffer.share()).map(View::binding)
     }
 
     fn in_one_piece(&self) -> Result<&View> {

@@ -11,6 +11,7 @@ pub struct Piece {
 
 impl Piece {
     pub(crate) fn new(elements: Range<usize>, view: &View) -> Self {
+        view.buffer.share();
         Self { view: view.clone(), elements }
     }
 

@@ -112,7 +112,7 @@ impl<'a> TrainerBuilder<'a> {
     }
 
     /// Adds this multiple of a loss that revives dead atoms: each row's best P/2 of them fit its
-    /// residual. It costs a second search. 1/32 is usual; the default is 0.
+    /// residual. It costs a second search, among those. 1/32 is usual; the default is 0.
     pub fn auxiliary_weight(mut self, weight: f64) -> Self {
         self.settings.auxiliary_weight = weight;
         self

@@ -4,20 +4,20 @@ use super::{LAYERS, PATIENCE, TrainerBuilder, autoencoder::require_top, builder:
 use crate::{
     Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
     backend::{
-        Atoms, Layers, Op, Pass, Picks, Placement, Results, Scratch, Search, Tally, Target, View,
-        cpu::ScreenCache,
+        Atoms, BindingCache, Layers, Op, Pass, Picks, Placement, Results, Scratch, Search, Tally,
+        Target, View, cpu::ScreenCache,
     },
     data::split,
     plan::{
         arena::Size,
-        tiles::{Wishes, Workload},
+        tiles::{Request, Workload},
     },
 };
 
 /// Fits an [`Autoencoder`](crate::Autoencoder) a batch at a time, wholly in an engine's memory.
 ///
 /// The loss is the fraction of the batch's variance that is unexplained, `Σe² / Σ(x − mean)²`. The
-/// decoder's rows keep unit length. A step never waits for the device, and a batch that has no
+/// decoder's rows keep unit length. A step never waits for its results, and a batch that has no
 /// variance or is not finite is skipped.
 ///
 /// ```
@@ -37,12 +37,15 @@ pub struct Trainer {
     pub(super) optimizer: Optimizer,
     pub(super) settings: Settings,
     pub(super) weights: Layers,
-    pub(super) patience: View,
+    patience: View,
+    /// The dead atoms, as a subset of the encoder's.
+    dead: View,
     pub(super) tally: View,
     gradients: Layers,
     /// The encoder as a dictionary, and the same with all but the dead atoms masked.
     dictionaries: [Atoms; 2],
     scratch: Scratch,
+    bindings: BindingCache,
 }
 
 impl Trainer {
@@ -74,28 +77,34 @@ impl Trainer {
         };
         let (weights, gradients) = (layers(Params::weights)?, layers(Params::gradient)?);
         let patience = params.weights(PATIENCE)?.array.run_from(0);
+        let allocate = |label, len| {
+            let buffer = params.engine().as_backend().allocate(label, len, Placement::default());
+            buffer.map(|buffer| buffer.whole().slice(0..len))
+        };
+        let (tally, dead) =
+            (allocate("tally", Tally::WORDS)?, allocate("dead atoms", 2 * patience.len + 1)?);
         let dictionary = |mask: Option<&View>| Atoms {
             values: weights.encoder.clone(),
             count: weights.encoder_bias.len,
             width: weights.decoder_bias.len,
             bias: Some(weights.encoder_bias.clone().into()),
             mask: mask.map(|mask| mask.clone().into()),
+            subset: mask.map(|_| dead.clone()),
             screen: mask.is_none().then(ScreenCache::default),
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
-        let tally =
-            params.engine().as_backend().allocate("tally", Tally::WORDS, Placement::default());
-        let (tally, scratch) = (tally?.whole().slice(0..Tally::WORDS), Scratch::default());
         Ok(Self {
             params,
             optimizer,
             settings,
             weights,
             patience,
+            dead,
             tally,
             gradients,
             dictionaries,
-            scratch,
+            scratch: Scratch::default(),
+            bindings: BindingCache::default(),
         })
     }
 
@@ -109,7 +118,7 @@ impl Trainer {
         let (backend, values) = (self.params.engine().as_backend(), batch.to_f32());
         let view = self.scratch.get(backend, "batch", values.len())?;
         backend.write(&view, bytemuck::cast_slice(&values))?;
-        self.run(view, None)
+        self.run(view, &[], None)
     }
 
     /// Takes a step on a tensor of the same engine, which has a row for each first index.
@@ -117,16 +126,17 @@ impl Trainer {
     /// # Errors
     /// As [`Self::step`]; [`Error::Tensor`] or [`Error::Stale`] for a tensor that cannot be used.
     pub fn step_on(&mut self, batch: &Tensor) -> Result<()> {
-        self.run(self.view_of(batch)?, None)
+        self.run(self.view_of(batch)?, batch.array.views(), None)
     }
 
-    /// Records what [`Self::step_on`] does into an encoder of the engine's device.
+    /// Records what [`Self::step_on`] does into an encoder of the engine's device. On Metal, submit
+    /// at least every 100 steps, [as for an optimizer's](Optimizer::record).
     ///
     /// # Errors
     /// As there, and [`Error::Unsupported`] unless the engine is wgpu's.
     pub fn record(&mut self, encoder: &mut wgpu::CommandEncoder, batch: &Tensor) -> Result<()> {
         let target = self.params.engine().recording(encoder)?;
-        self.run(self.view_of(batch)?, target)
+        self.run(self.view_of(batch)?, batch.array.views(), target)
     }
 
     /// Changes s from the next step on.
@@ -203,16 +213,23 @@ impl Trainer {
         Ok(array.run_from(0))
     }
 
-    fn run(&mut self, batch: View, mut target: Target<'_>) -> Result<()> {
+    pub(super) fn count_dead(&self) -> Op<'_> {
+        Op::CountDead { patience: &self.patience, tally: &self.tally, subset: &self.dead }
+    }
+
+    /// `callers` is the batch again, if it is not the trainer's own.
+    fn run(&mut self, batch: View, callers: &[View], mut target: Target<'_>) -> Result<()> {
         let (engine, screened) = (self.params.engine().clone(), AtomicU64::new(0));
         let (backend, (pass, counts)) = (engine.as_backend(), self.pass(batch)?);
 
+        let mut bindings = std::mem::take(&mut self.bindings);
         let mut ops = vec![Op::Centre(&pass)];
+        ops.extend(pass.auxiliary.is_some().then(|| self.count_dead()));
         let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
         for (picks, atoms) in searches.zip(&self.dictionaries) {
             let Pass { rows, width, .. } = pass;
             let work = Workload { rows, atoms: atoms.count, width, top: picks.stride };
-            let tiling = backend.tiling(&work, Wishes::DEFAULT)?;
+            let tiling = backend.tiling(&work, Request::DEFAULT)?;
             let results = Results {
                 atoms: picks.atoms.clone().into(),
                 scores: picks.scores.clone().into(),
@@ -225,14 +242,12 @@ impl Trainer {
                 Op::Search(Search { atoms, rows, rank, tiling, results, screened: &screened })
             }));
         }
-        if pass.auxiliary.is_some() {
-            ops.push(Op::Census { patience: &pass.patience, tally: &pass.tally });
-        }
         ops.push(Op::Backward(&pass));
 
-        backend.run(&ops, target.as_deref_mut())?;
+        backend.run_cached(&ops, &mut bindings, callers, target.as_deref_mut())?;
         self.optimizer.run(&self.params, Vec::new(), target.as_deref_mut())?;
-        backend.run(&[Op::Settle(&pass)], target)
+        self.bindings = bindings;
+        backend.run_cached(&[Op::NormaliseDecoder(&pass)], &mut self.bindings, callers, target)
     }
 
     /// The memory for a batch's pass, and for its shortlists' counts.

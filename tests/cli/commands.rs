@@ -38,6 +38,7 @@ fn bench_times_a_workload() {
     for workload in [
         "step --tensors 3 --len 50 --rule lamb --clip --state f32",
         "search --rows 2 --atoms 9 --width 4 --top 3",
+        "train --rows 5 --atoms 9 --width 4 --top 3 --dead 2",
     ] {
         let result: Value =
             serde_json::from_str(&folder.stdout(&format!("bench {workload} --runs 2 --json")))
@@ -46,7 +47,14 @@ fn bench_times_a_workload() {
             result["backend"] == "cpu" && result["median_ms"].as_f64().unwrap() > 0.0,
             "{result}"
         );
+        assert!(result.get("kernels").is_none());
+        let profiled = folder.stdout(&format!("bench {workload} --runs 2 --json --profile"));
+        let kernels = &serde_json::from_str::<Value>(&profiled).unwrap()["kernels"];
+        assert!(kernels[0]["ms"].as_f64().unwrap() > 0.0 && kernels[0]["calls"] != 0, "{profiled}");
     }
+    let text = folder.stdout("bench --profile step --tensors 1 --len 50 --runs 1");
+    assert!(text.contains("\n  step ") && text.ends_with("100% in 1\n"), "{text}");
+    folder.assert_fails("bench train --rows 1 --atoms 2 --width 1 --top 1 --dead 3", "3 of 2");
     folder.assert_fails(
         "bench search --rows 1 --atoms 99999999999999 --width 99999999 --top 1",
         "out of memory",

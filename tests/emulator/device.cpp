@@ -98,7 +98,7 @@ uint64_t exchange(uint64_t own, unsigned lane) {
     return threads[index / WARP * WARP + lane].offered[turn];
 }
 
-void launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned count) {
+uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned count) {
     static unsigned started = 0, launches = 0;
     while (started < MOST_THREADS) start(started++);
     running = &kernel, arguments = args;
@@ -106,6 +106,7 @@ void launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned co
     // A card promises no order, so every other launch runs backwards.
     const bool backwards = ++launches % 2;
     const unsigned warps = count / WARP;
+    uint64_t barriers = 0;
     for (unsigned block = 0; block < blocks; block++) {
         blockIdx.x = backwards ? blocks - 1 - block : block;
         for (unsigned i = 0; i < count; i++) threads[i].state = READY, threads[i].shuffles = 0;
@@ -115,6 +116,8 @@ void launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned co
                 done += run_warp(WARP * (backwards ? warps - 1 - i : i), backwards) == DONE;
             }
             if (done % warps != 0) refuse("only part of the block reached a barrier");
+            barriers += done == 0;
         }
     }
+    return barriers;
 }

@@ -16,11 +16,13 @@ extern Index threadIdx, blockIdx;
 struct Kernel {
     void (*run)(const void* args);
     unsigned most_threads;
+    size_t args_bytes;
 };
 std::map<std::string, Kernel>& kernels();
 
-// Runs a grid. It aborts if threads wait for one another in a way that a card would not allow.
-void launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned threads);
+// Runs a grid, and gives the number of barriers that its blocks passed. It aborts if threads wait
+// for one another in a way that a card would not allow.
+uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned threads);
 
 void __syncthreads();
 // Waits for the whole warp, and returns what `lane` offered.
@@ -29,15 +31,15 @@ uint64_t exchange(uint64_t own, unsigned lane);
 #define __device__
 #define __shared__ static
 #define FIRST(first, ...) first
-#define KERNEL(name, Args, ...)                                                     \
-    static void name(const Args args);                                              \
-    static void run_##name(const void* args) {                                      \
-        Args copy;                                                                  \
-        std::memcpy(&copy, args, sizeof copy);                                      \
-        name(copy);                                                                 \
-    }                                                                               \
-    static const bool has_##name =                                                  \
-        kernels().emplace(#name, Kernel{run_##name, FIRST(__VA_ARGS__, 0)}).second; \
+#define KERNEL(name, Args, ...)                                                                   \
+    static void name(const Args args);                                                            \
+    static void run_##name(const void* args) {                                                    \
+        Args copy;                                                                                \
+        std::memcpy(&copy, args, sizeof copy);                                                    \
+        name(copy);                                                                               \
+    }                                                                                             \
+    static const bool has_##name =                                                                \
+        kernels().emplace(#name, Kernel{run_##name, FIRST(__VA_ARGS__, 0), sizeof(Args)}).second; \
     static void name(const Args args)
 
 using std::isfinite;
@@ -62,6 +64,7 @@ inline unsigned __float_as_uint(float x) { return bits_as<unsigned>(x); }
 inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
 inline float from_f16(unsigned short half) { return bits_as<_Float16>(half); }
 inline unsigned short to_f16(float x) { return bits_as<unsigned short>(_Float16(x)); }
+inline unsigned __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <typename T>
@@ -75,11 +78,15 @@ T __shfl_up_sync(unsigned, T own, unsigned gap) {
     return bits_as<T>(exchange(bits_as<uint64_t>(own), lane >= gap ? lane - gap : lane));
 }
 
-inline unsigned replace(unsigned* at, unsigned next) {
-    const unsigned before = *at;
+template <typename T>
+T replace(T* at, T next) {
+    const T before = *at;
     *at = next;
     return before;
 }
 inline unsigned atomicAdd(unsigned* at, unsigned x) { return replace(at, *at + x); }
 inline unsigned atomicOr(unsigned* at, unsigned x) { return replace(at, *at | x); }
-inline unsigned atomicMin(unsigned* at, unsigned x) { return replace(at, *at < x ? *at : x); }
+template <typename T>
+T atomicMin(T* at, T x) {
+    return replace(at, *at < x ? *at : x);
+}

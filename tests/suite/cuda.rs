@@ -1,11 +1,15 @@
 //! What a caller with its own CUDA code would write.
 #![expect(unsafe_code, reason = "for the emulator's counter, and the call that takes an address")]
 
-use std::sync::Arc;
+use std::{
+    ffi::{CStr, c_char},
+    sync::Arc,
+};
 
 use wgfuse::{
-    Adam, BackendKind, BufferRange, Dictionary, Engine, Lamb, Optimizer, Params, Result, Scorer,
-    Sgd, ShortlistBuffers, Tensor, Trainer,
+    Adam, BackendKind, BufferRange, Dictionary, Engine, Lamb, Matrix, Optimizer, Params, Result,
+    Scorer, Sgd, ShortlistBuffers, Tensor, Trainer,
+    check::Random,
     cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, sys},
     stateless::{self, Operands},
 };
@@ -18,6 +22,11 @@ suite! {
         a_search_stays_in_the_callers_slices,
         unusable_memory_is_refused,
         a_step_is_one_update_and_never_waits,
+        the_callers_slice_is_free_when_a_write_returns,
+        writes_stay_in_order_round_the_staging_ring,
+        trying_a_readback_never_waits,
+        transfers_overlap_kernels_in_reused_pinned_memory,
+        the_auxiliary_product_costs_in_proportion_to_the_dead,
     ],
 }
 
@@ -100,12 +109,16 @@ fn unusable_memory_is_refused(rig: &Rig) -> Result<()> {
     build(&engine, part(&slice, 4, 4)).map(drop)
 }
 
-/// The calls of this thread's that could have blocked. Only the emulator counts them.
-fn waits() -> Option<u64> {
+/// One of the emulator's counts of this thread's calls. A card keeps none.
+fn count(name: &CStr) -> Option<u64> {
     // SAFETY: the emulator defines it so.
-    unsafe { sys::culib().get::<extern "C" fn() -> u64>(b"emulator_waits") }
+    unsafe { sys::culib().get::<extern "C" fn(*const c_char) -> u64>(b"emulator_count") }
         .ok()
-        .map(|count| count())
+        .map(|count| count(name.as_ptr()))
+}
+
+fn waits() -> Option<u64> {
+    count(c"waits")
 }
 
 fn a_step_is_one_update_and_never_waits(rig: &Rig) -> Result<()> {
@@ -131,5 +144,97 @@ fn a_step_is_one_update_and_never_waits(rig: &Rig) -> Result<()> {
     let report = optimizer.report();
     assert_eq!((waits(), waited.is_some()), (waited, engine.to_string().contains("emulator")));
     assert_eq!(report.wait()?.applied, 1);
+    Ok(())
+}
+
+fn tensor(engine: &Engine, len: usize) -> Result<Tensor> {
+    Params::builder().add("w", [len]).build(engine)?.weights("w")
+}
+
+fn the_callers_slice_is_free_when_a_write_returns(_: &Rig) -> Result<()> {
+    let (stream, engine) = callers_engine()?;
+    for len in [100, 100_000] {
+        // SAFETY: it is filled before it is read.
+        let mut pinned = unsafe { stream.context().alloc_pinned::<f32>(len) }.unwrap();
+        for values in [pinned.as_mut_slice().unwrap(), &mut vec![0.0; len]] {
+            let w = tensor(&engine, len)?;
+            values.fill(1.0);
+            w.write(values)?;
+            values.fill(2.0);
+            assert!(w.read().wait()? == vec![1.0; len]);
+        }
+    }
+    Ok(())
+}
+
+/// 90 MB in all, in parts that do not divide the ring.
+fn writes_stay_in_order_round_the_staging_ring(rig: &Rig) -> Result<()> {
+    let (len, engine) = (1_500_001, rig.fresh());
+    let (w, values) = (tensor(&engine, len)?, |turn| (turn..turn + len).map(|i| i as f32));
+    let write_and_read = |turn| w.write(&Vec::from_iter(values(turn))).map(|()| w.read());
+    let readbacks = (0..15).map(write_and_read).collect::<Result<Vec<_>>>()?;
+    for (turn, readback) in readbacks.into_iter().enumerate() {
+        assert!(readback.wait()?.into_iter().eq(values(turn)), "write {turn}");
+    }
+    Ok(())
+}
+
+/// Some are small, some large, and there are more small ones than slots for them.
+fn trying_a_readback_never_waits(rig: &Rig) -> Result<()> {
+    let engine = rig.fresh();
+    for (len, count) in [(5, 40), (1_200_000, 1)] {
+        let (w, values) = (tensor(&engine, len)?, Random::new(0).normal(len));
+        w.write(&values)?;
+        let waited = waits();
+        for mut readback in Vec::from_iter((0..count).map(|_| w.read())) {
+            let tries = std::iter::repeat_with(|| readback.try_take());
+            assert!(tries.flatten().next().unwrap()? == values);
+        }
+        assert_eq!(waits(), waited);
+    }
+    Ok(())
+}
+
+fn transfers_overlap_kernels_in_reused_pinned_memory(rig: &Rig) -> Result<()> {
+    let (engine, values) = (rig.fresh(), Random::new(0).normal(300 * 32));
+    let matrix = Matrix::new(&values, 32)?;
+    let dictionary = Dictionary::new(&engine, matrix)?;
+    let mut trainer = Trainer::builder().atoms(40).width(32).top(2).build(&engine)?;
+    let mut work = || {
+        let waited = waits();
+        (0..3).try_for_each(|_| trainer.step(matrix))?;
+        assert_eq!(waits(), waited);
+        // Each batch is sent while the one before is scored, and fetched while the next is.
+        Scorer::by_value(100).tile(50, 300).search(&dictionary, matrix).map(drop)
+    };
+    work()?;
+    let counts = || (count(c"stalled_copies"), count(c"pinnings"));
+    let before = counts();
+    work()?;
+    assert_eq!(counts(), before);
+    Ok(())
+}
+
+/// The product passes a barrier for every eight columns of a block, which outnumber all others.
+fn the_auxiliary_product_costs_in_proportion_to_the_dead(rig: &Rig) -> Result<()> {
+    let (engine, atoms, width) = (rig.fresh(), 4096, 512);
+    let batch = Random::new(0).normal(9 * width);
+    let barriers = |dead_one_in: usize| {
+        let frozen = Optimizer::builder(Sgd::new(0.0)).freeze(["encoder.weight", "W_dec"]);
+        let builder = Trainer::builder().atoms(atoms).width(width).top(1).optimizer(frozen);
+        let mut trainer = builder.auxiliary_weight(1.0).build(&engine)?;
+        let patience = (1..=atoms).map(|atom| if atom % dead_one_in == 0 { 0.0 } else { 1e6 });
+        trainer.params().weights("patience")?.write(&Vec::from_iter(patience))?;
+        engine.wait()?;
+        let before = count(c"barriers");
+        trainer.step(Matrix::new(&batch, width)?)?;
+        engine.wait().map(|()| count(c"barriers").zip(before).map(|(after, before)| after - before))
+    };
+    if let [Some(none), Some(eighth), Some(all)] =
+        [barriers(atoms + 1)?, barriers(8)?, barriers(1)?]
+    {
+        let product = (atoms / 256 * width / 8) as u64;
+        assert!(all - none >= product && all - eighth >= product * 7 / 8, "{none} {eighth} {all}");
+    }
     Ok(())
 }

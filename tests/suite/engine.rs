@@ -1,4 +1,10 @@
-use std::thread;
+use std::{
+    collections::HashSet,
+    pin::Pin,
+    sync::{Arc, mpsc},
+    task::{Context, Wake, Waker},
+    thread::{self, ThreadId},
+};
 
 use wgfuse::{
     AdamW, Checkpoint, Dictionary, Engine, Error, Matrix, Optimizer, Params, Readback, Result,
@@ -18,7 +24,7 @@ suite! {
         eight_threads_share_an_engine,
     ],
     Cpu: [work_on_one_arena_from_the_whole_pool_never_deadlocks,],
-    Gpu: [nothing_is_compiled_after_a_warm_up,],
+    Gpu: [nothing_is_compiled_after_a_warm_up, one_thread_serves_all_awaited_readbacks,],
     Wgpu: [
         another_engines_buffer_is_refused,
         each_kernel_is_compiled_once,
@@ -64,6 +70,35 @@ fn a_readback_can_be_awaited_waited_for_tried_or_dropped(rig: &Rig) -> Result<()
     assert_eq!(std::iter::repeat_with(|| tried.try_take()).flatten().next().unwrap()?, [1.0, 2.0]);
     assert_fails!(tried.try_take().unwrap(), Stale, "already been taken");
     assert_eq!(pollster::block_on(w.read())?, [3.0, 4.0]);
+
+    let engine = rig.fresh();
+    let mut finished = Params::builder().add("w", [1]).build(&engine)?.weights("w")?.read();
+    engine.wait()?;
+    assert_eq!(finished.try_take().transpose()?, Some(vec![0.0]));
+    Ok(())
+}
+
+/// Says which thread woke it.
+struct Witness(mpsc::Sender<ThreadId>);
+
+impl Wake for Witness {
+    fn wake(self: Arc<Self>) {
+        _ = self.0.send(thread::current().id());
+    }
+}
+
+fn one_thread_serves_all_awaited_readbacks(rig: &Rig) -> Result<()> {
+    let (engine, (sender, wakers)) = (rig.fresh(), mpsc::channel());
+    let mut run = Run::new(&engine, &ones(&[60_000]), Optimizer::builder(AdamW::new(0.1)))?;
+    let (waker, mut helpers) = (Waker::from(Arc::new(Witness(sender))), Vec::new());
+    while helpers.len() < 5 {
+        run.optimizer.step(&mut run.params)?;
+        let mut done = engine.done();
+        while Pin::new(&mut done).poll(&mut Context::from_waker(&waker))?.is_pending() {
+            helpers.extend(wakers.recv().into_iter().filter(|&id| id != thread::current().id()));
+        }
+    }
+    assert_eq!(HashSet::<_>::from_iter(helpers).len(), 1);
     Ok(())
 }
 

@@ -26,6 +26,7 @@ macro_rules! assert_fails {
     };
 }
 
+mod costs;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod engine;
@@ -56,6 +57,7 @@ fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
 
 fn main() {
     let own = [
+        costs::TESTS,
         engine::TESTS,
         faults::TESTS,
         tuning::TESTS,

@@ -24,6 +24,7 @@ pub enum Needs {
     Cpu,
     Gpu,
     Wgpu,
+    RoomyWgpu,
     #[cfg(feature = "cuda")]
     Cuda,
 }
@@ -79,6 +80,7 @@ impl Rig {
             Needs::Cpu => self.kind == BackendKind::Cpu,
             Needs::Gpu => self.is_gpu(),
             Needs::Wgpu => self.kind == BackendKind::Wgpu,
+            Needs::RoomyWgpu => self.kind == BackendKind::Wgpu && !self.tight,
             #[cfg(feature = "cuda")]
             Needs::Cuda => self.kind == BackendKind::Cuda && !self.tight,
         }

@@ -29,6 +29,14 @@ export interface Counters {
   dispatches: number;
 }
 
+export interface KernelTime {
+  /** For people: names differ between the CPU and a GPU, and may change between versions. */
+  name: string;
+  calls: number;
+  /** Of all those calls together. */
+  ms: number;
+}
+
 let loading: Promise<unknown> | undefined;
 
 /** A back end, with its memory and its compiled kernels. */
@@ -90,6 +98,19 @@ export class Engine extends Handle<wasm.Engine> {
   /** What it has asked of its device so far. */
   counters(): Counters {
     return { dispatches: this.raw.dispatches() };
+  }
+
+  /**
+   * Times each kernel from now on, by the device's own clock. It throws if the adapter lacks
+   * `timestamp-query`. Browsers round that clock, often to 0.1 ms.
+   */
+  startTiming(): void {
+    this.raw.startTiming();
+  }
+
+  /** The kernels' times since `startTiming`, longest first. */
+  async stopTiming(): Promise<KernelTime[]> {
+    return (await this.raw.stopTiming()) as KernelTime[];
   }
 
   /** Compares this engine with the reference: each rule, many searches, and the trainer. */

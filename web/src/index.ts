@@ -3,7 +3,7 @@
 export { Dictionary } from "./dictionary.js";
 export type { DictionaryOptions, SearchOptions, Shortlists } from "./dictionary.js";
 export { DeviceBuffer, Engine } from "./engine.js";
-export type { Backend, CheckResult, Counters, EngineOptions } from "./engine.js";
+export type { Backend, CheckResult, Counters, EngineOptions, KernelTime } from "./engine.js";
 export type { Handle } from "./handle.js";
 export { Optimizer } from "./optimizer.js";
 export type { Edit, Report, RowSource, StepOptions } from "./optimizer.js";

@@ -45,6 +45,19 @@ export function everywhere(run, backend) {
     );
   });
 
+  test("kernels are timed between the start and the stop", async () => {
+    const [timed, after] = await run(async ({ engine, Optimizer, Params }) => {
+      const sgd = new Optimizer(new Params(engine, { w: [1e6] }), { rule: { name: "sgd", lr: 1 } });
+      engine.startTiming();
+      for (let step = 0; step < 3; step++) sgd.step();
+      const timed = await engine.stopTiming();
+      sgd.step();
+      return [timed, await engine.stopTiming()];
+    });
+    const step = timed.find(({ name }) => name === (backend === "wgpu" ? "update" : "step"));
+    assert.deepEqual([step.calls, step.ms > 0, after], [3, true, []]);
+  });
+
   test("the scorer's edge cases", async () => {
     const found = await run(async ({ engine, Dictionary }) => {
       const search = async (atoms, rows, top, { width = 1, ...options } = {}) => {

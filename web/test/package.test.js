@@ -169,6 +169,37 @@ describe("on WebGPU", () => {
     assert.deepEqual(best, [1]);
   });
 
+  test("buffers are destroyed once done with, unless the page may have bound them", async () => {
+    const [settled, later, left] = await run(async ({ Dictionary, Engine, Params, Trainer }) => {
+      const [engine, live] = [await Engine.create({ backend: "wgpu" }), new Set()];
+      engine.device.createBuffer = function (descriptor) {
+        const buffer = GPUDevice.prototype.createBuffer.call(this, descriptor);
+        buffer.destroy = () => live.delete(buffer) && GPUBuffer.prototype.destroy.call(buffer);
+        live.add(buffer);
+        return buffer;
+      };
+      const values = Float32Array.from({ length: 64 }, (_, i) => Math.sin(i));
+      const work = async () => {
+        const dictionary = new Dictionary(engine, values, { width: 4, cosine: true });
+        const trainer = new Trainer(engine, { atoms: 8, width: 4, top: 2 });
+        trainer.step(values);
+        await Promise.all([dictionary.search(values, { top: 2, by: "value" }), trainer.metrics()]);
+        for (const handle of [dictionary, trainer]) handle.dispose();
+        return live.size;
+      };
+      const settled = await work();
+      for (let turn = 0; turn < 3; turn++) await work();
+      const later = await work();
+
+      const params = new Params(engine, { w: [4] });
+      const tensor = params.weights("w");
+      const [{ buffer }] = tensor.pieces();
+      for (const handle of [tensor, params]) handle.dispose();
+      return [settled, later, [live.has(buffer), live.size - later]];
+    });
+    assert.deepEqual([later, left], [settled, [true, 1]]);
+  });
+
   test("a lost device is an error, and a disposed engine ends its handles", async () => {
     const [lost, ended] = await run(async ({ Engine, Params }) => {
       const engine = await Engine.create({ backend: "wgpu" });

@@ -6,7 +6,9 @@ fn rule(i: u32, p: vec4f, scale: vec4f) -> vec4f {
     var v = store_moment(MOMENT_2, i, group.beta2 * load_moment(MOMENT_2, i) + group.gain2 * (g * g));
     if has(MOMENT_3) {
         let highest = load_moment(MOMENT_3, i);
-        v = store_moment(MOMENT_3, i, select(v, highest, highest > v));
+        // Neither is negative. A NaN in either gives way to the new value.
+        let stays = (magnitude_bits(highest) > magnitude_bits(v)) & !is_nan(highest);
+        v = store_moment(MOMENT_3, i, select(v, highest, stays));
     }
     return p * (1.0 - group.shrink * scale) - (tensor.rate * scale) * m / (sqrt(v) + tensor.eps);
 }

@@ -3,7 +3,14 @@
 
 const SPAN = BLOCK;
 
-var<private> held: array<Block, 3>;
+const MOMENTS = 1 + ((BOUND_SLOTS >> MOMENT_2) & 1) + ((BOUND_SLOTS >> MOMENT_3) & 1);
+
+// By moment, quad and thread. No thread reads another's: they are here because registers would spill.
+var<workgroup> held: array<vec2u, MOMENTS * BLOCK / 4 * THREADS>;
+
+fn held_at(slot: u32, i: u32) -> u32 {
+    return ((slot - MOMENT_1) * (BLOCK / 4) + i % BLOCK / 4) * THREADS + i / BLOCK % THREADS;
+}
 
 fn packing_of(slot: u32) -> u32 {
     return select(UNSIGNED_BYTES, SIGNED_BYTES, slot == MOMENT_1);
@@ -20,19 +27,20 @@ fn load_moment(slot: u32, i: u32) -> vec4f {
 }
 
 fn keep_moment(slot: u32, i: u32, x: vec4f) {
-    let moment = slot - MOMENT_1;
-    held[moment][i % BLOCK / 4] = select(vec4u(), dithered(x, noise(i)), inside(i));
+    held[held_at(slot, i)] = join_halves(select(vec4u(), dithered(x, noise(i)), inside(i)));
     if (i + 4) % BLOCK != 0 && i + 4 < chunk.len {
         return;
     }
-    for (var quad = i % BLOCK / 4 + 1; quad < BLOCK / 4; quad++) {
-        held[moment][quad] = vec4u();
+    let first = i / BLOCK * BLOCK;
+    var largest = vec4u();
+    for (var j = first; j <= i; j += 4) {
+        largest = larger(largest, split_halves(held[held_at(slot, j)]));
     }
     let at = block_at(slot, i);
-    let top = top_of(held[moment]);
-    for (var quad = 0u; quad < BLOCK / 4; quad++) {
-        let dither = noise(i / BLOCK * BLOCK + 4 * quad);
-        write_word(slot, at + quad, to_bytes(packing_of(slot), held[moment][quad], top, dither));
+    let top = top_of(largest);
+    for (var j = first; j < first + BLOCK; j += 4) {
+        let halves = select(vec4u(), split_halves(held[held_at(slot, j)]), j <= i);
+        write_word(slot, at + j % BLOCK / 4, to_bytes(packing_of(slot), halves, top, noise(j)));
     }
     write_word(slot, at + BLOCK / 4, top);
 }

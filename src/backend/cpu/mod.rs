@@ -31,19 +31,21 @@ pub(crate) use screen::ScreenCache;
 
 use super::{
     Backend, Buffer, Op, Placement, Readback, StepJob, Stepper, Target, View,
-    host::{self, HostBuffer},
+    host::{self, HostBuffer, Timer},
 };
 use crate::{
     Result,
+    data::KernelTime,
     plan::{
         Limits,
-        tiles::{Tiling, Wishes, Workload},
+        tiles::{Request, Tiling, Workload},
     },
 };
 
 pub(crate) struct Cpu {
     pub level: Level,
     pub limits: Limits,
+    pub timer: Timer,
 }
 
 impl Backend for Cpu {
@@ -64,7 +66,7 @@ impl Backend for Cpu {
     }
 
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
-        ops.iter().try_for_each(|op| match op {
+        self.timer.each(ops, |op| match op {
             Op::Copy { from, to } => host::copy(from, to),
             Op::Convert(op) => host::convert(op),
             Op::Gather(gather) => host::gather(gather),
@@ -75,16 +77,25 @@ impl Backend for Cpu {
             Op::Search(op) => search::search(self.level, op),
             Op::Centre(pass) => train::centre(pass),
             Op::Backward(pass) => train::backward(self.level, pass),
-            Op::Settle(pass) => train::settle(self.level, pass),
-            Op::Census { patience, tally } => host::census(patience, tally),
+            Op::NormaliseDecoder(pass) => train::normalise_decoder(self.level, pass),
+            Op::CountDead { patience, tally, .. } => host::count_dead(patience, tally),
         })
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        Ok(Box::new(step::Steps::new(self.level, job)))
+        Ok(self.timer.stepper(step::Steps::new(self.level, job)))
     }
 
-    fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling> {
-        Tiling::for_host(work, wishes, &self.limits, rayon::current_num_threads())
+    fn start_timing(&self) -> Result<()> {
+        self.timer.start();
+        Ok(())
+    }
+
+    fn stop_timing(&self) -> Result<Readback<Vec<KernelTime>>> {
+        Ok(Readback::ready(Ok(self.timer.stop())))
+    }
+
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
+        Tiling::for_host(work, request, &self.limits, rayon::current_num_threads())
     }
 }

@@ -99,7 +99,7 @@ pub(super) fn backward(level: Level, pass: &Pass) -> Result<()> {
     host::write(&pass.tally, bytemuck::cast_slice(&[tally]))
 }
 
-pub(super) fn settle(level: Level, pass: &Pass) -> Result<()> {
+pub(super) fn normalise_decoder(level: Level, pass: &Pass) -> Result<()> {
     if host::guard_state(&pass.guard)?.skip != 0 {
         return Ok(());
     }

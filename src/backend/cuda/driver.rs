@@ -1,4 +1,4 @@
-//! All that is said to the driver.
+//! Opening a card, and putting work on its stream.
 #![expect(unsafe_code, reason = "the driver takes addresses, and kernels are foreign code")]
 
 use std::{collections::HashMap, sync::Arc};
@@ -18,6 +18,7 @@ use super::CudaBuffer;
 use crate::{
     Error, Result,
     backend::{Counters, View},
+    plan::break_even::{DeviceKind, Rates},
 };
 
 /// In every block.
@@ -80,14 +81,20 @@ pub(super) struct Driver {
     module: Arc<CudaModule>,
     functions: Mutex<HashMap<&'static str, CudaFunction>>,
     pub counters: Mutex<Counters>,
+    /// `Some` while kernels are being timed.
+    timed: Mutex<Option<Vec<TimedLaunch>>>,
 }
+
+/// A kernel, and the events just before and just after it.
+pub(super) type TimedLaunch = (&'static str, [CudaEvent; 2]);
 
 impl Driver {
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
         require_recent_driver()?;
         let ptx = Ptx::from_src(include_str!("../../../shaders/cuda/kernels.ptx"));
         let module = stream.context().load_module(ptx).map_err(fault)?;
-        Ok(Self { stream, module, functions: Mutex::default(), counters: Mutex::default() })
+        let (functions, counters, timed) = Default::default();
+        Ok(Self { stream, module, functions, counters, timed })
     }
 
     /// Zeros.
@@ -118,11 +125,17 @@ impl Driver {
         let (function, args) = (self.function(name)?, Argument(args));
         let (grid_dim, block_dim) = ((blocks as u32, 1, 1), (THREADS as u32, 1, 1));
         let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 };
+        let mark = || self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
+        let mut timed = self.timed.lock();
+        let before = timed.is_some().then(mark).transpose().map_err(fault)?;
         // SAFETY: each caller passes its kernel's struct, with sizes that keep it within the views.
         // The tests run every kernel on memory whose bounds are checked.
         unsafe { self.stream.launch_builder(&function).arg(&args).launch(config) }
             .map_err(fault)?;
         self.counters.lock().dispatches += 1;
+        if let Some((timed, before)) = timed.as_mut().zip(before) {
+            timed.push((name, [before, mark().map_err(fault)?]));
+        }
         Ok(())
     }
 
@@ -146,14 +159,12 @@ impl Driver {
             .map_err(fault)
     }
 
-    pub fn upload(&self, to: &View, words: &[u32]) -> Result<()> {
-        self.bind()?;
-        // SAFETY: the words fit the live view, and the driver is done with pageable memory by the
-        // time that it returns.
-        unsafe {
-            result::memcpy_htod_async(to.address(), &words[..to.len], self.stream.cu_stream())
-        }
-        .map_err(fault)
+    pub fn start_timing(&self) {
+        *self.timed.lock() = Some(Vec::new());
+    }
+
+    pub fn stop_timing(&self) -> Vec<TimedLaunch> {
+        self.timed.lock().take().unwrap_or_default()
     }
 
     fn bind(&self) -> Result<()> {
@@ -161,21 +172,23 @@ impl Driver {
     }
 }
 
-/// Copies from a view that nothing is writing, on a stream that nothing holds up.
-pub(super) fn download(stream: &CudaStream, from: &View, words: &mut [u32]) -> Result<()> {
-    stream.context().bind_to_thread().map_err(fault)?;
-    // SAFETY: the view is live and as long as the words, and the copy has ended before they are used.
-    unsafe { result::memcpy_dtoh_async(&mut words[..from.len], from.address(), stream.cu_stream()) }
-        .and_then(|()| stream.synchronize())
-        .map_err(fault)
-}
-
-/// Unlike cudarc's own question, this tells a failure from work that is still running.
-pub(super) fn has_happened(event: &CudaEvent) -> Result<bool> {
-    event.context().bind_to_thread().map_err(fault)?;
-    // SAFETY: the event is live.
-    match unsafe { result::event::query(event.cu_event()) } {
-        Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
-        result => result.map(|()| true).map_err(fault),
-    }
+/// What the card's own description says of its speed.
+pub(crate) fn rates(context: &CudaContext) -> Result<Rates> {
+    use sys::CUdevice_attribute as Attribute;
+    let get = |attribute| context.attribute(attribute).map(f64::from).map_err(fault);
+    let kind = match get(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? > 0.0 {
+        true => DeviceKind::Integrated,
+        false => DeviceKind::Discrete,
+    };
+    // Every multiprocessor has at least 64 lanes that multiply and add. Clocks are in kHz.
+    let flops = 128e3
+        * get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+        * get(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?;
+    // Memory moves twice a tick, and three quarters of that can be had.
+    let memory = 1.5e3
+        * get(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?
+        * get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+        / 8.0;
+    let typical = Rates::typical(kind);
+    Ok(if flops * memory > 0.0 { Rates { flops, memory, ..typical } } else { typical })
 }

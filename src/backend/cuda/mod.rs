@@ -3,37 +3,41 @@
 //! Structs named `…Args` repeat those of `shaders/cuda`, with each pointer as a `u64`.
 
 mod buffer;
+mod download;
 mod driver;
 mod memory;
+mod pinned;
 mod search;
 mod step;
 mod train;
-mod transfer;
+mod upload;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use buffer::CudaBuffer;
 use cudarc::driver::CudaStream;
 use driver::Driver;
-pub(crate) use driver::open;
+pub(crate) use driver::{open, rates};
 use parking_lot::Mutex;
 
 use super::{
     Backend, Buffer, Counters, Op, Placement, Readback, Scratch, StepJob, Stepper, Target, View,
-    device::{self, train::Stage},
+    device::{self, search::ListStage, train::Stage},
 };
 use crate::{
     Error, Result,
+    data::{KernelTime, Totals},
     plan::{
-        Limits,
-        tiles::{Tiling, Wishes, Workload},
+        Limits, Profile,
+        tiles::{Request, Tiling, Workload},
     },
 };
 
 pub(crate) struct Cuda {
     driver: Driver,
-    /// For copies to the host, which then need not wait for later work.
-    downloads: Arc<CudaStream>,
+    /// Made by the first large write.
+    uploads: Mutex<Option<upload::Uploads>>,
+    downloads: Arc<download::Downloads>,
     limits: Limits,
     /// Held while a list of operations is queued, so that two threads' lists never mix.
     scratch: Mutex<Scratch>,
@@ -45,8 +49,9 @@ impl Cuda {
         Limits { binding: usize::MAX >> 16 << 2, alignment: 64, workgroups: 1 << 20 };
 
     pub fn new(stream: Arc<CudaStream>, limits: Limits) -> Result<Self> {
-        let downloads = stream.context().new_stream().map_err(driver::fault)?;
-        Ok(Self { driver: Driver::new(stream)?, downloads, limits, scratch: Mutex::default() })
+        let (driver, (uploads, scratch)) = (Driver::new(stream)?, Default::default());
+        let downloads = Arc::new(download::Downloads::new(&driver.stream)?);
+        Ok(Self { driver, uploads, downloads, limits, scratch })
     }
 
     fn execute(&self, op: &Op<'_>, scratch: &mut Scratch) -> Result<()> {
@@ -64,9 +69,12 @@ impl Cuda {
             Op::Backward(pass) => {
                 train::launch(driver, device::train::backward(self, scratch, pass)?)
             }
-            Op::Settle(pass) => train::launch(driver, device::train::settle(self, scratch, pass)?),
-            Op::Census { patience, tally } => {
-                train::launch(driver, device::train::census(patience, tally))
+            Op::NormaliseDecoder(pass) => {
+                train::launch(driver, device::train::normalise_decoder(self, scratch, pass)?)
+            }
+            &Op::CountDead { patience, tally, subset } => {
+                let arrays = [patience, tally, subset];
+                train::launch(driver, device::train::count_dead(self, scratch, arrays)?)
             }
         }
     }
@@ -101,15 +109,35 @@ impl Backend for Cuda {
         Ok(Box::new(step::Steps::new(self, job)?))
     }
 
-    fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling> {
-        /// Scores in one launch: several waves of blocks on the largest cards.
-        const SCORES: usize = 1 << 24;
-        Tiling::for_device(work, wishes, &self.limits, SCORES)
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
+        Tiling::for_device(work, request, &self.limits, Profile::Hardware)
+    }
+
+    fn start_timing(&self) -> Result<()> {
+        self.driver.start_timing();
+        Ok(())
+    }
+
+    fn stop_timing(&self) -> Result<Readback<Vec<KernelTime>>> {
+        let launches = self.driver.stop_timing();
+        Ok(self.download(&[])?.map(move |_| {
+            let mut totals = Totals::default();
+            for (name, [before, after]) in launches {
+                let seconds = before.elapsed_ms(&after).map_err(driver::fault)? / 1e3;
+                totals.add(name, Duration::try_from_secs_f32(seconds).unwrap_or_default());
+            }
+            Ok(totals.longest_first())
+        }))
     }
 
     fn warm_up(&self) -> Result<()> {
-        let kernels =
-            [&memory::KERNELS[..], &search::KERNELS, &step::KERNELS, &Stage::ALL.map(train::name)];
+        let kernels = [
+            &memory::KERNELS[..],
+            &search::KERNELS,
+            &step::KERNELS,
+            &ListStage::ALL.map(ListStage::name),
+            &Stage::ALL.map(Stage::name),
+        ];
         kernels.concat().into_iter().try_for_each(|name| self.driver.function(name).map(drop))
     }
 

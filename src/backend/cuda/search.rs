@@ -1,63 +1,108 @@
 use bytemuck::{Pod, Zeroable};
 
-use super::driver::Driver;
+use super::driver::{Driver, THREADS};
 use crate::{
     Result,
     backend::{
         View,
-        device::search::{EmitArgs, FEW_ROWS, Launch, Plan, SearchArgs},
+        device::search::{EmitArgs, FEW_ROWS, Launch, ListArgs, Plan, ProductArgs, block_rows},
     },
 };
 
-pub(super) const KERNELS: [&str; 5] =
-    ["product", "product_few", "select_page", "sort_page", "emit"];
-/// The rows, and the atoms, of a block of `product`.
-const SIDE: usize = 128;
+pub(super) const KERNELS: [&str; 6] =
+    ["product_few", "product_16", "product_32", "product_64", "product_128", "emit"];
 /// The threads of `product_few` for each atom.
 const TEAM: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct TileArgs {
-    lists: [u64; 2],
-    /// The rows, the atoms, their bias and their mask.
-    arrays: [u64; 4],
-    sizes: SearchArgs,
+    row_values: u64,
+    atom_values: u64,
+    bias: u64,
+    mask: u64,
+    subset: u64,
+    states: u64,
+    counts: u64,
+    candidates: u64,
+    sizes: ProductArgs,
+    padding: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct PageArgs {
+    from: u64,
+    to: u64,
+    states: u64,
+    candidates: u64,
+    counts: u64,
+    subset: u64,
+    sizes: ListArgs,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct PieceArgs {
-    lists: [u64; 2],
-    results: u64,
+    states: u64,
+    sorted: u64,
+    atoms: u64,
+    scores: u64,
+    counts: u64,
     sizes: EmitArgs,
     padding: u32,
 }
 
+fn address_or_null(view: Option<View>) -> u64 {
+    view.map_or(0, |view| view.address())
+}
+
 pub(super) fn launch(driver: &Driver, Plan { lists, launches }: Plan) -> Result<()> {
-    driver.clear(&lists[0])?;
-    let lists = lists.each_ref().map(View::address);
-    let each_row = |name, sizes: SearchArgs| {
-        driver.launch(name, TileArgs { lists, arrays: [0; 4], sizes }, sizes.rows as usize)
-    };
+    let [states, counts, candidates] =
+        [&lists.states, &lists.counts, &lists.candidates].map(View::address);
+    let subset = address_or_null(lists.subset.clone());
     launches.into_iter().try_for_each(|launch| match launch {
         Launch::Flush => Ok(()),
         Launch::Product { args: sizes, rows, atoms, bias, mask } => {
-            let arrays = [Some(rows), Some(atoms), bias, mask]
-                .map(|view| view.map_or(0, |view| view.address()));
-            let (args, rows, atoms) =
-                (TileArgs { lists, arrays, sizes }, sizes.rows as usize, sizes.atoms as usize);
-            match rows {
-                ..=FEW_ROWS => driver.launch_threads("product_few", args, atoms * TEAM),
-                _ => driver.launch("product", args, rows.div_ceil(SIDE) * atoms.div_ceil(SIDE)),
-            }
+            let args = TileArgs {
+                row_values: rows.address(),
+                atom_values: atoms.address(),
+                bias: address_or_null(bias),
+                mask: address_or_null(mask),
+                subset,
+                states,
+                counts,
+                candidates,
+                sizes,
+                padding: 0,
+            };
+            let (name, blocks) = product(sizes.rows as usize, sizes.atoms as usize);
+            driver.launch(name, args, blocks)
         }
-        Launch::Select(args) => each_row("select_page", args),
-        Launch::Sort(args) => each_row("sort_page", args),
-        Launch::Emit { args: sizes, to } => driver.launch_threads(
-            "emit",
-            PieceArgs { lists, results: to.address(), sizes, padding: 0 },
-            to.len,
-        ),
+        Launch::List { stage, args: sizes, from, to } => {
+            let (from, to) = (from.address(), to.address());
+            let args = PageArgs { from, to, states, candidates, counts, subset, sizes };
+            driver.launch(stage.name(), args, stage.workgroups(&sizes, THREADS))
+        }
+        Launch::Emit { args: sizes, from, to } => {
+            let (sorted, [atoms, scores, counts]) = (from.address(), to.map(address_or_null));
+            let args = PieceArgs { states, sorted, atoms, scores, counts, sizes, padding: 0 };
+            driver.launch_threads("emit", args, sizes.len.max(sizes.rows) as usize)
+        }
     })
+}
+
+/// The kernel for a tile, and its blocks.
+fn product(rows: usize, atoms: usize) -> (&'static str, usize) {
+    if rows <= FEW_ROWS {
+        return ("product_few", atoms.div_ceil(THREADS / TEAM));
+    }
+    let height = block_rows(rows, 128);
+    let (name, block_atoms) = match height {
+        16 => ("product_16", 256),
+        32 => ("product_32", 256),
+        64 => ("product_64", 128),
+        _ => ("product_128", 128),
+    };
+    (name, rows.div_ceil(height) * atoms.div_ceil(block_atoms))
 }

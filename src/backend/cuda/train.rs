@@ -1,11 +1,14 @@
 use bytemuck::{Pod, Zeroable};
 
-use super::{driver::Driver, memory::WARP};
+use super::{
+    driver::{Driver, THREADS},
+    memory::WARP,
+};
 use crate::{
     Result,
     backend::{
         View,
-        device::train::{Launch, Stage, TrainArgs},
+        device::train::{Launch, TrainArgs, Worker},
     },
 };
 
@@ -14,6 +17,7 @@ use crate::{
 struct PassArgs {
     arrays: [u64; 8],
     sizes: TrainArgs,
+    padding: u32,
 }
 
 pub(super) fn launch(driver: &Driver, launches: Vec<Launch>) -> Result<()> {
@@ -22,27 +26,16 @@ pub(super) fn launch(driver: &Driver, launches: Vec<Launch>) -> Result<()> {
         Launch::Flush => Ok(()),
         Launch::Run { stage, args: sizes, arrays, items } => {
             let arrays = std::array::from_fn(|index| arrays.get(index).map_or(0, View::address));
-            let threads = if stage.works_in_teams() { items * WARP } else { items };
-            driver.launch_threads(name(stage), PassArgs { arrays, sizes }, threads)
+            let each = match stage.worker() {
+                Worker::Thread => 1,
+                Worker::Team => WARP,
+                Worker::Workgroup => THREADS,
+            };
+            driver.launch_threads(
+                stage.name(),
+                PassArgs { arrays, sizes, padding: 0 },
+                items * each,
+            )
         }
     })
-}
-
-pub(super) fn name(stage: Stage) -> &'static str {
-    match stage {
-        Stage::SumBands => "sum_bands",
-        Stage::SumColumns => "sum_columns",
-        Stage::Total => "total",
-        Stage::Adopt => "adopt",
-        Stage::Centre => "centre",
-        Stage::Decode => "decode",
-        Stage::Mark => "mark",
-        Stage::Allot => "allot",
-        Stage::Place => "place",
-        Stage::Backward => "backward",
-        Stage::Finish => "finish",
-        Stage::Fire => "fire",
-        Stage::Settle => "settle",
-        Stage::Census => "census",
-    }
 }

@@ -1,4 +1,7 @@
 //! One batch of a search: for each page of the shortlists, walk the atoms, sort, and emit.
+//!
+//! No launch reads a list that it writes. Products fill the candidates, and each other stage reads
+//! one of two kept lists and writes the other.
 
 use std::ops::Range;
 
@@ -6,18 +9,28 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     Result,
-    backend::{Array, Backend, Scratch, Search, View},
+    backend::{Backend, Scratch, Search, View},
     data::{Rank, split},
     plan::tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE},
 };
 
 /// Up to this many rows, reading the atoms is all that matters.
 pub(crate) const FEW_ROWS: usize = 8;
+/// The entries that one workgroup sorts in its own memory.
+pub(crate) const RUN: usize = 1024;
+/// An offset that says there is no such array.
+pub(crate) const ABSENT: u32 = u32::MAX;
 
-/// The fields that end in `at` are for a back end with bindings to fill in.
+/// The height of the product's blocks for more than a few rows: 16, 32, 64 or at most `tallest`.
+/// Padding then less than doubles the rows.
+pub(crate) fn block_rows(rows: usize, tallest: usize) -> usize {
+    rows.next_power_of_two().min(tallest)
+}
+
+/// The four offsets before `list_at` are for a back end with bindings to fill in.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct SearchArgs {
+pub(crate) struct ProductArgs {
     pub rows: u32,
     pub atoms: u32,
     pub width: u32,
@@ -26,95 +39,134 @@ pub(crate) struct SearchArgs {
     pub atoms_at: u32,
     pub bias_at: u32,
     pub mask_at: u32,
+    pub list_at: u32,
     pub by_magnitude: u32,
     pub capacity: u32,
-    pub page: u32,
+    pub first_tile: u32,
     pub later_page: u32,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct ListArgs {
+    pub rows: u32,
+    pub by_magnitude: u32,
+    pub page: u32,
+    pub capacity: u32,
+    pub room: u32,
+    pub kept: u32,
+    pub offered: u32,
+    pub counted_by: u32,
+    pub parts: u32,
+    pub ends_page: u32,
+}
+
+/// The offsets are for a back end with bindings to fill in.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct EmitArgs {
-    pub field: u32,
-    pub at: u32,
     pub len: u32,
     pub first_row: u32,
     pub first_slot: u32,
     pub stride: u32,
     pub page_start: u32,
     pub page_end: u32,
-    pub capacity: u32,
+    pub rows: u32,
+    pub room: u32,
+    pub atoms_at: u32,
+    pub scores_at: u32,
+    pub counts_at: u32,
 }
 
-/// Which result array is emitted.
+/// Who knows how many of a tile's atoms became a row's candidates.
 #[derive(Clone, Copy)]
-pub(crate) enum Field {
-    Atoms,
-    Scores,
-    Counts,
+pub(crate) enum CountedBy {
+    /// All did, as in a first tile.
+    Host,
+    Product,
+    /// All those of the subset did.
+    Subset,
+}
+
+/// The stages that go from one kept list to the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ListStage {
+    Select,
+    Sort,
+    Merge,
+}
+
+impl ListStage {
+    pub const ALL: [Self; 3] = [Self::Select, Self::Sort, Self::Merge];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Select => "select_page",
+            Self::Sort => "sort_runs",
+            Self::Merge => "merge_runs",
+        }
+    }
+
+    pub fn workgroups(self, args: &ListArgs, threads: usize) -> usize {
+        let [rows, page, parts] = [args.rows, args.page, args.parts].map(|n| n as usize);
+        match self {
+            Self::Select => rows * parts,
+            Self::Sort => rows * page.div_ceil(RUN),
+            Self::Merge => (rows * page).div_ceil(threads),
+        }
+    }
 }
 
 pub(crate) enum Launch {
     /// A good place to end a submit, so that none outlasts a driver's patience.
     Flush,
     Product {
-        args: SearchArgs,
+        args: ProductArgs,
         rows: View,
         atoms: View,
         bias: Option<View>,
         mask: Option<View>,
     },
-    Select(SearchArgs),
-    Sort(SearchArgs),
+    List {
+        stage: ListStage,
+        args: ListArgs,
+        from: View,
+        to: View,
+    },
+    /// `to` is a piece of the atoms, the same of the scores, and the counts.
     Emit {
         args: EmitArgs,
-        to: View,
+        from: View,
+        to: [Option<View>; 3],
     },
 }
 
+/// The memory that all of a batch's launches share. None of it needs clearing first.
+pub(crate) struct Lists {
+    pub states: View,
+    pub counts: View,
+    pub candidates: View,
+    pub subset: Option<View>,
+}
+
 pub(crate) struct Plan {
-    /// The rows' states, which must first be cleared, and their lists. Every launch takes both.
-    pub lists: [View; 2],
+    pub lists: Lists,
     pub launches: Vec<Launch>,
 }
 
 pub(crate) fn plan(backend: &dyn Backend, scratch: &mut Scratch, op: &Search<'_>) -> Result<Plan> {
-    let (rows, capacity) = (op.row_count(), op.tiling.capacity());
-    let lists = [
-        scratch.get(backend, "row states", rows * ROW_STATE)?,
-        scratch.get(backend, "candidates", 2 * rows * capacity)?,
-    ];
+    let (rows, tiling) = (op.row_count(), op.tiling);
+    let mut each_row = |name, words: usize| scratch.get(backend, name, rows * words);
+    let lists = Lists {
+        states: each_row("row states", ROW_STATE)?,
+        counts: each_row("candidate counts", 1)?,
+        candidates: each_row("candidates", 2 * tiling.atoms)?,
+        subset: op.atoms.subset.clone(),
+    };
+    let kept = [each_row("kept", 2 * tiling.kept())?, each_row("winners", 2 * tiling.kept())?];
     let reach = backend.limits().reach().min(1 << 30);
-    let mut batch = Batch { op, reach, launches: Vec::new(), flops: 0 };
-
-    for page in split(0..op.top().max(1), op.tiling.page) {
-        let args = SearchArgs {
-            rows: rows as u32,
-            width: op.atoms.width as u32,
-            by_magnitude: (op.rank == Rank::Magnitude).into(),
-            capacity: capacity as u32,
-            page: page.len() as u32,
-            later_page: (page.start > 0).into(),
-            ..SearchArgs::default()
-        };
-        for mut tile in op.tiling.walk(op.atoms.count) {
-            while !tile.is_empty() {
-                tile.start += batch.product(args, tile.clone());
-            }
-            batch.launches.push(Launch::Select(args));
-        }
-        batch.launches.push(Launch::Sort(args));
-
-        let results = &op.results;
-        // The last page also clears the slots that a dictionary smaller than s cannot fill.
-        let last = page.end >= op.top();
-        let slots = page.start..if last { results.stride } else { page.end };
-        batch.emit(Field::Atoms, &results.atoms, results.stride, slots.clone());
-        batch.emit(Field::Scores, &results.scores, results.stride, slots);
-        if last {
-            batch.emit(Field::Counts, &results.counts, 1, 0..1);
-        }
-    }
+    let mut batch = Batch { op, reach, kept, launches: Vec::new(), flops: 0 };
+    split(0..op.top().max(1), tiling.page).for_each(|page| batch.fill(page));
     Ok(Plan { lists, launches: batch.launches })
 }
 
@@ -122,22 +174,52 @@ struct Batch<'a> {
     op: &'a Search<'a>,
     /// The most words that one launch emits.
     reach: usize,
+    /// The list that holds the best so far, and the one that the next stage will write.
+    kept: [View; 2],
     launches: Vec<Launch>,
     /// Since the last flush.
     flops: u64,
 }
 
 impl Batch<'_> {
-    /// Scores as many of `tile`'s atoms as one launch can, and says how many.
-    fn product(&mut self, args: SearchArgs, tile: Range<usize>) -> usize {
-        let atoms = self.op.atoms;
-        let values = atoms.values.run_from(tile.start * atoms.width);
-        let per_atom =
-            [&atoms.bias, &atoms.mask].map(|array| Some(array.as_ref()?.run_from(tile.start)));
+    /// Fills these places of each shortlist.
+    fn fill(&mut self, page: Range<usize>) {
+        let (tiling, atoms) = (self.op.tiling, self.op.atoms.count);
+        let args = ListArgs {
+            rows: self.op.row_count() as u32,
+            by_magnitude: (self.op.rank == Rank::Magnitude).into(),
+            page: page.len() as u32,
+            capacity: tiling.atoms as u32,
+            room: tiling.kept() as u32,
+            ..ListArgs::default()
+        };
+        for tile in tiling.walk(atoms) {
+            let mut rest = tile.clone();
+            while !rest.is_empty() {
+                rest.start += self.product(rest.clone(), tile.start == 0, page.start > 0);
+            }
+            self.select(args, tile);
+        }
+        if atoms == 0 {
+            self.select(args, 0..0);
+        }
+        self.list(ListStage::Sort, args);
+        if page.len() > RUN {
+            self.list(ListStage::Merge, args);
+        }
+        self.emit(page);
+    }
+
+    /// Scores as many of these atoms as one launch can, and says how many.
+    fn product(&mut self, range: Range<usize>, first_tile: bool, later_page: bool) -> usize {
+        let (atoms, rows) = (self.op.atoms, self.op.row_count());
+        let values = atoms.values.run_from(range.start * atoms.width);
+        let mask = atoms.mask.as_ref().filter(|_| atoms.subset.is_none());
+        let per_atom = [atoms.bias.as_ref(), mask].map(|array| Some(array?.run_from(range.start)));
         let runs = per_atom.iter().flatten().map(|view| view.len);
-        let count = runs.fold(tile.len().min(values.len / atoms.width), usize::min);
+        let count = runs.fold(range.len().min(values.len / atoms.width), usize::min);
         // A tile that the caller chose may be more than a driver will wait for.
-        let flops_each = 2 * u64::from(args.rows) * atoms.width as u64;
+        let flops_each = 2 * rows as u64 * atoms.width as u64;
         let count = (count as u64).min((MAX_FLOPS_AT_ONCE / flops_each.max(1)).max(1)) as usize;
 
         let flops = flops_each * count as u64;
@@ -147,36 +229,79 @@ impl Batch<'_> {
         }
         self.flops += flops;
 
+        let args = ProductArgs {
+            rows: rows as u32,
+            atoms: count as u32,
+            width: atoms.width as u32,
+            first_atom: range.start as u32,
+            list_at: atoms.subset.as_ref().map_or(ABSENT, |_| atoms.count as u32 + 1),
+            by_magnitude: (self.op.rank == Rank::Magnitude).into(),
+            capacity: self.op.tiling.atoms as u32,
+            first_tile: first_tile.into(),
+            later_page: later_page.into(),
+            ..ProductArgs::default()
+        };
         let [bias, mask] = per_atom.map(|view| Some(view?.slice(0..count)));
-        self.launches.push(Launch::Product {
-            args: SearchArgs { atoms: count as u32, first_atom: tile.start as u32, ..args },
-            rows: self.op.rows.run_from(0),
-            atoms: values.slice(0..count * atoms.width),
-            bias,
-            mask,
-        });
+        let (rows, atoms) = (self.op.rows.run_from(0), values.slice(0..count * atoms.width));
+        self.launches.push(Launch::Product { args, rows, atoms, bias, mask });
         count
     }
 
-    /// Writes `slots` of each row of `array`.
-    fn emit(&mut self, field: Field, array: &Array, stride: usize, slots: Range<usize>) {
-        let (mut start, end) = (slots.start, (self.op.row_count() - 1) * stride + slots.end);
-        while start < end {
-            let run = array.run_from(start);
-            let len = run.len.min(end - start).min(self.reach);
-            let args = EmitArgs {
-                field: field as u32,
-                at: 0,
-                len: len as u32,
-                first_row: (start / stride) as u32,
-                first_slot: (start % stride) as u32,
-                stride: stride as u32,
-                page_start: slots.start as u32,
-                page_end: slots.end as u32,
-                capacity: self.op.tiling.capacity() as u32,
-            };
-            self.launches.push(Launch::Emit { args, to: run.slice(0..len) });
-            start += len;
+    /// Keeps the best of a tile's candidates and of all before it.
+    fn select(&mut self, args: ListArgs, tile: Range<usize>) {
+        let (kept, counted_by) = match (tile.start, &self.op.atoms.subset) {
+            (0, None) => (0, CountedBy::Host),
+            (0, Some(_)) => (0, CountedBy::Subset),
+            _ => (args.page, CountedBy::Product),
+        };
+        let args = ListArgs { ends_page: (tile.end == self.op.atoms.count).into(), ..args };
+        let (offered, parts) = (tile.len() as u32, self.op.tiling.parts(tile.len()) as u32);
+        let counted_by = counted_by as u32;
+        self.list(ListStage::Select, ListArgs { kept, offered, counted_by, parts, ..args });
+        if parts > 1 {
+            let (kept, counted_by) = (parts * args.page, CountedBy::Host as u32);
+            self.list(ListStage::Select, ListArgs { kept, counted_by, parts: 1, ..args });
+        }
+    }
+
+    fn list(&mut self, stage: ListStage, args: ListArgs) {
+        let [from, to] = self.kept.clone();
+        self.launches.push(Launch::List { stage, args, from, to });
+        self.kept.reverse();
+    }
+
+    /// Writes a page of each row into the results, and the rows' counts so far.
+    fn emit(&mut self, page: Range<usize>) {
+        let (results, rows) = (&self.op.results, self.op.row_count());
+        let stride = results.stride;
+        // The last page also clears the slots that a dictionary smaller than s cannot fill.
+        let slots = page.start..if page.end >= self.op.top() { stride } else { page.end };
+        let args = EmitArgs {
+            stride: stride as u32,
+            page_start: slots.start as u32,
+            page_end: slots.end as u32,
+            rows: rows as u32,
+            room: self.op.tiling.kept() as u32,
+            ..EmitArgs::default()
+        };
+        let mut emit = |args, to| {
+            self.launches.push(Launch::Emit { args, from: self.kept[0].clone(), to });
+        };
+
+        let (mut start, end) = (slots.start, (rows - 1) * stride + slots.end);
+        let [atoms, scores] = [&results.atoms, &results.scores].map(|all| all.slice(start..end));
+        let mut counts = Some(results.counts.run_from(0));
+        for [atoms, scores] in atoms.zip(&scores, self.reach) {
+            let [len, first_row, first_slot] =
+                [atoms.len, start / stride, start % stride].map(|n| n as u32);
+            start += atoms.len;
+            emit(
+                EmitArgs { len, first_row, first_slot, ..args },
+                [Some(atoms), Some(scores), counts.take()],
+            );
+        }
+        if counts.is_some() {
+            emit(args, [None, None, counts]);
         }
     }
 }

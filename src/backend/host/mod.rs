@@ -4,11 +4,13 @@ mod buffer;
 mod lend;
 mod pages;
 mod reading;
+mod timer;
 
 pub(crate) use buffer::{HostBuffer, Words};
 pub(crate) use lend::{Loan, lend};
 pub(crate) use pages::huge_page_bytes;
 pub(crate) use reading::{Reading, Rows};
+pub(crate) use timer::Timer;
 
 use super::{Array, Convert, Gather, Results, Tally, View};
 use crate::{Result, data::zeroed, plan::guard::GuardState};
@@ -42,7 +44,7 @@ pub(super) fn guard_state(guard: &View) -> Result<GuardState> {
     Ok(GuardState::from_words(&read(std::slice::from_ref(guard))?))
 }
 
-pub(super) fn census(patience: &View, tally: &View) -> Result<()> {
+pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
     let dead = read(std::slice::from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
     write(&tally.slice(Tally::DEAD..Tally::WORDS), &[dead as u32])
 }

@@ -12,18 +12,20 @@ use std::sync::Arc;
 
 use super::{
     Backend, Buffer, Op, Placement, Readback, StepJob, Stepper, Target, View,
-    host::{self, HostBuffer},
+    host::{self, HostBuffer, Timer},
 };
 use crate::{
     Result,
+    data::KernelTime,
     plan::{
         Limits,
-        tiles::{Tiling, Wishes, Workload},
+        tiles::{Request, Tiling, Workload},
     },
 };
 
 pub(crate) struct Reference {
     pub limits: Limits,
+    pub timer: Timer,
 }
 
 impl Backend for Reference {
@@ -44,7 +46,7 @@ impl Backend for Reference {
     }
 
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
-        ops.iter().try_for_each(|op| match op {
+        self.timer.each(ops, |op| match op {
             Op::Copy { from, to } => host::copy(from, to),
             Op::Convert(op) => host::convert(op),
             Op::Gather(gather) => host::gather(gather),
@@ -55,17 +57,26 @@ impl Backend for Reference {
             Op::Search(op) => search::search(op),
             Op::Centre(pass) => train::centre(pass),
             Op::Backward(pass) => train::backward(pass),
-            Op::Settle(pass) => train::settle(pass),
-            Op::Census { patience, tally } => host::census(patience, tally),
+            Op::NormaliseDecoder(pass) => train::normalise_decoder(pass),
+            Op::CountDead { patience, tally, .. } => host::count_dead(patience, tally),
         })
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
         let StepJob { tensors, order, guard, counts, .. } = job;
-        Ok(Box::new(step::Steps { tensors, order, guard, counts }))
+        Ok(self.timer.stepper(step::Steps { tensors, order, guard, counts }))
     }
 
-    fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling> {
-        Tiling::for_host(work, wishes, &self.limits, 1)
+    fn start_timing(&self) -> Result<()> {
+        self.timer.start();
+        Ok(())
+    }
+
+    fn stop_timing(&self) -> Result<Readback<Vec<KernelTime>>> {
+        Ok(Readback::ready(Ok(self.timer.stop())))
+    }
+
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
+        Tiling::for_host(work, request, &self.limits, 1)
     }
 }

@@ -97,7 +97,7 @@ pub(super) fn backward(pass: &Pass) -> Result<()> {
     host::write(&pass.tally, bytemuck::cast_slice(&[tally]))
 }
 
-pub(super) fn settle(pass: &Pass) -> Result<()> {
+pub(super) fn normalise_decoder(pass: &Pass) -> Result<()> {
     if host::guard_state(&pass.guard)?.skip != 0 {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use wgpu::{Adapter, DeviceType, PowerPreference};
 
 use crate::{
     Error, Result,
-    plan::{Limits, Profile},
+    plan::{Limits, Profile, break_even::DeviceKind},
 };
 
 /// Some drivers crash when several threads start them at once.
@@ -110,6 +110,14 @@ pub(crate) fn describe(info: &wgpu::AdapterInfo) -> String {
 
 pub(crate) fn profile(info: &wgpu::AdapterInfo) -> Profile {
     if info.device_type == DeviceType::Cpu { Profile::Software } else { Profile::Hardware }
+}
+
+pub(crate) fn kind(info: Option<&wgpu::AdapterInfo>, profile: Profile) -> DeviceKind {
+    match (profile, info.map(|info| info.device_type)) {
+        (Profile::Software, _) => DeviceKind::Software,
+        (_, Some(DeviceType::DiscreteGpu)) => DeviceKind::Discrete,
+        _ => DeviceKind::Integrated,
+    }
 }
 
 /// What plans may assume under wgpu's limits.

@@ -1,16 +1,12 @@
 //! Lists of commands. Building one does all that can fail, so recording it cannot leave a caller's
 //! encoder with half a step.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 
-use super::{Gpu, kernel::Kernel};
-use crate::{
-    Result,
-    backend::{Target, View},
-};
-
-/// Words between two dispatches' arguments: the strictest alignment that a device may ask for.
-const ARGS_STRIDE: usize = 64;
+use super::{BindingCache, Gpu, kernel::Kernel};
+use crate::{Result, backend::View};
 
 #[derive(Clone)]
 pub(super) enum Command {
@@ -26,10 +22,39 @@ pub(super) enum Command {
 
 #[derive(Clone)]
 pub(super) struct Dispatch {
-    kernel: Kernel,
+    pub kernel: Kernel,
     pipeline: wgpu::ComputePipeline,
     bind_group: wgpu::BindGroup,
     grid: [u32; 3],
+    /// What that binds, which must not be destroyed yet.
+    views: Arc<[View]>,
+}
+
+impl Dispatch {
+    pub fn record_pass(
+        dispatches: &[&Self],
+        encoder: &mut wgpu::CommandEncoder,
+        timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+    ) {
+        let descriptor = wgpu::ComputePassDescriptor { label: Some("wgfuse"), timestamp_writes };
+        let mut pass = encoder.begin_compute_pass(&descriptor);
+        for &Self { pipeline, bind_group, grid: [x, y, z], .. } in dispatches {
+            pass.set_pipeline(pipeline);
+            pass.set_bind_group(0, bind_group, &[]);
+            pass.dispatch_workgroups(*x, *y, *z);
+        }
+    }
+}
+
+impl Command {
+    pub fn views(&self) -> Vec<&View> {
+        match self {
+            Self::Clear(view) => vec![view],
+            Self::Copy { from, to } => vec![from, to],
+            Self::Dispatch(dispatch) => dispatch.views.iter().collect(),
+            Self::Flush => Vec::new(),
+        }
+    }
 }
 
 enum Entry {
@@ -45,7 +70,8 @@ enum Entry {
 pub(super) struct Commands<'a> {
     pub gpu: &'a Gpu,
     entries: Vec<Entry>,
-    args: Vec<u32>,
+    /// Each launch's.
+    args: Vec<Vec<u32>>,
 }
 
 impl<'a> Commands<'a> {
@@ -72,8 +98,7 @@ impl<'a> Commands<'a> {
         if workgroups > 0 {
             let grid = self.gpu.limits.grid(workgroups)?;
             self.entries.push(Entry::Launch { kernel, bindings, grid });
-            self.args.extend_from_slice(bytemuck::cast_slice(&[args]));
-            self.args.resize(self.args.len().next_multiple_of(ARGS_STRIDE), 0);
+            self.args.push(bytemuck::cast_slice(&[args]).to_vec());
         }
         Ok(())
     }
@@ -97,20 +122,27 @@ impl<'a> Commands<'a> {
     }
 
     pub fn finish(self) -> Result<Vec<Command>> {
+        self.finish_cached(&mut BindingCache::default(), &[])
+    }
+
+    /// Takes what it can from `cache`, and leaves there all that binds none of the `passing` buffers.
+    pub fn finish_cached(self, cache: &mut BindingCache, passing: &[View]) -> Result<Vec<Command>> {
         let Self { gpu, entries, args } = self;
-        let mut slots = Vec::new();
-        for args in args.chunks(gpu.limits.binding / ARGS_STRIDE * ARGS_STRIDE) {
-            let buffer = gpu.filled("arguments", args, wgpu::BufferUsages::UNIFORM)?;
-            slots.extend(
-                crate::data::split(0..args.len(), ARGS_STRIDE).map(|slot| buffer.slice(slot)),
-            );
-        }
-        let mut slots = slots.into_iter();
+        let args = Vec::from_iter(args.iter().map(Vec::as_slice));
+        let mut args = cache.place_args(gpu, &args)?.into_iter();
+        let is_passing = |view: &View| passing.iter().any(|other| other.buffer == view.buffer);
         let command = |entry| match entry {
             Entry::Ready(command) => Ok(command),
             Entry::Launch { kernel, bindings, grid } => {
-                let views: Vec<_> = slots.next().into_iter().chain(bindings).collect();
-                gpu.bind(kernel, &views, grid).map(Command::Dispatch)
+                let views: Arc<[_]> = args.next().into_iter().chain(bindings).collect();
+                let compiled = gpu.pipeline(kernel)?;
+                let create = || gpu.bind(&compiled.layout, &views);
+                let bind_group = match views.iter().any(is_passing) {
+                    true => create(),
+                    false => cache.bind_group((kernel, views.clone()), create),
+                };
+                let pipeline = compiled.pipeline;
+                Ok(Command::Dispatch(Dispatch { kernel, pipeline, bind_group, grid, views }))
             }
         };
         entries.into_iter().map(command).collect()
@@ -118,86 +150,15 @@ impl<'a> Commands<'a> {
 }
 
 impl Gpu {
-    fn bind(&self, kernel: Kernel, views: &[View], grid: [u32; 3]) -> Result<Dispatch> {
-        let compiled = self.pipeline(kernel)?;
+    fn bind(&self, layout: &wgpu::BindGroupLayout, views: &[View]) -> wgpu::BindGroup {
         let entries = (0..)
             .zip(views)
             .map(|(binding, view)| wgpu::BindGroupEntry { binding, resource: view.binding() });
-        let bind_group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: Some("wgfuse"),
-            layout: &compiled.layout,
-            entries: &entries.collect::<Vec<_>>(),
-        });
         self.count(|counters| counters.bind_groups += 1);
-        Ok(Dispatch { kernel, pipeline: compiled.pipeline, bind_group, grid })
-    }
-
-    /// Records `commands` into the target, or submits them.
-    pub(super) fn execute(&self, commands: &[Command], target: Target<'_>) -> Result<()> {
-        self.guarded(|| {
-            match target {
-                Some(encoder) => self.record(commands, encoder),
-                None => {
-                    let parts = commands.split(|command| matches!(command, Command::Flush));
-                    for part in parts.filter(|part| !part.is_empty()) {
-                        self.submit(Some(self.encode(part)));
-                    }
-                }
-            }
-            Ok(())
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: Some("wgfuse"),
+            layout,
+            entries: &entries.collect::<Vec<_>>(),
         })
     }
-
-    pub(super) fn encode(&self, commands: &[Command]) -> wgpu::CommandEncoder {
-        let descriptor = wgpu::CommandEncoderDescriptor { label: Some("wgfuse") };
-        let mut encoder = self.device.create_command_encoder(&descriptor);
-        self.record(commands, &mut encoder);
-        encoder
-    }
-
-    fn record(&self, commands: &[Command], encoder: &mut wgpu::CommandEncoder) {
-        let is_dispatch = |command: &Command| matches!(command, Command::Dispatch(_));
-        for run in commands.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
-            match &run[0] {
-                Command::Clear(view) => {
-                    encoder.clear_buffer(
-                        view.buffer.wgpu(),
-                        bytes(view.offset),
-                        Some(bytes(view.len)),
-                    );
-                }
-                Command::Copy { from, to } => encoder.copy_buffer_to_buffer(
-                    from.buffer.wgpu(),
-                    bytes(from.offset),
-                    to.buffer.wgpu(),
-                    bytes(to.offset),
-                    bytes(from.len),
-                ),
-                Command::Dispatch(_) => self.record_pass(run, encoder),
-                Command::Flush => {}
-            }
-        }
-    }
-
-    fn record_pass(&self, dispatches: &[Command], encoder: &mut wgpu::CommandEncoder) {
-        let descriptor =
-            wgpu::ComputePassDescriptor { label: Some("wgfuse"), timestamp_writes: None };
-        let mut pass = encoder.begin_compute_pass(&descriptor);
-        for command in dispatches {
-            let Command::Dispatch(Dispatch { kernel, pipeline, bind_group, grid }) = command else {
-                continue;
-            };
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, bind_group, &[]);
-            pass.dispatch_workgroups(grid[0], grid[1], grid[2]);
-            self.count(|counters| {
-                counters.dispatches += 1;
-                counters.update_dispatches += u64::from(matches!(kernel, Kernel::Update(..)));
-            });
-        }
-    }
-}
-
-fn bytes(words: usize) -> u64 {
-    4 * words as u64
 }

@@ -5,10 +5,15 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::Gpu;
-use crate::{Result, io::SealedFile, plan::ProductKernel};
+use crate::{
+    Result,
+    io::SealedFile,
+    plan::{ProductKernel, break_even::Rates},
+};
 
 pub(super) struct DiskCache {
     tuning: SealedFile,
+    rates: SealedFile,
     pipelines: SealedFile,
     /// What that file is known to hold.
     saved: Mutex<Option<Vec<u8>>>,
@@ -21,7 +26,7 @@ impl Gpu {
         let wgpu::AdapterInfo { backend, vendor, device, name, .. } = info;
         let adapter = format!("{backend} {vendor:x}:{device:x} {name} as {:?}", self.profile);
         let key = format!("{adapter}; {} {}", info.driver, info.driver_info);
-        let [tuning, pipelines] = ["tuning", "pipelines"].map(|kind| {
+        let [tuning, rates, pipelines] = ["tuning", "rates", "pipelines"].map(|kind| {
             let name = format!("{backend}-{:08x}.{kind}", crc32fast::hash(adapter.as_bytes()));
             SealedFile::new(folder.join(name), &key)
         });
@@ -40,15 +45,25 @@ impl Gpu {
             let create = || Ok(unsafe { self.device.create_pipeline_cache(&descriptor) });
             self.driver_cache = self.guarded(create).ok();
         }
-        self.disk_cache = Some(DiskCache { tuning, pipelines, saved: Mutex::new(saved) });
+        self.disk_cache = Some(DiskCache { tuning, rates, pipelines, saved: Mutex::new(saved) });
         self
     }
 
     /// The file that now holds the choice, if there is a folder.
-    pub fn save_tuning(&self, kernel: ProductKernel) -> Result<Option<PathBuf>> {
-        let Some(DiskCache { tuning, .. }) = &self.disk_cache else { return Ok(None) };
+    pub fn save_tuning(&self, kernel: ProductKernel, measured: Rates) -> Result<Option<PathBuf>> {
+        let Some(DiskCache { tuning, rates, .. }) = &self.disk_cache else { return Ok(None) };
+        let measured = [measured.flops, measured.round_trip, measured.core_flops];
+        rates.write(measured.map(f64::to_le_bytes).as_flattened())?;
         tuning.write(kernel.to_string().as_bytes())?;
         Ok(Some(tuning.path().into()))
+    }
+
+    /// `typical`, with whatever a saved tuning measured in place of its round figures.
+    pub fn with_saved_rates(&self, typical: Rates) -> Rates {
+        let saved = self.disk_cache.as_ref().and_then(|disk| disk.rates.read()).unwrap_or_default();
+        let Ok(figures) = <[[u8; 8]; 3]>::try_from(saved.as_chunks().0) else { return typical };
+        let [flops, round_trip, core_flops] = figures.map(f64::from_le_bytes);
+        Rates { flops, round_trip, core_flops, ..typical }
     }
 
     pub fn save_pipelines(&self) -> Result<()> {

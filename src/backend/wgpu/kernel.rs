@@ -1,25 +1,18 @@
 //! Every shader variant: its source, and what it binds.
 
-use super::{memory::Memory, table::ChunkRecord};
-use crate::backend::{
-    Tally,
-    device::{
-        search::Field,
-        table::{FROZEN, TensorRecord},
-        train::{Stage, Sums},
-    },
+use super::{memory::Memory, product::Product, table::ChunkRecord};
+use crate::backend::device::{
+    search::{ABSENT, CountedBy, ListStage, RUN},
+    table::{FROZEN, TensorRecord},
+    train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Stage, Sums},
 };
 use crate::data::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP};
 use crate::plan::{
-    ProductKernel::{self, Registers, Tiles64, Tiles128},
-    Profile,
+    ProductKernel, Profile,
     chunks::slot,
     constants::{GroupConstants, GuardConstants, NO_AVERAGE},
     rule::Family,
 };
-
-/// An offset that says there is no such array.
-pub(super) const ABSENT: u32 = u32::MAX;
 
 /// The key of an engine's pipeline cache. The engine fixes the [`Profile`], and all other options
 /// are uniform branches.
@@ -35,10 +28,8 @@ pub(super) enum Kernel {
     Convert,
     Gather,
     Normalise,
-    Product { product: ProductKernel, vector: bool },
-    FewRows { vector: bool },
-    Select,
-    Sort,
+    Product { product: Product, vector: bool },
+    List(ListStage),
     Emit,
     Train(Stage),
 }
@@ -61,44 +52,63 @@ impl Kernel {
             // A CPU runs a workgroup's threads a vector at a time, so only a small one walks its
             // chunk in the order of memory.
             (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 8,
-            (Self::Product { product: Tiles64 | Tiles128, .. }, _) => 256,
-            (Self::FewRows { .. }, Profile::Software) => 64,
-            (Self::Product { .. } | Self::Normalise | Self::Train(_), _) => 64,
+            // Each thread holds a block of moments in workgroup memory.
+            (Self::LambMoments(memory) | Self::Update(_, memory), _)
+                if memory.state() == Packing::SignedBytes =>
+            {
+                64
+            }
+            (Self::Product { product, .. }, _) => product.threads(profile),
+            (
+                Self::Guard | Self::List(_) | Self::Train(Stage::GradientTerms),
+                Profile::Hardware,
+            ) => 256,
+            (Self::List(_) | Self::Normalise | Self::Train(_), _) => 64,
             _ => 128,
         }
     }
 
-    /// A product's rows and atoms for each workgroup.
-    pub fn block(self, profile: Profile) -> (usize, usize) {
+    /// For timings.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Product { product: Tiles64, .. } => (64, 128),
-            Self::Product { product: Tiles128, .. } => (128, 128),
-            Self::Product { product: Registers, .. } => (16, 4 * self.threads(profile)),
-            _ => (4, 4 * self.threads(profile) / team(profile)),
+            Self::Exclude => "exclude",
+            Self::Measure(_) => "measure",
+            Self::Guard => "guard",
+            Self::Prepare => "prepare",
+            Self::LambMoments(_) => "lamb_moments",
+            Self::LambTrust => "lamb_trust",
+            Self::Update(..) => "update",
+            Self::Convert => "convert",
+            Self::Gather => "gather",
+            Self::Normalise => "normalise",
+            Self::Product { product: Product::FewRows, .. } => "product_few",
+            Self::Product { .. } => "product",
+            Self::List(stage) => stage.name(),
+            Self::Emit => "emit",
+            Self::Train(stage) => stage.name(),
         }
     }
 
     /// Its storage bindings, from 1. Binding 0 is its uniform arguments.
     pub fn bindings(self) -> Vec<Access> {
         use Access::{Read, Write};
-        let (fixed, memory): (&[_], _) = match self {
+        let (first, then_written): (&[_], _) = match self {
             Self::Exclude | Self::LambTrust => (&[Write, Read], 0),
             Self::Measure(memory) | Self::LambMoments(memory) => (&[Read, Write], memory.count()),
             Self::Guard | Self::Gather => (&[Read, Read, Write], 0),
             Self::Prepare => (&[Write, Read, Write], 0),
             Self::Update(_, memory) => (&[Read], memory.count()),
             Self::Convert | Self::Normalise => (&[Read, Write], 0),
-            Self::Product { .. } | Self::FewRows { .. } => {
-                (&[Write, Write, Read, Read, Read, Read], 0)
-            }
-            Self::Select | Self::Sort => (&[Write, Write], 0),
-            Self::Emit => (&[Write, Write, Write], 0),
+            Self::Product { .. } => (&[Read; 6], 2),
+            Self::List(ListStage::Select) => (&[Read; 3], 3),
+            Self::List(ListStage::Sort | ListStage::Merge) => (&[Read; 2], 1),
+            Self::Emit => (&[Read; 2], 3),
             Self::Train(stage) => {
                 let (_, reads, writes) = describe(stage);
                 return [vec![Read; reads], vec![Write; writes]].concat();
             }
         };
-        fixed.iter().copied().chain(std::iter::repeat_n(Write, memory)).collect()
+        first.iter().copied().chain(std::iter::repeat_n(Write, then_written)).collect()
     }
 
     pub fn source(self, profile: Profile) -> String {
@@ -121,7 +131,10 @@ impl Kernel {
             Self::Exclude => vec![wgsl!("optim/table", "optim/table_mut", "optim/exclude")],
             Self::Measure(_) => vec![wgsl!("optim/norm", "optim/measure")],
             Self::Guard => {
-                vec![wgsl!("optim/table", "optim/norm", "optim/guard_state", "optim/guard")]
+                vec![
+                    wgsl!("optim/table", "optim/norm", "optim/partials"),
+                    wgsl!("optim/guard_state", "optim/guard"),
+                ]
             }
             Self::Prepare => {
                 vec![wgsl!("optim/table", "optim/table_mut", "optim/guard_state", "optim/prepare")]
@@ -130,7 +143,10 @@ impl Kernel {
                 vec![wgsl!("optim/norm", "optim/rules/lamb", "optim/lamb_moments")]
             }
             Self::LambTrust => {
-                vec![wgsl!("optim/table", "optim/table_mut", "optim/norm", "optim/lamb_trust")]
+                vec![
+                    wgsl!("optim/table", "optim/table_mut", "optim/norm"),
+                    wgsl!("optim/partials", "optim/lamb_trust"),
+                ]
             }
             Self::Update(family, _) => {
                 let rule = match family {
@@ -144,17 +160,23 @@ impl Kernel {
             Self::Convert => vec![wgsl!("common/packing", "optim/convert")],
             Self::Gather => vec![wgsl!("optim/gather")],
             Self::Normalise => vec![wgsl!("score/normalise")],
-            Self::Product { vector, .. } | Self::FewRows { vector } => {
+            Self::Product { product, vector } => {
                 let loads = if vector { wgsl!("score/vector") } else { wgsl!("score/scalar") };
-                let product = match self {
-                    Self::Product { product: Registers, .. } => wgsl!("score/product_registers"),
-                    Self::Product { .. } => wgsl!("score/product_workgroup"),
-                    _ => wgsl!("score/product_few"),
+                let product = match product {
+                    Product::FewRows => wgsl!("score/product_few"),
+                    Product::Registers => wgsl!("score/product_registers"),
+                    Product::Tiles(_) => wgsl!("score/product_workgroup"),
                 };
-                vec![wgsl!("score/lists", "score/offer"), loads, product]
+                vec![wgsl!("score/lists", "score/tile", "score/offer"), loads, product]
             }
-            Self::Select => vec![wgsl!("score/lists", "score/select")],
-            Self::Sort => vec![wgsl!("score/lists", "score/sort")],
+            Self::List(stage) => {
+                let stage = match stage {
+                    ListStage::Select => wgsl!("common/prefix_sum", "score/select_page"),
+                    ListStage::Sort => wgsl!("score/sort_runs"),
+                    ListStage::Merge => wgsl!("score/merge_runs"),
+                };
+                vec![wgsl!("score/lists"), stage]
+            }
             Self::Emit => vec![wgsl!("score/lists", "score/emit")],
             Self::Train(stage) => vec![wgsl!("optim/guard_state", "train/pass"), describe(stage).0],
         }
@@ -185,15 +207,16 @@ impl Kernel {
             ("NEAREST", NEAREST.into()),
             ("NOISE_STRIDE", NOISE_STRIDE.into()),
             ("ABSENT", ABSENT as usize),
-            ("SCORES", Field::Scores as usize),
-            ("COUNTS", Field::Counts as usize),
         ];
-        if let Self::Product { .. } | Self::FewRows { .. } = self {
-            let (rows, atoms) = self.block(profile);
+        if let Self::Product { product, .. } = self {
+            let ((rows, atoms), team) = (product.block(profile), Product::team(profile));
+            constants.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
+        }
+        if let Self::List(_) = self {
             constants.extend([
-                ("BLOCK_ROWS", rows),
-                ("BLOCK_ATOMS", atoms),
-                ("TEAM", team(profile)),
+                ("RUN", RUN),
+                ("PRODUCT", CountedBy::Product as usize),
+                ("SUBSET", CountedBy::Subset as usize),
             ]);
         }
         if let Self::Update(..) = self {
@@ -206,7 +229,11 @@ impl Kernel {
                 ("ERRORS", Sums::Errors as usize),
                 ("AUXILIARY", Sums::Auxiliary as usize),
                 ("ENCODER", Sums::Encoder as usize),
-                ("DEAD", Tally::DEAD),
+                ("BUCKET_HEAD", BUCKET_HEAD),
+                ("PICKS", PICKS),
+                ("ATOM_BLOCK", ATOM_BLOCK),
+                // Each of `gradient_terms`'s picks has a team.
+                ("TEAM", if profile == Profile::Software { 1 } else { 16 }),
             ]);
         }
         constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
@@ -214,8 +241,11 @@ impl Kernel {
 
     /// The variants that a device needs for memory that wgfuse allocated, all in f32 and
     /// with no average.
-    pub fn common(product: ProductKernel) -> impl Iterator<Item = Self> {
+    pub fn common(chosen: ProductKernel) -> impl Iterator<Item = Self> {
         let with_moments = move |count| Memory::apart(0..slot::MOMENTS.start + count);
+        let products = [1, 16, 32, 64, 128].map(|rows| Product::for_rows(rows, chosen));
+        let with_either_load =
+            |product| [false, true].map(|vector| Self::Product { product, vector });
         let updates = [
             (Family::Adam, 2),
             (Family::Adam, 3),
@@ -226,12 +256,12 @@ impl Kernel {
         ];
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
-            .chain([Self::Convert, Self::Normalise, Self::Select, Self::Sort, Self::Emit])
+            .chain([Self::Convert, Self::Normalise, Self::Emit])
+            .chain(ListStage::ALL.map(Self::List))
             .chain([Self::Measure(Memory::apart(slot::GRADIENT..slot::GRADIENT + 1))])
             .chain([Self::LambMoments(with_moments(2))])
             .chain(updates.map(|(family, moments)| Self::Update(family, with_moments(moments))))
-            .chain([false, true].map(|vector| Self::Product { product, vector }))
-            .chain([false, true].map(|vector| Self::FewRows { vector }))
+            .chain(products.into_iter().flat_map(with_either_load))
             .chain(Stage::ALL.map(Self::Train))
     }
 }
@@ -242,21 +272,18 @@ fn describe(stage: Stage) -> (&'static str, usize, usize) {
         Stage::SumBands => (wgsl!("train/sum_bands"), 3, 1),
         Stage::SumColumns => (wgsl!("train/sum_columns"), 1, 1),
         Stage::Total => (wgsl!("train/workgroup_sum", "train/total"), 1, 1),
-        Stage::Adopt => (wgsl!("train/adopt"), 3, 1),
+        Stage::InitBias => (wgsl!("train/init_bias"), 3, 1),
         Stage::Centre => (wgsl!("train/centre"), 2, 1),
         Stage::Decode => (wgsl!("train/decode"), 4, 1),
-        Stage::Mark => (wgsl!("train/mark"), 2, 1),
-        Stage::Allot => (wgsl!("train/allot"), 0, 1),
-        Stage::Place => (wgsl!("train/place"), 7, 1),
-        Stage::Backward => (wgsl!("train/backward"), 5, 3),
-        Stage::Finish => (wgsl!("train/finish"), 3, 4),
-        Stage::Fire => (wgsl!("train/fire"), 3, 1),
-        Stage::Settle => (wgsl!("train/workgroup_sum", "train/settle"), 1, 2),
-        Stage::Census => (wgsl!("train/census"), 1, 1),
+        Stage::MarkRows => (wgsl!("train/mark_rows"), 2, 1),
+        Stage::BucketOffsets => (wgsl!("train/bucket_offsets"), 0, 1),
+        Stage::GradientTerms => (wgsl!("train/gradient_terms"), 7, 1),
+        Stage::EncoderBackward => (wgsl!("train/backward", "train/encoder_backward"), 3, 2),
+        Stage::DecoderBackward => (wgsl!("train/backward", "train/decoder_backward"), 5, 1),
+        Stage::BiasBackward => (wgsl!("train/bias_backward"), 3, 4),
+        Stage::MarkFired => (wgsl!("train/mark_fired"), 3, 1),
+        Stage::NormaliseDecoder => (wgsl!("train/workgroup_sum", "train/normalise_decoder"), 1, 2),
+        Stage::CountDead => (wgsl!("train/count_dead"), 1, 1),
+        Stage::ListDead => (wgsl!("common/prefix_sum", "train/list_dead"), 2, 2),
     }
-}
-
-/// The threads that share an atom in the product for few rows.
-fn team(profile: Profile) -> usize {
-    if profile == Profile::Software { 1 } else { 8 }
 }

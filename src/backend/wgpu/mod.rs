@@ -1,19 +1,24 @@
 //! WGSL shaders through wgpu.
 
 pub(crate) mod adapter;
+mod binding_cache;
+mod buffer;
 mod commands;
 mod convert;
 #[cfg(all(feature = "io", not(target_family = "wasm")))]
 mod disk_cache;
+mod encoding;
 mod faults;
 mod gather;
 mod kernel;
 mod memory;
 mod normalise;
 mod pipelines;
+mod product;
 mod search;
 mod step;
 mod table;
+mod timer;
 mod train;
 mod transfer;
 #[cfg(test)]
@@ -21,20 +26,23 @@ mod validation;
 
 use std::sync::Arc;
 
-use commands::Commands;
+pub(crate) use binding_cache::BindingCache;
+pub(crate) use buffer::WgpuBuffer;
+use commands::{Command, Commands};
 use faults::Faults;
 use kernel::Kernel;
 use parking_lot::Mutex;
 
 use super::{
-    Backend, Buffer, Counters, Op, Placement, Readback, Scratch, StepJob, Stepper, Target, View,
-    device,
+    Backend, Buffer, Counters, Op, Placement, Readback, Scratch, Spares, StepJob, Stepper, Target,
+    View, device, waiter::Waiter,
 };
 use crate::{
     Error, Result,
+    data::KernelTime,
     plan::{
         Limits, ProductKernel, Profile,
-        tiles::{Tiling, Wishes, Workload},
+        tiles::{Request, Tiling, Workload},
     },
 };
 
@@ -56,6 +64,9 @@ pub(crate) struct Gpu {
     /// work that we submit and work that we record each have their own scratch.
     submitted_scratch: Mutex<Scratch>,
     recorded_scratch: Mutex<Scratch>,
+    staging: Spares,
+    waiter: Waiter,
+    timer: Mutex<Option<timer::Timer>>,
 }
 
 impl Gpu {
@@ -75,6 +86,9 @@ impl Gpu {
             counters: Mutex::default(),
             submitted_scratch: Mutex::default(),
             recorded_scratch: Mutex::default(),
+            staging: Spares::default(),
+            waiter: Waiter::default(),
+            timer: Mutex::default(),
         }
     }
 
@@ -86,14 +100,22 @@ impl Gpu {
         *self.product.lock() = kernel;
     }
 
-    #[cfg(not(all(feature = "io", not(target_family = "wasm"))))]
-    pub fn save_tuning(&self, _: ProductKernel) -> Result<Option<std::path::PathBuf>> {
-        Ok(None)
-    }
-
     /// Runs `calls` on the device, turning what would be an uncaptured error into a result.
     fn guarded<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.faults.catch(&self.device, calls)
+    }
+
+    fn commands(
+        &self,
+        ops: &[Op<'_>],
+        scratch: &mut Scratch,
+        (cache, passing): (&mut BindingCache, &[View]),
+    ) -> Result<Vec<Command>> {
+        self.guarded(|| {
+            let mut commands = Commands::new(self);
+            ops.iter().try_for_each(|op| self.plan(&mut commands, op, scratch))?;
+            commands.finish_cached(cache, passing)
+        })
     }
 
     fn plan(&self, commands: &mut Commands<'_>, op: &Op<'_>, scratch: &mut Scratch) -> Result<()> {
@@ -106,24 +128,51 @@ impl Gpu {
             Op::Gather(op) => gather::gather(commands, op),
             Op::Normalise { from, to, width } => normalise::normalise(commands, from, to, *width),
             Op::Refresh { .. } => Ok(()),
-            Op::Search(op) => search::launch(commands, device::search::plan(self, scratch, op)?),
+            Op::Search(op) => {
+                let plan = device::search::plan(self, scratch, op)?;
+                search::launch(commands, scratch, plan)
+            }
             Op::Centre(pass) => {
                 train::launch(commands, device::train::centre(self, scratch, pass)?)
             }
             Op::Backward(pass) => {
                 train::launch(commands, device::train::backward(self, scratch, pass)?)
             }
-            Op::Settle(pass) => {
-                train::launch(commands, device::train::settle(self, scratch, pass)?)
+            Op::NormaliseDecoder(pass) => {
+                train::launch(commands, device::train::normalise_decoder(self, scratch, pass)?)
             }
-            Op::Census { patience, tally } => {
-                train::launch(commands, device::train::census(patience, tally))
+            &Op::CountDead { patience, tally, subset } => {
+                let arrays = [patience, tally, subset];
+                train::launch(commands, device::train::count_dead(self, scratch, arrays)?)
             }
         }
     }
 
     fn count(&self, change: impl FnOnce(&mut Counters)) {
         change(&mut self.counters.lock());
+    }
+}
+
+/// With no files, nothing is kept from run to run.
+#[cfg(not(all(feature = "io", not(target_family = "wasm"))))]
+mod no_disk_cache {
+    use crate::{
+        Result,
+        plan::{ProductKernel, break_even::Rates},
+    };
+
+    impl super::Gpu {
+        pub fn save_tuning(
+            &self,
+            _: ProductKernel,
+            _: Rates,
+        ) -> Result<Option<std::path::PathBuf>> {
+            Ok(None)
+        }
+
+        pub fn with_saved_rates(&self, typical: Rates) -> Rates {
+            typical
+        }
     }
 }
 
@@ -144,28 +193,49 @@ impl Backend for Gpu {
     }
 
     fn read(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
-        self.download(from)
+        self.download(Vec::new(), from)
     }
 
     fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()> {
+        self.run_cached(ops, &mut BindingCache::default(), &[], target)
+    }
+
+    fn run_cached(
+        &self,
+        ops: &[Op<'_>],
+        cache: &mut BindingCache,
+        passing: &[View],
+        target: Target<'_>,
+    ) -> Result<()> {
         let mut scratch =
             if target.is_some() { &self.recorded_scratch } else { &self.submitted_scratch }.lock();
-        let commands = self.guarded(|| {
-            let mut commands = Commands::new(self);
-            ops.iter().try_for_each(|op| self.plan(&mut commands, op, &mut scratch))?;
-            commands.finish()
-        })?;
-        self.execute(&commands, target)
+        self.execute(&self.commands(ops, &mut scratch, (cache, passing))?, target)
+    }
+
+    fn run_and_read(
+        &self,
+        ops: &[Op<'_>],
+        cache: &mut BindingCache,
+        from: &[View],
+    ) -> Result<Readback<Vec<u32>>> {
+        let mut scratch = self.submitted_scratch.lock();
+        self.download(self.commands(ops, &mut scratch, (cache, &[]))?, from)
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
         Ok(Box::new(self.guarded(|| step::Steps::new(self.clone(), &job))?))
     }
 
-    fn tiling(&self, work: &Workload, wishes: Wishes) -> Result<Tiling> {
-        /// Scores in one dispatch: enough to fill a large GPU.
-        const SCORES: usize = 1 << 22;
-        Tiling::for_device(work, wishes, &self.limits, SCORES)
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
+        Tiling::for_device(work, request, &self.limits, self.profile)
+    }
+
+    fn start_timing(&self) -> Result<()> {
+        self.start_timer()
+    }
+
+    fn stop_timing(&self) -> Result<Readback<Vec<KernelTime>>> {
+        self.stop_timer()
     }
 
     fn warm_up(&self) -> Result<()> {

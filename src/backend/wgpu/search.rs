@@ -1,58 +1,96 @@
 use super::{
     commands::{Command, Commands},
-    kernel::{ABSENT, Kernel},
+    kernel::Kernel,
+    product::Product,
 };
 use crate::{
     Result,
-    backend::device::search::{FEW_ROWS, Launch, Plan, SearchArgs},
+    backend::{
+        Scratch, View,
+        device::search::{ABSENT, EmitArgs, Launch, ListStage, Lists, Plan, ProductArgs},
+    },
 };
 
-pub(super) fn launch(commands: &mut Commands<'_>, Plan { lists, launches }: Plan) -> Result<()> {
-    let (product, profile) = (commands.gpu.product(), commands.gpu.profile);
-    commands.push(Command::Clear(lists[0].clone()));
-    let with_lists = |arrays: &[_]| [&lists[..], arrays].concat();
-    for launch in launches {
-        match launch {
-            Launch::Flush => commands.push(Command::Flush),
-            Launch::Product { args, rows, atoms, bias, mask } => {
-                let ((rows, rows_at), (atoms, atoms_at)) =
-                    (commands.window(&rows), commands.window(&atoms));
-                let [(bias, bias_at), (mask, mask_at)] = [bias, mask].map(|view| match view {
-                    Some(view) => commands.window(&view),
-                    None => (atoms.clone(), ABSENT),
-                });
-                let vector = [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0);
-                let kernel = match args.rows as usize {
-                    ..=FEW_ROWS => Kernel::FewRows { vector },
-                    _ => Kernel::Product { product, vector },
-                };
-                let (block_rows, block_atoms) = kernel.block(profile);
-                let workgroups = (args.rows as usize).div_ceil(block_rows)
-                    * (args.atoms as usize).div_ceil(block_atoms);
-                let args = SearchArgs { rows_at, atoms_at, bias_at, mask_at, ..args };
-                commands.launch(
-                    kernel,
-                    args,
-                    with_lists(&[rows, atoms, bias, mask]),
-                    workgroups,
-                )?;
-            }
-            Launch::Select(args) => {
-                commands.launch(Kernel::Select, args, with_lists(&[]), args.rows as usize)?
-            }
-            Launch::Sort(args) => {
-                commands.launch(Kernel::Sort, args, with_lists(&[]), args.rows as usize)?
-            }
-            Launch::Emit { mut args, mut to } => {
-                (to, args.at) = commands.window(&to);
-                commands.launch_threads(
-                    Kernel::Emit,
-                    args,
-                    with_lists(&[to]),
-                    args.len as usize,
-                )?;
-            }
+pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: Plan) -> Result<()> {
+    // So that a longer shortlist than any before does not stall to compile it.
+    commands.gpu.pipeline(Kernel::List(ListStage::Merge))?;
+    let lists = &plan.lists;
+    plan.launches.into_iter().try_for_each(|launch| match launch {
+        Launch::Flush => {
+            commands.push(Command::Flush);
+            Ok(())
         }
+        Launch::Product { args, rows, atoms, bias, mask } => {
+            product(commands, lists, args, [rows, atoms], [bias, mask])
+        }
+        Launch::List { stage, args, from, to } => {
+            let Lists { states, counts, candidates, subset } = lists;
+            let bindings = match stage {
+                ListStage::Select => {
+                    vec![&from, candidates, subset.as_ref().unwrap_or(&from), &to, counts, states]
+                }
+                ListStage::Sort | ListStage::Merge => vec![states, &from, &to],
+            };
+            let kernel = Kernel::List(stage);
+            let workgroups = stage.workgroups(&args, kernel.threads(commands.gpu.profile));
+            commands.launch(kernel, args, bindings.into_iter().cloned().collect(), workgroups)
+        }
+        Launch::Emit { args, from, to } => {
+            emit(commands, scratch, args, [lists.states.clone(), from], to)
+        }
+    })
+}
+
+fn product(
+    commands: &mut Commands<'_>,
+    lists: &Lists,
+    args: ProductArgs,
+    matrices: [View; 2],
+    per_atom: [Option<View>; 2],
+) -> Result<()> {
+    let [(rows, rows_at), (atoms, atoms_at)] = matrices.map(|view| commands.window(&view));
+    let [(bias, bias_at), (mask, mask_at)] = per_atom.map(|view| match view {
+        Some(view) => commands.window(&view),
+        None => (atoms.clone(), ABSENT),
+    });
+    let Lists { states, counts, candidates, subset } = lists;
+    let subset = subset.as_ref().unwrap_or(&atoms);
+    let bindings = [&rows, &atoms, subset, &bias, &mask, states, counts, candidates];
+
+    let product = Product::for_rows(args.rows as usize, commands.gpu.product());
+    let vector = [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0);
+    let (block_rows, block_atoms) = product.block(commands.gpu.profile);
+    let workgroups =
+        (args.rows as usize).div_ceil(block_rows) * (args.atoms as usize).div_ceil(block_atoms);
+    let args = ProductArgs { rows_at, atoms_at, bias_at, mask_at, ..args };
+    let kernel = Kernel::Product { product, vector };
+    commands.launch(kernel, args, bindings.into_iter().cloned().collect(), workgroups)
+}
+
+/// Results that share a buffer take a dispatch each, since their bindings might overlap.
+fn emit(
+    commands: &mut Commands<'_>,
+    scratch: &mut Scratch,
+    args: EmitArgs,
+    inputs: [View; 2],
+    results: [Option<View>; 3],
+) -> Result<()> {
+    let [a, b, c] = results.each_ref().map(|view| view.as_ref().map(|view| &view.buffer));
+    let apart = [(a, b), (b, c), (a, c)].iter().all(|(x, y)| x.is_none() || x != y);
+    let turns: &[&[usize]] = if apart { &[&[0, 1, 2]] } else { &[&[0], &[1], &[2]] };
+
+    for turn in turns.iter().filter(|turn| turn.iter().any(|&i| results[i].is_some())) {
+        let [atoms, scores, counts] = [(0, "no atoms"), (1, "no scores"), (2, "no counts")].map(
+            |(i, stand_in)| match results[i].as_ref().filter(|_| turn.contains(&i)) {
+                Some(view) => Ok(commands.window(view)),
+                None => scratch.get(commands.gpu, stand_in, 1).map(|view| (view, ABSENT)),
+            },
+        );
+        let [(atoms, atoms_at), (scores, scores_at), (counts, counts_at)] =
+            [atoms?, scores?, counts?];
+        let bindings = [&inputs[..], &[atoms, scores, counts]].concat();
+        let args = EmitArgs { atoms_at, scores_at, counts_at, ..args };
+        commands.launch_threads(Kernel::Emit, args, bindings, args.len.max(args.rows) as usize)?;
     }
     Ok(())
 }

@@ -2,7 +2,10 @@ use super::{
     commands::{Command, Commands},
     kernel::Kernel,
 };
-use crate::{Result, backend::device::train::Launch};
+use crate::{
+    Result,
+    backend::device::train::{Launch, Worker},
+};
 
 pub(super) fn launch(commands: &mut Commands<'_>, launches: Vec<Launch>) -> Result<()> {
     for launch in launches {
@@ -11,9 +14,12 @@ pub(super) fn launch(commands: &mut Commands<'_>, launches: Vec<Launch>) -> Resu
             Launch::Flush => commands.push(Command::Flush),
             Launch::Run { stage, mut args, mut arrays, items } => {
                 (arrays[0], args.at) = commands.window(&arrays[0]);
-                match stage.works_in_teams() {
-                    true => commands.launch(Kernel::Train(stage), args, arrays, items)?,
-                    false => commands.launch_threads(Kernel::Train(stage), args, arrays, items)?,
+                let kernel = Kernel::Train(stage);
+                match stage.worker() {
+                    Worker::Thread => commands.launch_threads(kernel, args, arrays, items)?,
+                    Worker::Team | Worker::Workgroup => {
+                        commands.launch(kernel, args, arrays, items)?
+                    }
                 }
             }
         }

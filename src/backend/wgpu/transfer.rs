@@ -8,14 +8,19 @@ use std::{
 use futures::channel::oneshot;
 use wgpu::BufferUsages;
 
-use super::{Gpu, commands::Command};
+use super::{Gpu, WgpuBuffer, commands::Command};
 use crate::{
     Error, Result,
-    backend::{Buffer, Readback, View, readback::Driver},
+    backend::{Buffer, Readback, View, waiter::Driver},
     data::{split, zeroed},
 };
 
-type Mapping = (View, oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>);
+/// A staging buffer, whose first bytes are being mapped.
+struct Mapping {
+    view: View,
+    bytes: u64,
+    mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
+}
 
 impl Gpu {
     fn buffer(&self, label: &str, len: usize, usage: BufferUsages, mapped: bool) -> Result<View> {
@@ -30,7 +35,7 @@ impl Gpu {
         let label = format!("wgfuse {label}");
         let descriptor =
             wgpu::BufferDescriptor { label: Some(&label), size, usage, mapped_at_creation: mapped };
-        Ok(Buffer::Wgpu(self.device.create_buffer(&descriptor)).whole())
+        Ok(Buffer::Wgpu(WgpuBuffer::owned(self.device.create_buffer(&descriptor))).whole())
     }
 
     /// A storage buffer of at least `len` zeros.
@@ -72,46 +77,59 @@ impl Gpu {
         Ok(())
     }
 
-    pub(super) fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> wgpu::SubmissionIndex {
-        self.count(|counters| counters.submits += 1);
-        self.queue.submit(encoder.map(wgpu::CommandEncoder::finish))
-    }
-
-    /// Copies `len` words to new buffers, and starts to map those.
-    fn stage(&self, from: &[View], len: usize) -> Result<(wgpu::SubmissionIndex, Vec<Mapping>)> {
+    /// Submits `commands`, then copies of `len` words to staging buffers, and starts to map those.
+    fn stage(
+        &self,
+        mut commands: Vec<Command>,
+        from: &[View],
+        len: usize,
+    ) -> Result<(Option<wgpu::SubmissionIndex>, Vec<Mapping>)> {
         let most = self.limits.binding;
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
         // Reading nothing still maps a buffer, which is how a lost device shows.
-        let staging = split(0..len.max(1), most)
-            .map(|part| self.buffer("readback", part.len(), usage, false));
+        let parts = split(0..len.max(1), most);
+        let staging = parts.clone().map(|part| match self.staging.take(part.len()) {
+            Some(spare) => {
+                spare.buffer.wgpu().unmap();
+                Ok(spare)
+            }
+            None => self.buffer("readback", part.len(), usage, false),
+        });
         let staging = staging.collect::<Result<Vec<_>>>()?;
 
-        let (mut copies, mut at) = (Vec::new(), 0);
         if len == 0 {
-            copies.push(Command::Clear(staging[0].clone()));
+            commands.push(Command::Clear(staging[0].slice(0..1)));
         }
+        let mut at = 0;
         for view in from {
             let mut rest = view.clone();
             while rest.len > 0 {
                 let count = rest.len.min(most - at % most);
                 let to = staging[at / most].slice(at % most..at % most + count);
-                copies.push(Command::Copy { from: rest.slice(0..count), to });
+                commands.push(Command::Copy { from: rest.slice(0..count), to });
                 (rest, at) = (rest.slice(count..rest.len), at + count);
             }
         }
-        let submission = self.submit(Some(self.encode(&copies)));
+        let submission = self.submit_all(&commands);
 
-        let mappings = staging.into_iter().map(|view| {
-            let (sender, mapped) = oneshot::channel();
-            view.buffer.wgpu().map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result));
-            (view, mapped)
+        let mappings = staging.into_iter().zip(parts).map(|(view, part)| {
+            let ((sender, mapped), bytes) = (oneshot::channel(), 4 * part.len() as u64);
+            let report = |result| _ = sender.send(result);
+            view.buffer.wgpu().map_async(wgpu::MapMode::Read, ..bytes, report);
+            Mapping { view, bytes, mapped }
         });
         Ok((submission, mappings.collect()))
     }
 
-    pub(super) fn download(&self, from: &[View]) -> Result<Readback<Vec<u32>>> {
+    /// Reads what the views hold after `commands`.
+    pub(super) fn download(
+        &self,
+        commands: Vec<Command>,
+        from: &[View],
+    ) -> Result<Readback<Vec<u32>>> {
         let (len, most) = (from.iter().map(|view| view.len).sum(), self.limits.binding);
-        let (submission, mappings) = self.guarded(|| self.stage(from, len))?;
+        let (submission, mappings) = self.guarded(|| self.stage(commands, from, len))?;
+        let spares = self.staging.clone();
         // These include the verdict on that copy: if it was refused, the buffers map as zeros.
         let (faults, verdicts) = (self.faults.clone(), self.faults.outstanding());
         let words = async move {
@@ -124,19 +142,24 @@ impl Gpu {
                 return faults.take().and(Err(fault.into()));
             }
             let mut words: Vec<u32> = zeroed(len)?;
-            for ((view, mapped), part) in mappings.into_iter().zip(split(0..len.max(1), most)) {
-                mapped.await.map_err(failed)?.map_err(failed)?;
-                let bytes = view.buffer.wgpu().get_mapped_range(..).map_err(failed)?;
-                let part: &mut [u8] =
-                    bytemuck::cast_slice_mut(&mut words[part.start..part.end.min(len)]);
-                part.copy_from_slice(&bytes[..part.len()]);
+            for (mapping, part) in mappings.into_iter().zip(split(0..len.max(1), most)) {
+                let part = &mut words[part.start..part.end.min(len)];
+                spares.give(mapping.copy_into(bytemuck::cast_slice_mut(part)).await?);
             }
             Ok(words)
         };
-        Ok(Readback::new(
-            words,
-            Some(Arc::new(Submitted { device: self.device.clone(), submission })),
-        ))
+        let driver = Submitted { device: self.device.clone(), submission };
+        Ok(Readback::new(words, Some(self.waiter.enrol(Arc::new(driver)))))
+    }
+}
+
+impl Mapping {
+    /// Gives the buffer back still mapped, since unmapping can fail and here no scope would catch it.
+    async fn copy_into(self, to: &mut [u8]) -> Result<View> {
+        self.mapped.await.map_err(failed)?.map_err(failed)?;
+        let buffer = self.view.buffer.wgpu();
+        to.copy_from_slice(&buffer.get_mapped_range(..self.bytes).map_err(failed)?[..to.len()]);
+        Ok(self.view)
     }
 }
 
@@ -146,16 +169,15 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 
 struct Submitted {
     device: wgpu::Device,
-    submission: wgpu::SubmissionIndex,
+    submission: Option<wgpu::SubmissionIndex>,
 }
 
 impl Driver for Submitted {
     fn drive(&self, block: bool) -> Result<()> {
         let how = match block {
-            true => wgpu::PollType::Wait {
-                submission_index: Some(self.submission.clone()),
-                timeout: None,
-            },
+            true => {
+                wgpu::PollType::Wait { submission_index: self.submission.clone(), timeout: None }
+            }
             false => wgpu::PollType::Poll,
         };
         // wgpu's `poll` panics on a device error, rather than returning it.

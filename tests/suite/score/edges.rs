@@ -13,6 +13,7 @@ suite! {
         a_full_radix_bucket_drops_no_winner,
         shortlists_of_any_length_are_right,
         a_shortlist_may_be_longer_than_a_binding,
+        a_long_list_with_few_allowed_atoms_is_right,
         the_edge_of_a_tile_is_not_lost,
         more_rows_than_one_dispatch_holds,
         scores_do_not_depend_on_the_batch,
@@ -109,6 +110,20 @@ fn a_shortlist_may_be_longer_than_a_binding(rig: &Rig) -> Result<()> {
         .collect();
     let found = search(rig, Scorer::by_value(70_000), &scores, &[1.0, 2.0], 1)?;
     assert_lists(&found, &by_sorting(Rank::Value, 70_000, &scores, &[], &[1.0, 2.0], 1));
+    Ok(())
+}
+
+/// Several workgroups share such a list, and most of them find less than a shortlist in their part.
+fn a_long_list_with_few_allowed_atoms_is_right(rig: &Rig) -> Result<()> {
+    let (atoms, rows) = (Random::new(0).integers(60_000, 250), [1.0, -2.0]);
+    let mask = Vec::from_iter((0..60_000).map(|atom| atom % 211 != 7 && atom < 59_000));
+    let bias = Vec::from_iter(mask.iter().map(|&masked| if masked { f32::NAN } else { 0.0 }));
+    let dictionary =
+        Dictionary::builder(Matrix::new(&atoms, 1)?).mask(&mask).build(rig.engine())?;
+    for top in [200, 1100, 1500] {
+        let found = search_in(rig, Scorer::by_value(top), &dictionary, &rows)?;
+        assert_lists(&lists(&found), &by_sorting(Rank::Value, top, &atoms, &bias, &rows, 1));
+    }
     Ok(())
 }
 

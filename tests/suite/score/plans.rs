@@ -76,19 +76,22 @@ fn any_number_of_rows_can_be_planned(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// All buffers so far but the dispatches' arguments, which are part of the commands.
-fn working_bytes(engine: &wgfuse::Engine) -> u64 {
-    engine.counters().buffer_bytes - 256 * engine.counters().dispatches
+/// The buffers that `work` creates, less its dispatches' arguments, which are part of the commands.
+fn working_bytes<T>(engine: &wgfuse::Engine, work: impl FnOnce() -> Result<T>) -> Result<(u64, T)> {
+    let (before, result, after) = (engine.counters(), work()?, engine.counters());
+    let arguments = 256 * (after.bind_groups - before.bind_groups);
+    Ok((after.buffer_bytes - before.buffer_bytes - arguments, result))
 }
 
 fn a_search_allocates_no_more_than_its_plan(rig: &Rig) -> Result<()> {
     let engine = rig.fresh();
     let dictionary =
         Dictionary::builder(Matrix::new(&vec![1.0; 20_000 * 4], 4)?).cosine(true).build(&engine)?;
-    let (scorer, before) = (Scorer::by_value(8), working_bytes(&engine));
+    let scorer = Scorer::by_value(8);
     let (rows, _) = scorer.plan(&dictionary, 200)?.tile();
-    let found = search_in(rig, scorer, &dictionary, &vec![1.0; rows * 4])?;
-    assert!(working_bytes(&engine) - before <= found.statistics().peak_bytes);
+    let (bytes, found) =
+        working_bytes(&engine, || search_in(rig, scorer, &dictionary, &vec![1.0; rows * 4]))?;
+    assert!(bytes <= found.statistics().peak_bytes);
     Ok(())
 }
 
@@ -103,9 +106,9 @@ fn a_devices_memory_is_flat_in_rows_and_atoms(rig: &Rig) -> Result<()> {
     let allocated = |rows: usize, atoms: usize| {
         let engine = rig.fresh();
         let dictionary = Dictionary::new(&engine, Matrix::new(&vec![1.0; atoms], 1)?)?;
-        let (scorer, before) = (Scorer::by_value(1).tile(32, 8192), working_bytes(&engine));
-        search_in(rig, scorer, &dictionary, &vec![1.0; rows])?;
-        Result::<_>::Ok(working_bytes(&engine) - before)
+        let scorer = Scorer::by_value(1).tile(32, 8192);
+        let search = || search_in(rig, scorer, &dictionary, &vec![1.0; rows]);
+        working_bytes(&engine, search).map(|(bytes, _)| bytes)
     };
     let (small, large) = (allocated(32, 10_000)?, allocated(320, 100_000)?);
     assert!(large < small + small / 10, "{small} bytes, then {large}");

@@ -1,11 +1,12 @@
 use wgfuse::{
-    BackendKind, Dictionary, Engine, Matrix, Params, Profile, Reason, Result, Routing, Scorer,
+    BackendKind, Dictionary, Engine, Matrix, Params, Profile, Reason, Result, Routing, Scorer, wgpu,
 };
 
 use crate::rig::{Rig, with_threads};
 
 suite! {
-    Gpu: [device_memory_is_always_required,],
+    Gpu: [device_memory_is_always_required, a_discrete_gpu_gets_large_searches_on_any_host,],
+    RoomyWgpu: [a_tuning_measures_the_break_even,],
     Wgpu: [
         each_mode_says_where_it_ran_and_why,
         after_a_device_fails_only_auto_carries_on,
@@ -95,5 +96,45 @@ fn a_required_device_is_never_the_cpu(rig: &Rig) -> Result<()> {
         path(&dictionary(rig.engine(), Routing::Auto)?, 1, 1999)?,
         (rig.kind, Reason::NoDevice)
     );
+    Ok(())
+}
+
+fn planned(engine: &Engine, [rows, atoms, width]: [usize; 3]) -> Result<BackendKind> {
+    let values = vec![0.0; atoms * width];
+    let builder = Dictionary::builder(Matrix::new(&values, width)?).screen(false);
+    let dictionary = builder.routing(Routing::Auto).build(engine)?;
+    let plan = with_threads(48, || Scorer::by_value(32).plan(&dictionary, rows))?;
+    Ok(plan.route().backend)
+}
+
+fn a_discrete_gpu_gets_large_searches_on_any_host(rig: &Rig) -> Result<()> {
+    let engine = match rig.engine().wgpu() {
+        Some((device, queue)) => {
+            let device_type = wgpu::DeviceType::DiscreteGpu;
+            let info = wgpu::AdapterInfo { device_type, ..device.adapter_info() };
+            Engine::builder().adapter_info(info).build_on(device, queue)?
+        }
+        None => rig.fresh(),
+    };
+    assert_eq!(planned(&engine, [4096, 8192, 768])?, rig.kind);
+    assert_eq!(planned(&engine, [1, 1000, 64])?, BackendKind::Cpu);
+    Ok(())
+}
+
+/// A software adapter that is taken for a real GPU gets large searches only until it is timed.
+fn a_tuning_measures_the_break_even(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let build =
+        || rig.builder.clone().profile(Profile::Hardware).cache_folder(folder.path()).build();
+    let (engine, scorer) = (build()?, Scorer::by_value(1));
+    let route = |engine: &Engine| {
+        let dictionary = dictionary(engine, Routing::Auto)?;
+        with_threads(1, || scorer.plan(&dictionary, 100_000).map(|plan| plan.route().backend))
+    };
+    assert_eq!(route(&engine)?, BackendKind::Wgpu);
+    engine.tune()?;
+    let is_software = engine.wgpu().unwrap().0.adapter_info().device_type == wgpu::DeviceType::Cpu;
+    assert!(!is_software || route(&engine)? == BackendKind::Cpu);
+    assert_eq!(route(&build()?)?, route(&engine)?);
     Ok(())
 }

@@ -148,9 +148,11 @@ fn the_residual_is_detached(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// On the tight rigs these cut the decoder into pieces, and the rows into slabs for either reason.
+/// These cut the rows into slabs; and on the tight rigs the atoms too, and the decoder into pieces.
 fn pieces_and_slabs_change_nothing(rig: &Rig) -> Result<()> {
-    for [rows, atoms, width, top] in [[70, 1100, 130, 5], [2100, 3, 2, 3], [150, 9000, 3, 130]] {
+    for [rows, atoms, width, top] in
+        [[70, 1100, 130, 5], [2100, 3, 2, 3], [8300, 60, 6, 2], [150, 9000, 3, 130]]
+    {
         // Whole numbers make every device choose the same atoms.
         let mut random = Random::new(2);
         let (encoder, decoder) = (random.integers(atoms * width, 3), random.normal(atoms * width));

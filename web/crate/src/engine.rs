@@ -1,6 +1,6 @@
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
-use wgfuse::{BackendKind, check, io::ArrayFile, wgpu};
+use wgfuse::{BackendKind, KernelTime, check, io::ArrayFile, wgpu};
 
 use crate::{Result, fetch, object, options::parse, promise};
 
@@ -42,6 +42,20 @@ impl Engine {
     #[wasm_bindgen(js_name = warmUp)]
     pub fn warm_up(&self) -> Result<()> {
         Ok(self.0.warm_up()?)
+    }
+
+    #[wasm_bindgen(js_name = startTiming)]
+    pub fn start_timing(&self) -> Result<()> {
+        Ok(self.0.start_timing()?)
+    }
+
+    #[wasm_bindgen(js_name = stopTiming)]
+    pub fn stop_timing(&self) -> Promise {
+        let each = |KernelTime { name, calls, time, .. }| {
+            let (calls, ms) = (calls as f64, 1e3 * time.as_secs_f64());
+            object([("name", name.into()), ("calls", calls.into()), ("ms", ms.into())])
+        };
+        fetch(self.0.stop_timing(), move |all| js_sys::Array::from_iter(all.into_iter().map(each)))
     }
 
     pub fn done(&self) -> Promise {

@@ -7,7 +7,7 @@ use crate::{
     backend::{
         Tally,
         device::{
-            search::{EmitArgs, SearchArgs},
+            search::{EmitArgs, ListArgs, ProductArgs},
             table::TensorRecord,
             train::{TERM, TrainArgs},
         },
@@ -68,14 +68,17 @@ fn structs_are_laid_out_alike() {
         ConvertArgs { len from_packing from_at to_packing to_at }
         GatherArgs { width to_len to_column from_len from_row from_rows from_column }
         NormaliseArgs { count width from_at to_at }
-        SearchArgs {
-            rows atoms width first_atom rows_at atoms_at bias_at mask_at by_magnitude capacity page
-            later_page
+        ProductArgs {
+            rows atoms width first_atom rows_at atoms_at bias_at mask_at list_at by_magnitude
+            capacity first_tile later_page
         }
-        EmitArgs { field at len first_row first_slot stride page_start page_end capacity }
+        ListArgs { rows by_magnitude page capacity room kept offered counted_by parts ends_page }
+        EmitArgs {
+            len first_row first_slot stride page_start page_end rows room atoms_at scores_at counts_at
+        }
         TrainArgs {
-            first_row rows width first_atom atoms stride band words at sums auxiliary_weight
-            dead_after
+            first_row rows width first_atom atoms stride band bucket_words mark_words at sums
+            auxiliary_weight dead_after
         }
         Tally { variance error auxiliary dead }
     }

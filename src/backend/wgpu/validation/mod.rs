@@ -1,5 +1,6 @@
-//! What can be known of the shaders with no device.
+//! What can be known of the shaders without running them.
 
+mod hazards;
 mod layouts;
 mod translation;
 mod variants;
@@ -9,7 +10,7 @@ use std::{fs, path::Path};
 use rayon::prelude::*;
 
 use super::kernel::{Access, Kernel};
-use crate::plan::rule::Family;
+use crate::{BackendKind, Engine, Profile, plan::rule::Family};
 
 #[test]
 fn every_variant_is_valid_within_the_default_limits() {
@@ -58,4 +59,17 @@ fn export_variants() {
             fs::write(folder.join(format!("{kind}_{number:04}.{extension}")), bytes).unwrap();
         }
     });
+}
+
+/// Has the adapter's driver compile the kernels for real GPUs: all the common ones, and the
+/// optimizer's with every array that they can have, in each precision.
+#[test]
+#[ignore = "scripts/test-drivers runs it"]
+fn compile_variants() {
+    let builder = Engine::builder().backend(BackendKind::Wgpu).profile(Profile::Hardware);
+    let engine = builder.build().unwrap();
+    let gpu = engine.require_wgpu("this test").unwrap();
+    for kernel in variants::common().chain(variants::largest()) {
+        gpu.pipeline(kernel).unwrap();
+    }
 }

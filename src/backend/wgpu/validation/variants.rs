@@ -82,18 +82,45 @@ fn kernels() -> Vec<Kernel> {
             slots.push(slot::AVERAGE);
         }
     }
-    let packed = common().flat_map(|kernel| match kernel {
-        Kernel::Measure(memory) => Vec::from_iter(packed(memory, false).map(Kernel::Measure)),
+    all.extend(common().flat_map(packed_variants));
+    let mut seen = HashSet::new();
+    all.retain(|&kernel| seen.insert(kernel));
+    all
+}
+
+/// The common kernels, and one of the optimizer's in each packing: between them, every shader file.
+pub fn in_every_packing() -> HashSet<Kernel> {
+    let update = common().find(|kernel| matches!(kernel, Kernel::Update(..)));
+    common().chain(update.into_iter().flat_map(packed_variants)).collect()
+}
+
+/// Those of the optimizer's packed variants that hold the most: vector loads, f16 gradients, and where they can
+/// have them an average and an f16 copy.
+pub fn largest() -> impl Iterator<Item = Kernel> {
+    let has = |memory: Memory, slot: usize| memory.packings[slot] == Packing::F16;
+    common().flat_map(packed_variants).filter(move |&kernel| match kernel {
+        Kernel::Update(_, memory) => {
+            memory.vector
+                && has(memory, slot::GRADIENT)
+                && has(memory, slot::COPY)
+                && memory.bindings[slot::AVERAGE].is_some()
+        }
+        Kernel::Measure(memory) | Kernel::LambMoments(memory) => {
+            memory.vector && has(memory, slot::GRADIENT)
+        }
+        _ => false,
+    })
+}
+
+fn packed_variants(kernel: Kernel) -> Vec<Kernel> {
+    match kernel {
+        Kernel::Measure(memory) => packed(memory, false).map(Kernel::Measure).collect(),
         Kernel::LambMoments(memory) => packed(memory, false).map(Kernel::LambMoments).collect(),
         Kernel::Update(family, memory) => {
             packed(memory, true).map(|memory| Kernel::Update(family, memory)).collect()
         }
         _ => Vec::new(),
-    });
-    all.extend(packed);
-    let mut seen = HashSet::new();
-    all.retain(|&kernel| seen.insert(kernel));
-    all
+    }
 }
 
 /// `plain` in every mix of packings. Only the weights and the gradient can share a binding then.

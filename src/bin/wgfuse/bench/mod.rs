@@ -1,18 +1,18 @@
 //! `wgfuse bench`
 
+mod clock;
 mod plain_loop;
 mod plain_shader;
 mod search;
 mod step;
+mod train;
 
-use std::{
-    num::NonZeroUsize,
-    time::{Duration, Instant},
-};
+use std::num::NonZeroUsize;
 
 use clap::{Args, Subcommand};
+use clock::{Clock, Timing};
 use serde_json::{Value, json};
-use wgfuse::{Engine, check::Random};
+use wgfuse::{Engine, KernelTime, check::Random};
 
 use crate::{
     Options,
@@ -26,6 +26,9 @@ pub struct Bench {
     /// Timed runs [default: as many as fit a second, from 5 to 1,000]
     #[arg(long, global = true, value_name = "N")]
     runs: Option<NonZeroUsize>,
+    /// Give each kernel's time too, from one more run
+    #[arg(long, global = true)]
+    profile: bool,
 }
 
 #[derive(Subcommand)]
@@ -34,12 +37,14 @@ enum Workload {
     Step(step::Step),
     /// A search, from rows on the host to shortlists on the host
     Search(search::Search),
+    /// A training step, on a batch from the host
+    Train(train::Train),
 }
 
 /// One workload's result.
 struct Measurement {
     title: String,
-    median_ms: f64,
+    timing: Timing,
     /// The speed in the workload's own unit, for people.
     rate: String,
     /// Its sizes and speed, for programs.
@@ -53,22 +58,54 @@ impl Bench {
         if !options.json {
             note(format_args!("on {engine}"));
         }
-        let clock = Clock { runs: self.runs };
-        for workload in workloads {
-            let Measurement { title, median_ms, rate, mut fields } = match workload {
+        let clock = Clock { runs: self.runs, profiles: self.profile };
+        workloads.into_iter().try_for_each(|workload| {
+            let measurement = match workload {
                 Workload::Step(step) => step.measure(&engine, clock)?,
                 Workload::Search(search) => search.measure(&engine, clock)?,
+                Workload::Train(train) => train.measure(&engine, clock)?,
             };
-            if options.json {
-                fields["backend"] = json!(engine.backend().to_string());
-                fields["engine"] = json!(engine.to_string());
-                fields["median_ms"] = json!(median_ms);
-                print_line(fields)?;
-            } else {
-                print_line(format_args!("{title:<42} {median_ms:>10.3} ms  {rate}"))?;
+            match options.json {
+                true => print_line(measurement.into_json(&engine)),
+                false => measurement.print(),
             }
+        })
+    }
+}
+
+fn milliseconds(kernel: &KernelTime) -> f64 {
+    1e3 * kernel.time.as_secs_f64()
+}
+
+impl Measurement {
+    fn into_json(self, engine: &Engine) -> Value {
+        let Self { timing, mut fields, .. } = self;
+        fields["backend"] = json!(engine.backend().to_string());
+        fields["engine"] = json!(engine.to_string());
+        fields["median_ms"] = json!(timing.median_ms);
+        fields["dispatches"] = json!(timing.dispatches);
+        fields["submits"] = json!(timing.submits);
+        if let Some(kernels) = timing.kernels {
+            let each =
+                |k: &KernelTime| json!({ "name": k.name, "calls": k.calls, "ms": milliseconds(k) });
+            fields["kernels"] = kernels.iter().map(each).collect();
         }
-        Ok(())
+        fields
+    }
+
+    fn print(self) -> Outcome {
+        let Self { title, timing: Timing { median_ms, dispatches, kernels, .. }, mut rate, .. } =
+            self;
+        if dispatches > 0 {
+            rate += &format!(", {dispatches} dispatches");
+        }
+        print_line(format_args!("{title:<42} {median_ms:>10.3} ms  {rate}"))?;
+        let kernels = kernels.unwrap_or_default();
+        let total = kernels.iter().map(milliseconds).sum::<f64>().max(f64::MIN_POSITIVE);
+        kernels.iter().try_for_each(|kernel @ KernelTime { name, calls, .. }| {
+            let (ms, share) = (milliseconds(kernel), 100.0 * milliseconds(kernel) / total);
+            print_line(format_args!("  {name:<40} {ms:>10.3} ms  {share:>3.0}% in {calls}"))
+        })
     }
 }
 
@@ -81,29 +118,6 @@ fn standard_table() -> Vec<Workload> {
         .into_iter()
         .chain(searches.map(|sizes| Workload::Search(search::Search::sized(sizes))))
         .collect()
-}
-
-#[derive(Clone, Copy)]
-struct Clock {
-    runs: Option<NonZeroUsize>,
-}
-
-impl Clock {
-    /// The median time of `work` in milliseconds, after a run that is not counted.
-    fn median_ms(self, mut work: impl FnMut() -> Outcome) -> Outcome<f64> {
-        work()?;
-        let (mut times, started) = (Vec::new(), Instant::now());
-        let (least, most) = self.runs.map_or((5, 1000), |runs| (runs.get(), runs.get()));
-        while times.len() < least
-            || (times.len() < most && started.elapsed() < Duration::from_secs(1))
-        {
-            let start = Instant::now();
-            work()?;
-            times.push(start.elapsed());
-        }
-        times.sort_unstable();
-        Ok(1e3 * times[times.len() / 2].as_secs_f64())
-    }
 }
 
 /// `rows × width` random numbers, or an error where there is no memory for them.

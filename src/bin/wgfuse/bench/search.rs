@@ -51,14 +51,14 @@ impl Search {
 
         let (scorer, matrix) = (Scorer::by_value(top), Matrix::new(&row_values, width)?);
         let mut statistics = wgfuse::Statistics::default();
-        let median_ms = clock.median_ms(|| {
+        let timing = clock.time(engine, || {
             statistics = scorer.search(&dictionary, matrix)?.statistics();
             Ok(())
         })?;
-        let gflops = statistics.flops as f64 / median_ms / 1e6;
+        let gflops = statistics.flops as f64 / timing.median_ms / 1e6;
         Ok(Measurement {
             title: format!("search B={rows} K={atoms} P={width} s={top}"),
-            median_ms,
+            timing,
             rate: format!("{gflops:.1} GFLOP/s"),
             fields: json!({
                 "workload": "search", "rows": rows, "atoms": atoms, "width": width, "top": top,

@@ -2,7 +2,9 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 use wgfuse::{Engine, Optimizer, Params, Precision, Rule, check::Random};
 
-use super::{Clock, Measurement, is_cpu, plain_loop::PlainLoop, plain_shader, random_values};
+use super::{
+    Clock, Measurement, Timing, is_cpu, plain_loop::PlainLoop, plain_shader, random_values,
+};
 use crate::{output::Outcome, rule_name::RuleName, up_to};
 
 #[derive(Args, Clone, Copy)]
@@ -64,7 +66,7 @@ impl Step {
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
         let (Self { len, clip, .. }, tensors) = (*self, self.lens().len());
         let sizes = len.map_or("gpt2".into(), |len| format!("{tensors}×{len}"));
-        let (median_ms, dispatches, state_bytes) = self.time(engine, clock)?;
+        let (timing @ Timing { median_ms, .. }, state_bytes) = self.time(engine, clock)?;
         let is_plain_adam = matches!(self.rule, RuleName::Adam | RuleName::Adamw) && !clip;
         let plain_ms = match engine.wgpu() {
             _ if self.state != Precision::F32 => None,
@@ -86,28 +88,24 @@ impl Step {
         if let Some(plain_ms) = plain_ms {
             rate += &format!(", {:.0}% of a plain loop's speed", 100.0 * plain_ms / median_ms);
         }
-        if dispatches > 0 {
-            rate += &format!(", {dispatches} dispatches");
-        }
         Ok(Measurement {
             title: format!(
                 "step {rule} {}{} {sizes}",
                 self.state,
                 if clip { " clipped" } else { "" }
             ),
-            median_ms,
+            timing,
             rate,
             fields: json!({
                 "workload": "step", "rule": rule, "tensors": tensors, "len": len, "clip": clip,
                 "state": self.state, "state_bytes": state_bytes,
-                "gb_per_s": gb_per_s, "dispatches": dispatches,
-                "plain_loop_ms": plain_ms,
+                "gb_per_s": gb_per_s, "plain_loop_ms": plain_ms,
             }),
         })
     }
 
-    /// A step's time, its dispatches, and the bytes of state that it allocated for each weight.
-    fn time(&self, engine: &Engine, clock: Clock) -> Outcome<(f64, u64, f64)> {
+    /// A step's time, and the bytes of state that it allocated for each weight.
+    fn time(&self, engine: &Engine, clock: Clock) -> Outcome<(Timing, f64)> {
         let tensors =
             self.lens().into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
         let declared =
@@ -122,16 +120,13 @@ impl Step {
         let mut optimizer =
             if self.clip { builder.clip_norm(1.0) } else { builder }.build(&params)?;
 
-        let mut dispatches = 0;
-        let median_ms = clock.median_ms(|| {
-            let before = engine.counters().dispatches;
+        let timing = clock.time(engine, || {
             optimizer.step(&mut params)?;
-            dispatches = engine.counters().dispatches - before;
             Ok(engine.wait()?)
         })?;
         let [all, model] = [optimizer.layout(), params.layout()]
             .map(|layout| layout.arenas.iter().map(|arena| arena.bytes).sum::<u64>());
-        Ok((median_ms, dispatches, (all - model) as f64 / self.elements() as f64))
+        Ok((timing, (all - model) as f64 / self.elements() as f64))
     }
 
     fn time_plain_loop(&self, clock: Clock) -> Outcome<f64> {

@@ -1,4 +1,4 @@
-// Flags the atoms that fired, with a patience that `settle` knows by its sign.
+// Flags the atoms that fired, with a patience that `normalise_decoder` knows by its sign.
 // One thread for each pick.
 
 @group(0) @binding(1) var<storage, read> atoms: array<u32>;
@@ -9,7 +9,7 @@
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let pick = workgroup_index(here.id, here.grid) * THREADS + thread;
-    if pick < args.rows * args.stride && guard.skip == 0 && scores[pick] > 0.0 {
+    if pick < args.rows * args.stride && guard.skip == 0 && is_positive(scores[pick]) {
         atomicStore(&patience[atoms[pick]], bitcast<u32>(-1.0f));
     }
 }

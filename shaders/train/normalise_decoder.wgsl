@@ -17,14 +17,15 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         own += decoder[i] * decoder[i];
     }
     let squares = workgroup_sum(thread, own);
-    let factor = select(1.0, 1.0 / sqrt(squares), squares > 0.0);
+    let factor = select(1.0, 1.0 / sqrt(squares), is_positive(squares));
     for (var i = atom * args.width + thread; i < end; i += THREADS) {
         decoder[i] *= factor;
     }
 
     if thread == 0 {
         let left = patience[args.first_atom + atom];
-        let less = select(0.0, left - f32(args.rows), left > f32(args.rows));
-        patience[args.first_atom + atom] = select(less, args.dead_after, left < 0.0);
+        let less = left - f32(args.rows);
+        let unfired = select(0.0, less, is_positive(less));
+        patience[args.first_atom + atom] = select(unfired, args.dead_after, is_positive(-left));
     }
 }

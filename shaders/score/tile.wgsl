@@ -1,0 +1,85 @@
+// What the product kernels have in common: their inputs, and their arithmetic.
+// `vector.wgsl` or `scalar.wgsl` supplies `row_quad` and `atom_quad`.
+//
+// No branch or loop in a product may depend on the arguments alone. For such a shader lavapipe 22.3
+// may compile a special version at every dispatch, and leak it.
+
+struct ProductArgs {
+    // The tile's size, and the number of its first atom.
+    rows: u32, atoms: u32, width: u32, first_atom: u32,
+    // Where its arrays start in their bindings. The last two may be ABSENT.
+    rows_at: u32, atoms_at: u32, bias_at: u32, mask_at: u32,
+    // Where the subset's list of atoms starts, or ABSENT if all are scored.
+    list_at: u32,
+    by_magnitude: u32,
+    // The room for each row's candidates.
+    capacity: u32,
+    // Whether this is a walk's first tile, and whether an earlier walk has already taken the best.
+    first_tile: u32, later_page: u32,
+}
+
+@group(0) @binding(0) var<uniform> args: ProductArgs;
+@group(0) @binding(1) var<storage, read> rows: array<Cell>;
+@group(0) @binding(2) var<storage, read> atoms: array<Cell>;
+// For each atom, how many of the subset come before it; and then those atoms, ascending.
+@group(0) @binding(3) var<storage, read> subset: array<u32>;
+
+const LANES = vec4(0u, 1u, 2u, 3u);
+
+// The tile's atoms that are scored: all of them, or those of the subset. Workgroups are laid over
+// these, and any past the last have nothing to do.
+struct Scored {
+    // How many were scored before the tile, and how many are in it.
+    before: u32,
+    count: u32,
+    // Columns come in fours; the last four may be padded with zeros.
+    quads: u32,
+}
+
+fn find_scored() -> Scored {
+    let all = args.first_atom + vec2(0u, args.atoms);
+    let at = select(all, vec2u(), args.list_at == ABSENT);
+    let before = select(vec2(subset[at.x], subset[at.y]), all, args.list_at == ABSENT);
+    let count = before.y - before.x;
+    return Scored(before.x, count, select(0u, (args.width + 3) / 4, count > 0));
+}
+
+// Which of the tile's atoms these are. Indices past the end repeat the last, and `offer` ignores them.
+fn scored_atoms(scored: Scored, indices: vec4u) -> vec4u {
+    let i = min(indices, vec4(scored.count - 1));
+    if scored.count == args.atoms {
+        return i;
+    }
+    let at = args.list_at + scored.before + i;
+    return vec4(subset[at.x], subset[at.y], subset[at.z], subset[at.w]) - args.first_atom;
+}
+
+fn row_starts(indices: vec4u) -> vec4u {
+    return (args.rows_at + min(indices, vec4(args.rows - 1)) * args.width) / CELL_WORDS;
+}
+
+fn atom_starts(scored: Scored, indices: vec4u) -> vec4u {
+    return (args.atoms_at + scored_atoms(scored, indices) * args.width) / CELL_WORDS;
+}
+
+fn four_atoms(starts: vec4u, quad: u32) -> mat4x4f {
+    return mat4x4(
+        atom_quad(starts.x, quad), atom_quad(starts.y, quad),
+        atom_quad(starts.z, quad), atom_quad(starts.w, quad),
+    );
+}
+
+// Written out, not as a matrix product, so that each term is one fused multiply-add.
+fn add_row(sums: vec4f, row: vec4f, columns: mat4x4f) -> vec4f {
+    return sums + row.x * columns[0] + row.y * columns[1] + row.z * columns[2] + row.w * columns[3];
+}
+
+// Adds four columns' terms to the scores of four rows against four atoms.
+fn add_block(sums: mat4x4f, starts: vec4u, quad: u32, columns: mat4x4f) -> mat4x4f {
+    return mat4x4(
+        add_row(sums[0], row_quad(starts.x, quad), columns),
+        add_row(sums[1], row_quad(starts.y, quad), columns),
+        add_row(sums[2], row_quad(starts.z, quad), columns),
+        add_row(sums[3], row_quad(starts.w, quad), columns),
+    );
+}
