@@ -1,16 +1,7 @@
 // Moments in blocks of bytes. One thread walks a whole block, and holds its new moments back until
-// it has the largest.
+// it has the largest. `held_hardware.wgsl` or `held_software.wgsl` supplies `hold` and `held`.
 
 const SPAN = BLOCK;
-
-const MOMENTS = 1 + ((BOUND_SLOTS >> MOMENT_2) & 1) + ((BOUND_SLOTS >> MOMENT_3) & 1);
-
-// By moment, quad and thread. No thread reads another's: they are here because registers would spill.
-var<workgroup> held: array<vec2u, MOMENTS * BLOCK / 4 * THREADS>;
-
-fn held_at(slot: u32, i: u32) -> u32 {
-    return ((slot - MOMENT_1) * (BLOCK / 4) + i % BLOCK / 4) * THREADS + i / BLOCK % THREADS;
-}
 
 fn packing_of(slot: u32) -> u32 {
     return select(UNSIGNED_BYTES, SIGNED_BYTES, slot == MOMENT_1);
@@ -27,20 +18,23 @@ fn load_moment(slot: u32, i: u32) -> vec4f {
 }
 
 fn keep_moment(slot: u32, i: u32, x: vec4f) {
-    held[held_at(slot, i)] = join_halves(select(vec4u(), dithered(x, noise(i)), inside(i)));
+    let block = i / BLOCK;
+    hold(slot, block, i % BLOCK / 4, select(vec4u(), dithered(x, noise(i)), inside(i)));
     if (i + 4) % BLOCK != 0 && i + 4 < chunk.len {
         return;
     }
-    let first = i / BLOCK * BLOCK;
+    for (var quad = i % BLOCK / 4 + 1; quad < BLOCK / 4; quad++) {
+        hold(slot, block, quad, vec4u());
+    }
     var largest = vec4u();
-    for (var j = first; j <= i; j += 4) {
-        largest = larger(largest, split_halves(held[held_at(slot, j)]));
+    for (var quad = 0u; quad < BLOCK / 4; quad++) {
+        largest = larger(largest, held(slot, block, quad));
     }
     let at = block_at(slot, i);
     let top = top_of(largest);
-    for (var j = first; j < first + BLOCK; j += 4) {
-        let halves = select(vec4u(), split_halves(held[held_at(slot, j)]), j <= i);
-        write_word(slot, at + j % BLOCK / 4, to_bytes(packing_of(slot), halves, top, noise(j)));
+    for (var quad = 0u; quad < BLOCK / 4; quad++) {
+        let dither = noise(block * BLOCK + 4 * quad);
+        write_word(slot, at + quad, to_bytes(packing_of(slot), held(slot, block, quad), top, dither));
     }
     write_word(slot, at + BLOCK / 4, top);
 }

@@ -119,7 +119,10 @@ impl Kernel {
             source += match memory.state() {
                 Packing::F32 => wgsl!("optim/state/f32"),
                 Packing::Bf16 => wgsl!("optim/state/noise", "optim/state/bf16"),
-                _ => wgsl!("optim/state/noise", "optim/state/int8"),
+                _ if profile == Profile::Software => {
+                    wgsl!("optim/state/noise", "optim/state/held_software", "optim/state/int8")
+                }
+                _ => wgsl!("optim/state/noise", "optim/state/held_hardware", "optim/state/int8"),
             };
             source += if memory.vector { wgsl!("optim/vector") } else { wgsl!("optim/scalar") };
         }
