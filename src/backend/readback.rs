@@ -108,7 +108,8 @@ impl<T> Readback<T> {
             Ok(()) => std::task::ready!(future.as_mut().poll(context)),
             Err(error) => Err(error),
         };
-        (*slot, self.turn) = (None, None);
+        // The turn is kept, since dropping the last hold on an engine's pinned memory may block.
+        *slot = None;
         Poll::Ready(result)
     }
 

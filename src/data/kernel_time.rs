@@ -13,20 +13,20 @@ pub struct KernelTime {
     pub time: Duration,
 }
 
-/// Adds up calls by their kernel.
+/// Adds up calls by their kernel, and keeps the longest first.
 #[derive(Default)]
 pub(crate) struct Totals(Vec<KernelTime>);
 
 impl Totals {
     pub fn add(&mut self, name: &'static str, time: Duration) {
-        match self.0.iter_mut().find(|total| total.name == name) {
-            Some(total) => (total.calls, total.time) = (total.calls + 1, total.time + time),
-            None => self.0.push(KernelTime { name, calls: 1, time }),
-        }
+        let earlier =
+            self.0.iter().position(|total| total.name == name).map(|at| self.0.remove(at));
+        let (calls, time) = earlier.map_or((1, time), |total| (total.calls + 1, total.time + time));
+        let place = self.0.partition_point(|total| total.time >= time);
+        self.0.insert(place, KernelTime { name, calls, time });
     }
 
-    pub fn longest_first(mut self) -> Vec<KernelTime> {
-        self.0.sort_by_key(|total| std::cmp::Reverse(total.time));
+    pub fn longest_first(self) -> Vec<KernelTime> {
         self.0
     }
 }

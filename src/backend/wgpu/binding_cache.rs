@@ -1,7 +1,4 @@
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use super::{Gpu, kernel::Kernel};
 use crate::{Result, backend::View};
@@ -40,15 +37,14 @@ impl BindingCache {
         self.args.retain(|_, used| used.last_run + PATIENCE >= run);
         self.bind_groups.retain(|_, used| used.last_run + PATIENCE >= run);
 
-        let missing = all.iter().copied().filter(|&args| !self.args.contains_key(args));
-        let missing = Vec::from_iter(missing.collect::<HashSet<_>>());
+        let missing = Vec::from_iter(all.iter().filter(|&&args| !self.args.contains_key(args)));
         for together in missing.chunks(gpu.limits.binding / ARGS_STRIDE) {
             let mut words = vec![0; together.len() * ARGS_STRIDE];
             for (place, args) in words.chunks_mut(ARGS_STRIDE).zip(together) {
                 place[..args.len()].copy_from_slice(args);
             }
             let buffer = gpu.filled("arguments", &words, wgpu::BufferUsages::UNIFORM)?;
-            for (at, &args) in (0..).step_by(ARGS_STRIDE).zip(together) {
+            for (at, &&args) in (0..).step_by(ARGS_STRIDE).zip(together) {
                 let value = buffer.slice(at..at + ARGS_STRIDE);
                 self.args.insert(args.into(), Used { value, last_run: run });
             }

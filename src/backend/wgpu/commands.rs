@@ -95,10 +95,21 @@ impl<'a> Commands<'a> {
         bindings: Vec<View>,
         workgroups: usize,
     ) -> Result<()> {
+        self.launch_with(kernel, bytemuck::cast_slice(&[args]), bindings, workgroups)
+    }
+
+    /// Apart from `launch`, so that a web page downloads one copy of it.
+    fn launch_with(
+        &mut self,
+        kernel: Kernel,
+        args: &[u32],
+        bindings: Vec<View>,
+        workgroups: usize,
+    ) -> Result<()> {
         if workgroups > 0 {
             let grid = self.gpu.limits.grid(workgroups)?;
             self.entries.push(Entry::Launch { kernel, bindings, grid });
-            self.args.push(bytemuck::cast_slice(&[args]).to_vec());
+            self.args.push(args.to_vec());
         }
         Ok(())
     }

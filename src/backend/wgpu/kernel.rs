@@ -1,6 +1,6 @@
 //! Every shader variant: its source, and what it binds.
 
-use super::{memory::Memory, product::Product, table::ChunkRecord};
+use super::{memory::Memory, product::Product, source::wgsl, table::ChunkRecord};
 use crate::backend::device::{
     search::{ABSENT, CountedBy, ListStage, RUN},
     table::{FROZEN, TensorRecord},
@@ -38,12 +38,6 @@ pub(super) enum Kernel {
 pub(super) enum Access {
     Read,
     Write,
-}
-
-macro_rules! wgsl {
-    ($($file:literal),+) => {
-        concat!($(include_str!(concat!("../../../shaders/", $file, ".wgsl")), "\n"),+)
-    };
 }
 
 impl Kernel {

@@ -16,6 +16,7 @@ mod normalise;
 mod pipelines;
 mod product;
 mod search;
+mod source;
 mod step;
 mod table;
 mod timer;

@@ -71,15 +71,15 @@ impl Gpu {
     pub(super) fn stop_timer(&self) -> Result<Readback<Vec<KernelTime>>> {
         let timer = self.timer.lock().take();
         let (names, stamps) = timer.map(|timer| (timer.names, timer.stamps)).unwrap_or_default();
-        let seconds_a_tick = 1e-9 * f64::from(self.queue.get_timestamp_period());
+        let nanoseconds_a_tick = f64::from(self.queue.get_timestamp_period());
         Ok(self.download(Vec::new(), &stamps)?.map(move |words| {
             let mut totals = Totals::default();
             for (name, words) in names.into_iter().zip(words.chunks(STAMPS)) {
                 let [start, end]: [u64; 2] =
                     bytemuck::pod_read_unaligned(bytemuck::cast_slice(words));
                 if end != 0 {
-                    let seconds = end.saturating_sub(start) as f64 * seconds_a_tick;
-                    totals.add(name, Duration::try_from_secs_f64(seconds).unwrap_or_default());
+                    let nanoseconds = end.saturating_sub(start) as f64 * nanoseconds_a_tick;
+                    totals.add(name, Duration::from_nanos(nanoseconds as u64));
                 }
             }
             Ok(totals.longest_first())
