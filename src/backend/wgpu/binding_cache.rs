@@ -16,7 +16,8 @@ pub(crate) struct BindingCache {
     run: u64,
     /// The device's count of faults when these were made.
     faults: u64,
-    args: HashMap<Box<[u32]>, Used<View>>,
+    /// `None` until they have been uploaded.
+    args: HashMap<Box<[u32]>, Used<Option<View>>>,
     bind_groups: HashMap<(Kernel, Arc<[View]>), Used<wgpu::BindGroup>>,
 }
 
@@ -37,20 +38,25 @@ impl BindingCache {
         self.args.retain(|_, used| used.last_run + PATIENCE >= run);
         self.bind_groups.retain(|_, used| used.last_run + PATIENCE >= run);
 
-        let missing = Vec::from_iter(all.iter().filter(|&&args| !self.args.contains_key(args)));
+        let mut missing = Vec::new();
+        for &args in all {
+            let used = self.args.entry(args.into()).or_insert(Used { value: None, last_run: 0 });
+            if std::mem::replace(&mut used.last_run, run) != run && used.value.is_none() {
+                missing.push(args);
+            }
+        }
         for together in missing.chunks(gpu.limits.binding / ARGS_STRIDE) {
             let mut words = vec![0; together.len() * ARGS_STRIDE];
             for (place, args) in words.chunks_mut(ARGS_STRIDE).zip(together) {
                 place[..args.len()].copy_from_slice(args);
             }
             let buffer = gpu.filled("arguments", &words, wgpu::BufferUsages::UNIFORM)?;
-            for (at, &&args) in (0..).step_by(ARGS_STRIDE).zip(together) {
-                let value = buffer.slice(at..at + ARGS_STRIDE);
+            for (at, &args) in (0..).step_by(ARGS_STRIDE).zip(together) {
+                let value = Some(buffer.slice(at..at + ARGS_STRIDE));
                 self.args.insert(args.into(), Used { value, last_run: run });
             }
         }
-        let place = |&args: &&[u32]| self.args.get_mut(args).expect("just placed").take(run);
-        Ok(all.iter().map(place).collect())
+        Ok(all.iter().map(|&args| self.args[args].value.clone().expect("just placed")).collect())
     }
 
     pub(super) fn bind_group(
@@ -58,14 +64,9 @@ impl BindingCache {
         key: (Kernel, Arc<[View]>),
         create: impl FnOnce() -> wgpu::BindGroup,
     ) -> wgpu::BindGroup {
-        let used = self.bind_groups.entry(key);
-        used.or_insert_with(|| Used { value: create(), last_run: 0 }).take(self.run)
-    }
-}
-
-impl<T: Clone> Used<T> {
-    fn take(&mut self, run: u64) -> T {
-        self.last_run = run;
-        self.value.clone()
+        let used =
+            self.bind_groups.entry(key).or_insert_with(|| Used { value: create(), last_run: 0 });
+        used.last_run = self.run;
+        used.value.clone()
     }
 }
