@@ -46,17 +46,32 @@
     expect(clippy::arc_with_non_send_sync, reason = "wgpu's handles are not `Send` in a browser")
 )]
 
-mod backend;
-pub mod check;
-mod data;
-mod engine;
+// Each module imports only those above it.
 mod error;
+
+mod validate;
+
+mod hardware;
+mod numbers;
+
 #[cfg(feature = "io")]
 pub mod io;
-mod optim;
-mod plan;
-mod score;
+mod memory;
+mod rules;
+
+mod search;
+mod step;
+
+mod backend;
+
+mod engine;
+
 mod tensor;
+
+mod optim;
+mod score;
+
+pub mod check;
 mod train;
 
 #[cfg(feature = "cuda")]
@@ -67,26 +82,20 @@ pub use wgpu;
 #[cfg(feature = "io")]
 pub use crate::optim::Checkpoint;
 pub use crate::{
-    backend::{Counters, Readback, cpu::InstructionSet},
-    data::{
-        BackendKind, Element, KernelTime, Matrix, Precision, Rank, Reason, Route, Selector,
-        Shortlists, Statistics,
-    },
+    backend::{Readback, cpu::InstructionSet},
     engine::{Engine, EngineBuilder},
     error::{Error, Result},
+    hardware::{BackendKind, Counters, KernelTime, ProductKernel, Profile},
+    memory::Alignment,
+    numbers::{Element, Matrix, Precision},
     optim::{
         Advice, ArenaLayout, Edit, Layout, Optimizer, OptimizerBuilder, Params, ParamsBuilder,
-        Report, RowSource, stateless,
+        Report, RowSource, Schedule, stateless,
     },
-    plan::{
-        ProductKernel, Profile,
-        arena::Alignment,
-        guard::LossScale,
-        rule::Rule,
-        rules::{AdaGrad, Adam, AdamW, Lamb, Sgd},
-        schedule::Schedule,
-    },
+    rules::public::*,
     score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers, Tuning},
+    search::{Rank, Reason, Route, Selector, Shortlists, Statistics},
+    step::LossScale,
     tensor::{BufferRange, Piece, Tensor},
     train::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
 };

@@ -1,4 +1,4 @@
-// Numbers in fewer than 32 bits, as `src/data/packing.rs` defines them. It is all done on the bits,
+// Numbers in fewer than 32 bits, as `src/numbers/packing.rs` defines them. It is all done on the bits,
 // since WGSL's own conversions may do anything with infinities and subnormals.
 
 fn split_halves(words: vec2u) -> vec4u {

@@ -1,4 +1,4 @@
-// Numbers in fewer than 32 bits, as `src/data/packing.rs` defines them.
+// Numbers in fewer than 32 bits, as `src/numbers/packing.rs` defines them.
 //
 // A thread handles elements i to i+3 of an array of `len`, and its neighbour the next four. Threads
 // past the end take part too, since a block's eight find its largest together.

@@ -1,4 +1,4 @@
-// Cuts, sorts and writes out the rows' lists. Each shader of the same name in `shaders/score` says
+// Cuts, sorts and writes out the rows' lists. Each shader of the same name in `shaders/search` says
 // what its stage does.
 #include "lists.cuh"
 

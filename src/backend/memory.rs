@@ -5,8 +5,8 @@ use std::{collections::HashMap, ops::Range};
 use super::{Backend, Readback, host::HostBuffer, wgpu::WgpuBuffer};
 use crate::{
     Result,
-    data::Packing,
-    plan::arena::{Alignment, Arena, Extent, Size},
+    memory::{Alignment, Arena, Extent, Size},
+    numbers::Packing,
 };
 
 /// How an arena's memory is laid out and obtained.
@@ -217,7 +217,7 @@ impl Array {
             return Ok(());
         }
         let words = vec![word; self.len().min(BATCH)];
-        crate::data::split(0..self.len(), BATCH)
+        crate::memory::split(0..self.len(), BATCH)
             .try_for_each(|part| self.slice(part).write(backend, &words))
     }
 }

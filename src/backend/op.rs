@@ -4,8 +4,8 @@ use std::{ops::Range, sync::atomic::AtomicU64};
 
 use super::{Array, Pass, View, cpu::ScreenCache};
 use crate::{
-    data::{BLOCK, Rank},
-    plan::tiles::Tiling,
+    numbers::BLOCK,
+    search::{Rank, tiles::Tiling},
 };
 
 /// One operation. No dispatch of it reads from a buffer that it also writes to.

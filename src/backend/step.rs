@@ -7,11 +7,8 @@ use wgpu::WasmNotSendSync;
 use super::{Array, Buffer, Target, View};
 use crate::{
     Result,
-    plan::{
-        arena::Extent,
-        chunks::{Chunks, Slots},
-        constants::Settings,
-    },
+    memory::Extent,
+    step::{Chunks, Settings, Slots},
 };
 
 /// The memory that steps will work on.
@@ -22,7 +19,7 @@ pub(crate) struct StepJob<'a> {
     pub tensors: Vec<StepTensor>,
     /// The tensors, in the order in which their norms are summed.
     pub order: Vec<usize>,
-    /// A [`GuardState`](crate::plan::guard::GuardState).
+    /// A [`GuardState`](crate::step::GuardState).
     pub guard: View,
     /// Each tensor's step count and its epoch.
     pub counts: View,

@@ -27,7 +27,7 @@ pub(crate) struct Pass {
     pub adopts_mean: bool,
     /// A [`Tally`].
     pub tally: View,
-    /// The optimizer's [`GuardState`](crate::plan::guard::GuardState).
+    /// The optimizer's [`GuardState`](crate::step::GuardState).
     pub guard: View,
 }
 

@@ -20,7 +20,7 @@ mod training;
 
 pub use outcome::Outcome;
 
-pub use crate::data::Random;
+pub use crate::numbers::Random;
 use crate::{Engine, Result};
 
 /// One comparison of an engine with the reference, or with a recorded run.

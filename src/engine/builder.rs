@@ -7,8 +7,8 @@ use crate::{
         cpu::{Cpu, InstructionSet},
         wgpu::{Gpu, adapter},
     },
-    data::BackendKind,
-    plan::{Limits, ProductKernel, Profile, break_even::Rates},
+    hardware::{BackendKind, Limits, ProductKernel, Profile},
+    search::Rates,
 };
 
 /// Chooses an [`Engine`]. With nothing set, it builds [`Engine::auto_async`]'s.

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use crate::{
     Error, Result,
     backend::{
-        Backend, Counters, Readback, Target,
+        Backend, Readback, Target,
         cpu::{Cpu, InstructionSet},
         reference::Reference,
         wgpu::Gpu,
     },
-    data::{BackendKind, KernelTime},
-    plan::{Limits, ProductKernel, break_even::Rates},
+    hardware::{BackendKind, Counters, KernelTime, Limits, ProductKernel},
+    search::Rates,
 };
 
 /// A back end, with its memory and compiled kernels. Clones are cheap and share all of it.

@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use super::{ArrayFile, Entry};
 use crate::{
     Error, Result,
-    data::{Encoding, Matrix},
+    numbers::{Encoding, Matrix},
 };
 
 /// A floating-point array in an [`ArrayFile`]. Its numbers round to the nearest f32 as they are read.

@@ -26,7 +26,7 @@ pub(crate) use safetensors::{Stored, serialise};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use sealed_file::SealedFile;
 
-use crate::data::Encoding;
+use crate::numbers::Encoding;
 
 /// One array of a file, as its header describes it. Its bytes are known to be there.
 #[derive(Debug)]

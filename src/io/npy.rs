@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use super::{Entry, Header, Parsed, truncated};
-use crate::data::{Encoding, Float, element_count};
+use crate::{
+    memory::element_count,
+    numbers::{Encoding, Float},
+};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 

@@ -8,7 +8,8 @@ use safetensors::{
 use super::{Entry, Header, Parsed, truncated};
 use crate::{
     Error, Result,
-    data::{Encoding, Float, element_count},
+    memory::element_count,
+    numbers::{Encoding, Float},
 };
 
 /// The length of the header, which comes first.

@@ -5,11 +5,8 @@ use super::{
 };
 use crate::{
     Error, Precision, Result,
-    plan::{
-        constants::{Group, Settings},
-        guard::LossScale,
-        rule::Rule,
-    },
+    rules::Rule,
+    step::{Group, LossScale, Settings},
 };
 
 /// Sets up an [`Optimizer`]. Every option is off until it is set.

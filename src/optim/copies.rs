@@ -4,7 +4,7 @@ use super::Optimizer;
 use crate::{
     Error, Result, Tensor,
     backend::{Convert, Op},
-    plan::chunks::slot,
+    step::slot,
 };
 
 impl Optimizer {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     backend::{Array, Buffer, host::huge_page_bytes},
-    plan::arena::Alignment,
+    memory::Alignment,
 };
 
 const CACHE_LINE: u64 = 64;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::{
     Engine, Error, Precision, Result,
     backend::{Array, Buffer, Placement, find_overlap, host::HostBuffer},
-    data::Packing,
-    plan::arena::{Arena, Size},
+    memory::{Arena, Size},
+    numbers::Packing,
     tensor::{BufferRange, Lease, Tensor, checked_len},
 };
 

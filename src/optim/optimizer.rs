@@ -8,7 +8,8 @@ use super::{
 use crate::{
     Error, Result,
     backend::{Stepper, Target, View},
-    plan::{constants::Settings, rule::Rule},
+    rules::Rule,
+    step::Settings,
     tensor::Lease,
 };
 

@@ -7,7 +7,7 @@ use crate::{
         Placement,
         host::{Loan, Words, lend},
     },
-    plan::arena::Alignment,
+    memory::Alignment,
     tensor::{BufferRange, Tensor},
 };
 

@@ -6,7 +6,7 @@ use super::Optimizer;
 use crate::{
     Error, Result,
     backend::{Array, Readback},
-    plan::{chunks::slot, constants::NO_AVERAGE, guard::GuardState},
+    step::{GuardState, NO_AVERAGE, slot},
     tensor::{Lease, Tensor, require_usage},
 };
 

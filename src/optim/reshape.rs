@@ -12,8 +12,8 @@ use super::{
 use crate::{
     Error, Result,
     backend::{Array, Backend, Convert, Gather, Op},
-    data::BLOCK,
-    plan::chunks::{Slots, slot},
+    numbers::BLOCK,
+    step::{Slots, slot},
 };
 
 /// Rows and widths beyond this would overflow the arithmetic of a gather on a device.

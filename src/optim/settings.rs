@@ -3,12 +3,8 @@
 use super::{Optimizer, state::TensorState};
 use crate::{
     Error, Result,
-    plan::{
-        chunks::slot,
-        constants::{Group, Settings},
-        guard::{Guard, GuardState, LossScale},
-        rule::Rule,
-    },
+    rules::Rule,
+    step::{Group, Guard, GuardState, LossScale, Settings, slot},
 };
 
 pub(super) fn find_group(settings: &Settings, name: &str) -> Result<usize> {

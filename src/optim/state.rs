@@ -4,12 +4,8 @@ use super::model::{Entry, Home, Model};
 use crate::{
     Error, Result,
     backend::{Array, Backend, Placement, StepJob, StepTensor, Stepper, View},
-    data::{BLOCK, Packing},
-    plan::{
-        chunks::{Slots, slot},
-        constants::{Group, NO_AVERAGE, Settings},
-        guard::GuardState,
-    },
+    numbers::{BLOCK, Packing},
+    step::{Group, GuardState, NO_AVERAGE, Settings, Slots, slot},
 };
 
 #[derive(Clone, Default)]

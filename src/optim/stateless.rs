@@ -22,11 +22,8 @@ use crate::{
         Array, Buffer, StepJob, StepTensor, Target,
         host::{HostBuffer, Loan, Words, lend},
     },
-    plan::{
-        chunks::slot,
-        constants::Settings,
-        rule::{Family, Rule},
-    },
+    rules::{Family, Rule},
+    step::{Settings, slot},
     tensor::{BufferRange, require_usage},
 };
 

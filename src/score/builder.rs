@@ -2,7 +2,7 @@ use super::{
     Dictionary, Routing,
     resident::{Form, Resident},
 };
-use crate::{Engine, Error, Matrix, Result, Tensor, plan::arena::Size};
+use crate::{Engine, Error, Matrix, Result, Tensor, memory::Size};
 
 /// Sets up a [`Dictionary`].
 #[derive(Clone, Debug)]

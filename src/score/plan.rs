@@ -1,7 +1,9 @@
 use crate::{
     Error, Result,
-    data::{Reason, Route, Statistics},
-    plan::tiles::{Tiling, Workload},
+    search::{
+        Reason, Route, Statistics,
+        tiles::{Tiling, Workload},
+    },
 };
 
 /// What a search would do, from [`Scorer::plan`](crate::Scorer::plan).

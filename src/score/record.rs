@@ -6,8 +6,8 @@ use super::{Dictionary, Scorer};
 use crate::{
     BufferRange, Error, Result, Tensor,
     backend::{Array, Op, Results, Search, Target, find_overlap},
-    data::{Reason, Route, Statistics, split},
-    plan::arena::Size,
+    memory::{Size, split},
+    search::{Reason, Route, Statistics},
     tensor::checked_len,
 };
 

@@ -12,8 +12,9 @@ use crate::{
     backend::{
         Array, Atoms, BindingCache, Op, Readback, Results, Scratch, Search, cpu::ScreenCache,
     },
-    data::{Matrix, Rank, Shortlists, split},
-    plan::tiles::Tiling,
+    memory::split,
+    numbers::Matrix,
+    search::{Rank, Shortlists, tiles::Tiling},
 };
 
 pub(super) struct Resident {

@@ -3,8 +3,7 @@ use std::sync::LazyLock;
 use super::{Dictionary, resident::Resident};
 use crate::{
     Engine, Error, Result,
-    data::{Reason, Route},
-    plan::tiles::Workload,
+    search::{Reason, Route, tiles::Workload},
 };
 
 /// Where a [`Dictionary`] has rows from the host scored.

@@ -4,8 +4,11 @@ use super::{
 };
 use crate::{
     Error, Result,
-    data::{Matrix, Rank, Route, Shortlists},
-    plan::tiles::{Request, Workload},
+    numbers::Matrix,
+    search::{
+        Rank, Route, Shortlists,
+        tiles::{Request, Workload},
+    },
 };
 
 /// Finds each row's best atoms in a [`Dictionary`], exactly, in bounded memory.

@@ -8,8 +8,9 @@ use super::{Dictionary, Routing, Scorer, routing::cores};
 use crate::{
     Engine, Error, Result,
     backend::wgpu::Gpu,
-    data::{Matrix, Random, Shortlists},
-    plan::{ProductKernel, break_even::Rates},
+    hardware::ProductKernel,
+    numbers::{Matrix, Random},
+    search::{Rates, Shortlists},
 };
 
 /// Wide, so that the product outweighs the selection.

@@ -21,7 +21,7 @@ use wgpu::BufferUsages;
 use crate::{
     Element, Engine, Error, Matrix, Precision, Result,
     backend::{Array, Readback, View},
-    data::element_count,
+    memory::element_count,
 };
 
 /// A handle to one array in an engine's memory: some weights, their gradient or half copy, or a

@@ -3,7 +3,7 @@ use std::fmt;
 use rayon::prelude::*;
 
 use super::{DECODER, DECODER_BIAS, ENCODER, ENCODER_BIAS};
-use crate::{Error, Matrix, Result, Shortlists, data::zeroed};
+use crate::{Error, Matrix, Result, Shortlists, memory::zeroed};
 
 /// A TopK sparse autoencoder's weights, on the host.
 ///

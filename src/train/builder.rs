@@ -3,8 +3,8 @@ use super::{
     autoencoder::{require_finite, require_top},
 };
 use crate::{
-    Adam, Engine, Error, Optimizer, OptimizerBuilder, Params, Result, data::Random,
-    plan::validate::non_negative,
+    Adam, Engine, Error, Optimizer, OptimizerBuilder, Params, Result, numbers::Random,
+    validate::non_negative,
 };
 
 /// What a trainer is told once, beyond its tensors and its optimizer.

@@ -7,11 +7,8 @@ use crate::{
         Atoms, BindingCache, Layers, Op, Pass, Picks, Placement, Results, Scratch, Search, Tally,
         Target, View, cpu::ScreenCache,
     },
-    data::split,
-    plan::{
-        arena::Size,
-        tiles::{Request, Workload},
-    },
+    memory::{Size, split},
+    search::tiles::{Request, Workload},
 };
 
 /// Fits an [`Autoencoder`](crate::Autoencoder) a batch at a time, wholly in an engine's memory.

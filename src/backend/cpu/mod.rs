@@ -35,11 +35,8 @@ use super::{
 };
 use crate::{
     Result,
-    data::KernelTime,
-    plan::{
-        Limits,
-        tiles::{Request, Tiling, Workload},
-    },
+    hardware::{KernelTime, Limits},
+    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Cpu {

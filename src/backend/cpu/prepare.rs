@@ -1,11 +1,9 @@
 //! The scalar part of a step: the guard's decision, and each tensor's coefficients.
 
 use super::update::Coefficients;
-use crate::plan::{
-    constants::{GroupConstants, Settings},
-    guard::{GuardState, LossScale},
-    rule::Rule,
-    rules::{Adam, AdamW},
+use crate::{
+    rules::{Adam, AdamW, Rule},
+    step::{GroupConstants, GuardState, LossScale, Settings},
 };
 
 /// Decides the step's fate from the norm of its gradients as given, and moves the loss scale.

@@ -6,8 +6,8 @@ use fearless_simd::{f32x16, prelude::*};
 
 use super::source::{Column, Source};
 use crate::{
-    data::{Rank, Selector, split},
-    plan::tiles::PANEL,
+    memory::split,
+    search::{Rank, Selector, tiles::PANEL},
 };
 
 /// A row, and the best atoms found for it so far.

@@ -16,7 +16,8 @@ use crate::{
         Search,
         host::{self, Reading},
     },
-    data::{Rank, Selector, split},
+    memory::split,
+    search::{Rank, Selector},
 };
 
 pub(super) fn search(level: Level, op: &Search<'_>) -> Result<()> {

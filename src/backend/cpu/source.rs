@@ -10,7 +10,7 @@ use crate::{
         Atoms,
         host::{Reading, Rows},
     },
-    plan::tiles::PANEL,
+    search::tiles::PANEL,
 };
 
 /// One column of a panel, on a cache line of its own.

@@ -1,8 +1,8 @@
-//! How moments are loaded and stored, a block at a time. `data/packing.rs` defines the formats.
+//! How moments are loaded and stored, a block at a time. `numbers/packing.rs` defines the formats.
 
 use fearless_simd::{f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
 
-use crate::data::{BLOCK, BLOCK_WORDS, KNEE, NOISE_STRIDE, Packing, TOP_STEP};
+use crate::numbers::{BLOCK, BLOCK_WORDS, KNEE, NOISE_STRIDE, Packing, TOP_STEP};
 
 /// A block's numbers.
 pub(super) type Pair<S> = [f32x16<S>; 2];

@@ -15,11 +15,8 @@ use crate::{
         Buffer, StepJob, Stepper, Target, View,
         host::{self, Words},
     },
-    plan::{
-        chunks::{Chunks, slot},
-        constants::{GroupConstants, Settings},
-        rule::Family,
-    },
+    rules::Family,
+    step::{Chunks, GroupConstants, Settings, slot},
 };
 
 /// Elements in a task at most, and the fewest that repay handing work to another thread.

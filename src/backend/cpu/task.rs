@@ -5,8 +5,9 @@ use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use crate::{
     backend::host::Words,
-    data::{BLOCK, Packing, split},
-    plan::chunks::{Packings, slot},
+    memory::split,
+    numbers::{BLOCK, Packing},
+    step::{Packings, slot},
 };
 
 /// Those arrays that it lacks are empty.

@@ -12,7 +12,7 @@ use crate::{
         Array, Pass, Picks, Tally, View,
         host::{self, Reading, Rows},
     },
-    data::{split, zeroed},
+    memory::{split, zeroed},
 };
 
 /// Rows or atoms that a thread takes at a time.

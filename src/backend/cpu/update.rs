@@ -9,12 +9,9 @@ use super::{
     task::{Run, Task},
 };
 use crate::{
-    data::{BLOCK, Packing, block_noise},
-    plan::{
-        chunks::slot,
-        constants::{GroupConstants, NO_AVERAGE},
-        rule::Family,
-    },
+    numbers::{BLOCK, Packing, block_noise},
+    rules::Family,
+    step::{GroupConstants, NO_AVERAGE, slot},
 };
 
 /// One tensor's numbers for one step.

@@ -21,7 +21,7 @@ use crate::{
         Readback, Spares, View,
         waiter::{Driver, Waiter},
     },
-    data::{split, zeroed},
+    memory::{split, zeroed},
 };
 
 /// Words in a small read at most, and how many of those can be under way.

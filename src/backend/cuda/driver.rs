@@ -17,8 +17,9 @@ use parking_lot::Mutex;
 use super::CudaBuffer;
 use crate::{
     Error, Result,
-    backend::{Counters, View},
-    plan::break_even::{DeviceKind, Rates},
+    backend::View,
+    hardware::Counters,
+    search::{DeviceKind, Rates},
 };
 
 /// In every block.

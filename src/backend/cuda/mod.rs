@@ -21,16 +21,13 @@ pub(crate) use driver::{open, rates};
 use parking_lot::Mutex;
 
 use super::{
-    Backend, Buffer, Counters, Op, Placement, Readback, Scratch, StepJob, Stepper, Target, View,
+    Backend, Buffer, Op, Placement, Readback, Scratch, StepJob, Stepper, Target, View,
     device::{self, search::ListStage, train::Stage},
 };
 use crate::{
     Error, Result,
-    data::{KernelTime, Totals},
-    plan::{
-        Limits, Profile,
-        tiles::{Request, Tiling, Workload},
-    },
+    hardware::{Counters, KernelTime, Limits, Profile, Totals},
+    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Cuda {

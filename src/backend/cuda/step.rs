@@ -12,12 +12,9 @@ use crate::{
         Buffer, StepJob, Stepper, Target, View,
         device::table::{self, TensorRecord},
     },
-    data::BLOCK,
-    plan::{
-        chunks::{Chunk, slot},
-        constants::{GuardConstants, Settings},
-        rule::Family,
-    },
+    numbers::BLOCK,
+    rules::Family,
+    step::{Chunk, GuardConstants, Settings, slot},
 };
 
 pub(super) const KERNELS: [&str; 7] =

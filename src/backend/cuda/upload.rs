@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Result,
     backend::{Buffer, View},
-    data::split,
+    memory::split,
 };
 
 /// Words in each ring, which is how far writes can run ahead of the card.

@@ -10,8 +10,11 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     Result,
     backend::{Backend, Scratch, Search, View},
-    data::{Rank, split},
-    plan::tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE},
+    memory::split,
+    search::{
+        Rank,
+        tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE},
+    },
 };
 
 /// Up to this many rows, reading the atoms is all that matters.

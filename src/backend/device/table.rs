@@ -6,10 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     backend::StepJob,
-    plan::{
-        chunks::{Chunk, Chunks},
-        constants::Settings,
-    },
+    step::{Chunk, Chunks, Settings},
 };
 
 /// The group of a tensor that is never updated.

@@ -13,7 +13,7 @@ pub(crate) use reading::{Reading, Rows};
 pub(crate) use timer::Timer;
 
 use super::{Array, Convert, Gather, Results, Tally, View};
-use crate::{Result, data::zeroed, plan::guard::GuardState};
+use crate::{Result, memory::zeroed, step::GuardState};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
     to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);
@@ -75,7 +75,7 @@ pub(super) fn map_vectors(
     change: impl Fn(&mut [f32]),
 ) -> Result<()> {
     const BATCH: usize = 1 << 18;
-    crate::data::split(0..from.len(), BATCH.next_multiple_of(width)).try_for_each(|part| {
+    crate::memory::split(0..from.len(), BATCH.next_multiple_of(width)).try_for_each(|part| {
         let mut vectors = read_floats(&from.slice(part.clone()))?;
         change(&mut vectors);
         write_array(&to.slice(part), &vectors)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::HostBuffer;
-use crate::{Error, Result, backend::Placement, data::zeroed};
+use crate::{Error, Result, backend::Placement, memory::zeroed};
 
 /// A little more memory than was asked for, and the aligned part of it that is used.
 pub(super) struct Pages {

@@ -8,8 +8,8 @@ use web_time::Instant;
 use crate::{
     Result,
     backend::{Op, Stepper, Target},
-    data::{KernelTime, Totals},
-    plan::constants::Settings,
+    hardware::{KernelTime, Totals},
+    step::Settings,
 };
 
 #[derive(Clone, Default)]

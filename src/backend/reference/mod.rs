@@ -16,11 +16,8 @@ use super::{
 };
 use crate::{
     Result,
-    data::KernelTime,
-    plan::{
-        Limits,
-        tiles::{Request, Tiling, Workload},
-    },
+    hardware::{KernelTime, Limits},
+    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Reference {

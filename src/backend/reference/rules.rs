@@ -1,9 +1,8 @@
 //! The update rules, one element at a time. Coefficients are formed in f64 and rounded once.
 
-use crate::data::Packing;
-use crate::plan::{
-    rule::Rule,
-    rules::{AdaGrad, Adam, AdamW, Lamb, Sgd},
+use crate::{
+    numbers::Packing,
+    rules::{AdaGrad, Adam, AdamW, Lamb, Rule, Sgd},
 };
 
 /// One tensor at its `t`-th update. Moments that its rule does not keep are empty.

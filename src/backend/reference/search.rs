@@ -4,7 +4,7 @@ use crate::{
         Search,
         host::{self, Reading},
     },
-    data::Rank,
+    search::Rank,
 };
 
 pub(super) fn search(op: &Search<'_>) -> Result<()> {

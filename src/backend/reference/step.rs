@@ -2,11 +2,7 @@ use super::rules::{self, Tensor};
 use crate::{
     Result,
     backend::{Array, StepTensor, Stepper, Target, View, host},
-    plan::{
-        chunks::slot,
-        constants::{NO_AVERAGE, Settings},
-        guard::{Guard, GuardState, LossScale},
-    },
+    step::{Guard, GuardState, LossScale, NO_AVERAGE, Settings, slot},
 };
 
 /// The memory of a [`StepJob`](crate::backend::StepJob). Each step reads it, and writes it back.

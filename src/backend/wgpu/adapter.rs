@@ -6,7 +6,8 @@ use wgpu::{Adapter, DeviceType, PowerPreference};
 
 use crate::{
     Error, Result,
-    plan::{Limits, Profile, break_even::DeviceKind},
+    hardware::{Limits, Profile},
+    search::DeviceKind,
 };
 
 /// Some drivers crash when several threads start them at once.

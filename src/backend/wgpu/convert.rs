@@ -1,7 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{commands::Commands, kernel::Kernel};
-use crate::{Result, backend::Convert, data::BLOCK};
+use crate::{Result, backend::Convert, numbers::BLOCK};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

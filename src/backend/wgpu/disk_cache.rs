@@ -5,11 +5,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::Gpu;
-use crate::{
-    Result,
-    io::SealedFile,
-    plan::{ProductKernel, break_even::Rates},
-};
+use crate::{Result, hardware::ProductKernel, io::SealedFile, search::Rates};
 
 pub(super) struct DiskCache {
     tuning: SealedFile,

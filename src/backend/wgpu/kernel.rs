@@ -1,17 +1,16 @@
 //! Every shader variant: its source, and what it binds.
 
 use super::{memory::Memory, product::Product, source::wgsl, table::ChunkRecord};
-use crate::backend::device::{
-    search::{ABSENT, CountedBy, ListStage, RUN},
-    table::{FROZEN, TensorRecord},
-    train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Stage, Sums},
-};
-use crate::data::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP};
-use crate::plan::{
-    ProductKernel, Profile,
-    chunks::slot,
-    constants::{GroupConstants, GuardConstants, NO_AVERAGE},
-    rule::Family,
+use crate::{
+    backend::device::{
+        search::{ABSENT, CountedBy, ListStage, RUN},
+        table::{FROZEN, TensorRecord},
+        train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Stage, Sums},
+    },
+    hardware::{ProductKernel, Profile},
+    numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP},
+    rules::Family,
+    step::{GroupConstants, GuardConstants, NO_AVERAGE, slot},
 };
 
 /// The key of an engine's pipeline cache. The engine fixes the [`Profile`], and all other options
@@ -109,73 +108,73 @@ impl Kernel {
         let mut source = self.constants(profile);
         if let Self::Measure(memory) | Self::LambMoments(memory) | Self::Update(_, memory) = self {
             source += &memory.accessors(1 + self.bindings().len() - memory.count());
-            source += wgsl!("common/packing", "optim/table", "optim/chunk");
+            source += wgsl!("common/packing", "step/table", "step/chunk");
             source += match memory.state() {
-                Packing::F32 => wgsl!("optim/state/f32"),
-                Packing::Bf16 => wgsl!("optim/state/noise", "optim/state/bf16"),
+                Packing::F32 => wgsl!("step/state/f32"),
+                Packing::Bf16 => wgsl!("step/state/noise", "step/state/bf16"),
                 _ if profile == Profile::Software => {
-                    wgsl!("optim/state/noise", "optim/state/held_software", "optim/state/int8")
+                    wgsl!("step/state/noise", "step/state/held_software", "step/state/int8")
                 }
-                _ => wgsl!("optim/state/noise", "optim/state/held_hardware", "optim/state/int8"),
+                _ => wgsl!("step/state/noise", "step/state/held_hardware", "step/state/int8"),
             };
-            source += if memory.vector { wgsl!("optim/vector") } else { wgsl!("optim/scalar") };
+            source += if memory.vector { wgsl!("step/vector") } else { wgsl!("step/scalar") };
         }
         source + wgsl!("common/grid", "common/bits") + &self.files().concat()
     }
 
     fn files(self) -> Vec<&'static str> {
         match self {
-            Self::Exclude => vec![wgsl!("optim/table", "optim/table_mut", "optim/exclude")],
-            Self::Measure(_) => vec![wgsl!("optim/norm", "optim/measure")],
+            Self::Exclude => vec![wgsl!("step/table", "step/table_mut", "step/exclude")],
+            Self::Measure(_) => vec![wgsl!("step/norm", "step/measure")],
             Self::Guard => {
                 vec![
-                    wgsl!("optim/table", "optim/norm", "optim/partials"),
-                    wgsl!("optim/guard_state", "optim/guard"),
+                    wgsl!("step/table", "step/norm", "step/partials"),
+                    wgsl!("step/guard_state", "step/guard"),
                 ]
             }
             Self::Prepare => {
-                vec![wgsl!("optim/table", "optim/table_mut", "optim/guard_state", "optim/prepare")]
+                vec![wgsl!("step/table", "step/table_mut", "step/guard_state", "step/prepare")]
             }
             Self::LambMoments(_) => {
-                vec![wgsl!("optim/norm", "optim/rules/lamb", "optim/lamb_moments")]
+                vec![wgsl!("step/norm", "step/rules/lamb", "step/lamb_moments")]
             }
             Self::LambTrust => {
                 vec![
-                    wgsl!("optim/table", "optim/table_mut", "optim/norm"),
-                    wgsl!("optim/partials", "optim/lamb_trust"),
+                    wgsl!("step/table", "step/table_mut", "step/norm"),
+                    wgsl!("step/partials", "step/lamb_trust"),
                 ]
             }
             Self::Update(family, _) => {
                 let rule = match family {
-                    Family::Adam => wgsl!("optim/rules/adam"),
-                    Family::Sgd => wgsl!("optim/rules/sgd"),
-                    Family::AdaGrad => wgsl!("optim/rules/adagrad"),
-                    Family::Lamb => wgsl!("optim/rules/lamb"),
+                    Family::Adam => wgsl!("step/rules/adam"),
+                    Family::Sgd => wgsl!("step/rules/sgd"),
+                    Family::AdaGrad => wgsl!("step/rules/adagrad"),
+                    Family::Lamb => wgsl!("step/rules/lamb"),
                 };
-                vec![rule, wgsl!("optim/update")]
+                vec![rule, wgsl!("step/update")]
             }
-            Self::Convert => vec![wgsl!("common/packing", "optim/convert")],
-            Self::Gather => vec![wgsl!("optim/gather")],
-            Self::Normalise => vec![wgsl!("score/normalise")],
+            Self::Convert => vec![wgsl!("common/packing", "memory/convert")],
+            Self::Gather => vec![wgsl!("memory/gather")],
+            Self::Normalise => vec![wgsl!("memory/normalise")],
             Self::Product { product, vector } => {
-                let loads = if vector { wgsl!("score/vector") } else { wgsl!("score/scalar") };
+                let loads = if vector { wgsl!("search/vector") } else { wgsl!("search/scalar") };
                 let product = match product {
-                    Product::FewRows => wgsl!("score/product_few"),
-                    Product::Registers => wgsl!("score/product_registers"),
-                    Product::Tiles(_) => wgsl!("score/product_workgroup"),
+                    Product::FewRows => wgsl!("search/product_few"),
+                    Product::Registers => wgsl!("search/product_registers"),
+                    Product::Tiles(_) => wgsl!("search/product_workgroup"),
                 };
-                vec![wgsl!("score/lists", "score/tile", "score/offer"), loads, product]
+                vec![wgsl!("search/lists", "search/tile", "search/offer"), loads, product]
             }
             Self::List(stage) => {
                 let stage = match stage {
-                    ListStage::Select => wgsl!("common/prefix_sum", "score/select_page"),
-                    ListStage::Sort => wgsl!("score/sort_runs"),
-                    ListStage::Merge => wgsl!("score/merge_runs"),
+                    ListStage::Select => wgsl!("common/prefix_sum", "search/select_page"),
+                    ListStage::Sort => wgsl!("search/sort_runs"),
+                    ListStage::Merge => wgsl!("search/merge_runs"),
                 };
-                vec![wgsl!("score/lists"), stage]
+                vec![wgsl!("search/lists"), stage]
             }
-            Self::Emit => vec![wgsl!("score/lists", "score/emit")],
-            Self::Train(stage) => vec![wgsl!("optim/guard_state", "train/pass"), describe(stage).0],
+            Self::Emit => vec![wgsl!("search/lists", "search/emit")],
+            Self::Train(stage) => vec![wgsl!("step/guard_state", "train/pass"), describe(stage).0],
         }
     }
 

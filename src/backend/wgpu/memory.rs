@@ -3,8 +3,8 @@
 use std::{fmt::Write, ops::Range};
 
 use crate::{
-    data::Packing,
-    plan::chunks::{Packings, Slots, slot},
+    numbers::Packing,
+    step::{Packings, Slots, slot},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

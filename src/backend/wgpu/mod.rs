@@ -35,16 +35,13 @@ use kernel::Kernel;
 use parking_lot::Mutex;
 
 use super::{
-    Backend, Buffer, Counters, Op, Placement, Readback, Scratch, Spares, StepJob, Stepper, Target,
-    View, device, waiter::Waiter,
+    Backend, Buffer, Op, Placement, Readback, Scratch, Spares, StepJob, Stepper, Target, View,
+    device, waiter::Waiter,
 };
 use crate::{
     Error, Result,
-    data::KernelTime,
-    plan::{
-        Limits, ProductKernel, Profile,
-        tiles::{Request, Tiling, Workload},
-    },
+    hardware::{Counters, KernelTime, Limits, ProductKernel, Profile},
+    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Gpu {
@@ -157,10 +154,7 @@ impl Gpu {
 /// With no files, nothing is kept from run to run.
 #[cfg(not(all(feature = "io", not(target_family = "wasm"))))]
 mod no_disk_cache {
-    use crate::{
-        Result,
-        plan::{ProductKernel, break_even::Rates},
-    };
+    use crate::{Result, hardware::ProductKernel, search::Rates};
 
     impl super::Gpu {
         pub fn save_tuning(

@@ -1,6 +1,6 @@
 use crate::{
     backend::device::search::{FEW_ROWS, block_rows},
-    plan::{ProductKernel, Profile},
+    hardware::{ProductKernel, Profile},
 };
 
 /// A shader that scores a tile, and the shape of its workgroups.

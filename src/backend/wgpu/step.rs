@@ -19,12 +19,12 @@ use crate::{
         Buffer, StepJob, Stepper, Target, View,
         device::table::{TensorRecord, head},
     },
-    plan::{
-        arena::Extent,
-        chunks::slot,
-        constants::Settings,
-        rule::Family,
+    memory::Extent,
+    rules::Family,
+    step::{
+        Settings,
         segments::{self, Segment},
+        slot,
     },
 };
 

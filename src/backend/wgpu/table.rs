@@ -1,14 +1,11 @@
-//! A step's table, as `shaders/optim/table.wgsl` reads it.
+//! A step's table, as `shaders/step/table.wgsl` reads it.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
     backend::{StepJob, device::table},
-    data::BLOCK,
-    plan::{
-        chunks::{Chunks, slot},
-        segments::Segment,
-    },
+    numbers::BLOCK,
+    step::{Chunks, segments::Segment, slot},
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -6,7 +6,7 @@ use super::{Gpu, WgpuBuffer, commands::Dispatch};
 use crate::{
     Error, Result,
     backend::{Buffer, Readback, View},
-    data::{KernelTime, Totals},
+    hardware::{KernelTime, Totals},
 };
 
 /// The dispatches whose times are resolved together.

@@ -12,7 +12,7 @@ use super::{Gpu, WgpuBuffer, commands::Command};
 use crate::{
     Error, Result,
     backend::{Buffer, Readback, View, waiter::Driver},
-    data::{split, zeroed},
+    memory::{split, zeroed},
 };
 
 /// A staging buffer, whose first bytes are being mapped.

@@ -7,13 +7,13 @@ use super::{
 use crate::{
     Error, Optimizer, Params, Result,
     backend::{Array, View},
-    data::Packing,
+    numbers::Packing,
     optim::{
         model::{Entry, Model},
         settings::find_group,
         state::{self, STATE_SLOTS, TensorState, kept_in},
     },
-    plan::{chunks::slot, constants::Settings, guard::GuardState},
+    step::{GuardState, Settings, slot},
     tensor::require_usage,
 };
 

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    data::{BLOCK, BLOCK_WORDS, Precision},
     io::{ArrayFile, Stored},
+    numbers::{BLOCK, BLOCK_WORDS, Precision},
     optim::{
         settings::find_group,
         state::{STATE_SLOTS, kept_in},
     },
-    plan::{chunks::slot, constants::Settings, guard::LossScale},
+    step::{LossScale, Settings, slot},
 };
 
 pub(super) const VERSION: u64 = 2;

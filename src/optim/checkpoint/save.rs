@@ -10,9 +10,9 @@ use super::{
 use crate::{
     Optimizer, Params, Result,
     backend::Readback,
-    data::Packing,
+    numbers::Packing,
     optim::state::{STATE_SLOTS, kept_in},
-    plan::guard::GuardState,
+    step::GuardState,
     tensor::require_usage,
 };
 

@@ -2,8 +2,10 @@
 
 use crate::{
     backend::cpu::product::set_bits,
-    data::Rank,
-    plan::tiles::{PANEL, max_candidates},
+    search::{
+        Rank,
+        tiles::{PANEL, max_candidates},
+    },
 };
 
 /// An atom, and bounds on its merit: its score or the magnitude of that.

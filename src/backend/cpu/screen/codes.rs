@@ -9,8 +9,8 @@ use super::quantise::{UNIT, padded, quantise, tame_largest};
 use crate::{
     Result,
     backend::cpu::{lanes::Squares, parallel, source::Source},
-    data::zeroed,
-    plan::tiles::PANEL,
+    memory::zeroed,
+    search::tiles::PANEL,
 };
 
 /// A fine code is its coarse code shifted left by this, plus a remainder.

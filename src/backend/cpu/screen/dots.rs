@@ -3,7 +3,7 @@
 use fearless_simd::{i8x32, i16x32, i32x16, prelude::*};
 
 use super::codes::{FINE_BITS, Quad};
-use crate::plan::tiles::PANEL;
+use crate::search::tiles::PANEL;
 
 /// Four codes of a row, as two pairs.
 pub(super) type RowQuad = [i32; 2];

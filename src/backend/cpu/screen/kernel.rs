@@ -17,8 +17,11 @@ use crate::{
         search::Walk,
         source::{Column, Source},
     },
-    data::{Rank, split},
-    plan::tiles::{PANEL, max_candidates},
+    memory::split,
+    search::{
+        Rank,
+        tiles::{PANEL, max_candidates},
+    },
 };
 
 /// Up to this many rows read only the coarse plane, one after another.

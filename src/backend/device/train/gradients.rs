@@ -8,7 +8,7 @@ use super::stage::{BUCKET_HEAD, Launch, PICKS, Stage, Sums, TERM, TrainArgs};
 use crate::{
     Result,
     backend::{Backend, Pass, Picks, Scratch, View},
-    data::split,
+    memory::split,
 };
 
 /// One thread walks an atom's terms, two for each row at most, within any driver's loop cap.

@@ -10,7 +10,7 @@ use naga::{
 };
 
 use super::variants;
-use crate::{backend::wgpu::kernel::Kernel, plan::Profile};
+use crate::{backend::wgpu::kernel::Kernel, hardware::Profile};
 
 /// The bindings that a kernel both loads and stores without atomics. In each, a word that is stored
 /// is loaded by no other invocation. Data that must pass between invocations goes through workgroup

@@ -20,12 +20,9 @@ use crate::{
             table::{ChunkRecord, StepArgs},
         },
     },
-    plan::{
-        Profile,
-        constants::{GroupConstants, GuardConstants},
-        guard::GuardState,
-        tiles::ROW_STATE,
-    },
+    hardware::Profile,
+    search::tiles::ROW_STATE,
+    step::{GroupConstants, GuardConstants, GuardState},
 };
 
 /// The size of a WGSL struct, and its members' names and offsets.

@@ -10,7 +10,7 @@ use std::{fs, path::Path};
 use rayon::prelude::*;
 
 use super::kernel::{Access, Kernel};
-use crate::{BackendKind, Engine, Profile, plan::rule::Family};
+use crate::{BackendKind, Engine, Profile, rules::Family};
 
 #[test]
 fn every_variant_is_valid_within_the_default_limits() {

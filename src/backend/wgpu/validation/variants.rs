@@ -9,8 +9,9 @@ use naga::{
 
 use crate::{
     backend::wgpu::{kernel::Kernel, memory::Memory},
-    data::Packing,
-    plan::{ProductKernel, Profile, chunks::slot},
+    hardware::{ProductKernel, Profile},
+    numbers::Packing,
+    step::slot,
 };
 
 pub struct Variant {

@@ -2,7 +2,7 @@
 
 use crate::{Error, Result};
 
-pub(super) fn require(name: &'static str, value: f64, holds: bool, rule: &str) -> Result<()> {
+pub(crate) fn require(name: &'static str, value: f64, holds: bool, rule: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::setting(name, format!("must be {rule}, not {value:?}"))) }
 }
 
@@ -12,11 +12,11 @@ pub(crate) fn non_negative(name: &'static str, value: f64) -> Result<()> {
 }
 
 /// For divisors: the value and its reciprocal are both normal in f32.
-pub(super) fn positive(name: &'static str, value: f64) -> Result<()> {
+pub(crate) fn positive(name: &'static str, value: f64) -> Result<()> {
     let least = f64::from(f32::MIN_POSITIVE);
     require(name, value, (least..=1.0 / least).contains(&value), "positive, from 1.2e-38 to 8.5e37")
 }
 
-pub(super) fn below_one(name: &'static str, value: f64) -> Result<()> {
+pub(crate) fn below_one(name: &'static str, value: f64) -> Result<()> {
     require(name, value, (0.0..1.0).contains(&value), "at least 0 and below 1")
 }

@@ -1,12 +1,7 @@
 //! Gathers chunks into segments: the most that one dispatch can bind.
 
-use super::{
-    Limits,
-    arena::Extent,
-    chunks::{Chunk, Packings, Slots, slot},
-    rule::Family,
-};
-use crate::data::BLOCK;
+use super::chunks::{Chunk, Packings, Slots, slot};
+use crate::{hardware::Limits, memory::Extent, numbers::BLOCK, rules::Family};
 
 /// Chunks of one family that share their bindings.
 #[derive(Clone, Debug)]
@@ -117,9 +112,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::plan::{
-        arena::{Alignment, Arena, Size},
-        chunks::Chunks,
+    use crate::{
+        memory::{Alignment, Arena, Size},
+        step::Chunks,
     };
 
     const LIMITS: Limits = Limits { binding: 320, alignment: 8, workgroups: 1 };

@@ -1,31 +1,12 @@
-//! Values on the host: what goes into a search, and what comes out.
+//! Sizes and shapes, and where tensors lie in buffers.
+//!
+//! Here and in all that builds on it, sizes and offsets count 32-bit words unless their name says
+//! bytes.
 
-mod backend_kind;
-mod encoding;
-mod kernel_time;
-mod matrix;
-mod packing;
-mod precision;
-mod random;
-mod route;
-mod selector;
-mod shortlists;
-mod statistics;
+mod arena;
 
-pub use backend_kind::BackendKind;
-pub(crate) use encoding::{Encoding, Float};
-pub use kernel_time::KernelTime;
-pub(crate) use kernel_time::Totals;
-pub use matrix::{Element, Matrix};
-pub(crate) use packing::{
-    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP, block_noise,
-};
-pub use precision::Precision;
-pub use random::Random;
-pub use route::{Reason, Route};
-pub use selector::{Rank, Selector};
-pub use shortlists::Shortlists;
-pub use statistics::Statistics;
+pub use arena::Alignment;
+pub(crate) use arena::{Arena, Extent, Size};
 
 use crate::{Error, Result};
 

@@ -1,7 +1,7 @@
 use std::iter;
 
-use super::{Rank, Reason, Route, Selector, Statistics, zeroed};
-use crate::{Error, Result};
+use super::{Rank, Reason, Route, Selector, Statistics};
+use crate::{Error, Result, memory::zeroed};
 
 /// Each row's best atoms and their scores, best first.
 ///

@@ -4,15 +4,12 @@ use std::collections::HashSet;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{
-    guard::{Guard, LossScale},
-    rule::{Family, Rule},
-    rules::{Adam, AdamW},
-    validate::{below_one, non_negative},
-};
+use super::guard::{Guard, LossScale};
 use crate::{
     Error, Result,
-    data::{Packing, Precision},
+    numbers::{Packing, Precision},
+    rules::{Adam, AdamW, Family, Rule},
+    validate::{below_one, non_negative},
 };
 
 /// The bits of a weight's average before its first update: a NaN that arithmetic does not produce.
@@ -177,7 +174,7 @@ pub(crate) struct GuardConstants {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct GroupConstants {
-    /// The rule's [`Family`](super::rule::Family).
+    /// The rule's [`Family`](crate::rules::Family).
     pub family: u32,
     pub epoch: u32,
     pub first_scale: u32,

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-use super::{Limits, Profile};
-use crate::{Error, Result, data::Selector};
+use super::Selector;
+use crate::{
+    Error, Result,
+    hardware::{Limits, Profile},
+};
 
 /// The widest rows that a device scores: four columns a pass stay under any driver's loop cap.
 pub(crate) const MAX_DEVICE_WIDTH: usize = 32_768;

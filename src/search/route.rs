@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::BackendKind;
+use crate::hardware::BackendKind;
 
 /// Where a search ran, and why there.
 #[derive(Clone, Debug, PartialEq, Eq)]

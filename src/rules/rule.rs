@@ -1,8 +1,8 @@
-use super::{
-    rules::{AdaGrad, Adam, AdamW, Lamb, Sgd},
+use super::settings::{AdaGrad, Adam, AdamW, Lamb, Sgd};
+use crate::{
+    Error, Result,
     validate::{below_one, non_negative, positive, require},
 };
-use crate::{Error, Result};
 
 /// Any update rule with its settings. Each rule converts into one.
 ///

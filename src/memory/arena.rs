@@ -1,9 +1,10 @@
 //! Packs tensors into as few buffers as bindings allow.
 
-use super::Limits;
+use super::split;
 use crate::{
     Error, Result,
-    data::{BLOCK, Packing, split},
+    hardware::Limits,
+    numbers::{BLOCK, Packing},
 };
 
 /// What each tensor's first byte is a multiple of, in every arena.

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::arena::Extent;
-use crate::data::Packing;
+use crate::{memory::Extent, numbers::Packing};
 
 /// The arrays that a step touches for one tensor, by index.
 pub(crate) mod slot {

@@ -2,8 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::validate::{positive, require};
-use crate::Result;
+use crate::{
+    Result,
+    validate::{positive, require},
+};
 
 /// The factor that the caller multiplies its loss by, and that a step divides out again.
 ///

@@ -1,0 +1,15 @@
+//! Numbers on the host, and the formats that they are stored in.
+
+mod encoding;
+mod matrix;
+mod packing;
+mod precision;
+mod random;
+
+pub(crate) use encoding::{Encoding, Float};
+pub use matrix::{Element, Matrix};
+pub(crate) use packing::{
+    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP, block_noise,
+};
+pub use precision::Precision;
+pub use random::Random;

@@ -1,0 +1,14 @@
+//! A search as plain data: where it runs, how its work is cut up, and its results.
+
+mod break_even;
+mod route;
+mod selector;
+mod shortlists;
+mod statistics;
+pub(crate) mod tiles;
+
+pub(crate) use break_even::{DeviceKind, Rates};
+pub use route::{Reason, Route};
+pub use selector::{Rank, Selector};
+pub use shortlists::Shortlists;
+pub use statistics::Statistics;

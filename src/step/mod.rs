@@ -1,0 +1,11 @@
+//! An optimizer step as plain data: its settings, its guard, and how its work is cut up.
+
+mod chunks;
+mod guard;
+pub(crate) mod segments;
+mod settings;
+
+pub(crate) use chunks::{Chunk, Chunks, Packings, Slots, slot};
+pub use guard::LossScale;
+pub(crate) use guard::{Guard, GuardState};
+pub(crate) use settings::{Group, GroupConstants, GuardConstants, NO_AVERAGE, Settings};
