@@ -207,7 +207,7 @@ impl EngineBuilder {
             )));
         };
         let limits = self.limits_or(Limits::HOST)?;
-        Ok(Engine::on_cpu(set, Cpu { level, limits, timer: Default::default() }))
+        Ok(Engine::on_cpu(set, Cpu::new(set, level, limits)))
     }
 
     fn folder(&self) -> Option<PathBuf> {

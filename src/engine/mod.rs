@@ -89,7 +89,7 @@ impl Engine {
     /// Threaded SIMD, on the current rayon pool.
     pub fn cpu() -> Self {
         let (set, level) = InstructionSet::levels()[0];
-        Self::on_cpu(set, Cpu { level, limits: Limits::HOST, timer: Default::default() })
+        Self::on_cpu(set, Cpu::new(set, level, Limits::HOST))
     }
 
     /// The plain scalar code that defines the right answer.

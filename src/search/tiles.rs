@@ -227,11 +227,11 @@ pub(crate) fn max_candidates(top: usize) -> usize {
     top.saturating_mul(4).saturating_add(1024)
 }
 
-/// What a CPU task holds: two panels, and for each row two copies, its candidates and its selector.
+/// What a CPU task holds: a panel in f32 and two in 16 bits, and for each row two copies, its candidates and its selector.
 fn host_task_bytes(work: &Workload, rows: usize) -> u64 {
     let width = work.width as u64 + 1;
     let lists = 12 * max_candidates(work.top) as u64 + 8 * Selector::capacity(work.top) as u64;
-    6 * PANEL as u64 * (width + PANEL as u64) + (rows as u64) * (6 * width + lists + 256)
+    8 * PANEL as u64 * (width + PANEL as u64) + (rows as u64) * (6 * width + lists + 256)
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use fearless_simd::Level;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstructionSet {
-    /// AVX-512, as on Ice Lake, Zen 4 and later.
+    /// AVX-512 with VNNI, as on Ice Lake, Zen 4 and later. Cascade Lake uses it for the integer
+    /// products of a search, and AVX2 for the rest.
     Avx512,
     /// AVX2.
     Avx2,
@@ -20,6 +21,8 @@ pub enum InstructionSet {
     Simd128,
     /// None.
     Scalar,
+    /// AVX2 with VNNI at 256 bits, as on Alder Lake and later.
+    AvxVnni,
 }
 
 impl InstructionSet {
@@ -32,7 +35,9 @@ impl InstructionSet {
         let best = Level::new();
         let levels: &[_] = &[
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            (Self::Avx512, best.as_avx512().map(fearless_simd::Simd::level)),
+            (Self::Avx512, x86::avx512(best)),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            (Self::AvxVnni, x86::avx_vnni(best)),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             (Self::Avx2, best.as_avx2().map(fearless_simd::Simd::level)),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
@@ -53,6 +58,7 @@ impl fmt::Display for InstructionSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Avx512 => "AVX-512",
+            Self::AvxVnni => "AVX-VNNI",
             Self::Avx2 => "AVX2",
             Self::Sse42 => "SSE4.2",
             Self::Sse2 => "SSE2",
@@ -60,5 +66,34 @@ impl fmt::Display for InstructionSet {
             Self::Simd128 => "wasm SIMD",
             Self::Scalar => "scalar",
         })
+    }
+}
+
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+mod x86 {
+    use fearless_simd::{Avx512, Level, Simd};
+
+    macro_rules! has {
+        ($($feature:tt)*) => { $(is_x86_feature_detected!($feature))&&* };
+    }
+
+    /// `fearless_simd` asks for all that Ice Lake has, but hypervisors hide some of it, such as
+    /// `xsaves`. This asks only for what a kernel can use.
+    pub fn avx512(best: Level) -> Option<Level> {
+        let avx2 = best.as_avx2().filter(|_| has!("avx512f" "avx512bw" "avx512vnni"))?;
+        if !has!("avx512bitalg" "avx512cd" "avx512dq" "avx512ifma" "avx512vbmi" "avx512vbmi2"
+            "avx512vl" "avx512vpopcntdq" "gfni")
+        {
+            return Some(avx2.level());
+        }
+        #[expect(unsafe_code, reason = "fearless_simd's own detection is too strict")]
+        // SAFETY: the token's other features are for cryptography, random numbers, long addition and
+        // saving registers. No kernel calls their intrinsics, and the compiler emits them for
+        // nothing else.
+        Some(unsafe { Avx512::assume_supported() }.level())
+    }
+
+    pub fn avx_vnni(best: Level) -> Option<Level> {
+        best.as_avx2().filter(|_| has!("avxvnni")).map(Simd::level)
     }
 }

@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 use fearless_simd::Level;
 pub use instruction_set::InstructionSet;
+use screen::Dots;
 pub(crate) use screen::ScreenCache;
 
 use super::{
@@ -40,9 +41,17 @@ use crate::{
 };
 
 pub(crate) struct Cpu {
-    pub level: Level,
-    pub limits: Limits,
-    pub timer: Timer,
+    level: Level,
+    dots: Dots,
+    limits: Limits,
+    timer: Timer,
+}
+
+impl Cpu {
+    /// Takes one of [`InstructionSet::levels`].
+    pub fn new(set: InstructionSet, level: Level, limits: Limits) -> Self {
+        Self { level, dots: Dots::new(set), limits, timer: Timer::default() }
+    }
 }
 
 impl Backend for Cpu {
@@ -71,7 +80,7 @@ impl Backend for Cpu {
                 host::map_vectors([from, to], *width, |all| normalise::normalise(all, *width))
             }
             Op::Refresh { atoms, changed } => screen::refresh(self.level, atoms, changed.clone()),
-            Op::Search(op) => search::search(self.level, op),
+            Op::Search(op) => search::search(self.level, self.dots, op),
             Op::Centre(pass) => train::centre(pass),
             Op::Backward(pass) => train::backward(self.level, pass),
             Op::NormaliseDecoder(pass) => train::normalise_decoder(self.level, pass),

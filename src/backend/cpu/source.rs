@@ -65,8 +65,20 @@ impl<'a> Source<'a> {
         for (lane, values) in atoms.iter_mut().enumerate() {
             *values = &self.values.get(atom(lane))[..panel.len()];
         }
+        // Where a register holds a whole column, 16 columns are turned at once.
+        let turned = if S::f32s::LEN == PANEL { panel.len() / PANEL * PANEL } else { 0 };
+        for (square, columns) in panel[..turned].as_chunks_mut::<PANEL>().0.iter_mut().enumerate() {
+            let mut lines = [f32x16::splat(simd, 0.0); PANEL];
+            for (line, values) in lines.iter_mut().zip(atoms) {
+                *line = f32x16::from_slice(simd, &values[PANEL * square..][..PANEL]);
+            }
+            let lines = shuffled(shuffled(shuffled(shuffled(lines))));
+            for (column, line) in columns.iter_mut().zip(lines) {
+                column.0 = line.to_array();
+            }
+        }
         let (quads, rest) = panel.as_chunks_mut::<4>();
-        for (quad, columns) in quads.iter_mut().enumerate() {
+        for (quad, columns) in quads.iter_mut().enumerate().skip(turned / 4) {
             for lane in [0, 4, 8, 12] {
                 let a = f32x4::from_slice(simd, &atoms[lane][4 * quad..][..4]);
                 let b = f32x4::from_slice(simd, &atoms[lane + 1][4 * quad..][..4]);
@@ -83,4 +95,14 @@ impl<'a> Source<'a> {
             column.0 = atoms.map(|values| values[index]);
         }
     }
+}
+
+/// A perfect shuffle of a square's 256 numbers. Four of them transpose it.
+#[inline(always)]
+fn shuffled<S: Simd>(lines: [f32x16<S>; PANEL]) -> [f32x16<S>; PANEL] {
+    let mut next = lines;
+    for line in 0..PANEL / 2 {
+        (next[2 * line], next[2 * line + 1]) = lines[line].interleave(lines[line + PANEL / 2]);
+    }
+    next
 }

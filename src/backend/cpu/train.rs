@@ -215,11 +215,22 @@ fn each_row(matrix: &Array, width: usize, change: impl Fn(usize, &mut [f32]) + S
     Ok(())
 }
 
-/// Adds multiples of some vectors to `sum`.
+/// Adds multiples of some vectors to `sum`, in order.
 fn add<'a>(level: Level, sum: &mut [f32], terms: impl Iterator<Item = (f32, &'a [f32])>) {
     dispatch!(level, _simd => {
+        // The vectors are seldom in the cache, so it pays to wait for four at once.
+        let (mut held, mut count) = ([(0.0, &[][..]); 4], 0);
         for (factor, vector) in terms {
-            sum.iter_mut().zip(vector).for_each(|(sum, x)| *sum += factor * x);
+            (held[count], count) = ((factor, &vector[..sum.len()]), (count + 1) % 4);
+            if count == 0 {
+                let [(a, w), (b, x), (c, y), (d, z)] = held;
+                for ((((sum, w), x), y), z) in sum.iter_mut().zip(w).zip(x).zip(y).zip(z) {
+                    *sum = *sum + a * w + b * x + c * y + d * z;
+                }
+            }
+        }
+        for (factor, vector) in &held[..count] {
+            sum.iter_mut().zip(*vector).for_each(|(sum, x)| *sum += factor * x);
         }
     });
 }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
-use fearless_simd::{Level, dispatch, prelude::*};
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::{Level, dispatch, i32x16, prelude::*};
 
-use super::quantise::{UNIT, padded, quantise, tame_largest};
+use super::quantise::{UNIT, largest_in_range, padded, quantise, whole};
 use crate::{
     Result,
     backend::cpu::{lanes::Squares, parallel, source::Source},
@@ -16,15 +16,33 @@ use crate::{
 /// A fine code is its coarse code shifted left by this, plus a remainder.
 pub(super) const FINE_BITS: u32 = 5;
 
-/// Four columns of a panel, in a cache line: a pair of codes for each atom, then another.
-pub(super) type Quad = [[i8; 2 * PANEL]; 2];
+/// What is added to a coarse code or a remainder to store it in an unsigned byte.
+pub(super) const OFFSET: u8 = 128;
+
+/// A word for each atom of a panel, on a cache line. In a plane, a word is a quad: the bytes of four
+/// columns, as the dot-product instructions take them.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Line(pub [i32; PANEL]);
+
+impl Line {
+    #[inline(always)]
+    pub fn of<S: Simd>(words: i32x16<S>) -> Self {
+        Self(words.to_array())
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S) -> i32x16<S> {
+        i32x16::load_array_ref(simd, &self.0)
+    }
+}
 
 /// Each atom as a scale times 13-bit codes, in two planes of bytes. Many rows are bound by
 /// arithmetic and use both, for the fewest candidates; a few are bound by memory and read only the
 /// coarse plane.
 pub(crate) struct Screen {
-    pub(super) coarse: Vec<Quad>,
-    pub(super) remainders: Vec<Quad>,
+    pub(super) coarse: Vec<Line>,
+    pub(super) remainders: Vec<Line>,
     pub(super) panels: Vec<Bounds>,
     /// Quads in a panel.
     pub(super) quads: usize,
@@ -34,7 +52,7 @@ pub(crate) struct Screen {
     pub(super) version: u64,
 }
 
-/// The scales and bounds of a panel's atoms. An atom that is not tame has infinite errors.
+/// The scales and bounds of a panel's atoms. An atom that is out of range has infinite errors.
 #[derive(Clone, Copy, Zeroable)]
 pub(super) struct Bounds {
     /// Of the fine codes.
@@ -70,8 +88,8 @@ impl Screen {
         let [coarse, remainders] = planes.map(|plane| plane.chunks_mut(self.quads));
         let panels = coarse.zip(remainders).zip(&mut self.panels).enumerate().take(end).skip(first);
         let lengths = parallel::map(panels, |(index, ((coarse, remainders), bounds))| {
-            let scratch = &mut vec![0.0; 8 * self.quads];
-            let mut panel = Panel { coarse, remainders, bounds, scratch };
+            let (codes, words) = (&mut vec![0.0; 8 * self.quads], &mut vec![0; 2 * self.quads]);
+            let mut panel = Panel { coarse, remainders, bounds, codes, words };
             let atoms = index * PANEL..source.count.min((index + 1) * PANEL);
             let lengths = atoms.enumerate().map(|(lane, atom)| {
                 dispatch!(level, simd => panel.set(simd, lane, source.values.get(atom)))
@@ -84,10 +102,12 @@ impl Screen {
 }
 
 struct Panel<'a> {
-    coarse: &'a mut [Quad],
-    remainders: &'a mut [Quad],
+    coarse: &'a mut [Line],
+    remainders: &'a mut [Line],
     bounds: &'a mut Bounds,
-    scratch: &'a mut [f32],
+    /// Room for one atom's fine and coarse codes, and for its words in both planes.
+    codes: &'a mut [f32],
+    words: &'a mut [i32],
 }
 
 impl Panel<'_> {
@@ -95,7 +115,7 @@ impl Panel<'_> {
     #[inline(always)]
     fn set<S: Simd>(&mut self, simd: S, lane: usize, atom: &[f32]) -> f64 {
         let bounds = &mut *self.bounds;
-        let Some(largest) = tame_largest(atom) else {
+        let Some(largest) = largest_in_range(atom) else {
             // Whatever codes it had before now count for nothing.
             (bounds.scale[lane], bounds.norm[lane]) = (0.0, 0.0);
             (bounds.fine_error[lane], bounds.coarse_error[lane]) = (f32::INFINITY, f32::INFINITY);
@@ -103,19 +123,17 @@ impl Panel<'_> {
         };
         let step = f32::from(1_u8 << FINE_BITS);
         let (scale, norm) = (largest / (127.0 * step), Squares::of(simd, atom).sqrt());
-        let (fine, coarse) = self.scratch.split_at_mut(4 * self.coarse.len());
+        let (fine, coarse) = self.codes.split_at_mut(4 * self.coarse.len());
         let fine_lost = quantise(simd, atom, norm, scale, fine);
         let coarse_lost = quantise(simd, atom, norm, scale * step, coarse);
 
-        let planes =
-            self.coarse.as_flattened_mut().iter_mut().zip(self.remainders.as_flattened_mut());
-        let codes = coarse.as_chunks::<2>().0.iter().zip(fine.as_chunks::<2>().0);
-        for ((high, low), (coarse, fine)) in planes.zip(codes) {
-            for i in 0..2 {
-                high[2 * lane + i] = small_integer(coarse[i]);
-                low[2 * lane + i] = small_integer(fine[i] - coarse[i] * step);
-            }
+        let (high, low) = self.words.split_at_mut(self.coarse.len());
+        let bytes = bytemuck::cast_slice_mut(high).iter_mut().zip(bytemuck::cast_slice_mut(low));
+        for ((high, low), (&coarse, &fine)) in bytes.zip(coarse.iter().zip(&*fine)) {
+            (*high, *low) = (stored(coarse), stored(fine - coarse * step));
         }
+        self.coarse.iter_mut().zip(high).for_each(|(line, word)| line.0[lane] = *word);
+        self.remainders.iter_mut().zip(low).for_each(|(line, word)| line.0[lane] = *word);
 
         let norm = norm + fine_lost.max(coarse_lost);
         let terms = atom.len() as f64 * UNIT;
@@ -127,9 +145,7 @@ impl Panel<'_> {
     }
 }
 
-/// A whole number from −128 to 127 as a byte, without the cost of a saturating cast: adding
-/// 1.5·2²³ leaves it in the low bits.
 #[inline(always)]
-fn small_integer(x: f32) -> i8 {
-    (x + 12_582_912.0).to_bits() as i8
+fn stored(code: f32) -> u8 {
+    (whole(code) as u8).wrapping_add(OFFSET)
 }

@@ -4,12 +4,14 @@
 mod candidates;
 mod codes;
 mod dots;
+mod judge;
 mod kernel;
 mod quantise;
 
 use std::{ops::Range, sync::Arc};
 
 pub(super) use codes::Screen;
+pub(super) use dots::Dots;
 use fearless_simd::Level;
 pub(super) use kernel::Rest;
 use parking_lot::Mutex;

@@ -7,10 +7,10 @@ use crate::backend::cpu::lanes::{Lanes, Squares, largest_bits};
 /// The relative error of one rounding in f32.
 pub(super) const UNIT: f64 = 1.0 / (1 << 24) as f64;
 
-/// A vector's largest magnitude, if it is 0 or within 2^±40. Nothing computed from such tame
-/// vectors overflows, and what underflows is too small to matter.
+/// A vector's largest magnitude, if it is 0 or within 2^±40. Nothing computed from vectors in
+/// that range overflows, and what underflows is too small to matter.
 #[inline(always)]
-pub(super) fn tame_largest(values: &[f32]) -> Option<f32> {
+pub(super) fn largest_in_range(values: &[f32]) -> Option<f32> {
     const LIMIT: f32 = (1_u64 << 40) as f32;
     let largest = f32::from_bits(largest_bits(values));
     (largest == 0.0 || (1.0 / LIMIT..=LIMIT).contains(&largest)).then_some(largest)
@@ -48,4 +48,11 @@ pub(super) fn quantise<S: Simd>(
 #[inline(always)]
 pub(super) fn padded(bound: f64) -> f32 {
     (bound * (1.0 + 16.0 * UNIT)) as f32
+}
+
+/// A word whose low 16 bits are those of a code, without the cost of a saturating cast: adding
+/// 1.5·2²³ leaves a whole number there.
+#[inline(always)]
+pub(super) fn whole(code: f32) -> u32 {
+    (code + 12_582_912.0).to_bits()
 }
