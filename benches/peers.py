@@ -2,9 +2,11 @@
 """Time wgfuse beside PyTorch, FAISS and NumPy, and print a table of ratios.
 
 Each comparison takes turns, several rounds over, so that a noisy machine slows all sides alike. A
-time is the median of the rounds' medians. Everything uses all cores.
+time is the median of the rounds' medians. Everything uses all cores. OpenBLAS picks a slow kernel on
+processors that are newer than it, so each peer is first tried on every kernel that fits, and then
+timed on its fastest.
 
-needs: cargo build --release; pip install torch faiss-cpu numpy safetensors eai-sparsify
+needs: cargo build --release; pip install torch faiss-cpu numpy safetensors eai-sparsify threadpoolctl py-cpuinfo
 """
 
 import argparse
@@ -16,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,9 @@ import numpy as np
 WGFUSE = Path(__file__).resolve().parent.parent / "target/release/wgfuse"
 
 EMBEDDING = "embeddings.word_embeddings.weight"
+
+#: OpenBLAS's kernels for x86-64, and the processor flag that each needs.
+KERNELS = {"SkylakeX": "avx512vl", "Haswell": "avx2"}
 
 Command = list[str]
 Sizes = tuple[int, int, int, int]
@@ -38,6 +43,8 @@ class Side:
     field: str = "median_ms"
     #: What the time is divided by, to compare workloads of different sizes.
     per: float = 1.0
+    #: The library whose matrix product it spends its time in, if any.
+    blas_of: str | None = None
 
 
 @dataclass
@@ -119,9 +126,41 @@ def sparsify_step(model: str) -> Callable[[], object]:
     return step
 
 
-def peer(function: str, *arguments: object) -> Side:
+def blas(library: str) -> str:
+    """The BLAS that a library has loaded, with the kernel that it chose."""
+    from threadpoolctl import threadpool_info
+
+    if library == "torch":
+        import torch
+
+        if torch.backends.mkl.is_available():
+            return "MKL"
+    loaded = [found for found in threadpool_info() if found["user_api"] == "blas"]
+    # A wheel carries a copy of its own. Libraries from conda share one.
+    own = [found for found in loaded if f"{os.sep}{library}" in found["filepath"]]
+    shared = [found for found in loaded if "site-packages" not in found["filepath"]]
+    names = {"openblas": "OpenBLAS {version} {architecture}", "mkl": "MKL"}
+    return ", ".join(
+        names.get(found["internal_api"], "{internal_api}").format_map(found)
+        for found in own or shared or loaded
+    )
+
+
+def peer(function: str, *arguments: object, blas_of: str | None = None) -> Side:
     """Each peer gets a process to itself, since idle thread pools spin and slow their rivals."""
-    return Side([sys.executable, __file__, "--peer", json.dumps([function, *arguments])])
+    command = [sys.executable, __file__, "--peer", json.dumps([function, blas_of, *arguments])]
+    return Side(command, blas_of=blas_of)
+
+
+def at_its_best(name: str, side: Side, flags: list[str]) -> tuple[str, Side]:
+    """A peer on its fastest kernel, and its name with that kernel's."""
+    if not side.blas_of:
+        return name, side
+    forced = [f"OPENBLAS_CORETYPE={kernel}" for kernel, flag in KERNELS.items() if flag in flags]
+    commands = [side.command, *(["env", setting, *side.command] for setting in forced)]
+    trials = [(run(tuple(command)), command) for command in commands * 2]
+    result, command = min(trials, key=lambda trial: trial[0]["median_ms"])
+    return f"{name} ({result['blas']})", replace(side, command=command)
 
 
 def bench(backend: str, *arguments: object) -> Command:
@@ -193,7 +232,7 @@ def searches(gpt2: str | None) -> Iterator[Comparison]:
 
     def peers(sizes: Sizes, *libraries: str, model: str | None = None) -> dict[str, Side]:
         names = {"faiss": "FAISS", "torch": "PyTorch", "numpy": "NumPy's bare product"}
-        return {names[name]: peer("peer_search", name, sizes, model) for name in libraries}
+        return {names[name]: peer("peer_search", name, sizes, model, blas_of=name) for name in libraries}
 
     for sizes, other in ((wide, "torch"), (narrow, "torch"), (single, "numpy")):
         ours = Side(search("cpu", sizes))
@@ -220,7 +259,7 @@ def training(minilm: str | None, folder: str) -> Iterator[Comparison]:
         yield Comparison(
             "cpu training step, MiniLM's embedding, B=1,024 K=4,096 s=32",
             Side(ours, "step_ms"),
-            {"sparsify": peer("sparsify_step", minilm)},
+            {"sparsify": peer("sparsify_step", minilm, blas_of="torch")},
         )
 
 
@@ -251,17 +290,26 @@ def main() -> None:
     parser.add_argument("--peer", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.peer:
-        name, *arguments = json.loads(options.peer)
-        print(json.dumps({"median_ms": median_ms(globals()[name](*arguments))}))
+        name, library, *arguments = json.loads(options.peer)
+        ms = median_ms(globals()[name](*arguments))
+        print(json.dumps({"median_ms": ms, "blas": library and blas(library)}))
         return
 
-    print(f"{os.cpu_count()} cores\n\n| Workload | wgfuse | Beside | Its time ÷ ours |")
+    from cpuinfo import get_cpu_info
+
+    cpu = get_cpu_info()
+    engine = run((str(WGFUSE), "--json", "--backend=cpu", "devices"))["engine"]
+    model = f"family {cpu.get('family')}, model {cpu.get('model')}"
+    print(f"{os.cpu_count()} cores of {cpu.get('brand_raw')} ({model}); wgfuse on {engine}\n")
+    print("| Workload | wgfuse | Beside | Its time ÷ ours |")
     print("|---|--:|---|--:|")
     folder = tempfile.TemporaryDirectory()
     for comparison in (*steps(), *searches(options.gpt2), *training(options.minilm, folder.name)):
         if options.only in comparison.title:
-            ours, *times = measure([comparison.ours, *comparison.peers.values()], options.rounds)
-            beside = "; ".join(f"{name} {shown(ms)}" for name, ms in zip(comparison.peers, times))
+            flags = cpu.get("flags", [])
+            peers = dict(at_its_best(name, side, flags) for name, side in comparison.peers.items())
+            ours, *times = measure([comparison.ours, *peers.values()], options.rounds)
+            beside = "; ".join(f"{name} {shown(ms)}" for name, ms in zip(peers, times))
             ratios = "; ".join(f"{ms / ours:.2f}" for ms in times)
             print(f"| {comparison.title} | {shown(ours)} | {beside} | {ratios} |", flush=True)
 

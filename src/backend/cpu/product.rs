@@ -81,7 +81,7 @@ fn offer(best: &mut Selector, first_atom: usize, scores: &[f32; PANEL], lanes: u
 
 pub(super) fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize % PANEL)?;
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
         bits &= bits - 1;
         Some(lowest)
     })

@@ -49,7 +49,7 @@ impl<S: Simd> Judge<S> {
         }
     }
 
-    /// Takes the sums of up to 16 rows.
+    /// Takes the sums of up to 64 rows.
     #[inline(always)]
     pub fn judge(&self, sums: &[Line], probes: &mut [Probe], rank: Rank) {
         // Few rows have a candidate here, and a loop that calls nothing keeps the panel in registers.

@@ -7,7 +7,7 @@ use fearless_simd::{dispatch, prelude::*};
 use super::{
     candidates::Candidates,
     codes::{Line, Screen},
-    dots::{FineStrip, MAX_ROW_CODE, PackedRows},
+    dots::{BAND, FineStrip, MAX_ROW_CODE, PackedRows, Sums},
     judge::{Judge, Probe},
     quantise::{largest_in_range, padded, quantise},
 };
@@ -89,7 +89,7 @@ impl Screen {
 
         let shape = packed.shape;
         let mut strip = FineStrip::new(shape, if few { 0 } else { quads });
-        let mut sums = vec![Line::default(); shape.panels * shape.rows];
+        let mut sums = vec![[Line::default(); BAND]; shape.panels];
         let mut judges = Vec::with_capacity(shape.panels);
         let lines_per_tile = (shape.panels * quads).div_ceil(packed.tiles().len());
         for (index, atoms) in split(atoms, shape.panels * PANEL).enumerate() {
@@ -115,20 +115,27 @@ impl Screen {
             if !few {
                 strip.unpack(simd, coarse, remainders);
             }
-            // Each tile of rows fetches a little of the next strip, so that unpacking never stalls.
-            let mut upcoming = coarse.iter().zip(remainders).skip(shape.panels * quads);
-            for (tile, probes) in packed.tiles().zip(probes.chunks_mut(shape.rows)) {
-                if few {
-                    sums[0] = dots.coarse(simd, tile, &coarse[..quads]);
-                } else {
-                    for (coarse, remainder) in upcoming.by_ref().take(lines_per_tile) {
-                        prefetch(coarse);
-                        prefetch(remainder);
+            let (mut tiles, mut ahead) = (packed.tiles(), shape.panels * quads);
+            for probes in probes.chunks_mut(BAND) {
+                let mut first = 0;
+                while first < probes.len()
+                    && let Some(tile) = tiles.next()
+                {
+                    if few {
+                        sums[0][first] = dots.coarse(simd, tile, &coarse[..quads]);
+                    } else {
+                        // Each tile fetches a little of the next strip, so that unpacking never stalls.
+                        for line in ahead..ahead + lines_per_tile {
+                            prefetch(coarse.as_ptr().wrapping_add(line));
+                            prefetch(remainders.as_ptr().wrapping_add(line));
+                        }
+                        ahead += lines_per_tile;
+                        dots.fine(simd, tile, &strip, Sums { panels: &mut sums, first });
                     }
-                    dots.fine(simd, tile, &strip, &mut sums);
+                    first += shape.rows;
                 }
-                for (panel, judge) in judges.iter().enumerate() {
-                    judge.judge(&sums[panel * shape.rows..], probes, walk.rank);
+                for (judge, sums) in judges.iter().zip(&sums) {
+                    judge.judge(sums, probes, walk.rank);
                 }
             }
         }

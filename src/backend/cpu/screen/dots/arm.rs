@@ -6,7 +6,7 @@ use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
 use bytemuck::cast;
 
-use super::operands::{FineStrip, RowQuad, Shape};
+use super::operands::{FineStrip, RowQuad, Shape, Sums};
 use crate::backend::cpu::screen::codes::{Line, OFFSET};
 
 /// 24 of the 32 registers hold sums. Every pipe that adds can multiply, so Winograd would lose.
@@ -28,7 +28,7 @@ impl Neon {
         self.dot_product
     }
 
-    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: &mut [Line]) {
+    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: Sums<'_>) {
         // SAFETY: `self` is made only once NEON has been detected.
         unsafe { fine(rows, strip, sums) }
     }
@@ -41,7 +41,7 @@ impl Neon {
 }
 
 #[target_feature(enable = "neon")]
-fn fine(rows: &[RowQuad], strip: &FineStrip, out: &mut [Line]) {
+fn fine(rows: &[RowQuad], strip: &FineStrip, out: Sums<'_>) {
     let mut sums = [[[vdupq_n_s32(0); 2]; 2]; SHAPE.rows];
     for (rows, [even, odd]) in rows.as_chunks::<{ SHAPE.rows }>().0.iter().zip(&strip.codes) {
         let rows: [int16x8_t; SHAPE.rows / 2] = cast(*rows);
@@ -65,7 +65,7 @@ fn fine(rows: &[RowQuad], strip: &FineStrip, out: &mut [Line]) {
             odd[1] by 3 7;
         }
     }
-    out.copy_from_slice(&sums.map(cast));
+    out.panels[0][out.first..][..SHAPE.rows].copy_from_slice(&sums.map(cast));
 }
 
 /// Adds one lane of `rows` times a column of eight atoms to their sums.

@@ -10,7 +10,7 @@ mod tile;
 mod x86;
 
 use fearless_simd::prelude::*;
-pub(super) use operands::{FineStrip, MAX_ROW_CODE, PackedRows};
+pub(super) use operands::{BAND, FineStrip, MAX_ROW_CODE, PackedRows, Sums};
 use operands::{RowQuad, Shape};
 use tile::Portable;
 
@@ -65,14 +65,14 @@ impl Dots {
         }
     }
 
-    /// Writes the sums of a tile of rows with a strip's fine codes, row by row for each panel.
+    /// Writes the sums of a tile of rows with a strip's fine codes.
     #[inline(always)]
     pub(super) fn fine<S: Simd>(
         self,
         simd: S,
         rows: &[RowQuad],
         strip: &FineStrip,
-        sums: &mut [Line],
+        sums: Sums<'_>,
     ) {
         match self {
             Self::Portable => Portable(simd).fine(rows, strip, sums),
@@ -143,12 +143,12 @@ mod tests {
         let floats = Vec::from_iter(rows.iter().map(|&code| code as f32));
         let excess =
             Vec::from_iter(floats.chunks(4 * quads).map(|row| [tile.push(row), singly.push(row)]));
-        let mut sums = vec![Line::default(); shape.rows * shape.panels];
-        dots.fine(simd, tile.tiles().next().unwrap(), &strip, &mut sums);
+        let mut sums = vec![[Line::default(); BAND]; shape.panels];
+        dots.fine(simd, tile.tiles().next().unwrap(), &strip, Sums { panels: &mut sums, first: 0 });
 
         for (row, (alone, excess)) in singly.tiles().zip(excess).enumerate() {
             for panel in 0..shape.panels {
-                let got = sums[panel * shape.rows + row].0.map(|sum| sum.wrapping_sub(excess[0]));
+                let got = sums[panel][row].0.map(|sum| sum.wrapping_sub(excess[0]));
                 let want = expected(row, panel, &|at| 32 * coarse[at] + remainders[at]);
                 assert_eq!(got, want, "fine, {dots:?}");
             }

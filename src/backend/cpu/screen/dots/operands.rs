@@ -11,6 +11,15 @@ pub const MAX_ROW_CODE: f32 = 28_000.0;
 /// Four codes of a row, in two words.
 pub type RowQuad = [i32; 2];
 
+/// Rows whose sums are gathered before they are judged: a whole number of any kernel's tiles.
+pub const BAND: usize = 24;
+
+/// Where a tile's sums go: for each panel, the rows of a band from `first` on.
+pub struct Sums<'a> {
+    pub panels: &'a mut [[Line; BAND]],
+    pub first: usize,
+}
+
 /// The sums that a kernel keeps in registers.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -91,7 +100,7 @@ impl PackedRows {
 pub struct FineStrip {
     /// For each quad, for each panel: the even columns, then the odd ones.
     pub codes: Vec<[Line; 2]>,
-    /// For each panel, its atoms' `Σ even·odd`.
+    /// For each panel, its atoms' `−Σ even·odd`.
     pub cross_terms: Vec<Line>,
 }
 
@@ -118,7 +127,7 @@ impl FineStrip {
                 let odd = (coarse[1] << FINE_BITS) + rest[1] - OFFSETS;
                 fine[panel] =
                     [Line::of(even.bitcast::<i32x16<S>>()), Line::of(odd.bitcast::<i32x16<S>>())];
-                cross_terms += even.pairwise_dot_product(odd);
+                cross_terms -= even.pairwise_dot_product(odd);
             }
             self.cross_terms[panel] = Line::of(cross_terms);
         }

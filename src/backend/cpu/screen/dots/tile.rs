@@ -2,7 +2,7 @@
 
 use fearless_simd::{i16x32, i32x16, prelude::*};
 
-use super::operands::{FineStrip, RowQuad, Shape, widened};
+use super::operands::{BAND, FineStrip, RowQuad, Shape, Sums, widened};
 use crate::backend::cpu::screen::codes::Line;
 
 /// Instructions on vectors of 16 words, each of which is a sum or a pair of 16-bit codes.
@@ -27,12 +27,12 @@ pub fn fine<I: Instructions, const R: usize, const N: usize, const W: usize>(
     simd: I,
     rows: &[RowQuad],
     strip: &FineStrip,
-    out: &mut [Line],
+    out: Sums<'_>,
 ) {
-    const { assert!(R <= 12) };
+    const { assert!(R <= 12 && BAND.is_multiple_of(R)) };
     let mut sums = [[simd.splat(0); N]; R];
-    for (panel, Line(cross_terms)) in strip.cross_terms[..N].iter().enumerate() {
-        let start = simd.load(&Line(cross_terms.map(i32::wrapping_neg)));
+    for (panel, cross_terms) in strip.cross_terms[..N].iter().enumerate() {
+        let start = simd.load(cross_terms);
         sums[..W].iter_mut().for_each(|sums| sums[panel] = start);
     }
     for (rows, panels) in rows.as_chunks::<R>().0.iter().zip(strip.codes.as_chunks::<N>().0) {
@@ -46,7 +46,8 @@ pub fn fine<I: Instructions, const R: usize, const N: usize, const W: usize>(
         }
         each!(0 1 2 3 4 5 6 7 8 9 10 11);
     }
-    for (panel, out) in out.as_chunks_mut::<R>().0[..N].iter_mut().enumerate() {
+    for (panel, band) in out.panels[..N].iter_mut().enumerate() {
+        let out = &mut band[out.first..][..R];
         for row in 0..R {
             out[row] = simd.store(sums[row][panel]);
         }
@@ -84,7 +85,7 @@ impl<S: Simd> Portable<S> {
     };
 
     #[inline(always)]
-    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: &mut [Line]) {
+    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: Sums<'_>) {
         match Self::SHAPE.rows {
             2 => fine::<_, 2, 1, 2>(self, rows, strip, sums),
             _ => fine::<_, 4, 1, 4>(self, rows, strip, sums),

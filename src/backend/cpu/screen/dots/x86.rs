@@ -12,7 +12,7 @@ use std::arch::asm;
 use bytemuck::cast;
 
 use super::{
-    operands::{FineStrip, RowQuad, Shape},
+    operands::{FineStrip, RowQuad, Shape, Sums},
     tile::{self, Instructions},
 };
 use crate::backend::cpu::screen::codes::Line;
@@ -51,7 +51,7 @@ impl Vnni {
     }
 
     #[inline(always)]
-    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: &mut [Line]) {
+    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: Sums<'_>) {
         match self {
             Self::Narrow(ymm) => ymm.run(
                 #[inline(always)]
