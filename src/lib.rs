@@ -37,8 +37,9 @@
 //! | `io` | all that reads or writes a file: arrays, checkpoints, models, cases and the cache folder |
 //! | `vulkan`, `dx12`, `metal`, `gles`, `webgpu` | wgpu's back ends of those names |
 //! | `cuda` | the CUDA back end, which needs only a driver |
+//! | `cudarc` | the same, with the CUDA version and linking left to another user of cudarc, such as candle |
 //!
-//! All but `cuda` are on by default. With `io`, rules, [`LossScale`] and [`Precision`] implement
+//! All but those two are on by default. With `io`, rules, [`LossScale`] and [`Precision`] implement
 //! serde's traits. Those are the forms that checkpoints hold, so later versions will read them.
 
 #![cfg_attr(
@@ -74,7 +75,7 @@ mod score;
 pub mod check;
 mod train;
 
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cudarc")]
 pub use cudarc;
 pub use half;
 pub use wgpu;
@@ -103,6 +104,7 @@ pub use crate::{
 /// Compiles and runs the examples of the README and the manual.
 #[cfg(all(doctest, feature = "io"))]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/optimizers.md")]
 #[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/platforms.md")]
@@ -110,5 +112,5 @@ pub use crate::{
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/your-own-device.md")]
-#[cfg_attr(feature = "cuda", doc = include_str!("../docs/cuda.md"))]
+#[cfg_attr(feature = "cudarc", doc = include_str!("../docs/cuda.md"))]
 struct Manual;

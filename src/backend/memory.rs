@@ -21,7 +21,7 @@ pub(crate) struct Placement {
 pub(crate) enum Buffer {
     Host(HostBuffer),
     Wgpu(WgpuBuffer),
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cudarc")]
     Cuda(super::cuda::CudaBuffer),
 }
 
@@ -30,7 +30,7 @@ impl Buffer {
         match self {
             Self::Host(buffer) => buffer.len(),
             Self::Wgpu(buffer) => usize::try_from(buffer.size() / 4).unwrap_or(usize::MAX),
-            #[cfg(feature = "cuda")]
+            #[cfg(feature = "cudarc")]
             Self::Cuda(buffer) => (buffer.bytes() / 4) as usize,
         }
     }
@@ -45,7 +45,7 @@ impl Buffer {
         buffer
     }
 
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cudarc")]
     pub fn cuda(&self) -> &super::cuda::CudaBuffer {
         let Self::Cuda(buffer) = self else { unreachable!("another's buffer reached CUDA") };
         buffer
@@ -76,7 +76,7 @@ impl View {
         self.offset..self.offset + self.len
     }
 
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cudarc")]
     pub fn address(&self) -> u64 {
         self.buffer.cuda().address() + 4 * self.offset as u64
     }

@@ -1,7 +1,7 @@
 //! The back ends, behind one trait. Everything above this module is written once for all of them.
 
 pub(crate) mod cpu;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cudarc")]
 pub(crate) mod cuda;
 mod device;
 pub(crate) mod host;

@@ -41,12 +41,23 @@ enum Choice {
     FromEnvironment,
     Best,
     Named(BackendKind),
+    Preferred(BackendKind),
 }
 
 impl EngineBuilder {
     /// Insists on one back end or, given `None`, takes the best whatever `WGFUSE_BACKEND` says.
     pub fn backend(self, kind: impl Into<Option<BackendKind>>) -> Self {
         Self { choice: kind.into().map_or(Choice::Best, Choice::Named), ..self }
+    }
+
+    /// Takes this back end if [`Engine::auto_async`] could, and otherwise the CPU. So for wgpu it
+    /// takes a hardware adapter or the one that `WGPU_ADAPTER_NAME` names, and never CUDA, whichever
+    /// features other crates turn on.
+    ///
+    /// A back end named in `WGFUSE_BACKEND` overrides it. Of this and [`Self::backend`], the later
+    /// call counts.
+    pub fn prefer(self, kind: BackendKind) -> Self {
+        Self { choice: Choice::Preferred(kind), ..self }
     }
 
     /// Opens the device with these limits instead of the adapter's best. Every back end then cuts
@@ -110,37 +121,51 @@ impl EngineBuilder {
         if self.adapter.is_some() {
             return Err(Error::setting("adapter_info", "is only for the caller's own device"));
         }
-        match self.named_backend()? {
-            Some(BackendKind::Cpu) => self.cpu(),
-            Some(BackendKind::Reference) => Ok(Engine::on_reference(self.limits_or(Limits::HOST)?)),
-            Some(BackendKind::Wgpu) => self.open(&adapter::choose().await?, true).await,
-            Some(BackendKind::Cuda) => self.open_cuda(true),
-            None if adapter::wanted_name().is_some() => {
-                self.open(&adapter::choose().await?, true).await
-            }
-            None => {
-                let api = std::env::var("WGPU_BACKEND").unwrap_or_default();
-                if api.is_empty()
-                    && self.features.is_empty()
-                    && let Ok(engine) = self.open_cuda(false)
-                {
+        if let Some(kind) = self.named_backend()? {
+            return self.insist_on(kind).await;
+        }
+        match self.choice {
+            Choice::Preferred(BackendKind::Wgpu) => self.wgpu_or_cpu().await,
+            Choice::Preferred(BackendKind::Cuda) => self.open_cuda(false).or_else(|_| self.cpu()),
+            Choice::Preferred(kind) => self.insist_on(kind).await,
+            _ => {
+                let asks_for_wgpu = adapter::wanted_name().is_some()
+                    || !wanted_api().is_empty()
+                    || !self.features.is_empty();
+                if !asks_for_wgpu && let Ok(engine) = self.open_cuda(false) {
                     return Ok(engine);
                 }
-                let adapters = adapter::list().await;
-                if adapters.is_empty() && !api.is_empty() {
-                    let problem = format!("WGPU_BACKEND is {api:?}, which has no adapter here");
-                    return Err(Error::Unavailable(problem));
-                }
-                for found in adapters {
-                    if adapter::profile(&found.get_info()) == Profile::Hardware
-                        && let Ok(engine) = self.open(&found, false).await
-                    {
-                        return Ok(engine);
-                    }
-                }
-                self.cpu()
+                self.wgpu_or_cpu().await
             }
         }
+    }
+
+    async fn insist_on(&self, kind: BackendKind) -> Result<Engine> {
+        match kind {
+            BackendKind::Cpu => self.cpu(),
+            BackendKind::Reference => Ok(Engine::on_reference(self.limits_or(Limits::HOST)?)),
+            BackendKind::Wgpu => self.open(&adapter::choose().await?, true).await,
+            BackendKind::Cuda => self.open_cuda(true),
+        }
+    }
+
+    async fn wgpu_or_cpu(&self) -> Result<Engine> {
+        if adapter::wanted_name().is_some() {
+            return self.insist_on(BackendKind::Wgpu).await;
+        }
+        let (adapters, api) = (adapter::list().await, wanted_api());
+        if adapters.is_empty() && !api.is_empty() {
+            let problem = format!("WGPU_BACKEND is {api:?}, which has no adapter here");
+            return Err(Error::Unavailable(problem));
+        }
+        for found in adapters {
+            if adapter::profile(&found.get_info()) == Profile::Hardware
+                && let Ok(engine) = self.open(&found, false).await
+            {
+                return Ok(engine);
+            }
+        }
+        self.cpu()
     }
 
     /// Builds a wgpu engine on the caller's device.
@@ -149,7 +174,8 @@ impl EngineBuilder {
     /// As [`Engine::from_wgpu`]; and [`Error::Setting`] if another back end, limits or features were
     /// set, or a cache folder without [`Self::adapter_info`].
     pub fn build_on(self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Engine> {
-        if matches!(self.choice, Choice::Named(kind) if kind != BackendKind::Wgpu) {
+        if matches!(self.choice, Choice::Named(kind) | Choice::Preferred(kind) if kind != BackendKind::Wgpu)
+        {
             return Err(Error::setting("backend", "must be wgpu on the caller's device"));
         }
         if self.limits.is_some() || !self.features.is_empty() {
@@ -171,7 +197,7 @@ impl EngineBuilder {
         match self.choice {
             Choice::Named(kind) => Ok(Some(kind)),
             Choice::Best => Ok(None),
-            Choice::FromEnvironment => {
+            Choice::FromEnvironment | Choice::Preferred(_) => {
                 let name = std::env::var_os("WGFUSE_BACKEND").unwrap_or_default();
                 let auto = name.is_empty() || name.eq_ignore_ascii_case("auto");
                 let kind = (!auto).then(|| name.to_string_lossy().parse()).transpose();
@@ -183,7 +209,7 @@ impl EngineBuilder {
         }
     }
 
-    #[cfg(not(feature = "cuda"))]
+    #[cfg(not(feature = "cudarc"))]
     fn open_cuda(&self, _named: bool) -> Result<Engine> {
         Err(Error::Unavailable("this build lacks the cuda feature".into()))
     }
@@ -249,4 +275,8 @@ impl EngineBuilder {
         let device = Some(Device { handles: Handles::Wgpu(backend.clone()), rates, named, host });
         Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Wgpu, name, device })))
     }
+}
+
+fn wanted_api() -> String {
+    std::env::var("WGPU_BACKEND").unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! Picks and owns a back end.
 
 mod builder;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cudarc")]
 mod cuda;
 
 use std::{fmt, sync::Arc};
@@ -54,7 +54,7 @@ pub(crate) struct Device {
 
 enum Handles {
     Wgpu(Arc<Gpu>),
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cudarc")]
     Cuda(Arc<cudarc::driver::CudaStream>),
 }
 
@@ -232,7 +232,7 @@ impl Engine {
     fn gpu(&self) -> Option<&Gpu> {
         match &self.device()?.handles {
             Handles::Wgpu(gpu) => Some(gpu),
-            #[cfg(feature = "cuda")]
+            #[cfg(feature = "cudarc")]
             Handles::Cuda(_) => None,
         }
     }

@@ -1,11 +1,12 @@
-//! Looking into an optimizer, without stalling it.
+//! Reading and writing an optimizer's state, without stalling it.
 
 use wgpu::BufferUsages;
 
 use super::Optimizer;
 use crate::{
-    Error, Result,
+    Error, Matrix, Result,
     backend::{Array, Readback},
+    numbers::Packing,
     step::{GuardState, NO_AVERAGE, slot},
     tensor::{Lease, Tensor, require_usage},
 };
@@ -73,16 +74,76 @@ impl Optimizer {
     /// It fails with [`Error::UnknownTensor`], or [`Error::Tensor`] if there is no such moment.
     pub fn read_moment(&self, tensor: &str, moment: &str) -> Readback<Vec<f32>> {
         Readback::start(|| {
-            let index = self.model.find(tensor)?;
-            let state = &self.states[index];
-            let names = self.settings.groups[state.group].settings.moments();
-            let found =
-                names.iter().zip(&state.arrays[slot::MOMENTS]).find(|(name, _)| **name == moment);
-            let Some((_, Some(array))) = found else {
-                return Err(Error::tensor(tensor, format!("has no moment named {moment:?}")));
-            };
-            array.read(self.model.engine.as_backend(), self.model.entries[index].weights.len())
+            let (array, len) = self.moment(tensor, moment)?;
+            array.read(self.model.engine.as_backend(), len)
         })
+    }
+
+    /// Sets the number of updates that a tensor has had, on which bias correction and AdaGrad's
+    /// `lr_decay` depend. It takes its place in the queue at once, so submit recorded steps first.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTensor`]; [`Error::Tensor`] if the count is above `u32::MAX`, or if the tensor
+    /// has always been frozen and so has no state.
+    pub fn write_step_count(&mut self, tensor: &str, count: u64) -> Result<()> {
+        let index = self.model.find(tensor)?;
+        let state = &self.states[index];
+        if !state.allocated {
+            return Err(Error::tensor(tensor, "has always been frozen, so it has no state"));
+        }
+        let count = u32::try_from(count).map_err(|_| {
+            Error::tensor(tensor, format!("can count up to {} updates, not {count}", u32::MAX))
+        })?;
+        let words = [count, self.settings.groups[state.group].epoch];
+        self.model.engine.as_backend().write(&self.counts.slice(2 * index..2 * index + 2), &words)
+    }
+
+    /// Replaces one of a tensor's moments, rounding to the nearest if the state is compact. It takes
+    /// its place in the queue at once, so submit recorded steps first.
+    ///
+    /// Write the [step count](Self::write_step_count) too. At a count of 0 the next update is the
+    /// tensor's first, in which SGD and AdaGrad start their moment afresh. PyTorch keeps no count
+    /// for SGD: write 1.
+    ///
+    /// ```
+    /// use wgfuse::{Engine, Optimizer, Params, Sgd};
+    ///
+    /// let mut params = Params::builder().add("w", [2]).build(&Engine::auto()?)?;
+    /// let mut sgd = Optimizer::builder(Sgd::new(1.0).momentum(0.5)).build(&params)?;
+    /// sgd.write_moment("w", "momentum_buffer", &[2.0, -4.0])?;
+    /// sgd.write_step_count("w", 1)?;
+    /// sgd.step(&mut params)?;
+    /// assert_eq!(params.weights("w")?.read().wait()?, [-1.0, 2.0]);
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`Self::read_moment`]; and [`Error::Tensor`] if the length is wrong, or a value is negative
+    /// where 8-bit state keeps no sign.
+    pub fn write_moment(&mut self, tensor: &str, moment: &str, values: &[f32]) -> Result<()> {
+        let (array, len) = self.moment(tensor, moment)?;
+        if values.len() != len {
+            return Err(Error::tensor(tensor, format!("has {len} elements, not {}", values.len())));
+        }
+        if array.packing == Packing::UnsignedBytes && values.iter().any(|&value| value < 0.0) {
+            return Err(Error::tensor(tensor, format!("cannot have a negative {moment}")));
+        }
+        array.write(self.model.engine.as_backend(), &Matrix::new(values, 1)?.packed(array.packing))
+    }
+
+    /// A moment's memory, and the number of its elements.
+    fn moment(&self, tensor: &str, moment: &str) -> Result<(&Array, usize)> {
+        let index = self.model.find(tensor)?;
+        let state = &self.states[index];
+        let names = self.settings.groups[state.group].settings.moments();
+        match names.iter().zip(&state.arrays[slot::MOMENTS]).find(|(name, _)| **name == moment) {
+            Some((_, Some(array))) => Ok((array, self.model.entries[index].weights.len())),
+            Some(_) => Err(Error::tensor(
+                tensor,
+                format!("has no moment named {moment:?}, since it has always been frozen"),
+            )),
+            None => Err(Error::tensor(tensor, format!("has no moment named {moment:?}"))),
+        }
     }
 
     /// Fetches the average of a tensor's weights. A weight that has had no update is its own.

@@ -20,7 +20,7 @@ pub enum Reason {
     Required,
     /// The dictionary's routing is off.
     Off,
-    /// The engine has no device.
+    /// No GPU is in use.
     NoDevice,
     /// The search was too small to repay the transfers, or the device is the slower of the two.
     BelowBreakEven,
@@ -43,7 +43,7 @@ impl fmt::Display for Reason {
         match self {
             Self::Required => f.write_str("the device is required"),
             Self::Off => f.write_str("routing is off"),
-            Self::NoDevice => f.write_str("the engine has no device"),
+            Self::NoDevice => f.write_str("no GPU is in use"),
             Self::BelowBreakEven => f.write_str("below the device's break-even"),
             Self::AboveBreakEven => f.write_str("above the device's break-even"),
             Self::DeviceFailed(cause) => f.write_str(cause),

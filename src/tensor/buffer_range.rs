@@ -62,7 +62,7 @@ impl BufferRange {
         if end > size || usize::try_from(end / 4).is_err() {
             return refuse(format!("past the end of a buffer of {size}"));
         }
-        #[cfg(feature = "cuda")]
+        #[cfg(feature = "cudarc")]
         if let Buffer::Cuda(buffer) = &self.buffer
             && let Some(problem) = super::cuda::unusable(engine, buffer)?
         {

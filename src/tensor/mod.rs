@@ -1,7 +1,7 @@
 //! Handles to arrays in an engine's memory, shared by the optimizer and the scorer.
 
 mod buffer_range;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cudarc")]
 mod cuda;
 mod piece;
 
@@ -20,12 +20,12 @@ use wgpu::BufferUsages;
 
 use crate::{
     Element, Engine, Error, Matrix, Precision, Result,
-    backend::{Array, Readback, View},
-    memory::element_count,
+    backend::{Array, Placement, Readback, View},
+    memory::{Size, element_count},
 };
 
-/// A handle to one array in an engine's memory: some weights, their gradient or half copy, or a
-/// range of the caller's buffer. Clones name the same memory.
+/// A handle to one array in an engine's memory: some weights, their gradient or half copy, a
+/// range of the caller's buffer, or an array of its own. Clones name the same memory.
 ///
 /// Reads and writes take their place in the queue when they are called, and so come before anything
 /// in an encoder that has yet to be submitted.
@@ -69,6 +69,34 @@ pub(crate) fn checked_len(name: &str, shape: &[usize]) -> Result<usize> {
 }
 
 impl Tensor {
+    /// Allocates a tensor of f32 zeros that belongs to no model, such as for rows to search. `name`
+    /// is for error messages.
+    ///
+    /// ```
+    /// use wgfuse::{Engine, Tensor};
+    ///
+    /// let queries = Tensor::zeros(&Engine::auto()?, "queries", [2, 3])?;
+    /// assert_eq!(queries.read().wait()?, [0.0; 6]);
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Tensor`] if the shape overflows an address; [`Error::OutOfMemory`].
+    pub fn zeros(engine: &Engine, name: &str, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        let shape = shape.into();
+        checked_len(name, &shape)?;
+        let sizes = [Size::of(&shape)];
+        let array =
+            Array::arena(engine.as_backend(), name, &sizes, Placement::default())?.remove(0);
+        Ok(Self {
+            engine: engine.clone(),
+            name: name.into(),
+            shape,
+            array,
+            lease: Lease::default(),
+        })
+    }
+
     /// Views a range of the caller's buffer as a tensor. `name` is for error messages.
     ///
     /// # Errors

@@ -70,7 +70,7 @@ fn a_named_back_end_that_is_missing_is_an_error() {
         [chosen("devices --json"), chosen("devices --json --backend reference")],
         ["cpu", "reference"]
     );
-    if cfg!(not(feature = "cuda")) {
+    if cfg!(not(feature = "cudarc")) {
         assert_fails(
             folder.command("check").env("WGFUSE_BACKEND", "cuda"),
             "lacks the cuda feature",
@@ -81,6 +81,13 @@ fn a_named_back_end_that_is_missing_is_an_error() {
         folder.command("check --backend wgpu").env("WGPU_ADAPTER_NAME", "abacus"),
         "adapter",
     );
+}
+
+#[test]
+fn a_machine_with_no_desktop_gets_no_complaint() {
+    let output = Folder::new().command("devices").env_remove("XDG_RUNTIME_DIR").output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !stderr.contains("XDG_RUNTIME_DIR"), "{stderr}");
 }
 
 #[test]
@@ -97,7 +104,7 @@ fn auto_never_prefers_a_software_adapter() {
 }
 
 /// `scripts/test-cuda` runs this beside the emulator, which plays each kind of machine.
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cudarc")]
 #[test]
 #[ignore = "needs the emulator: run scripts/test-cuda"]
 fn cuda_faults_are_errors_that_auto_moves_on_from() {

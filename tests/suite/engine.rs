@@ -1,20 +1,23 @@
 use std::{
     collections::HashSet,
+    env,
     pin::Pin,
+    process::Command,
     sync::{Arc, mpsc},
     task::{Context, Wake, Waker},
     thread::{self, ThreadId},
 };
 
 use wgfuse::{
-    AdamW, Checkpoint, Dictionary, Engine, Error, Matrix, Optimizer, Params, Readback, Result,
-    Scorer, Sgd, Tensor,
+    AdamW, BackendKind, Checkpoint, Dictionary, Engine, Error, Matrix, Optimizer, Params, Readback,
+    Result, Scorer, Sgd, Tensor,
     check::{Check, Random},
+    wgpu,
 };
 
 use crate::{
     optim::{Run, ones},
-    rig::{Rig, assert_same_bits},
+    rig::{Rig, TIGHT, assert_same_bits},
 };
 
 suite! {
@@ -22,9 +25,15 @@ suite! {
         the_built_in_checks_pass,
         a_readback_can_be_awaited_waited_for_tried_or_dropped,
         eight_threads_share_an_engine,
+        a_tensor_of_zeros_can_be_written_and_searched,
+        a_preferred_back_end_gives_way_only_to_the_cpu,
     ],
     Cpu: [work_on_one_arena_from_the_whole_pool_never_deadlocks,],
-    Gpu: [nothing_is_compiled_after_a_warm_up, one_thread_serves_all_awaited_readbacks,],
+    Gpu: [
+        nothing_is_compiled_after_a_warm_up,
+        one_thread_serves_all_awaited_readbacks,
+        the_environment_overrides_a_preference,
+    ],
     Wgpu: [
         another_engines_buffer_is_refused,
         each_kernel_is_compiled_once,
@@ -75,6 +84,58 @@ fn a_readback_can_be_awaited_waited_for_tried_or_dropped(rig: &Rig) -> Result<()
     let mut finished = Params::builder().add("w", [1]).build(&engine)?.weights("w")?.read();
     engine.wait()?;
     assert_eq!(finished.try_take().transpose()?, Some(vec![0.0]));
+    Ok(())
+}
+
+fn a_tensor_of_zeros_can_be_written_and_searched(rig: &Rig) -> Result<()> {
+    let (engine, rows) = (rig.engine(), TIGHT / 3 + 2);
+    let tensor = Tensor::zeros(engine, "atoms", [rows, 3])?;
+    let mut values = vec![0.0; 3 * rows];
+    assert_eq!(tensor.shape(), [rows, 3]);
+    assert_same_bits(&tensor.read().wait()?, &values);
+
+    values[3 * rows - 1] = 2.0;
+    tensor.write(&values)?;
+    let dictionary = Dictionary::over(&tensor).build(engine)?;
+    let best = Scorer::by_value(1).search_row(&dictionary, &[1.0; 3])?;
+    assert!(best.row(0).eq([(rows as u32 - 1, 2.0)]));
+
+    assert_eq!(Tensor::zeros(engine, "scalar", [])?.read().wait()?, [0.0]);
+    assert!(Tensor::zeros(engine, "empty", [0, 3])?.read().wait()?.is_empty());
+    assert_fails!(tensor.write(&[1.0]), Tensor, "atoms");
+    assert_fails!(Tensor::zeros(engine, "vast", [usize::MAX, 2]), Tensor, "too large");
+    assert_fails!(Tensor::zeros(engine, "vast", [1 << 50]), OutOfMemory, "TiB");
+    Ok(())
+}
+
+fn a_preferred_back_end_gives_way_only_to_the_cpu(rig: &Rig) -> Result<()> {
+    let variable = |name| env::var(name).ok().filter(|value| !["", "auto"].contains(&&**value));
+    let chosen = |kind| rig.builder.clone().prefer(kind).build().map(|engine| engine.backend());
+    if let Some(name) = variable("WGFUSE_BACKEND") {
+        assert_eq!(chosen(rig.kind)?, name.parse()?);
+        return Ok(());
+    }
+    let is_hardware = |found: &wgpu::Adapter| found.get_info().device_type != wgpu::DeviceType::Cpu;
+    let is_usable = |kind| match kind {
+        BackendKind::Wgpu => {
+            variable("WGPU_ADAPTER_NAME").is_some() || Engine::adapters().iter().any(is_hardware)
+        }
+        _ => Engine::builder().backend(kind).build().is_ok(),
+    };
+    for kind in [rig.kind, BackendKind::Wgpu, BackendKind::Cuda] {
+        assert_eq!(chosen(kind)?, if is_usable(kind) { kind } else { BackendKind::Cpu });
+    }
+    Ok(())
+}
+
+/// Runs the test above in a process of its own, since other threads here read the environment.
+fn the_environment_overrides_a_preference(rig: &Rig) -> Result<()> {
+    let test = format!("{}::engine::a_preferred_back_end_gives_way_only_to_the_cpu", rig.name);
+    let mut child = Command::new(env::current_exe().unwrap());
+    let output =
+        child.args(["--exact", &test]).env("WGFUSE_BACKEND", "reference").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains(" 1 passed"), "{report}");
     Ok(())
 }
 
@@ -161,6 +222,9 @@ fn nothing_is_compiled_after_a_warm_up(rig: &Rig) -> Result<()> {
 
 fn the_callers_device_serves(rig: &Rig) -> Result<()> {
     let (device, queue) = rig.engine().wgpu().unwrap();
+    let preferring = |kind| Engine::builder().prefer(kind).build_on(device, queue);
+    assert_eq!(preferring(BackendKind::Wgpu)?.backend(), BackendKind::Wgpu);
+    assert_fails!(preferring(BackendKind::Cuda), Setting, "must be wgpu");
     let engine = Engine::from_wgpu(device, queue)?;
     let mut run = Run::new(&engine, &ones(&[3]), Optimizer::builder(Sgd::new(0.5)))?;
     run.step(&ones(&[3]))?;

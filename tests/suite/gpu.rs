@@ -28,7 +28,7 @@ pub fn range(buffer: &wgpu::Buffer, start: usize, len: usize) -> BufferRange {
 
 /// Puts `values` in memory of the caller's on either kind of device, and gives ranges of it.
 pub fn ranges(engine: &Engine, values: &[f32]) -> Box<dyn Fn(usize, usize) -> BufferRange> {
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cudarc")]
     if let Some(stream) = engine.cuda() {
         let slice = std::sync::Arc::new(stream.clone_htod(values).unwrap());
         return Box::new(move |start, len| {

@@ -27,7 +27,7 @@ macro_rules! assert_fails {
 }
 
 mod costs;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cudarc")]
 mod cuda;
 mod engine;
 mod faults;
@@ -61,7 +61,7 @@ fn main() {
         engine::TESTS,
         faults::TESTS,
         tuning::TESTS,
-        #[cfg(feature = "cuda")]
+        #[cfg(feature = "cudarc")]
         cuda::TESTS,
     ];
     let tests = [&own[..], optim::TESTS, score::TESTS, train::TESTS].concat();

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use approx::{abs_diff_eq, relative_eq};
 use proptest::{
     strategy::Strategy,
     test_runner::{Config, TestRunner},
@@ -25,7 +26,7 @@ pub enum Needs {
     Gpu,
     Wgpu,
     RoomyWgpu,
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "cudarc")]
     Cuda,
 }
 
@@ -62,7 +63,7 @@ impl Rig {
                 tight.clone().profile(Profile::Hardware),
             ),
         ];
-        if cfg!(feature = "cuda") {
+        if cfg!(feature = "cudarc") {
             rigs.push(rig("cuda", BackendKind::Cuda, false, Engine::builder()));
             rigs.push(rig("cuda_tight", BackendKind::Cuda, true, tight));
         }
@@ -81,7 +82,7 @@ impl Rig {
             Needs::Gpu => self.is_gpu(),
             Needs::Wgpu => self.kind == BackendKind::Wgpu,
             Needs::RoomyWgpu => self.kind == BackendKind::Wgpu && !self.tight,
-            #[cfg(feature = "cuda")]
+            #[cfg(feature = "cudarc")]
             Needs::Cuda => self.kind == BackendKind::Cuda && !self.tight,
         }
     }
@@ -112,10 +113,10 @@ impl Rig {
         engine
     }
 
-    /// The same bits as the reference's on the host, and close to them on a GPU.
+    /// One array has the same bits as the reference's on the host, and is close to them on a GPU.
     #[track_caller]
     pub fn assert_agrees(&self, got: &[f32], want: &[f32]) {
-        if self.is_gpu() { assert_close(got, want, 2e-6) } else { assert_same_bits(got, want) }
+        if self.is_gpu() { assert_sums_close(got, want, 2e-6) } else { assert_same_bits(got, want) }
     }
 
     /// Runs a property test, of fewer cases on a GPU.
@@ -134,16 +135,45 @@ impl Rig {
     }
 }
 
-/// Within `tolerance`, or that share of the value if it is above 1. A NaN is never close.
+/// Within the share `tolerance` of each value, however small that is.
 #[track_caller]
 pub fn assert_close(got: &[f32], want: &[f32], tolerance: f32) {
+    assert_close_at_scale(got, want, tolerance, 0.0);
+}
+
+/// For results in which operands of about `scale` may have cancelled: the error is then a share of
+/// the operands, and not of the result.
+#[track_caller]
+pub fn assert_close_at_scale(got: &[f32], want: &[f32], tolerance: f32, scale: f32) {
+    assert_each(got, want, |got, want| {
+        relative_eq!(got, want, max_relative = tolerance, epsilon = tolerance * scale)
+    });
+}
+
+/// For an array of sums whose terms have either sign. The largest sum shows how large the terms are,
+/// and those of the tests that use this are no larger than about 1.
+#[track_caller]
+pub fn assert_sums_close(got: &[f32], want: &[f32], tolerance: f32) {
+    assert_close_at_scale(got, want, tolerance, largest(want).min(1.0));
+}
+
+/// For statistics of random rounding, whose spread is known outright.
+#[track_caller]
+pub fn assert_within(got: &[f32], want: &[f32], distance: f32) {
+    assert_each(got, want, |got, want| abs_diff_eq!(got, want, epsilon = distance));
+}
+
+/// No NaN or infinity is close to anything.
+#[track_caller]
+fn assert_each(got: &[f32], want: &[f32], close: impl Fn(f32, f32) -> bool) {
     assert_eq!(got.len(), want.len());
-    for (index, (got, want)) in got.iter().zip(want).enumerate() {
-        assert!(
-            (got - want).abs() <= tolerance * want.abs().max(1.0),
-            "[{index}] is {got:?}, not {want:?}"
-        );
+    for (index, (&got, &want)) in got.iter().zip(want).enumerate() {
+        assert!(got.is_finite() && close(got, want), "[{index}] is {got:?}, not {want:?}");
     }
+}
+
+pub fn largest(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |largest, value| largest.max(value.abs()))
 }
 
 /// Equal to the bit, and not NaN.

@@ -29,8 +29,7 @@ const OLDEST: i32 = 12_000;
 
 /// A stream of its own on the first card.
 pub(crate) fn open() -> Result<Arc<CudaStream>> {
-    // SAFETY: this loads the system's CUDA library, whose initialisers are as trusted as it is.
-    if !unsafe { sys::is_culib_present() } {
+    if !has_driver() {
         return Err(Error::Unavailable("there is no CUDA driver".into()));
     }
     require_recent_driver()?;
@@ -42,6 +41,15 @@ pub(crate) fn open() -> Result<Arc<CudaStream>> {
             error => error,
         }
     })
+}
+
+/// cudarc panics if it cannot load the driver, and its own test for that is absent from a build in
+/// which another crate has chosen linking.
+fn has_driver() -> bool {
+    let names: &[&str] =
+        if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+    // SAFETY: this loads the system's CUDA library, whose initialisers are as trusted as it is.
+    names.iter().any(|&name| unsafe { libloading::Library::new(name) }.is_ok())
 }
 
 fn require_recent_driver() -> Result<()> {

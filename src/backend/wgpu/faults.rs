@@ -55,7 +55,7 @@ impl Faults {
             verdict.shared()
         };
         let mut verdicts = Vec::from_iter(scopes.0.drain(..).rev().map(verdict));
-        let fault = self.settle(&mut verdicts);
+        let fault = self.take_ready(&mut verdicts);
         if !verdicts.is_empty() {
             let mut late = self.late.lock();
             late.retain(|verdict| !matches!(verdict.clone().now_or_never(), Some(None)));
@@ -71,7 +71,7 @@ impl Faults {
 
     /// Reports a late error, once.
     pub fn take(&self) -> Result<()> {
-        self.settle(&mut self.late.lock())
+        self.take_ready(&mut self.late.lock())
     }
 
     /// How many have been reported.
@@ -80,7 +80,7 @@ impl Faults {
     }
 
     /// Removes the verdicts that are in, and returns the first error among them.
-    fn settle(&self, verdicts: &mut Vec<Verdict>) -> Result<()> {
+    fn take_ready(&self, verdicts: &mut Vec<Verdict>) -> Result<()> {
         let mut first = None;
         verdicts.retain(|verdict| match verdict.clone().now_or_never() {
             Some(fault) => {

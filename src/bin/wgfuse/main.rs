@@ -21,7 +21,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use output::{Failure, Outcome};
 use wgfuse::{BackendKind, Engine, EngineBuilder};
 
-/// Fused optimizer steps, exact top-s search and sparse dictionaries, on any GPU or on the CPU.
+/// Fused optimizer steps, exact top-k search and sparse dictionaries, on any GPU or on the CPU.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -121,6 +121,13 @@ fn run(Cli { options, command }: Cli) -> Outcome {
 }
 
 fn main() -> ExitCode {
+    // With no desktop this is unset, and Mesa then prints an error while wgpu lists the adapters.
+    #[cfg(target_os = "linux")]
+    #[expect(unsafe_code, reason = "Mesa can be told only through the environment")]
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none_or(|folder| folder.is_empty()) {
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/run") };
+    }
     match run(Cli::parse()) {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         Err(Failure::Interrupted) => interrupt::STATUS.into(),

@@ -6,10 +6,10 @@ use wgfuse::{
     wgpu::BufferUsages,
 };
 
-use super::{Run, every_rule, random};
+use super::{Run, assert_weights_close, every_rule, random};
 use crate::{
     gpu,
-    rig::{Rig, TIGHT, assert_close, assert_same_bits},
+    rig::{Rig, TIGHT, assert_same_bits},
 };
 
 suite! {
@@ -64,7 +64,7 @@ fn step_in_place(
     let mut after = [gpu::read(engine, &buffers[0])?, gpu::read(engine, &buffers[1])?];
     for (index, (&[weights, gradient], &len)) in places.iter().zip(&lens).enumerate() {
         let want = reference.params.weights(&index.to_string())?.read().wait()?;
-        assert_close(&after[weights.0][weights.1..][..len], &want, 2e-6);
+        assert_weights_close(&after[weights.0][weights.1..][..len], &want, 2e-6);
         assert_same_bits(&after[gradient.0][gradient.1..][..len], &vec![0.0; len]);
         for (buffer, start) in [weights, gradient] {
             after[buffer][start..][..len].copy_from_slice(&memory[buffer][start..][..len]);

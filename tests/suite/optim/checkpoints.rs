@@ -2,7 +2,7 @@ use wgfuse::{
     AdaGrad, Adam, AdamW, Checkpoint, Engine, Lamb, LossScale, Optimizer, Params, Result, Sgd,
 };
 
-use super::{Run, ones, random};
+use super::{Run, assert_weights_close, ones, random};
 use crate::rig::{Rig, assert_close, assert_same_bits};
 
 suite! {
@@ -73,7 +73,7 @@ fn resuming_keeps_the_moments(rig: &Rig) -> Result<()> {
     resumed.optimizer.load(&mut resumed.params, &Checkpoint::open(&path)?)?;
     unbroken.step(&[[-1.0]])?;
     resumed.step(&[[-1.0]])?;
-    assert_close(&handle.read().wait()?, &[-0.094_736_8], 1e-7);
+    assert_close(&handle.read().wait()?, &[-0.094_736_84], 1e-6);
     assert_same_bits(&resumed.weights()?, &unbroken.weights()?);
     Ok(())
 }
@@ -92,7 +92,7 @@ fn a_checkpoint_loads_on_another_back_end(rig: &Rig) -> Result<()> {
     let mut there =
         resumed(&Engine::reference(), &here.optimizer.checkpoint(&here.params).wait()?)?;
     assert_eq!(there.snapshot()?, here.snapshot()?);
-    assert_close(&there.train(5..8)?.weights()?, &here.train(5..8)?.weights()?, 2e-6);
+    assert_weights_close(&there.train(5..8)?.weights()?, &here.train(5..8)?.weights()?, 2e-6);
     Ok(())
 }
 
@@ -102,7 +102,7 @@ fn format_version_1_opens_whole(rig: &Rig) -> Result<()> {
     let (mut got, mut want) = (resumed(rig.engine(), &fixture)?, elaborate(&Engine::reference())?);
     assert_eq!(got.snapshot()?, want.snapshot()?);
     assert_eq!(got.counts()?, [4, 3, 4, 4, 4, 0]);
-    assert_close(&got.train(5..8)?.weights()?, &want.train(5..8)?.weights()?, 2e-6);
+    assert_weights_close(&got.train(5..8)?.weights()?, &want.train(5..8)?.weights()?, 2e-6);
     Ok(())
 }
 

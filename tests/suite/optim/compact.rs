@@ -5,8 +5,8 @@ use wgfuse::{
     Result, RowSource, Rule, Sgd, check::Random,
 };
 
-use super::{Run, random};
-use crate::rig::{Rig, TIGHT, assert_close, assert_same_bits};
+use super::{Run, assert_weights_close, random};
+use crate::rig::{Rig, TIGHT, assert_same_bits, assert_within};
 
 suite! {
     Any: [
@@ -79,8 +79,8 @@ fn each_rule_agrees_with_the_reference(rig: &Rig) -> Result<()> {
         for moment in rule.moments() {
             assert_same_bits(&got.moments(moment)?, &want.moments(moment)?);
         }
-        assert_close(&got.weights()?, &want.weights()?, 2e-6);
-        assert_close(&got.averages()?, &want.averages()?, 2e-6);
+        assert_weights_close(&got.weights()?, &want.weights()?, 2e-6);
+        assert_weights_close(&got.averages()?, &want.averages()?, 2e-6);
         assert!(got.gradients()?.iter().all(|&g| g == 0.0));
     }
     Ok(())
@@ -113,12 +113,12 @@ fn idle_weights_stay_still(rig: &Rig) -> Result<()> {
         let weights = run.weights()?;
         let firsts = Vec::from_iter(weights.iter().copied().step_by(32));
         // Each block draws its own noise, and their mean has next to none.
-        assert_close(
+        assert_within(
             &firsts,
             &[-0.5; LEN / 32],
             if state == Precision::Bf16 { 0.03 } else { 0.15 },
         );
-        assert_close(&[firsts.iter().sum::<f32>() / firsts.len() as f32], &[-0.5], 0.01);
+        assert_within(&[firsts.iter().sum::<f32>() / firsts.len() as f32], &[-0.5], 0.01);
         assert!(weights.chunks(32).all(|block| block[1..] == [0.0; 31]));
     }
     Ok(())
@@ -134,7 +134,7 @@ fn a_moment_can_decay(rig: &Rig) -> Result<()> {
         let exact = (1.0 - 0.999_f32.powi(100)) * 0.999_f32.powi(2000);
         let ratios =
             run.moments("exp_avg_sq")?.into_iter().zip(&gradient).map(|(v, g)| v / (g * g * exact));
-        assert_close(&[ratios.sum::<f32>() / LEN as f32], &[1.0], 0.02);
+        assert_within(&[ratios.sum::<f32>() / LEN as f32], &[1.0], 0.02);
     }
     Ok(())
 }
@@ -163,7 +163,7 @@ fn no_step_is_much_larger_than_in_f32(rig: &Rig) -> Result<()> {
         assert!(compact_longest < 2.5 * longest, "{compact_longest} against {longest}");
         // Nor are the smallest left behind.
         let mean = |all: &[f32], i: usize| all[i..LEN / 2].iter().step_by(32).sum::<f32>();
-        assert_close(
+        assert_within(
             &Vec::from_iter((0..32).map(|i| mean(&compact, i) / mean(&weights, i))),
             &[1.0; 32],
             0.15,
@@ -181,8 +181,8 @@ fn tiny_gradients_still_move(rig: &Rig) -> Result<()> {
         let exact = -20.0 * 1e-3 * gradient / (gradient + 1e-8);
         let shares = Vec::from_iter(run.weights()?.iter().map(|p| p / exact));
         // Codes of m are up to an eighth apart, so one weight's path has a deviation of about 5%.
-        assert_close(&shares, &[1.0; LEN], 6.0 * 0.05);
-        assert_close(&[shares.iter().sum::<f32>() / LEN as f32], &[1.0], 0.02);
+        assert_within(&shares, &[1.0; LEN], 6.0 * 0.05);
+        assert_within(&[shares.iter().sum::<f32>() / LEN as f32], &[1.0], 0.02);
     }
     Ok(())
 }
@@ -196,7 +196,7 @@ fn a_spike_causes_no_large_step_and_stays_in_its_block(rig: &Rig) -> Result<()> 
         repeat(&mut run, &[1.0; LEN], 19)?;
         let shares = Vec::from_iter(run.weights()?.iter().map(|p| p / (-20.0 * 1e-3)));
         assert!(shares[..32].iter().all(|share| (0.0..1.3).contains(share)), "{:?}", &shares[..32]);
-        assert_close(&shares[32..], &[1.0; LEN - 32], 0.3);
+        assert_within(&shares[32..], &[1.0; LEN - 32], 0.3);
     }
     Ok(())
 }

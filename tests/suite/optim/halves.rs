@@ -6,10 +6,10 @@ use wgfuse::{
     half::{bf16, f16},
 };
 
-use super::Run;
+use super::{Run, assert_weights_close};
 use crate::{
     gpu,
-    rig::{Rig, TIGHT, assert_close, assert_same_bits},
+    rig::{Rig, TIGHT, assert_same_bits},
 };
 
 suite! {
@@ -92,7 +92,7 @@ fn half_gradients_step_as_their_values_do(rig: &Rig) -> Result<()> {
                     .concat(),
             )
         });
-        assert_close(&got?, &want?, 1e-6);
+        assert_weights_close(&got?, &want?, 1e-6);
     }
     Ok(())
 }

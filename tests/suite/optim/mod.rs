@@ -8,6 +8,7 @@ mod layout;
 mod options;
 mod recording;
 mod rules;
+mod state;
 mod stateless;
 
 use wgfuse::{
@@ -15,12 +16,13 @@ use wgfuse::{
     check::Random,
 };
 
-use crate::rig::Test;
+use crate::rig::{Test, assert_close_at_scale};
 
 pub const TESTS: &[&[Test]] = &[
     rules::TESTS,
     guard::TESTS,
     options::TESTS,
+    state::TESTS,
     recording::TESTS,
     buffers::TESTS,
     edits::TESTS,
@@ -50,6 +52,13 @@ pub fn ones(lens: &[usize]) -> Vec<Vec<f32>> {
 fn random(seed: u64, lens: &[usize]) -> Vec<Vec<f32>> {
     let mut random = Random::new(seed);
     lens.iter().map(|&len| random.normal(len)).collect()
+}
+
+/// For weights after a few steps, which add up to about 0.1. A weight that ends near 0 is what is
+/// left when those cancel its starting value.
+#[track_caller]
+fn assert_weights_close(got: &[f32], want: &[f32], tolerance: f32) {
+    assert_close_at_scale(got, want, tolerance, 0.1);
 }
 
 /// A model and its optimizer.

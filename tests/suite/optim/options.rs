@@ -1,7 +1,7 @@
 use wgfuse::{AdaGrad, Adam, AdamW, Engine, Lamb, Optimizer, Params, Result, Sgd};
 
-use super::{Run, every_rule, ones, random};
-use crate::rig::{Rig, TIGHT, assert_close, assert_same_bits};
+use super::{Run, assert_weights_close, every_rule, ones, random};
+use crate::rig::{Rig, TIGHT, assert_close, assert_close_at_scale, assert_same_bits};
 
 suite! {
     Any: [
@@ -70,7 +70,7 @@ fn learning_rates_scale_by_column(rig: &Rig) -> Result<()> {
             let want = train(&reference, Optimizer::builder(rule.with_lr(rule.lr() * scale)))?;
             let of_column =
                 |all: &[f32]| all.iter().copied().skip(column).step_by(6).collect::<Vec<_>>();
-            assert_close(&of_column(&got), &of_column(&want), 1e-6);
+            assert_weights_close(&of_column(&got), &of_column(&want), 1e-6);
         }
     }
     Ok(())
@@ -94,7 +94,8 @@ fn frozen_and_excluded_tensors_are_left_wholly_alone(rig: &Rig) -> Result<()> {
     let mut run = Run::new(rig.engine(), &ones(&[1, 1, 1]), builder.freeze(["0"]))?;
     run.set_gradients(&ones(&[1, 1, 1]))?;
     run.optimizer.step_except(&mut run.params, ["1"])?;
-    assert_close(&run.weights()?, &[1.0, 1.0, 0.0], 1e-6);
+    // The decay leaves 0.5, which the update cancels.
+    assert_close_at_scale(&run.weights()?, &[1.0, 1.0, 0.0], 1e-6, 0.5);
     assert_close(&run.averages()?, &[1.0, 1.0, 0.5], 1e-6);
     assert_eq!((run.gradients()?, run.counts()?), (vec![1.0, 1.0, 0.0], vec![0, 0, 1]));
     assert_fails!(run.optimizer.read_moment("0", "exp_avg").wait(), Tensor, "no moment");
@@ -102,7 +103,7 @@ fn frozen_and_excluded_tensors_are_left_wholly_alone(rig: &Rig) -> Result<()> {
     run.optimizer.set_frozen(["0"], false)?;
     run.optimizer.set_frozen(["2"], true)?;
     run.step(&ones(&[1, 1, 1]))?;
-    assert_close(&run.weights()?, &[0.0; 3], 1e-6);
+    assert_close_at_scale(&run.weights()?, &[0.0; 3], 1e-6, 0.5);
     assert_close(&run.moments("exp_avg")?, &[0.1; 3], 1e-6);
     assert_eq!(run.counts()?, [1, 1, 1]);
     Ok(())

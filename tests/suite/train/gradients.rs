@@ -4,7 +4,7 @@ use wgfuse::{
 };
 
 use super::{LAYERS, gradients, kill, sized, step, still, weights};
-use crate::rig::{Rig, assert_close};
+use crate::rig::{Rig, assert_close, assert_close_at_scale, assert_sums_close, largest};
 
 suite! {
     Any: [
@@ -82,7 +82,7 @@ fn gradients_match_finite_differences(rig: &Rig) -> Result<()> {
             }
         }
         assert!(want.iter().any(|g| g.abs() > 0.1));
-        assert_close(got, &Vec::from_iter(want.iter().map(|&g| g as f32)), 1e-5);
+        assert_sums_close(got, &Vec::from_iter(want.iter().map(|&g| g as f32)), 1e-5);
     }
     let metrics = trainer.metrics().wait()?;
     let losses = [squares(&main(&layers)), auxiliary(&layers)].map(|sum| (sum / variance) as f32);
@@ -100,7 +100,7 @@ fn steps_match_pytorchs_autograd(rig: &Rig) -> Result<()> {
     let codes =
         model.encoder(rig.engine())?.encode(Matrix::new(&batches[..len], model.width())?)?;
     assert_eq!(codes.route().backend, rig.kind);
-    assert_close(&model.decode(&codes)?, &recorded("decoded")?, 2e-6);
+    assert_sums_close(&model.decode(&codes)?, &recorded("decoded")?, 2e-6);
 
     let builder = Trainer::builder().start_from(&model).auxiliary_weight(0.5).dead_after(12);
     let mut trainer = builder.optimizer(Optimizer::builder(Adam::new(0.01))).build(rig.engine())?;
@@ -114,7 +114,7 @@ fn steps_match_pytorchs_autograd(rig: &Rig) -> Result<()> {
         );
     }
     for (name, got) in LAYERS.into_iter().zip(weights(&trainer)?) {
-        assert_close(&got, &recorded(name)?, 5e-6);
+        assert_sums_close(&got, &recorded(name)?, 5e-6);
     }
     Ok(())
 }
@@ -168,9 +168,9 @@ fn pieces_and_slabs_change_nothing(rig: &Rig) -> Result<()> {
             Result::<_>::Ok([gradients(&trainer)?, weights(&trainer)?, vec![patience]].concat())
         });
         for (got, want) in got?.iter().zip(&want?) {
-            let largest = want.iter().fold(0.0, |largest: f32, x| largest.max(x.abs()));
-            let relative = |values: &[f32]| Vec::from_iter(values.iter().map(|x| x / largest));
-            assert_close(&relative(got), &relative(want), 2e-5);
+            // These are sums over thousands of rows, with terms of either sign.
+            assert!(largest(want) > 0.0);
+            assert_close_at_scale(got, want, 2e-5, largest(want));
         }
     }
     Ok(())

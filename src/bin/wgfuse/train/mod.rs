@@ -15,7 +15,7 @@ use clap::Args;
 use evaluation::{Evaluation, evaluate};
 pub use folder::FILES;
 use folder::Folder;
-use recipe::{Recipe, Wishes};
+use recipe::{Recipe, Request};
 use serde_json::json;
 use watch::{HOPELESS, Watch};
 use wgfuse::{Engine, Matrix, Metrics, Trainer};
@@ -45,7 +45,7 @@ pub struct Train {
     #[arg(long, value_name = "N", default_value_t = 300)]
     save_every: u64,
     #[command(flatten)]
-    wishes: Wishes,
+    request: Request,
 }
 
 struct Run<'a> {
@@ -60,15 +60,15 @@ impl Train {
         interrupt::defer()?;
         let folder = Folder::claim(self.out.as_deref())?;
         let (checkpoint, saved) = self.resume.then(|| folder.open()).transpose()?.unzip();
-        let saved = saved.map(|recipe| self.wishes.resume(recipe)).transpose()?;
+        let saved = saved.map(|recipe| self.request.resume(recipe)).transpose()?;
         if !self.resume && !self.overwrite {
             folder.require_vacant()?;
         }
 
         let (engine, source) = (options.engine()?, self.data.open()?);
-        let data = source.data(saved.as_ref().map_or(self.wishes.patch(), |saved| saved.patch))?;
+        let data = source.data(saved.as_ref().map_or(self.request.patch(), |saved| saved.patch))?;
         let Survey { mean, checksum } = data.survey()?;
-        let recipe = saved.map_or_else(|| self.wishes.settle(&data, checksum), Ok)?;
+        let recipe = saved.map_or_else(|| self.request.recipe(&data, checksum), Ok)?;
         if recipe.data_checksum != checksum {
             return Err(Failure::Message(
                 "the run was started on other data: give the same DATA".into(),

@@ -15,7 +15,7 @@ use crate::{
 /// Whatever is left out takes its default or, on resuming, the run's own value.
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Settings, which a resumed run remembers")]
-pub struct Wishes {
+pub struct Request {
     /// Atoms in the dictionary [default: 8 times the width; 128 for a picture]
     #[arg(long, value_name = "K", value_parser = up_to(u32::MAX.into()))]
     atoms: Option<usize>,
@@ -69,7 +69,7 @@ enum Decay {
     Cosine,
 }
 
-/// Its fields are those of [`Wishes`], and the data's checksum.
+/// Its fields are those of [`Request`], and the data's checksum.
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
     pub atoms: usize,
@@ -90,12 +90,13 @@ pub struct Recipe {
     pub data_checksum: u32,
 }
 
-impl Wishes {
+impl Request {
     pub fn patch(&self) -> usize {
         self.patch.unwrap_or(8)
     }
 
-    pub fn settle(&self, data: &Data<'_>, data_checksum: u32) -> Outcome<Recipe> {
+    /// The settings of a new run, with the defaults that suit the data.
+    pub fn recipe(&self, data: &Data<'_>, data_checksum: u32) -> Outcome<Recipe> {
         let (atoms, top, lr, auxiliary_weight, dead_after) = match data {
             Data::Picture(_) => (128, 3, 0.01, 0.3, 3000),
             Data::Array(_) if self.patch.is_some() => {
