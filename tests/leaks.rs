@@ -18,7 +18,7 @@ fn usage() -> [usize; 2] {
     [HEAP.current_usage(), 4096 * pages]
 }
 
-/// Once `work` has settled, `calls` more may add less than `slack` bytes each to those two.
+/// Once `work` has warmed up, `calls` more may add less than `slack` bytes each to those two.
 fn assert_flat(
     engine: &Engine,
     (calls, slack): (usize, [usize; 2]),
@@ -36,8 +36,13 @@ fn assert_flat(
 fn steps(engine: &Engine) -> Result<()> {
     let mut params = Params::builder().add("w", [8]).build(engine)?;
     let mut adamw = Optimizer::builder(AdamW::new(1e-3)).build(&params)?;
-    // A leak of one word a step would break the first, and of the smallest block the second.
-    assert_flat(engine, (100_000, [4, 32]), |step| {
+    // In the long run, a leak of one word a step would break the first bound, and a leak of the
+    // smallest block the second. The short run is as strict only on Rust's heap.
+    let (steps, slack) = match std::env::var_os("WGFUSE_EXHAUSTIVE") {
+        Some(_) => (100_000, [4, 32]),
+        None => (5000, [4, 1000]),
+    };
+    assert_flat(engine, (steps, slack), |step| {
         adamw.set_lr_factor(1.0 / step as f64)?;
         adamw.step(&mut params)?;
         if step % 100 == 0 {
@@ -46,7 +51,7 @@ fn steps(engine: &Engine) -> Result<()> {
         }
         Ok(())
     })?;
-    assert_eq!(adamw.report().wait()?.applied, 102_000);
+    assert_eq!(adamw.report().wait()?.applied, (steps + steps / 50) as u64);
     Ok(())
 }
 

@@ -9,13 +9,37 @@ permissions:
   contents: read
 
 jobs:
-  # Lints, the suite on lavapipe, the translated shaders, emulated CUDA and the browser.
+  # Lints, the suite on lavapipe, a sample of the translated shaders, emulated CUDA and the browser.
   linux:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
+
+  # Every shader variant, and the long leak test.
+  exhaustive:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+      - run: scripts/test-exhaustive
+
+  crates:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+      - run: scripts/test-crates
+
+  api:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: Swatinem/rust-cache@v2
+      - run: scripts/test-api
 
   suite:
     name: ${{ matrix.name }}

@@ -2,6 +2,7 @@
 
 mod hazards;
 mod layouts;
+mod sample;
 mod translation;
 mod variants;
 
@@ -9,12 +10,15 @@ use std::{fs, path::Path};
 
 use rayon::prelude::*;
 
-use super::kernel::{Access, Kernel};
-use crate::{BackendKind, Engine, Profile, rules::Family};
+use super::{
+    Gpu, adapter,
+    kernel::{Access, Kernel},
+};
+use crate::{Profile, rules::Family};
 
 #[test]
 fn every_variant_is_valid_within_the_default_limits() {
-    let variants = variants::all();
+    let variants = variants::sampled();
     assert!(
         variants.iter().any(|variant| matches!(variant.kernel, Kernel::Update(Family::Lamb, _)))
     );
@@ -41,7 +45,7 @@ fn every_variant_is_valid_within_the_default_limits() {
     });
 }
 
-/// Leaves every variant in `target/shaders`, in each language, for the compilers that run outside
+/// Leaves the variants in `target/shaders`, in each language, for the compilers that run outside
 /// this suite. The names of those that any device may need begin with `common`.
 #[test]
 #[ignore = "scripts/test-shaders runs it"]
@@ -50,7 +54,7 @@ fn export_variants() {
     _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).unwrap();
     let common = Vec::from_iter(variants::common());
-    variants::all().into_par_iter().enumerate().for_each(|(number, variant)| {
+    variants::sampled().into_par_iter().enumerate().for_each(|(number, variant)| {
         let kind = if common.contains(&variant.kernel) { "common" } else { "other" };
         let wgsl = format!("// {:?}\n{}", variant.kernel, variant.source).into_bytes();
         for (extension, bytes) in
@@ -66,9 +70,12 @@ fn export_variants() {
 #[test]
 #[ignore = "scripts/test-drivers runs it"]
 fn compile_variants() {
-    let builder = Engine::builder().backend(BackendKind::Wgpu).profile(Profile::Hardware);
-    let engine = builder.build().unwrap();
-    let gpu = engine.require_wgpu("this test").unwrap();
+    // An `Engine` would reach the CPU's kernels, and so have this build compile them all again.
+    let found = pollster::block_on(adapter::choose()).unwrap();
+    let opening = adapter::open(&found, found.limits(), wgpu::Features::empty());
+    let (device, queue) = pollster::block_on(opening).unwrap();
+    let limits = adapter::usable(&device.limits()).unwrap();
+    let gpu = Gpu::new(device, queue, limits, Profile::Hardware);
     for kernel in variants::common().chain(variants::largest()) {
         gpu.pipeline(kernel).unwrap();
     }

@@ -57,14 +57,14 @@ pub fn common() -> impl Iterator<Item = Kernel> {
     ProductKernel::ALL.iter().flat_map(|&product| Kernel::common(product))
 }
 
-/// One of each distinct source.
-pub fn all() -> Vec<Variant> {
+/// One of each distinct source, for the [sample](super::sample::of) of the kernels.
+pub fn sampled() -> Vec<Variant> {
     let mut seen = HashSet::new();
     let profiles = |kernel: Kernel| {
         [Profile::Hardware, Profile::Software]
             .map(|profile| Variant { kernel, source: kernel.source(profile) })
     };
-    let all = kernels().into_iter().flat_map(profiles);
+    let all = super::sample::of(kernels()).into_iter().flat_map(profiles);
     all.filter(|variant| seen.insert(variant.source.clone())).collect()
 }
 

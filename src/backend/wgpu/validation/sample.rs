@@ -1,0 +1,56 @@
+//! A covering sample of the optimizer's kernels, since checking all their variants takes minutes.
+
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+};
+
+use super::variants::common;
+use crate::backend::wgpu::kernel::Kernel;
+
+/// The common kernels, and enough of the others that any two options appear with every pair of
+/// values that they have in `kernels`. If `WGFUSE_EXHAUSTIVE` is set, all of them.
+pub fn of(mut kernels: Vec<Kernel>) -> Vec<Kernel> {
+    if std::env::var_os("WGFUSE_EXHAUSTIVE").is_some() {
+        return kernels;
+    }
+    // Neighbours differ in one option, so a fixed shuffle covers the pairs with far fewer.
+    kernels.sort_by_cached_key(hash);
+    let mut sample = with_new_pairs(kernels);
+    // Many of the early choices are covered by the later ones.
+    sample.reverse();
+    common().chain(with_new_pairs(sample)).collect()
+}
+
+fn with_new_pairs(mut kernels: Vec<Kernel>) -> Vec<Kernel> {
+    let mut seen = HashSet::<_>::from_iter(common().flat_map(pairs));
+    kernels.retain(|&kernel| {
+        let before = seen.len();
+        seen.extend(pairs(kernel));
+        seen.len() > before
+    });
+    kernels
+}
+
+fn pairs(kernel: Kernel) -> Vec<[u64; 2]> {
+    let options = options(kernel);
+    let with_later = |(index, &first)| options[index..].iter().map(move |&second| [first, second]);
+    options.iter().enumerate().flat_map(with_later).collect()
+}
+
+/// A hash of each option's name and value.
+fn options(kernel: Kernel) -> Vec<u64> {
+    let (stage, memory) = match kernel {
+        Kernel::Measure(memory) => (hash(&"measure"), memory),
+        Kernel::LambMoments(memory) => (hash(&"moments"), memory),
+        Kernel::Update(family, memory) => (hash(&("update", family)), memory),
+        _ => return vec![hash(&kernel)],
+    };
+    let bindings = memory.bindings.iter().enumerate().map(|slot| hash(&("binding", slot)));
+    let packings = memory.packings.iter().enumerate().map(|slot| hash(&("packing", slot)));
+    [stage, hash(&("vector", memory.vector))].into_iter().chain(bindings).chain(packings).collect()
+}
+
+fn hash(value: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
