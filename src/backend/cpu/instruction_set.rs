@@ -6,8 +6,8 @@ use fearless_simd::Level;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstructionSet {
-    /// AVX-512 with VNNI, as on Ice Lake, Zen 4 and later. Cascade Lake uses it for the integer
-    /// products of a search, and AVX2 for the rest.
+    /// AVX-512, with VNNI if the CPU has it. Skylake and Cascade Lake, which have only its first
+    /// parts, use it for the integer products of a search, and AVX2 for the rest.
     Avx512,
     /// AVX2.
     Avx2,
@@ -80,9 +80,9 @@ mod x86 {
     /// `fearless_simd` asks for all that Ice Lake has, but hypervisors hide some of it, such as
     /// `xsaves`. This asks only for what a kernel can use.
     pub fn avx512(best: Level) -> Option<Level> {
-        let avx2 = best.as_avx2().filter(|_| has!("avx512f" "avx512bw" "avx512vnni"))?;
+        let avx2 = best.as_avx2().filter(|_| has!("avx512f" "avx512bw"))?;
         if !has!("avx512bitalg" "avx512cd" "avx512dq" "avx512ifma" "avx512vbmi" "avx512vbmi2"
-            "avx512vl" "avx512vpopcntdq" "gfni")
+            "avx512vl" "avx512vnni" "avx512vpopcntdq" "gfni")
         {
             return Some(avx2.level());
         }

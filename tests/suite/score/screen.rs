@@ -77,7 +77,8 @@ fn hostile(random: &mut Random, count: usize, width: usize, hostilities: &[Hosti
 fn hostile_inputs_give_the_references_bits(rig: &Rig) -> Result<()> {
     // Only the longer walks hand over to the plain kernel midway.
     let counts = prop_oneof![30 => 1024..2600_usize, 1 => 12_000..20_000_usize];
-    let sizes = (prop_oneof![1..4_usize, 4..20_usize], counts, 16..80_usize, 1..32_usize);
+    let rows = prop_oneof![4 => 1..4_usize, 4 => 4..20_usize, 1 => 20..60_usize];
+    let sizes = (rows, counts, 16..80_usize, 1..32_usize);
     let data = (hostilities(), hostilities(), prop::option::of(hostilities()));
     let screened = std::cell::Cell::new(0);
     rig.for_all(

@@ -24,7 +24,7 @@ impl Neon {
         present.then(|| Self { dot_product: is_aarch64_feature_detected!("dotprod") })
     }
 
-    pub fn has_dot_product(self) -> bool {
+    pub fn multiplies_bytes(self) -> bool {
         self.dot_product
     }
 
@@ -33,10 +33,10 @@ impl Neon {
         unsafe { fine(rows, strip, sums) }
     }
 
-    pub fn coarse(self, row: &[RowQuad], panel: &[Line]) -> Line {
-        assert!(self.dot_product);
+    /// `None` unless it [multiplies bytes](Self::multiplies_bytes).
+    pub fn coarse(self, row: &[RowQuad], panel: &[Line]) -> Option<Line> {
         // SAFETY: the feature was detected.
-        unsafe { coarse(row, panel) }
+        self.dot_product.then(|| unsafe { coarse(row, panel) })
     }
 }
 

@@ -22,7 +22,7 @@ use crate::backend::cpu::InstructionSet;
 pub(crate) enum Dots {
     Portable,
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    Vnni(x86::Vnni),
+    X86(x86::X86),
     #[cfg(target_arch = "aarch64")]
     Neon(arm::Neon),
 }
@@ -32,9 +32,9 @@ impl Dots {
     pub fn new(set: InstructionSet) -> Self {
         let special = match set {
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            InstructionSet::Avx512 => x86::Vnni::wide(x86::is_amd()).map(Self::Vnni),
+            InstructionSet::Avx512 => x86::X86::wide().next().map(Self::X86),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            InstructionSet::AvxVnni => x86::Vnni::narrow().map(Self::Vnni),
+            InstructionSet::AvxVnni => x86::X86::narrow().map(Self::X86),
             #[cfg(target_arch = "aarch64")]
             InstructionSet::Neon => arm::Neon::new().map(Self::Neon),
             _ => None,
@@ -48,7 +48,7 @@ impl Dots {
         match self {
             Self::Portable => Portable::<S>::SHAPE,
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::Vnni(vnni) => vnni.shape(),
+            Self::X86(x86) => x86.shape(),
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => arm::SHAPE,
         }
@@ -59,9 +59,9 @@ impl Dots {
         match self {
             Self::Portable => false,
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::Vnni(_) => true,
+            Self::X86(x86) => x86.multiplies_bytes(),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(neon) => neon.has_dot_product(),
+            Self::Neon(neon) => neon.multiplies_bytes(),
         }
     }
 
@@ -77,7 +77,7 @@ impl Dots {
         match self {
             Self::Portable => Portable(simd).fine(rows, strip, sums),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::Vnni(vnni) => vnni.fine(rows, strip, sums),
+            Self::X86(x86) => x86.fine(rows, strip, sums),
             #[cfg(target_arch = "aarch64")]
             Self::Neon(neon) => neon.fine(rows, strip, sums),
         }
@@ -86,12 +86,16 @@ impl Dots {
     /// The sums of one row with a panel's coarse codes, straight from memory.
     #[inline(always)]
     pub(super) fn coarse<S: Simd>(self, simd: S, row: &[RowQuad], panel: &[Line]) -> Line {
-        match self {
+        let by_bytes = match self {
+            Self::Portable => None,
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::Vnni(vnni) => vnni.coarse(row, panel),
+            Self::X86(x86) => x86.coarse(row, panel),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(neon) if neon.has_dot_product() => neon.coarse(row, panel),
-            _ => Portable(simd).coarse(row, panel),
+            Self::Neon(neon) => neon.coarse(row, panel),
+        };
+        match by_bytes {
+            Some(sums) => sums,
+            None => Portable(simd).coarse(row, panel),
         }
     }
 }
@@ -107,7 +111,7 @@ mod tests {
     fn kernels(set: InstructionSet) -> Vec<Dots> {
         let mut all = vec![Dots::Portable, Dots::new(set)];
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        all.extend([false, true].into_iter().filter_map(x86::Vnni::wide).map(Dots::Vnni));
+        all.extend(x86::X86::wide().map(Dots::X86));
         all
     }
 

@@ -1,6 +1,6 @@
-//! VNNI, which multiplies and accumulates in one instruction.
+//! x86's integer products: VNNI, which multiplies and accumulates in one instruction, and AVX-512's.
 
-#![expect(unsafe_code, reason = "fearless_simd has no VNNI")]
+#![expect(unsafe_code, reason = "fearless_simd has no VNNI, and no AVX-512 before Ice Lake")]
 
 #[cfg(target_arch = "x86")]
 use std::arch::x86::*;
@@ -18,28 +18,28 @@ use super::{
 use crate::backend::cpu::screen::codes::Line;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Vnni {
+pub enum X86 {
     Narrow(Ymm),
     /// Intel's cores add 512 bits only on the two ports that multiply, so Winograd would lose.
     Wide(Zmm),
     /// AMD's have four pipes that add, of which two multiply. Six rows in eight keep all busy.
     WideWinograd(Zmm),
+    /// Skylake multiplies and adds apart.
+    WideWithoutVnni(ZmmWithoutVnni),
 }
 
-pub fn is_amd() -> bool {
-    __cpuid(0).ebx.to_le_bytes() == *b"Auth"
-}
-
-impl Vnni {
+impl X86 {
     pub fn narrow() -> Option<Self> {
-        let present = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("avxvnni");
-        present.then_some(Self::Narrow(Ymm(())))
+        Ymm::detect().map(Self::Narrow)
     }
 
-    pub fn wide(winograd: bool) -> Option<Self> {
-        let present =
-            is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni");
-        present.then_some(Zmm(())).map(if winograd { Self::WideWinograd } else { Self::Wide })
+    /// The 512-bit kernels that this CPU can run, best first.
+    pub fn wide() -> impl Iterator<Item = Self> {
+        let mut vnni = [Self::Wide, Self::WideWinograd].map(|kind| Zmm::detect().map(kind));
+        if __cpuid(0).ebx.to_le_bytes() == *b"Auth" {
+            vnni.reverse();
+        }
+        vnni.into_iter().chain([ZmmWithoutVnni::detect().map(Self::WideWithoutVnni)]).flatten()
     }
 
     pub fn shape(self) -> Shape {
@@ -47,38 +47,37 @@ impl Vnni {
             Self::Narrow(_) => Shape { rows: 6, panels: 1, winograd: 0 },
             Self::Wide(_) => Shape { rows: 12, panels: 2, winograd: 0 },
             Self::WideWinograd(_) => Shape { rows: 8, panels: 2, winograd: 6 },
+            Self::WideWithoutVnni(_) => Shape { rows: 8, panels: 2, winograd: 8 },
         }
+    }
+
+    pub fn multiplies_bytes(self) -> bool {
+        !matches!(self, Self::WideWithoutVnni(_))
     }
 
     #[inline(always)]
     pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: Sums<'_>) {
         match self {
-            Self::Narrow(ymm) => ymm.run(
-                #[inline(always)]
-                || tile::fine::<_, 6, 1, 0>(ymm, rows, strip, sums),
-            ),
-            Self::Wide(zmm) => zmm.run(
-                #[inline(always)]
-                || tile::fine::<_, 12, 2, 0>(zmm, rows, strip, sums),
-            ),
-            Self::WideWinograd(zmm) => zmm.run(
-                #[inline(always)]
-                || tile::fine::<_, 8, 2, 6>(zmm, rows, strip, sums),
-            ),
+            Self::Narrow(ymm) => ymm.fine::<6, 1, 0>(rows, strip, sums),
+            Self::Wide(zmm) => zmm.fine::<12, 2, 0>(rows, strip, sums),
+            Self::WideWinograd(zmm) => zmm.fine::<8, 2, 6>(rows, strip, sums),
+            Self::WideWithoutVnni(zmm) => zmm.fine::<8, 2, 8>(rows, strip, sums),
         }
     }
 
+    /// `None` unless it [multiplies bytes](Self::multiplies_bytes).
     #[inline(always)]
-    pub fn coarse(self, row: &[RowQuad], panel: &[Line]) -> Line {
+    pub fn coarse(self, row: &[RowQuad], panel: &[Line]) -> Option<Line> {
         match self {
-            Self::Narrow(ymm) => ymm.run(
+            Self::Narrow(ymm) => Some(ymm.run(
                 #[inline(always)]
                 || coarse::<_, 2>(ymm, row, panel),
-            ),
-            Self::Wide(zmm) | Self::WideWinograd(zmm) => zmm.run(
+            )),
+            Self::Wide(zmm) | Self::WideWinograd(zmm) => Some(zmm.run(
                 #[inline(always)]
                 || coarse::<_, 4>(zmm, row, panel),
-            ),
+            )),
+            Self::WideWithoutVnni(_) => None,
         }
     }
 }
@@ -123,18 +122,22 @@ fn add_quad<I: Bytes>(simd: I, sums: &mut [I::Vector; 2], quad: &RowQuad, line: 
     }
 }
 
-/// Declares proof that the CPU has `$features`, and the instructions on `$count` of `$register`.
+/// Declares proof that the CPU has some features, and the instructions on `$count` of `$register`.
 macro_rules! registers {
-    ($name:ident: [$register:ty; $count:literal], $features:literal,
-     $splat:ident, $add_pairs:ident, $dot_bytes:ident, $dot_pairs:literal in $class:ident) => {
+    ($name:ident: [$register:ty; $count:literal] with [$($feature:tt)*],
+     $splat:ident, $add_pairs:ident, $dot_pairs:ident $(, $dot_bytes:ident)?) => {
         #[derive(Clone, Copy, Debug)]
         pub struct $name(());
 
         impl $name {
+            fn detect() -> Option<Self> {
+                ($(is_x86_feature_detected!($feature))&&*).then_some(Self(()))
+            }
+
             /// Compiles `work`, if it is inlined, for these instructions.
             #[inline(always)]
             fn run<T>(self, work: impl FnOnce() -> T) -> T {
-                #[target_feature(enable = $features)]
+                $(#[target_feature(enable = $feature)])*
                 fn enabled<T>(work: impl FnOnce() -> T) -> T {
                     work()
                 }
@@ -142,19 +145,17 @@ macro_rules! registers {
                 unsafe { enabled(work) }
             }
 
-            /// LLVM splits the intrinsic into a multiplication and an addition, which undoes the gain.
-            #[inline]
-            #[target_feature(enable = $features)]
-            fn vpdpwssd(mut sums: $register, a: $register, b: $register) -> $register {
-                // SAFETY: the features are enabled, and the instruction touches only these registers.
-                unsafe {
-                    asm!(
-                        concat!($dot_pairs, " {}, {}, {}"),
-                        inout($class) sums, in($class) a, in($class) b,
-                        options(pure, nomem, nostack, preserves_flags),
-                    );
-                }
-                sums
+            #[inline(always)]
+            fn fine<const R: usize, const N: usize, const W: usize>(
+                self,
+                rows: &[RowQuad],
+                strip: &FineStrip,
+                sums: Sums<'_>,
+            ) {
+                self.run(
+                    #[inline(always)]
+                    || tile::fine::<_, R, N, W>(self, rows, strip, sums),
+                );
             }
         }
 
@@ -186,44 +187,67 @@ macro_rules! registers {
                 a
             }
 
-            #[inline(always)]
-            fn dot_pairs(
-                self,
-                mut sums: Self::Vector,
-                a: Self::Vector,
-                b: Self::Vector,
-            ) -> Self::Vector {
-                for (at, sum) in sums.iter_mut().enumerate() {
-                    // SAFETY: as in `run`.
-                    *sum = unsafe { Self::vpdpwssd(*sum, a[at], b[at]) };
-                }
-                sums
-            }
+            registers!(@accumulate dot_pairs by $dot_pairs);
         }
 
-        impl Bytes for $name {
-            #[inline(always)]
-            fn dot_bytes(
-                self,
-                mut sums: Self::Vector,
-                a: Self::Vector,
-                b: Self::Vector,
-            ) -> Self::Vector {
-                for (at, sum) in sums.iter_mut().enumerate() {
-                    // SAFETY: as in `run`.
-                    *sum = unsafe { $dot_bytes(*sum, a[at], b[at]) };
-                }
-                sums
+        $(impl Bytes for $name {
+            registers!(@accumulate dot_bytes by $dot_bytes);
+        })?
+    };
+    (@accumulate $method:ident by $instruction:ident) => {
+        #[inline(always)]
+        fn $method(self, mut sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+            for (at, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: as in `run`.
+                *sum = unsafe { $instruction(*sum, a[at], b[at]) };
             }
+            sums
         }
     };
 }
 
 registers! {
-    Ymm: [__m256i; 2], "avx2,avxvnni",
-    _mm256_set1_epi32, _mm256_add_epi16, _mm256_dpbusd_avx_epi32, "{{vex}} vpdpwssd" in ymm_reg
+    Ymm: [__m256i; 2] with ["avx2" "avxvnni"],
+    _mm256_set1_epi32, _mm256_add_epi16, vpdpwssd_256, _mm256_dpbusd_avx_epi32
 }
 registers! {
-    Zmm: [__m512i; 1], "avx512bw,avx512vnni",
-    _mm512_set1_epi32, _mm512_add_epi16, _mm512_dpbusd_epi32, "vpdpwssd" in zmm_reg
+    Zmm: [__m512i; 1] with ["avx512bw" "avx512vnni"],
+    _mm512_set1_epi32, _mm512_add_epi16, vpdpwssd_512, _mm512_dpbusd_epi32
+}
+registers! {
+    ZmmWithoutVnni: [__m512i; 1] with ["avx512bw"],
+    _mm512_set1_epi32, _mm512_add_epi16, multiply_then_add
+}
+
+/// LLVM splits the intrinsic into a multiplication and an addition, which undoes the gain.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn vpdpwssd_256(mut sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: the features are enabled, and the instruction touches only these registers.
+    unsafe {
+        asm!(
+            "{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) sums, in(ymm_reg) a, in(ymm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+#[inline]
+#[target_feature(enable = "avx512bw,avx512vnni")]
+fn vpdpwssd_512(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: as in `vpdpwssd_256`.
+    unsafe {
+        asm!(
+            "vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn multiply_then_add(sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    _mm512_add_epi32(sums, _mm512_madd_epi16(a, b))
 }
