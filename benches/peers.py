@@ -186,7 +186,17 @@ def titled(sizes: Sizes) -> str:
 
 def steps() -> Iterator[Comparison]:
     large = 1 << 24
-    for rule in ("adamw", "adam", "amsgrad", "sgd", "momentum", "adagrad", "lamb"):
+    for rule in (
+        "adamw",
+        "adam",
+        "amsgrad",
+        "sgd",
+        "momentum",
+        "adagrad",
+        "rmsprop",
+        "lion",
+        "lamb",
+    ):
         ours = step("cpu", 1, large, "--rule", rule)
         peers = {"plain loop": Side(ours, "plain_loop_ms")}
         if rule == "adamw":
@@ -232,7 +242,9 @@ def searches(gpt2: str | None) -> Iterator[Comparison]:
 
     def peers(sizes: Sizes, *libraries: str, model: str | None = None) -> dict[str, Side]:
         names = {"faiss": "FAISS", "torch": "PyTorch", "numpy": "NumPy's bare product"}
-        return {names[name]: peer("peer_search", name, sizes, model, blas_of=name) for name in libraries}
+        return {
+            names[name]: peer("peer_search", name, sizes, model, blas_of=name) for name in libraries
+        }
 
     for sizes, other in ((wide, "torch"), (narrow, "torch"), (single, "numpy")):
         ours = Side(search("cpu", sizes))

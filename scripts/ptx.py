@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compile shaders/cuda to kernels.ptx, and check that no kernel spills on sm_75 or sm_90.
+"""Compile each .cu file of shaders/cuda to PTX, and check that no kernel spills on sm_75 or sm_90.
 
-With --check it changes nothing, and fails unless that file is up to date. `scripts/test-cuda` runs
+With --check it changes nothing, and fails unless shaders/cuda/generated is up to date. `scripts/test-cuda` runs
 it that way, and `scripts/test-cuda --write` this way, after installing the compilers.
 
 needs: nvidia-cuda-nvrtc-cu12 and nvidia-cuda-nvcc-cu12, at 12.0.140
@@ -21,12 +21,12 @@ NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 OLDEST = "compute_52"
 
 
-def compile_ptx() -> bytes:
+def compile_ptx(path: Path) -> bytes:
     libraries = NVIDIA / "cuda_nvrtc/lib"
     ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.0"), ctypes.RTLD_GLOBAL)
     nvrtc, program = ctypes.CDLL(str(libraries / "libnvrtc.so.12")), ctypes.c_void_p()
-    source = (SOURCES / "kernels.cu").read_bytes()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None)
+    source, name = path.read_bytes(), path.name.encode()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name, 0, None, None)
     options = [f"-arch={OLDEST}".encode(), b"-std=c++17", f"-I{SOURCES}".encode()]
     failed = nvrtc.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
 
@@ -39,7 +39,9 @@ def compile_ptx() -> bytes:
 
     if (log := fetch("ProgramLog").strip()) or failed:
         sys.exit(log.decode())
-    return fetch("PTX")
+    return b"// Generated from %b by `scripts/test-cuda --write`. Do not edit.\n" % name + fetch(
+        "PTX"
+    )
 
 
 def assemble(ptx: Path, architecture: str, verbose: bool) -> None:
@@ -54,14 +56,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--verbose", action="store_true", help="show each kernel's registers")
-    options, ptx = parser.parse_args(), SOURCES / "kernels.ptx"
-    compiled = compile_ptx()
-    if not options.check:
-        ptx.write_bytes(compiled)
-    elif ptx.read_bytes() != compiled:
-        sys.exit("kernels.ptx does not match its source: run scripts/test-cuda --write")
-    for architecture in ("sm_75", "sm_90"):
-        assemble(ptx, architecture, options.verbose)
+    options = parser.parse_args()
+    for source in sorted(SOURCES.glob("*.cu")):
+        ptx, compiled = SOURCES / f"generated/{source.stem}.ptx", compile_ptx(source)
+        if not options.check:
+            ptx.write_bytes(compiled)
+        elif ptx.read_bytes() != compiled:
+            sys.exit(f"{ptx.name} does not match its source: run scripts/test-cuda --write")
+        for architecture in ("sm_75", "sm_90"):
+            assemble(ptx, architecture, options.verbose)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Move a run between a wgfuse checkpoint and PyTorch. Copy this file into your project.
 
-It carries the weights, moments and step counts of Adam, AdamW, SGD and AdaGrad, by tensor name.
-Settings stay with each side: build the PyTorch optimizer with those in the returned manifest.
+It carries the weights, moments and step counts of Adam, AdamW, SGD, AdaGrad, RMSprop and timm's Lion,
+by tensor name. Settings stay with each side: build the PyTorch optimizer with those in the returned
+manifest.
 
 needs: torch, safetensors
 """
@@ -14,7 +15,15 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "sum")
+MOMENTS = (
+    "exp_avg",
+    "exp_avg_sq",
+    "max_exp_avg_sq",
+    "momentum_buffer",
+    "sum",
+    "square_avg",
+    "grad_avg",
+)
 
 Params = dict[str, torch.nn.Parameter]
 
@@ -53,7 +62,7 @@ def from_pytorch(template: str, params: Params, optimizer: torch.optim.Optimizer
         for kind, array in ({"weight": param, "average": param} | moments).items():
             if kind in state or f"{kind}/{name}" in saved:
                 saved[f"{kind}/{name}"] = array.detach().float().cpu().contiguous().clone()
-        # SGD counts no steps; all that matters is whether its buffer has begun.
+        # SGD and Lion count no steps; all that matters is whether their moment has begun.
         saved[f"step/{name}"] = torch.tensor(int(state.get("step", len(state))))
 
     checksum = zlib.crc32(manifest.encode())

@@ -54,6 +54,7 @@ mod validate;
 
 mod hardware;
 mod numbers;
+mod shader;
 
 #[cfg(feature = "io")]
 pub mod io;
@@ -74,6 +75,9 @@ mod score;
 
 pub mod check;
 mod train;
+
+#[cfg(test)]
+mod imports;
 
 #[cfg(feature = "cudarc")]
 pub use cudarc;

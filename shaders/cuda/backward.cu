@@ -13,36 +13,38 @@ struct Bucket {
     // The place of the atom's first term, and its numbers of main and of auxiliary terms.
     u32 first, counts[2];
 
-    // The buckets in array `index` follow a count of all terms.
-    __device__ static Bucket& of(const PassArgs& args, u32 index, u64 atom) {
-        return *reinterpret_cast<Bucket*>(args.get<u32>(index) + 1 + atom * args.bucket_words);
+    // The buckets follow a count of all terms. Only stages that may write them do.
+    template <typename Args>
+    __device__ static Bucket& of(const Args& args, u64 atom) {
+        return *(Bucket*)(args.buckets + 1 + atom * args.bucket_words);
     }
 
-    __device__ u32* marks(const PassArgs& args) {
+    __device__ u32* marks(const TrainArgs& args) {
         return reinterpret_cast<u32*>(this + 1) + (args.sums == AUXILIARY ? args.mark_words : 0);
     }
 };
+static_assert(sizeof(Bucket) == 4 * BUCKET_HEAD);
 
-KERNEL(mark_rows, PassArgs, THREADS) {
+KERNEL(mark_rows, MarkRowsArgs, THREADS) {
     const u64 row = thread_index() / args.stride;
     const u64 pick = u64(args.first_row) * args.stride + thread_index();
-    if (row >= args.rows || !args.is_active(pick)) return;
-    Bucket& bucket = Bucket::of(args, 2, args.atom_of(pick));
+    if (row >= args.rows || !is_active(args, pick)) return;
+    Bucket& bucket = Bucket::of(args, atom_of(args, pick));
     atomicOr(bucket.marks(args) + row / 32, 1u << row % 32);
     atomicAdd(&bucket.counts[args.sums == AUXILIARY], 1u);
 }
 
-KERNEL(bucket_offsets, PassArgs, THREADS) {
+KERNEL(bucket_offsets, BucketOffsetsArgs, THREADS) {
     if (thread_index() >= args.atoms) return;
-    Bucket& bucket = Bucket::of(args, 0, thread_index());
+    Bucket& bucket = Bucket::of(args, thread_index());
     const u32 count = bucket.counts[0] + bucket.counts[1];
-    if (count > 0) bucket.first = atomicAdd(args.get<u32>(0), count);
+    if (count > 0) bucket.first = atomicAdd(args.buckets, count);
 }
 
 // A whole warp calls it, and reads side by side.
-__device__ inline void write_term(const PassArgs& args, u32 row, u64 pick) {
-    const float* atom = args.get(3) + u64(args.atom_of(pick)) * args.width;
-    const float* error = args.get(4) + u64(args.first_row + row) * args.width;
+__device__ inline void write_term(const GradientTermsArgs& args, u32 row, u64 pick) {
+    const float* atom = args.decoder + u64(atom_of(args, pick)) * args.width;
+    const float* error = args.errors + u64(args.first_row + row) * args.width;
     const u32 lane = threadIdx.x % WARP;
     float overlap = 0;
     for (u32 column = 4 * lane; column < args.width; column += 4 * WARP) {
@@ -51,7 +53,7 @@ __device__ inline void write_term(const PassArgs& args, u32 row, u64 pick) {
 #pragma unroll
         for (u32 k = 0; k < 4; k++) overlap += e.x[k] * d.x[k];
     }
-    Bucket& bucket = Bucket::of(args, 2, args.atom_of(pick));
+    Bucket& bucket = Bucket::of(args, atom_of(args, pick));
     u32 earlier = 0;
     for (u32 word = lane; word <= row / 32; word += WARP)
         earlier +=
@@ -59,25 +61,23 @@ __device__ inline void write_term(const PassArgs& args, u32 row, u64 pick) {
     overlap = warp_sum(overlap), earlier = warp_sum(earlier);
     if (lane != 0) return;
 
-    const Tally& tally = *args.get<Tally>(5);
-    float factor = 2 * args.get<GuardState>(6)->scale / tally.variance;
+    const Tally& tally = *args.tally;
+    float factor = 2 * args.guard->scale / tally.variance;
     if (args.sums == AUXILIARY) {
-        factor *= args.auxiliary_weight * args.auxiliary_share(tally.dead);
+        factor *= args.auxiliary_weight * auxiliary_share(args, tally.dead);
         earlier += bucket.counts[0];
     }
-    const float scaled = factor * args.score_of(pick);
-    args.get<Term>(7)[bucket.first + earlier] = {args.first_row + row, factor * overlap, scaled,
-                                                 scaled * overlap};
+    const float scaled = factor * args.scores[pick];
+    args.terms[bucket.first + earlier] = {args.first_row + row, factor * overlap, scaled,
+                                          scaled * overlap};
 }
 
-constexpr u32 PICKS = 64;
-
 // One block for PICKS picks, and a warp for each.
-KERNEL(gradient_terms, PassArgs, THREADS) {
+KERNEL(gradient_terms, GradientTermsArgs, THREADS) {
     const u32 first = blockIdx.x * PICKS, end = least(first + PICKS, args.rows * args.stride);
     for (u32 i = first + threadIdx.x / WARP; i < end; i += THREADS / WARP) {
         const u64 pick = u64(args.first_row) * args.stride + i;
-        if (args.is_active(pick)) write_term(args, i / args.stride, pick);
+        if (is_active(args, pick)) write_term(args, i / args.stride, pick);
     }
 }
 
@@ -87,36 +87,35 @@ __device__ inline void write_gradient(const Columns& own, float* gradient, Quad 
     own.write(gradient, sums);
 }
 
-// In these two, arrays 0 and 1 are the buckets and the terms, and a thread's row is an atom.
-KERNEL(encoder_backward, PassArgs, THREADS) {
+// In these two, a thread's row is an atom.
+KERNEL(encoder_backward, EncoderBackwardArgs, THREADS) {
     const Columns own = Columns::of(args);
     if (own.row >= args.atoms) return;
-    const Bucket bucket = Bucket::of(args, 0, own.row);
+    const Bucket bucket = Bucket::of(args, own.row);
     Quad sums = {};
     float bias = 0;
     for (u32 i = 0; i < bucket.counts[0] + bucket.counts[1]; i++) {
-        const Term term = args.get<Term>(1)[bucket.first + i];
-        own.add(sums, term.encoder, args.get(2), term.row);
+        const Term term = args.terms[bucket.first + i];
+        own.add(sums, term.encoder, args.centred, term.row);
         bias += term.encoder;
     }
-    write_gradient(own, args.get(3), sums);
-    float& bias_gradient = args.get(4)[args.first_atom + own.row];
+    write_gradient(own, args.gradient, sums);
+    float& bias_gradient = args.bias_gradient[args.first_atom + own.row];
     if (own.first == 0) bias_gradient = args.first_row > 0 ? bias_gradient + bias : bias;
 }
 
-KERNEL(decoder_backward, PassArgs, THREADS) {
-    const float *errors = args.get(2), *auxiliary = args.get(3), *decoder = args.get(4);
+KERNEL(decoder_backward, DecoderBackwardArgs, THREADS) {
     const Columns own = Columns::of(args);
     if (own.row >= args.atoms) return;
-    const Bucket bucket = Bucket::of(args, 0, own.row);
+    const Bucket bucket = Bucket::of(args, own.row);
     const u32 count = bucket.counts[0] + bucket.counts[1];
     Quad sums = {};
     float along = 0;
     for (u32 i = 0; i < count; i++) {
-        const Term term = args.get<Term>(1)[bucket.first + i];
-        own.add(sums, term.decoder, i < bucket.counts[0] ? errors : auxiliary, term.row);
+        const Term term = args.terms[bucket.first + i];
+        own.add(sums, term.decoder, i < bucket.counts[0] ? args.errors : args.auxiliary, term.row);
         along += term.along;
     }
-    if (count > 0) own.add(sums, -along, decoder, own.row);
-    write_gradient(own, args.get(5), sums);
+    if (count > 0) own.add(sums, -along, args.decoder, own.row);
+    write_gradient(own, args.gradient, sums);
 }

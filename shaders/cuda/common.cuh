@@ -1,10 +1,8 @@
 // Types, grids, loads and reductions.
 #pragma once
+#include "generated/layouts.cuh"
 
-using u8 = unsigned char;
 using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
 
 // The host's tests define these three for themselves.
 #ifdef __CUDACC__

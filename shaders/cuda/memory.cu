@@ -2,36 +2,15 @@
 #include "packing.cuh"
 
 // A small write travels as a kernel's arguments, which unlike a copy can never wait for the device.
-struct StageArgs {
-    u32* to;
-    u64 len;
-    u32 words[3 * THREADS];
-};
-
 KERNEL(stage, StageArgs, THREADS) {
     for (u32 i = threadIdx.x; i < args.len; i += THREADS) args.to[i] = args.words[i];
 }
-
-struct ConvertArgs {
-    const u32* from;
-    u32* to;
-    u64 len;
-    Packing from_packing, to_packing;
-};
 
 // One thread for each four numbers.
 KERNEL(convert, ConvertArgs, THREADS) {
     const u64 i = 4 * thread_index();
     store(args.to_packing, args.to, i, args.len, load(args.from_packing, args.from, i, args.len));
 }
-
-// A piece of each array, with the index of its first element.
-struct GatherArgs {
-    const u32* sources;
-    const u32* from;
-    u32* to;
-    u64 width, from_first, from_len, to_first, to_len;
-};
 
 // One thread for each new element. One whose source is not in the old piece is left alone.
 KERNEL(gather, GatherArgs, THREADS) {
@@ -41,12 +20,6 @@ KERNEL(gather, GatherArgs, THREADS) {
         args.sources[element / args.width] * args.width + element % args.width - args.from_first;
     if (at < args.from_len) args.to[i] = args.from[at];
 }
-
-struct NormaliseArgs {
-    const float* from;
-    float* to;
-    u64 count, width;
-};
 
 // Scales vectors to unit length. One warp for each.
 KERNEL(normalise, NormaliseArgs, THREADS) {

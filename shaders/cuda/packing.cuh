@@ -5,19 +5,11 @@
 #pragma once
 #include "common.cuh"
 
-enum Packing : u32 { F32, F16, BF16, SIGNED_BYTES, UNSIGNED_BYTES };
-
-constexpr u32 BLOCK = 32;
-constexpr u32 BLOCK_WORDS = BLOCK / 4 + 1;
-constexpr u32 KNEE = 7 * 128;
-constexpr u32 TOP_STEP = 64;
-constexpr u32 NOISE_STRIDE = 0x9e37;
-
 // 16 bits of noise for each of four numbers, or the rounding to the nearest.
 struct Noise {
     u32 first, stride;
 
-    __device__ static Noise nearest() { return {0x8020, 0}; }
+    __device__ static Noise nearest() { return {NEAREST, 0}; }
 
     __device__ static Noise at(u32 step, u32 first_block, u32 i) {
         const u32 of_block = hash(hash(step) ^ (first_block + i / BLOCK));

@@ -1,75 +1,104 @@
-// The update rules, one element at a time. Each moves its moments and returns the new weight.
+// Each rule's formula for one element: an overload of `rule` that moves its moments and its weight.
 #pragma once
 #include "table.cuh"
 
 struct Element {
-    // The gradient is unscaled, clipped and pointed the right way.
-    float p, g, m, v, third;
-    // What its learning rate is multiplied by.
-    float scale;
-};
-
-struct Rule {
-    const GroupConstants& group;
     const TensorRecord& tensor;
-    bool has_first, has_third;
+    // The gradient is unscaled, clipped, and negated under `maximize`.
+    float p, g;
+    // Those that the rule does not keep are 0, and are not stored.
+    float moments[MAX_MOMENTS];
+    u32 kept;
+    // What its column multiplies the learning rate by.
+    float scale;
 
-    __device__ static float flushed(float moment) {
-        return fabsf(moment) < MIN_NORMAL ? 0 : moment;
+    __device__ bool has(u32 moment) const { return moment < kept; }
+
+    // Stores a moment, with 0 for a subnormal, and returns what it stored.
+    __device__ float set_moment(u32 moment, float x) {
+        return moments[moment] = fabsf(x) < MIN_NORMAL ? 0 : x;
     }
 
-    // `x + decay·p`, even where the decay is 0 and a weight infinite.
-    __device__ float with_decay(float x, float p) const {
-        return group.decay != 0 ? x + group.decay * p : x;
-    }
+    // The tensor's rate under the column scale.
+    __device__ float rate() const { return tensor.rate * scale; }
 
-    __device__ void move_moments(Element& e, float g) const {
-        e.m = flushed(group.beta1 * e.m + group.gain1 * g);
-        e.v = flushed(group.beta2 * e.v + group.gain2 * (g * g));
-    }
+    // The weight, less the share `decay` under the column scale.
+    __device__ float decayed(float decay) const { return p * (1 - decay * scale); }
 
-    __device__ float adam(Element& e) const {
-        move_moments(e, with_decay(e.g, e.p));
-        if (has_third) e.third = flushed(most(e.third, e.v));
-        const float root = sqrtf(has_third ? e.third : e.v);
-        return e.p * (1 - group.shrink * e.scale) -
-               tensor.rate * e.scale * e.m / (root + tensor.eps);
-    }
-
-    __device__ float sgd(Element& e) const {
-        float g = with_decay(e.g, e.p);
-        if (has_first) {
-            e.m = flushed(tensor.step == 1 ? g : group.beta1 * e.m + group.gain1 * g);
-            g = group.nesterov ? g + group.beta1 * e.m : e.m;
-        }
-        return e.p - tensor.rate * e.scale * g;
-    }
-
-    __device__ float adagrad(Element& e) const {
-        const float g = with_decay(e.g, e.p);
-        e.m = flushed((tensor.step == 1 ? group.fresh_moment : e.m) + g * g);
-        return e.p - tensor.rate * e.scale * g / (sqrtf(e.m) + tensor.eps);
-    }
-
-    __device__ float raw_update(const Element& e) const {
-        return with_decay(tensor.rate * e.m / (sqrtf(e.v) + tensor.eps), e.p);
-    }
-
-    // LAMB's second pass, whose moments have already moved.
-    __device__ float lamb(const Element& e) const {
-        return e.p - group.lr * tensor.trust_ratio * e.scale * raw_update(e);
-    }
-
-    __device__ float apply(Element& e) const {
-        switch (group.family) {
-            case ADAM:
-                return adam(e);
-            case SGD:
-                return sgd(e);
-            case ADAGRAD:
-                return adagrad(e);
-            default:
-                return lamb(e);
-        }
+    // `x + weight_decay·p`, even where the decay is 0 and the weight infinite.
+    __device__ float with_decay(float x, float weight_decay) const {
+        return weight_decay != 0 ? x + weight_decay * p : x;
     }
 };
+
+__device__ inline void rule(const AdamCoefficients& c, Element& e) {
+    const float g = e.with_decay(e.g, c.weight_decay);
+    const float m = e.set_moment(0, c.beta1 * e.moments[0] + c.one_minus_beta1 * g);
+    float v = e.set_moment(1, c.beta2 * e.moments[1] + c.one_minus_beta2 * (g * g));
+    if (e.has(2)) v = e.set_moment(2, most(e.moments[2], v));
+    e.p = e.decayed(c.decay) - e.rate() * m / (sqrtf(v) + e.tensor.eps);
+}
+
+__device__ inline void rule(const SgdCoefficients& c, Element& e) {
+    float g = e.with_decay(e.g, c.weight_decay);
+    if (e.has(0)) {
+        const float later = c.momentum * e.moments[0] + c.one_minus_dampening * g;
+        const float b = e.set_moment(0, e.tensor.step == 1 ? g : later);
+        g = c.nesterov ? g + c.momentum * b : b;
+    }
+    e.p -= e.rate() * g;
+}
+
+__device__ inline void rule(const AdaGradCoefficients& c, Element& e) {
+    const float g = e.with_decay(e.g, c.weight_decay);
+    const float sum = e.set_moment(0, (e.tensor.step == 1 ? c.initial_sum : e.moments[0]) + g * g);
+    e.p -= e.rate() * g / (sqrtf(sum) + e.tensor.eps);
+}
+
+__device__ inline void rule(const RmsPropCoefficients& c, Element& e) {
+    const float g = e.with_decay(e.g, c.weight_decay);
+    float v = e.set_moment(0, c.alpha * e.moments[0] + c.one_minus_alpha * (g * g));
+    if (c.centered) {
+        const float moved = c.one_minus_alpha * g;
+        // An index that is known only at run time would move the moments out of registers.
+        const float mean = c.has_momentum ? e.set_moment(2, c.alpha * e.moments[2] + moved)
+                                          : e.set_moment(1, c.alpha * e.moments[1] + moved);
+        // In this order, a NaN stays one.
+        v = most(0.0f, v - mean * mean);
+    }
+    float b = g / (sqrtf(v) + e.tensor.eps);
+    if (c.has_momentum) b = e.set_moment(1, c.momentum * e.moments[1] + b);
+    e.p -= e.rate() * b;
+}
+
+__device__ inline void rule(const LionCoefficients& c, Element& e) {
+    const float direction = c.beta1 * e.moments[0] + c.one_minus_beta1 * e.g;
+    const float sign = direction > 0 ? 1 : direction < 0 ? -1 : fabsf(direction);
+    e.set_moment(0, c.beta2 * e.moments[0] + c.one_minus_beta2 * e.g);
+    e.p = e.decayed(c.decay) - e.rate() * sign;
+}
+
+__device__ inline float raw_update(const LambCoefficients& c, const Element& e) {
+    const float u = e.tensor.rate * e.moments[0] / (sqrtf(e.moments[1]) + e.tensor.eps);
+    return e.with_decay(u, c.weight_decay);
+}
+
+// LAMB's first pass, which returns the raw update.
+__device__ inline float first_pass(const LambCoefficients& c, Element& e) {
+    e.set_moment(0, c.beta1 * e.moments[0] + c.one_minus_beta1 * e.g);
+    e.set_moment(1, c.beta2 * e.moments[1] + c.one_minus_beta2 * (e.g * e.g));
+    return raw_update(c, e);
+}
+
+// LAMB's second pass.
+__device__ inline void rule(const LambCoefficients& c, Element& e) {
+    e.p -= c.lr * e.tensor.trust_ratio * e.scale * raw_update(c, e);
+}
+
+// A family that has no overload above does not compile.
+__device__ inline void apply_rule(const GroupConstants& group, Element& e) {
+#define APPLY_IF(family, Coefficients) \
+    case family:                       \
+        return rule(coefficients_of<Coefficients>(group), e);
+    switch (group.family) { EACH_FAMILY(APPLY_IF) }
+}

@@ -2,36 +2,17 @@
 // what its stage does.
 #include "lists.cuh"
 
-enum CountedBy : u32 { HOST, PRODUCT, SUBSET };
-
-// The entries that one block sorts.
-constexpr u32 RUN = 1024;
-
-struct PageArgs {
-    const Entry* from;
-    Entry* to;
-    RowState* states;
-    // These three are for `select_page`, and the last may be null.
-    const Entry* candidates;
-    u32* counts;
-    const u32* subset;
-    // As `ListArgs` in the shaders.
-    u32 rows, by_magnitude, page, capacity, room, kept, offered;
-    CountedBy counted_by;
-    u32 parts, ends_page;
-
-    __device__ u64 rank(Entry entry) const { return rank_of(entry, by_magnitude); }
-
-    // Visits this thread's share of some places that are not vacant: the kept, then the candidates.
-    template <typename Visit>
-    __device__ void for_each_entry(u64 row, u32 start, u32 end, Visit visit) const {
-        for (u32 i = start + threadIdx.x; i < end; i += THREADS) {
-            const Entry entry =
-                i < kept ? from[row * room + i] : candidates[row * capacity + i - kept];
-            if (rank(entry) >> 32) visit(entry, rank(entry));
-        }
+// Visits this thread's share of some places that are not vacant: the kept, then the candidates.
+template <typename Visit>
+__device__ inline void for_each_entry(const PageArgs& args, u64 row, u32 start, u32 end,
+                                      Visit visit) {
+    for (u32 i = start + threadIdx.x; i < end; i += THREADS) {
+        const Entry entry = i < args.kept ? args.from[row * args.room + i]
+                                          : args.candidates[row * args.capacity + i - args.kept];
+        const u64 rank = rank_of(entry, args.by_magnitude);
+        if (rank >> 32) visit(entry, rank);
     }
-};
+}
 
 // The top bytes of the last winner's rank, the entries that share those, and how many of them win.
 struct Cut {
@@ -74,7 +55,7 @@ KERNEL(select_page, PageArgs, THREADS) {
     for (u32 shift = 56; cut.tied > cut.wanted; shift -= 8) {
         histogram[threadIdx.x] = 0;
         __syncthreads();
-        args.for_each_entry(row, start, end, [&](Entry, u64 rank) {
+        for_each_entry(args, row, start, end, [&](Entry, u64 rank) {
             if ((rank & cut.known) == cut.prefix) atomicAdd(&histogram[rank >> shift & 255], 1u);
         });
         __syncthreads();
@@ -84,7 +65,7 @@ KERNEL(select_page, PageArgs, THREADS) {
     }
 
     Entry* winners = args.to + u64(row) * args.room + part * args.page;
-    args.for_each_entry(row, start, end, [&](Entry entry, u64 rank) {
+    for_each_entry(args, row, start, end, [&](Entry entry, u64 rank) {
         if (rank < cut.prefix) return;
         winners[atomicAdd(&gathered, 1u)] = entry;
         atomicMin(&worst_rank, rank);
@@ -119,7 +100,8 @@ KERNEL(sort_runs, PageArgs, THREADS) {
                 const u32 j = i ^ (gap == ordered ? 2 * gap - 1 : gap);
                 if (j >= count) continue;
                 const Entry upper = run[i], lower = run[j];
-                if (args.rank(lower) > args.rank(upper)) run[i] = lower, run[j] = upper;
+                if (rank_of(lower, args.by_magnitude) > rank_of(upper, args.by_magnitude))
+                    run[i] = lower, run[j] = upper;
             }
             __syncthreads();
         }
@@ -133,14 +115,14 @@ KERNEL(merge_runs, PageArgs, THREADS) {
     if (row >= args.rows || slot >= args.states[row].listed) return;
     const Entry* runs = args.from + row * args.room;
     const u32 listed = args.states[row].listed;
-    const u64 rank = args.rank(runs[slot]);
+    const u64 rank = rank_of(runs[slot], args.by_magnitude);
 
     u32 place = 0;
     for (u32 start = 0; start < listed; start += RUN) {
         u32 low = start, high = least(start + RUN, listed);
         while (low < high) {
             const u32 middle = (low + high) / 2;
-            if (args.rank(runs[middle]) > rank) {
+            if (rank_of(runs[middle], args.by_magnitude) > rank) {
                 low = middle + 1;
             } else {
                 high = middle;
@@ -150,17 +132,6 @@ KERNEL(merge_runs, PageArgs, THREADS) {
     }
     args.to[row * args.room + place] = runs[slot];
 }
-
-struct PieceArgs {
-    const RowState* states;
-    const Entry* sorted;
-    u32* atoms;
-    float* scores;
-    // Null if another launch writes them.
-    u32* counts;
-    // As `EmitArgs` in the shaders.
-    u32 len, first_row, first_slot, stride, page_start, page_end, rows, room, offsets[3], padding;
-};
 
 // One thread for each slot of the piece, and for each row's count.
 KERNEL(emit, PieceArgs, THREADS) {

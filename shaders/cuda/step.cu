@@ -67,7 +67,7 @@ KERNEL(guard, StepArgs, THREADS) {
     *args.state = state;
 }
 
-// Counts the step and forms its coefficients. One thread for each tensor.
+// Counts the step and forms its rate. One thread for each tensor.
 KERNEL(prepare, StepArgs, THREADS) {
     const u64 index = thread_index();
     if (index >= args.count) return;
@@ -83,19 +83,11 @@ KERNEL(prepare, StepArgs, THREADS) {
     count[0] = tensor.step = incremented(count[1] == group.epoch ? count[0] : 0);
     count[1] = group.epoch;
 
-    const double t = tensor.step;
-    double rate = group.lr, eps = group.eps;
-    if (group.family == ADAGRAD) {
-        rate /= 1 + (t - 1) * group.lr_decay;
-    } else if (group.family != SGD) {
-        const double root_c2 = sqrt(-expm1(t * group.ln_beta2));
-        // LAMB's learning rate comes in after its norms.
-        rate = (group.family == LAMB ? 1 : rate) * root_c2 / -expm1(t * group.ln_beta1);
-        eps *= group.eps_hat ? 1 : root_c2;
-    }
+    const double t = tensor.step, root_c2 = sqrt(-expm1(t * group.ln_beta2));
+    const double corrected = group.lr * root_c2 / -expm1(t * group.ln_beta1);
     tensor.factor = args.state->factor * group.direction;
-    tensor.rate = float(rate);
-    tensor.eps = float(eps);
+    tensor.rate = float(corrected / (1 + (t - 1) * group.lr_decay));
+    tensor.eps = float(group.eps * (group.eps_hat ? 1 : root_c2));
 }
 
 // Finishes LAMB's two norms and forms the trust ratio. One block for each tensor.
@@ -107,7 +99,8 @@ KERNEL(lamb_trust, StepArgs, THREADS) {
     const double update = norm_of(partials + 1, tensor.partials);
     if (threadIdx.x != 0) return;
 
-    const double limit = args.groups[tensor.group].max_trust_ratio;
+    const double limit =
+        coefficients_of<LambCoefficients>(args.groups[tensor.group]).max_trust_ratio;
     tensor.weights_norm = float(weights);
     tensor.update_norm = float(update);
     tensor.trust_ratio =

@@ -2,22 +2,6 @@
 #pragma once
 #include "lists.cuh"
 
-struct TileArgs {
-    const float* row_values;
-    const float* atom_values;
-    // These three may be null. The subset has, for each atom, how many of it come before; and then
-    // from `list_at` its atoms, ascending.
-    const float* bias;
-    const u32* mask;
-    const u32* subset;
-    const RowState* states;
-    u32* counts;
-    Entry* candidates;
-    // As `ProductArgs` in the shaders.
-    u32 rows, atoms, width, first_atom, offsets[4], list_at;
-    u32 by_magnitude, capacity, first_tile, later_page, padding;
-};
-
 // The atoms of a tile that are scored: all of them, or those of a subset. Blocks are laid over
 // these, and any past the last have nothing to do.
 struct Scored {

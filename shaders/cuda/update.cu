@@ -23,7 +23,7 @@ struct Site {
 
     __device__ Noise noise(u32 i) const { return Noise::at(tensor.step, chunk.first_block, i); }
 
-    __device__ Rule rule() const { return {group, tensor, has(MOMENT_1), has(MOMENT_3)}; }
+    __device__ u32 moments() const { return has(MOMENT_1) + has(MOMENT_2) + has(MOMENT_3); }
 };
 
 // In shared memory, where it costs the threads no registers.
@@ -49,9 +49,9 @@ KERNEL(lamb_moments, StepArgs, THREADS) {
         Quad m = site.read(MOMENT_1, i), v = site.read(MOMENT_2, i), u;
 #pragma unroll
         for (u32 k = 0; k < 4; k++) {
-            Element e = {p.x[k], g.x[k] * site.tensor.factor, m.x[k], v.x[k], 0, 1};
-            site.rule().move_moments(e, e.g);
-            m.x[k] = e.m, v.x[k] = e.v, u.x[k] = site.rule().raw_update(e);
+            Element e = {site.tensor, p.x[k], g.x[k] * site.tensor.factor, {m.x[k], v.x[k]}, 2, 1};
+            u.x[k] = first_pass(coefficients_of<LambCoefficients>(site.group), e);
+            m.x[k] = e.moments[0], v.x[k] = e.moments[1];
         }
         site.write(MOMENT_1, i, m, site.noise(i));
         site.write(MOMENT_2, i, v, site.noise(i));
@@ -77,10 +77,12 @@ __device__ inline void update_quad(const Site& site, const float* scales, u32 i)
     for (u32 k = 0; k < 4; k++) {
         const float scale =
             group.scales ? scales[(site.chunk.first_scale + i + k) % group.scales] : 1;
-        Element e = {p.x[k], g.x[k] * site.tensor.factor, m.x[k], v.x[k], third.x[k], scale};
+        const float gradient = g.x[k] * site.tensor.factor;
+        Element e = {site.tensor,    p.x[k], gradient, {m.x[k], v.x[k], third.x[k]},
+                     site.moments(), scale};
         const float last = __float_as_uint(average.x[k]) == NO_AVERAGE ? e.p : average.x[k];
-        p.x[k] = site.rule().apply(e);
-        m.x[k] = e.m, v.x[k] = e.v, third.x[k] = e.third;
+        apply_rule(group, e);
+        p.x[k] = e.p, m.x[k] = e.moments[0], v.x[k] = e.moments[1], third.x[k] = e.moments[2];
         average.x[k] = last + group.average_rate * (p.x[k] - last);
     }
 

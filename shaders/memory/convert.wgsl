@@ -1,9 +1,5 @@
 // Copies numbers from one packing to another, rounding to the nearest. One thread for each block.
 
-struct ConvertArgs {
-    len: u32, from_packing: u32, from_at: u32, to_packing: u32, to_at: u32,
-}
-
 @group(0) @binding(0) var<uniform> args: ConvertArgs;
 @group(0) @binding(1) var<storage, read> given: array<u32>;
 @group(0) @binding(2) var<storage, read_write> converted: array<u32>;

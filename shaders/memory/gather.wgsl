@@ -1,16 +1,6 @@
 // Copies rows from a piece of an old array to a piece of a new one. One thread for each new element.
 // Pieces may begin and end inside a row.
 
-struct GatherArgs {
-    width: u32,
-    to_len: u32,
-    to_column: u32,
-    from_len: u32,
-    from_row: u32,
-    from_rows: u32,
-    from_column: u32,
-}
-
 @group(0) @binding(0) var<uniform> args: GatherArgs;
 // The old row for each row of the new piece. A row that is not in the old piece is left alone.
 @group(0) @binding(1) var<storage, read> sources: array<u32>;

@@ -1,9 +1,5 @@
 // Scales vectors to unit length, for cosine scores. One workgroup for each vector.
 
-struct NormaliseArgs {
-    count: u32, width: u32, from_at: u32, to_at: u32,
-}
-
 @group(0) @binding(0) var<uniform> args: NormaliseArgs;
 @group(0) @binding(1) var<storage, read> given: array<u32>;
 @group(0) @binding(2) var<storage, read_write> unit: array<u32>;

@@ -1,16 +1,6 @@
 // Writes each row's sorted page into a piece of the results. One thread for each slot of the piece,
 // and for each row's count.
 
-struct EmitArgs {
-    // The piece's length, and the row and slot that it begins with.
-    len: u32, first_row: u32, first_slot: u32,
-    // Slots for each row, and those that this page fills or clears.
-    stride: u32, page_start: u32, page_end: u32,
-    rows: u32, room: u32,
-    // Where each array starts in its binding, or ABSENT if another dispatch writes it.
-    atoms_at: u32, scores_at: u32, counts_at: u32,
-}
-
 @group(0) @binding(0) var<uniform> args: EmitArgs;
 @group(0) @binding(1) var<storage, read> states: array<RowState>;
 @group(0) @binding(2) var<storage, read> sorted: array<Entry>;

@@ -18,18 +18,6 @@ struct RowState {
     ceiling: vec2u,
 }
 
-struct ListArgs {
-    rows: u32, by_magnitude: u32,
-    // The entries that this walk of the atoms keeps.
-    page: u32,
-    // The room for each row among the candidates, and in a kept list.
-    capacity: u32, room: u32,
-    // The rest are for `select_page`: the kept entries and the candidates that it chooses from,
-    kept: u32, offered: u32, counted_by: u32,
-    // the workgroups that share each row, and whether no tile is left.
-    parts: u32, ends_page: u32,
-}
-
 // Integers that are larger for better scores, equal for −0 and +0, and 0 for NaN alone.
 fn keys_of(scores: vec4u, by_magnitude: u32) -> vec4u {
     let magnitude = scores & vec4(MAGNITUDE);

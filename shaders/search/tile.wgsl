@@ -4,20 +4,6 @@
 // No branch or loop in a product may depend on the arguments alone. For such a shader lavapipe 22.3
 // may compile a special version at every dispatch, and leak it.
 
-struct ProductArgs {
-    // The tile's size, and the number of its first atom.
-    rows: u32, atoms: u32, width: u32, first_atom: u32,
-    // Where its arrays start in their bindings. The last two may be ABSENT.
-    rows_at: u32, atoms_at: u32, bias_at: u32, mask_at: u32,
-    // Where the subset's list of atoms starts, or ABSENT if all are scored.
-    list_at: u32,
-    by_magnitude: u32,
-    // The room for each row's candidates.
-    capacity: u32,
-    // Whether this is a walk's first tile, and whether an earlier walk has already taken the best.
-    first_tile: u32, later_page: u32,
-}
-
 @group(0) @binding(0) var<uniform> args: ProductArgs;
 @group(0) @binding(1) var<storage, read> rows: array<Cell>;
 @group(0) @binding(2) var<storage, read> atoms: array<Cell>;

@@ -6,15 +6,6 @@
 
 @group(0) @binding(1) var<storage, read> table: array<u32>;
 
-const WEIGHTS = 0u;
-const GRADIENT = 1u;
-const MOMENT_1 = 2u;
-const MOMENT_2 = 3u;
-const MOMENT_3 = 4u;
-const RAW_UPDATE = 4u;
-const AVERAGE = 5u;
-const COPY = 6u;
-
 const LANES = vec4(0u, 1u, 2u, 3u);
 
 var<private> chunk: ChunkRecord;
@@ -69,26 +60,9 @@ fn store_halves(slot: u32, i: u32, halves: vec4u) {
     }
 }
 
-// Stores a moment, and returns it before any rounding that its format calls for.
-fn store_moment(slot: u32, i: u32, x: vec4f) -> vec4f {
-    let moment = flush_subnormal(x);
-    keep_moment(slot, i, moment);
-    return moment;
-}
-
 fn load_gradient(i: u32) -> vec4f {
     if GRADIENT_PACKING == F32 {
         return load(GRADIENT, i);
     }
     return from_halves(GRADIENT_PACKING, load_halves(GRADIENT, i));
-}
-
-// The gradient, unscaled, clipped and pointed the right way.
-fn gradient(i: u32) -> vec4f {
-    return load_gradient(i) * tensor.factor;
-}
-
-// `x + decay·p`, even where the decay is 0 and a weight infinite.
-fn with_decay(x: vec4f, p: vec4f) -> vec4f {
-    return select(x, x + group.decay * p, !is_zero(group.decay));
 }

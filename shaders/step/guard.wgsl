@@ -3,11 +3,6 @@
 @group(0) @binding(1) var<storage, read> table: array<u32>;
 @group(0) @binding(3) var<storage, read_write> state: GuardState;
 
-struct GuardConstants {
-    measures: u32, skips: u32, clip_norm: f32,
-    growth_factor: f32, growth_interval: u32, backoff_factor: f32, growth_limit: f32,
-}
-
 fn decide(guard: GuardConstants, total: Norm) {
     let unscale = 1.0 / state.scale;
     let finite = total.largest < INFINITY;
@@ -48,9 +43,7 @@ fn move_scale(guard: GuardConstants) {
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let total = join_partials(thread, 0u, 1u, args.count);
     if thread == 0 {
-        let guard = GuardConstants(
-            table[0], table[1], float_at(2), float_at(3), table[4], float_at(5), float_at(6),
-        );
+        let guard = load_guard(0u);
         decide(guard, total);
         move_scale(guard);
     }

@@ -10,6 +10,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         return;
     }
     enter_chunk(index);
+    c = coefficients_of(tensor.group);
 
     var weights = Norm();
     var update = Norm();
@@ -17,8 +18,8 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
             let p = load(WEIGHTS, i);
             let g = gradient(i);
-            let m = store_moment(MOMENT_1, i, group.beta1 * load_moment(MOMENT_1, i) + group.gain1 * g);
-            let v = store_moment(MOMENT_2, i, group.beta2 * load_moment(MOMENT_2, i) + group.gain2 * (g * g));
+            let m = store_moment(MOMENT_1, i, c.beta1 * load_moment(MOMENT_1, i) + c.one_minus_beta1 * g);
+            let v = store_moment(MOMENT_2, i, c.beta2 * load_moment(MOMENT_2, i) + c.one_minus_beta2 * (g * g));
             let u = raw_update(p, m, v);
             if has(RAW_UPDATE) {
                 store(RAW_UPDATE, i, u);

@@ -27,7 +27,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let update = join_partials(thread, 2 * tensor.first_partial + 1, 2u, count);
 
     if wanted && thread == 0 {
-        let limit = group_at(tensor.group).max_trust_ratio;
+        let limit = coefficients_of(tensor.group).max_trust_ratio;
         tensor.weights_norm = finish(weights, 1.0);
         tensor.update_norm = finish(update, 1.0);
         tensor.trust_ratio = trust_ratio(tensor.weights_norm, tensor.update_norm, limit);

@@ -1,4 +1,4 @@
-// Counts the step and forms its coefficients. One thread for each tensor.
+// Counts the step and forms its rate. One thread for each tensor.
 
 @group(0) @binding(2) var<storage, read> guard: GuardState;
 // Each tensor's updates so far, and the epoch of its group in which they were counted.
@@ -16,21 +16,14 @@ fn one_minus_exp(x: f32) -> f32 {
     return -x * sum;
 }
 
-fn with_coefficients(record: TensorRecord, group: GroupConstants) -> TensorRecord {
+fn with_rate(record: TensorRecord, group: GroupConstants) -> TensorRecord {
     var tensor = record;
     let t = f32(tensor.step);
     tensor.factor = guard.factor * group.direction;
-    tensor.rate = group.lr;
-    tensor.eps = group.eps;
-    if group.family == ADAGRAD {
-        tensor.rate /= 1.0 + (t - 1.0) * group.lr_decay;
-    } else if group.family != SGD {
-        let root_c2 = sqrt(one_minus_exp(t * group.ln_beta2));
-        // LAMB's learning rate comes in after its norms.
-        let lr = select(group.lr, 1.0, group.family == LAMB);
-        tensor.rate = lr * root_c2 / one_minus_exp(t * group.ln_beta1);
-        tensor.eps *= select(root_c2, 1.0, group.eps_hat != 0);
-    }
+    let root_c2 = sqrt(one_minus_exp(t * group.ln_beta2));
+    let corrected = group.lr * root_c2 / one_minus_exp(t * group.ln_beta1);
+    tensor.rate = corrected / (1.0 + (t - 1.0) * group.lr_decay);
+    tensor.eps = group.eps * select(root_c2, 1.0, group.eps_hat != 0);
     return tensor;
 }
 
@@ -51,7 +44,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         tensor.action = APPLY;
         tensor.step = incremented(select(0u, count.x, count.y == group.epoch));
         counts[index] = vec2(tensor.step, group.epoch);
-        tensor = with_coefficients(tensor, group);
+        tensor = with_rate(tensor, group);
     }
     tensor.excluded = 0;
     set_tensor(index, tensor);

@@ -1,6 +1,6 @@
 // The fused update: load, rule, store. One workgroup for each chunk.
 //
-// A file in `rules/` supplies `rule(i, p, scale)`, which moves its moments and returns the weights.
+// A file in `rules/` supplies `rule`, as `formula.wgsl` describes it.
 
 // What each element's learning rate is multiplied by.
 fn column_scales(i: u32) -> vec4f {
@@ -8,7 +8,7 @@ fn column_scales(i: u32) -> vec4f {
         return vec4(1.0);
     }
     let at = args.scales_at + group.first_scale + (chunk.first_scale + i + LANES) % group.scales;
-    return vec4(float_at(at.x), float_at(at.y), float_at(at.z), float_at(at.w));
+    return bitcast<vec4f>(vec4(table[at.x], table[at.y], table[at.z], table[at.w]));
 }
 
 fn move_average(i: u32, before: vec4f, after: vec4f) {
@@ -38,6 +38,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         return;
     }
     enter_chunk(index);
+    c = coefficients_of(tensor.group);
 
     if tensor.action == APPLY {
         // A software adapter pays even for branches not taken, so it gets a loop that has none.

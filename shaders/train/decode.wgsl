@@ -1,6 +1,6 @@
 // Adds each row's picks in one piece of the decoder to its error. One thread for four columns.
 
-@group(0) @binding(1) var<storage, read> atoms: array<u32>;
+@group(0) @binding(1) var<storage, read> picks: array<u32>;
 @group(0) @binding(2) var<storage, read> scores: array<f32>;
 @group(0) @binding(3) var<storage, read> decoder: array<f32>;
 // The centred rows, which an error starts as minus; for the auxiliary picks, what the others left.
@@ -24,7 +24,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     // Shortlists come best first, so the picks that survive the ReLU are a prefix.
     for (var pick = row * args.stride; pick < (row + 1) * args.stride; pick++) {
         let score = scores[pick];
-        let atom = atoms[pick] - args.first_atom;
+        let atom = picks[pick] - args.first_atom;
         if !is_positive(score) {
             break;
         }

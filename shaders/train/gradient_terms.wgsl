@@ -1,7 +1,7 @@
 // Sorting, step 3: works out each pick's term, and puts it among its atom's in the order of the
 // rows. One workgroup for PICKS picks, and a team of threads reading side by side for each.
 
-@group(0) @binding(1) var<storage, read> atoms: array<u32>;
+@group(0) @binding(1) var<storage, read> picks: array<u32>;
 @group(0) @binding(2) var<storage, read> scores: array<f32>;
 @group(0) @binding(3) var<storage, read> buckets: array<u32>;
 @group(0) @binding(4) var<storage, read> decoder: array<f32>;
@@ -17,11 +17,11 @@ struct Share { overlap: f32, earlier: u32 }
 var<workgroup> shares: array<array<Share, (TEAM | 1)>, PICKS>;
 
 fn is_wanted(pick: u32) -> bool {
-    return pick < (args.first_row + args.rows) * args.stride && is_active(atoms[pick], scores[pick]);
+    return pick < (args.first_row + args.rows) * args.stride && is_active(picks[pick], scores[pick]);
 }
 
 fn share_of(pick: u32, member: u32) -> Share {
-    let atom = atoms[pick] - args.first_atom;
+    let atom = picks[pick] - args.first_atom;
     let row = pick / args.stride;
     var share = Share();
     for (var column = member; column < args.width; column += TEAM) {
@@ -51,7 +51,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         return;
     }
 
-    let bucket = bucket_at(atoms[pick] - args.first_atom);
+    let bucket = bucket_at(picks[pick] - args.first_atom);
     var place = buckets[bucket];
     var overlap = 0.0;
     for (var member = 0u; member < TEAM; member++) {

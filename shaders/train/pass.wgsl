@@ -1,25 +1,5 @@
 // What the trainer's stages have in common.
 
-struct TrainArgs {
-    // The rows that this dispatch covers, and the numbers in each.
-    first_row: u32, rows: u32, width: u32,
-    // The atoms in the bound piece of the encoder or the decoder.
-    first_atom: u32, atoms: u32,
-    // Picks for each row, and rows in a band of sums.
-    stride: u32, band: u32,
-    // Words in each atom's bucket, and in each of its sets of marks.
-    bucket_words: u32, mark_words: u32,
-    // Where the first array starts in its binding.
-    at: u32,
-    // Which sums or picks are meant: OFFSETS, DEVIATIONS, ERRORS, AUXILIARY or ENCODER.
-    sums: u32,
-    auxiliary_weight: f32, dead_after: f32,
-}
-
-struct Tally {
-    variance: f32, error: f32, auxiliary: f32, dead: u32,
-}
-
 // An atom's use by one row, as the factors of that row in the atom's gradients.
 struct Term {
     row: u32,

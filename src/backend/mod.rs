@@ -5,11 +5,13 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod device;
 pub(crate) mod host;
+mod matrix_view;
 mod memory;
 mod op;
 mod readback;
 pub(crate) mod reference;
 mod scratch;
+mod search;
 mod spares;
 mod step;
 mod train;
@@ -19,20 +21,19 @@ pub(crate) mod wgpu;
 use std::sync::Arc;
 
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
+pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
-pub(crate) use op::{Atoms, Convert, Gather, Op, Results, Search};
+pub(crate) use op::{Convert, Gather, Op};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
+pub(crate) use search::{Atoms, Results, Search, Searcher};
 use spares::Spares;
 pub(crate) use step::{StepJob, StepTensor, Stepper};
-pub(crate) use train::{Layers, Pass, Picks, Tally};
-
-pub(crate) use self::wgpu::BindingCache;
+pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains};
 
 use crate::{
     Result,
     hardware::{Counters, KernelTime, Limits},
-    search::tiles::{Request, Tiling, Workload},
 };
 
 /// Where commands go: into the caller's encoder or, if there is none, straight to the back end.
@@ -55,32 +56,11 @@ pub(crate) trait Backend: WasmNotSendSync {
 
     fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()>;
 
-    /// As `run`, for work that will come again. `cache` keeps what can serve then, but nothing that
-    /// would keep the `passing` memory alive.
-    fn run_cached(
-        &self,
-        ops: &[Op<'_>],
-        _cache: &mut BindingCache,
-        _passing: &[View],
-        target: Target<'_>,
-    ) -> Result<()> {
-        self.run(ops, target)
-    }
-
-    /// `run_cached` and then `read`, with no submit of the read's own.
-    fn run_and_read(
-        &self,
-        ops: &[Op<'_>],
-        _cache: &mut BindingCache,
-        from: &[View],
-    ) -> Result<Readback<Vec<u32>>> {
-        self.run(ops, None).and_then(|()| self.read(from))
-    }
-
     /// Does once whatever all steps over these tensors have in common.
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>>;
 
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling>;
+    /// Each dictionary has one of its own.
+    fn searcher(self: Arc<Self>) -> Box<dyn Searcher>;
 
     /// Times every kernel from now on, forgetting any earlier times.
     fn start_timing(&self) -> Result<()>;

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use crate::{
     Result,
-    backend::{Array, Backend, Placement, View},
+    backend::{Array, Backend, MatrixView, Placement, View},
 };
 
 /// Working memory by name, kept from one call to the next. It holds whatever was left in it.
@@ -39,11 +39,12 @@ impl Scratch {
         backend: &dyn Backend,
         name: &'static str,
         (rows, width): (usize, usize),
-    ) -> Result<Array> {
+    ) -> Result<MatrixView> {
         let len = rows.saturating_mul(width);
-        if len <= backend.limits().binding {
-            return self.get(backend, name, len.max(1)).map(|view| view.slice(0..len).into());
-        }
-        Array::matrix(backend, name, rows, width)
+        let array = match len <= backend.limits().binding {
+            true => self.get(backend, name, len.max(1))?.slice(0..len).into(),
+            false => Array::matrix(backend, name, rows, width)?,
+        };
+        Ok(MatrixView::new(array, rows, width))
     }
 }

@@ -7,7 +7,7 @@ use wgpu::WasmNotSendSync;
 use super::{Array, Buffer, Target, View};
 use crate::{
     Result,
-    memory::Extent,
+    memory::{Extent, Shape},
     step::{Chunks, Settings, Slots},
 };
 
@@ -31,6 +31,7 @@ pub(crate) struct StepJob<'a> {
 pub(crate) struct StepTensor {
     /// `None` for a frozen tensor, which has no arrays either.
     pub group: Option<usize>,
+    pub shape: Shape,
     pub arrays: Slots<Array>,
     /// If set, LAMB leaves the weights alone, and writes its raw update and these two norms.
     pub norms: Option<View>,

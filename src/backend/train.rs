@@ -1,8 +1,40 @@
-//! A batch's pass through an autoencoder, as a back end sees it.
+//! Training an autoencoder, as a back end sees it.
+
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Array, View};
+use super::{Array, Backend, Search, Searcher, Target, View};
+use crate::{Result, shader::layout};
+
+/// A back end that also has the trainer's kernels.
+pub(crate) trait Trains: Backend {
+    /// Each trainer has one of its own.
+    fn learner(self: Arc<Self>) -> Box<dyn Learner>;
+}
+
+/// The searcher of an encoder, which runs the trainer's other kernels in the same submits.
+pub(crate) trait Learner: Searcher {
+    fn train(&self, ops: &[TrainOp<'_>], passing: &[View], target: Target<'_>) -> Result<()>;
+}
+
+pub(crate) enum TrainOp<'a> {
+    /// Writes a pass's centred rows.
+    Centre(&'a Pass),
+    Search(Box<Search<'a>>),
+    /// Writes the gradients and the tally, given the picks and the count of dead atoms. Where the
+    /// batch has no variance, each gradient gets a NaN.
+    Backward(&'a Pass),
+    /// Unless the step was skipped, restores the decoder's unit rows and moves each atom's patience.
+    NormaliseDecoder(&'a Pass),
+    /// Counts into a tally the atoms that are out of patience. A device also lists them, as an
+    /// [`Atoms::subset`](super::Atoms::subset).
+    CountDead {
+        patience: &'a View,
+        tally: &'a View,
+        subset: &'a View,
+    },
+}
 
 /// The memory that one step of the trainer works on. Each view but the batch starts where a device
 /// can bind it.
@@ -24,7 +56,7 @@ pub(crate) struct Pass {
     pub patience: View,
     pub dead_after: f32,
     /// Whether the decoder's bias moves to each batch's mean, until a step has been applied.
-    pub adopts_mean: bool,
+    pub init_bias: bool,
     /// A [`Tally`].
     pub tally: View,
     /// The optimizer's [`GuardState`](crate::step::GuardState).
@@ -47,24 +79,15 @@ pub(crate) struct Picks {
     pub stride: usize,
 }
 
-/// Sums over the last batch, and the last count of dead atoms.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Tally {
-    /// Of the squares of the rows' distances from their mean.
-    pub variance: f32,
-    pub error: f32,
-    /// Already times its share.
-    pub auxiliary: f32,
-    pub dead: u32,
-}
-
-impl Tally {
-    pub const WORDS: usize = size_of::<Self>() / 4;
-    /// The word that holds `dead`, which is the last.
-    pub const DEAD: usize = Self::WORDS - 1;
-
-    pub fn from_words(words: &[u32]) -> Self {
-        *bytemuck::from_bytes(bytemuck::cast_slice(&words[..Self::WORDS]))
+layout! {
+    /// Sums over the last batch, and the last count of dead atoms.
+    #[derive(Default, Pod, Zeroable)]
+    pub(crate) struct Tally {
+        /// Of the squares of the rows' distances from their mean.
+        variance: f32,
+        error: f32,
+        /// Already times its share.
+        auxiliary: f32,
+        dead: u32,
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{Outcome, Random};
 use crate::{
-    AdaGrad, Adam, AdamW, Engine, Lamb, LossScale, Optimizer, OptimizerBuilder, Params, Precision,
-    Report, Result, Rule, Sgd,
+    AdamW, Engine, LossScale, Optimizer, OptimizerBuilder, Params, Precision, Report, Result, Rule,
+    Sgd, rules::Family,
 };
 
 /// Ragged on purpose: a scalar, an empty tensor, vector tails, and one of many chunks.
@@ -29,12 +29,6 @@ pub(super) struct Steps {
 }
 
 pub(super) fn all() -> Vec<(&'static str, Steps)> {
-    let elementwise = |rule: Rule| Steps {
-        optimizer: Optimizer::builder(rule),
-        uses_norm: false,
-        overflows: false,
-        gradients: Precision::F32,
-    };
     let normed = |optimizer| Steps {
         optimizer,
         uses_norm: true,
@@ -52,22 +46,17 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
             Optimizer::builder(AdamW::new(0.01).betas((0.5, 0.5))).state("default", state);
         Steps { optimizer, uses_norm: false, overflows: false, gradients }
     };
-    vec![
-        ("adam", elementwise(Adam::new(0.01).maximize(true).into())),
-        ("adamw", elementwise(AdamW::new(0.01).weight_decay(0.1).into())),
-        (
-            "amsgrad",
-            elementwise(AdamW::new(0.01).betas((0.8, 0.9)).amsgrad(true).eps_hat(true).into()),
-        ),
-        ("sgd", elementwise(Sgd::new(0.01).weight_decay(0.1).into())),
-        ("nesterov", elementwise(Sgd::new(0.01).momentum(0.9).nesterov(true).into())),
-        ("adagrad", elementwise(AdaGrad::new(0.01).lr_decay(0.1).into())),
-        ("lamb", normed(Optimizer::builder(Lamb::new(0.01)))),
+    let alone = |(name, rule): (_, Rule)| {
+        let uses_norm = rule.family() == Family::Lamb;
+        (name, Steps { uses_norm, ..normed(Optimizer::builder(rule)) })
+    };
+    let options = [
         ("guard", Steps { overflows: true, ..normed(guarded) }),
         ("groups", Steps { uses_norm: false, ..normed(grouped) }),
         ("bf16 state, f16 gradients", compact(Precision::Bf16, Precision::F16)),
         ("int8 state, bf16 gradients", compact(Precision::Int8, Precision::Bf16)),
-    ]
+    ];
+    Rule::examples().into_iter().map(alone).chain(options).collect()
 }
 
 /// Each tensor's weights before and after, and the last report.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::{
     Error, Result,
     backend::{
-        Backend, Readback, Target,
+        Backend, Readback, Target, Trains,
         cpu::{Cpu, InstructionSet},
         reference::Reference,
         wgpu::Gpu,
@@ -35,7 +35,7 @@ use crate::{
 pub struct Engine(Arc<Inner>);
 
 struct Inner {
-    backend: Arc<dyn Backend>,
+    backend: Arc<dyn Trains>,
     kind: BackendKind,
     name: String,
     device: Option<Device>,
@@ -221,7 +221,7 @@ impl Engine {
         &*self.0.backend
     }
 
-    pub(crate) fn shared_backend(&self) -> Arc<dyn Backend> {
+    pub(crate) fn shared_backend(&self) -> Arc<dyn Trains> {
         self.0.backend.clone()
     }
 

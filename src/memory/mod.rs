@@ -10,6 +10,24 @@ pub(crate) use arena::{Arena, Extent, Size};
 
 use crate::{Error, Result};
 
+/// A tensor as a matrix, with a row for each first index. A scalar is one row.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Shape {
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl Shape {
+    pub fn of(dimensions: &[usize]) -> Self {
+        let (&rows, rest) = dimensions.split_first().unwrap_or((&1, &[]));
+        Self { rows, width: rest.iter().product() }
+    }
+
+    pub fn len(self) -> usize {
+        self.rows * self.width
+    }
+}
+
 /// A vector of zeros, or an error where `vec!` would abort.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| {

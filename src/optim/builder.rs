@@ -67,7 +67,7 @@ impl OptimizerBuilder {
     }
 
     /// Keeps a group's moments in bf16 or int8, rounded at random but repeatably. It is for the Adam
-    /// family, LAMB and SGD's momentum. Under int8, tensors of fewer than 4,096 elements stay f32.
+    /// family, LAMB, Lion, uncentered RMSprop and SGD's momentum. Under int8, tensors of fewer than 4,096 elements stay f32.
     pub fn state(mut self, group: &str, precision: Precision) -> Self {
         self.options.push((group.into(), GroupOption::State(precision)));
         self

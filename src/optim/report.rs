@@ -7,6 +7,7 @@ use crate::{
     Error, Matrix, Result,
     backend::{Array, Readback},
     numbers::Packing,
+    shader::Shared,
     step::{GuardState, NO_AVERAGE, slot},
     tensor::{Lease, Tensor, require_usage},
 };

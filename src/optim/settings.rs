@@ -4,6 +4,7 @@ use super::{Optimizer, state::TensorState};
 use crate::{
     Error, Result,
     rules::Rule,
+    shader::Shared,
     step::{Group, Guard, GuardState, LossScale, Settings, slot},
 };
 
@@ -42,8 +43,9 @@ impl Optimizer {
 
     /// Replaces one group's rule.
     ///
-    /// Its tensors keep their moments and counts if the new rule's [`moments`](Rule::moments) begin
-    /// with the same name, as among Adam, AdamW and LAMB. Otherwise they start afresh.
+    /// Its tensors keep their moments and counts if only the rule's settings change, and among Adam,
+    /// AdamW and LAMB. A [moment](Rule::moments) that is newly switched on starts at 0. After any
+    /// other change, or if SGD gains or loses its momentum, they start afresh.
     ///
     /// # Errors
     /// [`Error::UnknownGroup`], [`Error::Setting`] or [`Error::OutOfMemory`].
@@ -51,7 +53,9 @@ impl Optimizer {
         let index = find_group(&self.settings, group)?;
         let old = &self.settings.groups[index];
         let mut new = Group { settings: rule.into(), ..old.clone() };
-        if new.settings.moments().first() != old.settings.moments().first() {
+        let essential =
+            |rule: Rule| rule.moments().iter().take(rule.family().slots().fewest.max(1));
+        if essential(new.settings).ne(essential(old.settings)) {
             new.epoch = old.epoch.wrapping_add(1);
         }
         self.replace_group(index, new)
@@ -92,10 +96,10 @@ impl Optimizer {
     /// [`Error::Setting`].
     pub fn set_loss_scale(&mut self, scale: LossScale) -> Result<()> {
         self.set_guard(Guard { loss_scale: scale, ..self.settings.guard })?;
-        let words = GuardState { scale: scale.initial as f32, ..GuardState::default() }.to_words();
-        let scale_and_streak = 0..2;
+        let state = GuardState { scale: scale.initial as f32, ..GuardState::default() };
+        let scale_and_streak = 0..std::mem::offset_of!(GuardState, applied) / 4;
         let to = self.guard.slice(scale_and_streak.clone());
-        self.model.engine.as_backend().write(&to, &words[scale_and_streak])
+        self.model.engine.as_backend().write(&to, &state.words()[scale_and_streak])
     }
 
     /// Starts or stops clearing the gradients in each step.
@@ -144,9 +148,15 @@ impl Optimizer {
             return Ok(());
         }
         let (mut settings, mut states) = (self.settings.clone(), self.states.clone());
-        if new.epoch != old.epoch {
-            let members = states.iter_mut().filter(|state| state.group == index);
-            members.for_each(|state| state.arrays[slot::MOMENTS].fill(None));
+        let kept = if new.epoch == old.epoch { old.settings.moments() } else { &[] };
+        for state in states.iter_mut().filter(|state| state.group == index) {
+            let before = state.arrays.clone();
+            state.arrays[slot::MOMENTS].fill(None);
+            for (name, array) in new.settings.moments().iter().zip(&mut state.arrays[slot::MOMENTS])
+            {
+                let place = kept.iter().position(|old| old == name);
+                *array = place.and_then(|place| before[slot::MOMENTS][place].clone());
+            }
         }
         settings.groups[index] = new;
         self.replan(settings, states)

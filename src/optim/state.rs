@@ -4,7 +4,9 @@ use super::model::{Entry, Home, Model};
 use crate::{
     Error, Result,
     backend::{Array, Backend, Placement, StepJob, StepTensor, Stepper, View},
+    memory::Shape,
     numbers::{BLOCK, Packing},
+    shader::Shared,
     step::{Group, GuardState, NO_AVERAGE, Settings, Slots, slot},
 };
 
@@ -33,7 +35,9 @@ pub(super) fn kept_in(
     match slot {
         slot::AVERAGE => settings.average_decay.map(|_| ("average", NO_AVERAGE)),
         slot::COPY => half_copy.map(|_| ("half copy", 0)),
-        _ => Some((rule.moments().get(slot - slot::MOMENTS.start)?, rule.fresh_moment().to_bits())),
+        _ => {
+            Some((rule.moments().get(slot - slot::MOMENTS.start)?, rule.initial_moment().to_bits()))
+        }
     }
 }
 
@@ -103,7 +107,7 @@ pub(super) fn holding(backend: &dyn Backend, label: &str, words: &[u32]) -> Resu
 pub(super) fn new_guard(backend: &dyn Backend, settings: &Settings) -> Result<View> {
     let state =
         GuardState { scale: settings.guard.loss_scale.initial as f32, ..GuardState::default() };
-    holding(backend, "the guard", &state.to_words())
+    holding(backend, "the guard", state.words())
 }
 
 /// Memory for each tensor's step count, stamped with epoch 0.
@@ -133,7 +137,12 @@ pub(super) fn stepper(
         let mut arrays = state.arrays.clone();
         arrays[slot::WEIGHTS] = Some(entry.weights.clone());
         arrays[slot::GRADIENT] = Some(entry.gradient.clone());
-        Ok(StepTensor { group: Some(state.group), arrays, norms: None })
+        Ok(StepTensor {
+            group: Some(state.group),
+            shape: Shape::of(&entry.shape),
+            arrays,
+            norms: None,
+        })
     });
     let tensors = tensors.collect::<Result<_>>()?;
 

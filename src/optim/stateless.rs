@@ -22,6 +22,7 @@ use crate::{
         Array, Buffer, StepJob, StepTensor, Target,
         host::{HostBuffer, Loan, Words, lend},
     },
+    memory::Shape,
     rules::{Family, Rule},
     step::{Settings, slot},
     tensor::{BufferRange, require_usage},
@@ -108,7 +109,8 @@ impl<'a> Operands<'a> {
             ));
         }
         let len = self.arrays[slot::WEIGHTS].len();
-        let mut tensor = StepTensor { group: Some(0), ..StepTensor::default() };
+        let shape = Shape::of(&[len]);
+        let mut tensor = StepTensor { group: Some(0), shape, ..StepTensor::default() };
         for (slot, memory) in self.arrays.into_iter().enumerate() {
             tensor.arrays[slot] =
                 Some(memory.array(engine, (name, role(rule, slot)), len, loans)?);

@@ -1,11 +1,32 @@
-//! The update rules.
+//! The update rules, a file to each. "Adding a rule" in `docs/architecture.md` lists the steps.
 
+mod adagrad;
+mod adam;
+mod definition;
+mod lamb;
+mod lion;
+mod rmsprop;
 mod rule;
-mod settings;
+mod sgd;
 
-pub(crate) use rule::{Family, Rule};
-pub(crate) use settings::*;
+pub(crate) use definition::{Definition, MAX_COEFFICIENTS, MAX_MOMENTS, MomentSlots, Rate};
+pub(crate) use public::*;
 
-pub(crate) mod public {
-    pub use super::{rule::Rule, settings::*};
+use crate::numbers::Packing;
+
+// A line for each kernel: its file, and the rules that it serves. Add new ones at the end.
+rule::register! {
+    adam: Adam, AdamW;
+    sgd: Sgd;
+    adagrad: AdaGrad;
+    lamb: Lamb;
+    rmsprop: RmsProp;
+    lion: Lion;
+}
+
+impl Family {
+    /// How one of its moments is packed in 8 bits.
+    pub fn bytes(self, moment: usize) -> Packing {
+        if self.slots().signed[moment] { Packing::SignedBytes } else { Packing::UnsignedBytes }
+    }
 }

@@ -1,153 +1,172 @@
-use super::settings::{AdaGrad, Adam, AdamW, Lamb, Sgd};
-use crate::{
-    Error, Result,
-    validate::{below_one, non_negative, positive, require},
-};
+//! Gathers the rules into [`Rule`](super::Rule), and their kernels into [`Family`](super::Family).
 
-/// Any update rule with its settings. Each rule converts into one.
-///
-/// With the `io` feature it serialises as checkpoints store it: `{"rule":"sgd","lr":0.1,…}`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "io", serde(tag = "rule", rename_all = "lowercase"))]
-#[non_exhaustive]
-pub enum Rule {
-    /// See [`Adam`].
-    Adam(Adam),
-    /// See [`AdamW`].
-    AdamW(AdamW),
-    /// See [`Sgd`].
-    Sgd(Sgd),
-    /// See [`AdaGrad`].
-    AdaGrad(AdaGrad),
-    /// See [`Lamb`].
-    Lamb(Lamb),
-}
+macro_rules! register {
+    ($($file:ident: $family:ident $(, $other:ident)*;)*) => {
+        $crate::rules::rule::register!(@families $($family)*);
+        $crate::rules::rule::register!(@rules $($file $family $family, $($file $family $other,)*)*);
+    };
 
-macro_rules! into_rule {
-    ($($rule:ident),*) => {$(
-        impl From<$rule> for Rule {
+    (@families $($family:ident)*) => {
+        /// Rules that one kernel serves, named after the first. They differ only in coefficients.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) enum Family {
+            $($family,)*
+        }
+
+        impl Family {
+            pub const ALL: &[Self] = &[$(Self::$family,)*];
+
+            pub fn wgsl(self) -> &'static str {
+                match self {
+                    $(Self::$family => $family::WGSL,)*
+                }
+            }
+
+            pub fn coefficients(self) -> &'static $crate::shader::Layout {
+                use $crate::shader::Shared;
+                match self {
+                    $(Self::$family => <$family as Definition>::Coefficients::LAYOUT,)*
+                }
+            }
+
+            pub fn slots(self) -> MomentSlots {
+                match self {
+                    $(Self::$family => const { MomentSlots::of::<$family>() },)*
+                }
+            }
+        }
+    };
+
+    (@rules $($file:ident $family:ident $rule:ident,)*) => { pastey::paste! {
+        pub(crate) mod public {
+            pub use super::{Rule, $($file::$rule,)*};
+        }
+
+        /// Any update rule with its settings. Each rule converts into one.
+        ///
+        /// With the `io` feature it serialises as checkpoints store it: `{"rule":"sgd","lr":0.1,…}`.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
+        #[cfg_attr(feature = "io", serde(tag = "rule", rename_all = "lowercase"))]
+        #[non_exhaustive]
+        pub enum Rule {
+            $(
+                #[doc = "See [`" $rule "`]."]
+                $rule($rule),
+            )*
+        }
+
+        $(impl From<$rule> for Rule {
             fn from(settings: $rule) -> Self {
                 Self::$rule(settings)
             }
-        }
-    )*};
-}
-into_rule!(Adam, AdamW, Sgd, AdaGrad, Lamb);
+        })*
 
-/// Rules that one kernel serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Family {
-    Adam,
-    Sgd,
-    AdaGrad,
-    Lamb,
-}
+        impl Rule {
+            /// Every rule's [name](Self::name).
+            pub const NAMES: &[&str] = &[$(stringify!([<$rule:lower>]),)*];
 
-impl Rule {
-    /// `adam`, `adamw`, `sgd`, `adagrad` or `lamb`.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Adam(_) => "adam",
-            Self::AdamW(_) => "adamw",
-            Self::Sgd(_) => "sgd",
-            Self::AdaGrad(_) => "adagrad",
-            Self::Lamb(_) => "lamb",
-        }
-    }
-
-    /// The learning rate.
-    pub fn lr(&self) -> f64 {
-        *{ *self }.lr_mut()
-    }
-
-    /// The same rule at another learning rate.
-    #[must_use]
-    pub fn with_lr(mut self, lr: f64) -> Self {
-        *self.lr_mut() = lr;
-        self
-    }
-
-    fn lr_mut(&mut self) -> &mut f64 {
-        match self {
-            Self::Adam(Adam { lr, .. })
-            | Self::AdamW(AdamW { lr, .. })
-            | Self::Sgd(Sgd { lr, .. })
-            | Self::AdaGrad(AdaGrad { lr, .. })
-            | Self::Lamb(Lamb { lr, .. }) => lr,
-        }
-    }
-
-    /// PyTorch's names for the moments that this rule keeps for each weight, in order.
-    pub fn moments(&self) -> &'static [&'static str] {
-        match self {
-            Self::Adam(Adam { amsgrad: true, .. }) | Self::AdamW(AdamW { amsgrad: true, .. }) => {
-                &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"]
+            /// The rule of this [name](Self::name), with its defaults, at the learning rate `lr`.
+            ///
+            /// # Errors
+            /// [`Error::Setting`](crate::Error::Setting) unless the name is one of [`Self::NAMES`].
+            pub fn named(name: &str, lr: f64) -> $crate::Result<Self> {
+                let found = [$($rule::new(lr).into(),)*].into_iter().find(|rule: &Self| rule.name() == name);
+                found.ok_or_else(|| {
+                    let problem = format!("must be one of {:?}, not {name:?}", Self::NAMES);
+                    $crate::Error::setting("rule", problem)
+                })
             }
-            Self::Adam(_) | Self::AdamW(_) | Self::Lamb(_) => &["exp_avg", "exp_avg_sq"],
-            Self::Sgd(sgd) if sgd.momentum == 0.0 => &[],
-            Self::Sgd(_) => &["momentum_buffer"],
-            Self::AdaGrad(_) => &["sum"],
-        }
-    }
 
-    /// What the moments hold before their first update.
-    pub(crate) fn fresh_moment(&self) -> f32 {
-        if let Self::AdaGrad(rule) = self { rule.initial_accumulator_value as f32 } else { 0.0 }
-    }
+            /// The name of its type in lower case, such as `adamw`.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$rule(_) => stringify!([<$rule:lower>]),)*
+                }
+            }
 
-    pub(crate) fn family(&self) -> Family {
-        match self {
-            Self::Adam(_) | Self::AdamW(_) => Family::Adam,
-            Self::Sgd(_) => Family::Sgd,
-            Self::AdaGrad(_) => Family::AdaGrad,
-            Self::Lamb(_) => Family::Lamb,
-        }
-    }
+            /// The learning rate.
+            pub fn lr(&self) -> f64 {
+                match self {
+                    $(Self::$rule(rule) => rule.lr,)*
+                }
+            }
 
-    pub(crate) fn validate(&self) -> Result<()> {
-        non_negative("lr", self.lr())?;
-        match *self {
-            Self::Adam(Adam { betas, eps, weight_decay, .. })
-            | Self::AdamW(AdamW { betas, eps, weight_decay, .. }) => {
-                validate_adam(self.lr(), betas, eps, weight_decay)
+            /// The same rule at another learning rate.
+            #[must_use]
+            pub fn with_lr(self, lr: f64) -> Self {
+                match self {
+                    $(Self::$rule(rule) => Self::$rule($rule { lr, ..rule }),)*
+                }
             }
-            Self::Lamb(lamb) => {
-                validate_adam(lamb.lr, lamb.betas, lamb.eps, lamb.weight_decay)?;
-                lamb.max_trust_ratio.map_or(Ok(()), |limit| positive("max_trust_ratio", limit))
+
+            /// PyTorch's names for the moments that this rule keeps for each weight, in order.
+            pub fn moments(&self) -> &'static [&'static str] {
+                match self {
+                    $(Self::$rule(rule) => rule.moments(),)*
+                }
             }
-            Self::Sgd(sgd) => validate_sgd(sgd),
-            Self::AdaGrad(rule) => {
-                non_negative("lr_decay", rule.lr_decay)?;
-                non_negative("initial_accumulator_value", rule.initial_accumulator_value)?;
-                positive("eps", rule.eps)?;
-                non_negative("weight_decay", rule.weight_decay)
+
+            pub(crate) fn family(&self) -> Family {
+                match self {
+                    $(Self::$rule(_) => Family::$family,)*
+                }
+            }
+
+            pub(crate) fn maximizes(&self) -> bool {
+                match self {
+                    $(Self::$rule(rule) => rule.maximize,)*
+                }
+            }
+
+            pub(crate) fn validate(&self) -> $crate::Result<()> {
+                $crate::validate::non_negative("lr", self.lr())?;
+                match self {
+                    $(Self::$rule(rule) => rule.validate(),)*
+                }
+            }
+
+            pub(crate) fn rate(&self) -> Rate {
+                match self {
+                    $(Self::$rule(rule) => rule.rate(),)*
+                }
+            }
+
+            /// As words, followed by zeros.
+            pub(crate) fn coefficients(&self) -> [u32; MAX_COEFFICIENTS] {
+                match self {
+                    $(Self::$rule(rule) => $crate::rules::rule::padded::<$family>(rule.coefficients()),)*
+                }
+            }
+
+            pub(crate) fn initial_moment(&self) -> f32 {
+                match self {
+                    $(Self::$rule(rule) => rule.initial_moment(),)*
+                }
+            }
+
+            pub(crate) fn refuses_compact_state(&self) -> Option<&'static str> {
+                match self {
+                    $(Self::$rule(rule) => rule.refuses_compact_state(),)*
+                }
+            }
+
+            pub(crate) fn examples() -> Vec<(&'static str, Self)> {
+                let mut all = Vec::new();
+                $(all.extend($rule::examples().into_iter().map(|(name, rule)| (name, rule.into())));)*
+                all
             }
         }
-    }
+    }};
 }
+pub(super) use register;
 
-fn validate_adam(lr: f64, (beta1, beta2): (f64, f64), eps: f64, weight_decay: f64) -> Result<()> {
-    below_one("betas", beta1)?;
-    below_one("betas", beta2)?;
-    positive("eps", eps)?;
-    non_negative("weight_decay", weight_decay)?;
-    // The kernels see these settings only as products, which f32 must hold too.
-    let survives = eps * libm::sqrt(1.0 - beta2) >= 2.0 * f64::from(f32::MIN_POSITIVE);
-    require("eps", eps, survives, "large enough that eps·√(1−β2) is at least 2⁻¹²⁵")?;
-    let finite = (lr / (1.0 - beta1)).max(lr * weight_decay) <= f64::from(f32::MAX);
-    require("lr", lr, finite, "small enough that lr/(1−β1) and lr·weight_decay are finite in f32")
-}
+use super::definition::{Definition, MAX_COEFFICIENTS};
+use crate::shader::Shared;
 
-fn validate_sgd(sgd: Sgd) -> Result<()> {
-    non_negative("momentum", sgd.momentum)?;
-    require("dampening", sgd.dampening, (0.0..=1.0).contains(&sgd.dampening), "from 0 to 1")?;
-    non_negative("weight_decay", sgd.weight_decay)?;
-    if sgd.nesterov && (sgd.momentum == 0.0 || sgd.dampening != 0.0) {
-        return Err(Error::setting("nesterov", "needs momentum, and no dampening"));
-    }
-    if sgd.dampening != 0.0 && sgd.momentum == 0.0 {
-        return Err(Error::setting("dampening", "needs momentum"));
-    }
-    Ok(())
+pub(super) fn padded<R: Definition>(coefficients: R::Coefficients) -> [u32; MAX_COEFFICIENTS] {
+    const { assert!(R::Coefficients::WORDS <= MAX_COEFFICIENTS) };
+    let mut words = [0; MAX_COEFFICIENTS];
+    words[..R::Coefficients::WORDS].copy_from_slice(coefficients.words());
+    words
 }

@@ -101,7 +101,7 @@ impl<'a> DictionaryBuilder<'a> {
             [viewed_atoms, viewed_bias].map(|tensor| tensor.map(|t| t.on(engine)).transpose());
         let (atoms, bias) = (atoms?, bias?);
 
-        let routing = Routing::settle(self.routing, engine, atoms.or(bias).is_some())?;
+        let routing = Routing::resolve(self.routing, engine, atoms.or(bias).is_some())?;
         let mut dictionary = Dictionary {
             engine: engine.clone(),
             count,

@@ -3,7 +3,8 @@ use std::{fmt, sync::OnceLock};
 use super::{DictionaryBuilder, Routing, resident::Resident};
 use crate::{
     Engine, Error, Matrix, Result, Tensor,
-    backend::{Array, Atoms},
+    backend::{Array, Atoms, MatrixView},
+    memory::Shape,
 };
 
 /// Atoms that stay in an engine's memory, to be searched again and again. They are sharded over as
@@ -171,6 +172,15 @@ impl Dictionary {
                 "the {what} have width {width}, but the atoms have width {ours}"
             ))),
         }
+    }
+
+    /// A tensor as rows to search: one for each first index, or just one if it has one dimension.
+    pub(super) fn rows_of(&self, tensor: &Tensor) -> Result<MatrixView> {
+        let shape = Shape::of(tensor.shape());
+        let (rows, width) =
+            if tensor.shape().len() < 2 { (1, shape.len()) } else { (shape.rows, shape.width) };
+        self.require_width("rows", width)?;
+        Ok(MatrixView::new(tensor.on(&self.engine)?.clone(), rows, width))
     }
 
     /// The tensors that it views, or an error if one has moved.

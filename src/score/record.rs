@@ -1,12 +1,9 @@
 //! Searches that stay on the device.
 
-use std::sync::atomic::AtomicU64;
-
-use super::{Dictionary, Scorer};
+use super::{Dictionary, Scorer, resident::Rows};
 use crate::{
     BufferRange, Error, Result, Tensor,
-    backend::{Array, Op, Results, Search, Target, find_overlap},
-    memory::{Size, split},
+    backend::{Results, Target, find_overlap},
     search::{Reason, Route, Statistics},
     tensor::checked_len,
 };
@@ -90,46 +87,25 @@ impl Scorer {
         results: &ShortlistBuffers,
         target: Target<'_>,
     ) -> Result<Statistics> {
-        let (engine, width) = (&dictionary.engine, dictionary.width);
         let copy = dictionary.on_device.as_ref().ok_or_else(|| dictionary.missing_device_copy())?;
-        let size = Size::of(rows.shape());
-        dictionary
-            .require_width("rows", if rows.shape().len() < 2 { size.len } else { size.width })?;
-        let (array, count) = (rows.on(engine)?, size.len / width);
-        let route = Route { backend: engine.backend(), reason: Reason::Required };
-        let plan = self.plan_on(copy, route, self.workload(dictionary, count)?)?.admit()?;
-        let results = self.resolve(results, dictionary, rows, count)?;
+        let matrix = dictionary.rows_of(rows)?;
+        let route = Route { backend: dictionary.engine.backend(), reason: Reason::Required };
+        let plan = self.plan_on(copy, route, self.workload(dictionary, matrix.rows())?)?.admit()?;
+        let results = self.resolve(results, dictionary, rows, matrix.rows())?;
 
-        let (mut workspace, screened) = (copy.take_workspace(), AtomicU64::new(0));
-        let normalised =
-            copy.room_to_normalise(&mut workspace, plan.tiling.batch, target.is_some())?;
-        let mut ops = Vec::from_iter(copy.renormalise());
-        for (held, _) in array.pieces() {
-            for batch in split(held.start / width..held.end / width, plan.tiling.batch) {
-                let mut rows = array.slice_rows(batch.clone(), width);
-                if let Some(normalised) = &normalised {
-                    let to = normalised.slice(0..rows.len());
-                    ops.push(Op::Normalise {
-                        from: std::mem::replace(&mut rows, to.clone()),
-                        to,
-                        width,
-                    });
-                }
-                let (atoms, rank, tiling, results) =
-                    (&copy.atoms, self.rank, plan.tiling, results.slice(batch));
-                ops.push(Op::Search(Search {
-                    atoms,
-                    rows,
-                    rank,
-                    tiling,
-                    results,
-                    screened: &screened,
-                }));
-            }
+        let (mut scratch, how) = (copy.searcher.take_scratch(), (self.rank, plan.tiling));
+        let room = copy.room_to_normalise(&mut scratch, plan.tiling.batch, target.is_some())?;
+        let mut batches = Vec::from_iter(
+            Rows::Resident(&matrix).batches(plan.tiling.batch).into_iter().map(|rows| {
+                copy.batch(matrix.slice(rows.clone()), room.as_ref(), how, results.slice(rows))
+            }),
+        );
+        if let Some(first) = batches.first_mut() {
+            first.before.extend(copy.renormalise());
         }
-        let callers = [array, &results.atoms, &results.scores, &results.counts].map(Array::views);
-        engine.as_backend().run_cached(&ops, &mut workspace.bindings, &callers.concat(), target)?;
-        copy.return_workspace(workspace);
+        let callers = [matrix.array.views(), &results.views()].concat();
+        copy.searcher.search(&batches, &callers, target)?;
+        copy.searcher.return_scratch(scratch);
         Ok(plan.statistics())
     }
 

@@ -2,16 +2,13 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use parking_lot::Mutex;
-
 use crate::{
     Engine, Result,
-    backend::{
-        Array, Atoms, BindingCache, Op, Readback, Results, Scratch, Search, cpu::ScreenCache,
-    },
+    backend::{Array, Atoms, MatrixView, Op, Readback, Results, Scratch, Search, Searcher},
     memory::split,
     numbers::Matrix,
     search::{Rank, Shortlists, tiles::Tiling},
@@ -20,20 +17,30 @@ use crate::{
 pub(super) struct Resident {
     pub engine: Engine,
     pub atoms: Atoms,
+    pub searcher: Box<dyn Searcher>,
     cosine: bool,
     /// For cosine scores over a tensor: the tensor, of which `atoms` is a normalised copy.
-    source: Option<Array>,
+    source: Option<MatrixView>,
     /// One more than the version of `source` that the copy was last made from.
     copied: AtomicU64,
-    /// What earlier searches have left for the next.
-    idle: Mutex<Vec<Workspace>>,
 }
 
-/// A batch's rows and results, and the bind groups that reach them. One search has it at a time.
-#[derive(Default)]
-pub(super) struct Workspace {
-    scratch: Scratch,
-    pub bindings: BindingCache,
+/// The rows of a search.
+#[derive(Clone, Copy)]
+pub(super) enum Rows<'a> {
+    Host(Matrix<'a>),
+    /// Already in the copy's engine.
+    Resident(&'a MatrixView),
+}
+
+impl Rows<'_> {
+    /// Runs of at most `most` rows that lie together.
+    pub fn batches(self, most: usize) -> Vec<Range<usize>> {
+        match self {
+            Self::Host(matrix) => split(0..matrix.rows(), most).collect(),
+            Self::Resident(matrix) => matrix.pieces().flat_map(|held| split(held, most)).collect(),
+        }
+    }
 }
 
 /// What a copy is like, whatever its values.
@@ -50,33 +57,35 @@ impl Resident {
     pub fn new(engine: &Engine, form: Form, viewed: Option<&Array>) -> Result<Self> {
         let Form { count, width, cosine, screen } = form;
         engine.as_backend().limits().rows_per_binding(width)?;
-        let values = match viewed.filter(|_| !cosine) {
+        let matrix = |array: Array| MatrixView::new(array, count, width);
+        let values = matrix(match viewed.filter(|_| !cosine) {
             Some(array) => array.clone(),
             None => Array::matrix(engine.as_backend(), "atoms", count, width)?,
-        };
-        let screen = screen.then(ScreenCache::default);
-        let atoms = Atoms { values, count, width, bias: None, mask: None, subset: None, screen };
-        let source = viewed.filter(|_| cosine).cloned();
-        let (copied, idle) = Default::default();
-        Ok(Self { engine: engine.clone(), atoms, cosine, source, copied, idle })
+        });
+        Ok(Self {
+            engine: engine.clone(),
+            atoms: Atoms { values, bias: None, mask: None, subset: None, screen },
+            searcher: engine.shared_backend().searcher(),
+            cosine,
+            source: viewed.filter(|_| cosine).cloned().map(matrix),
+            copied: AtomicU64::new(0),
+        })
     }
 
     /// Overwrites atoms from `first` on.
     pub fn write(&self, first: usize, matrix: Matrix<'_>) -> Result<()> {
         /// Elements converted and sent at a time.
         const BATCH: usize = 1 << 22;
-        let width = self.atoms.width;
-        let batch = BATCH.div_ceil(width).min(matrix.rows()).max(1);
-        let (backend, mut workspace) = (self.engine.as_backend(), Workspace::default());
-        let given = self.room_to_normalise(&mut workspace, batch, false)?;
+        let batch = BATCH.div_ceil(self.atoms.width()).min(matrix.rows()).max(1);
+        let room = self.room_to_normalise(&mut Scratch::default(), batch, false)?;
         for rows in split(0..matrix.rows(), batch) {
-            let to = self.atoms.values.slice_rows(first + rows.start..first + rows.end, width);
-            if let Some(normalise) = self.upload(matrix.slice(rows)?, given.as_ref(), &to)? {
-                backend.run(&[normalise], None)?;
+            let to = self.atoms.values.slice(first + rows.start..first + rows.end);
+            let written = self.upload(matrix.slice(rows)?, room.as_ref().unwrap_or(&to))?;
+            if room.is_some() {
+                self.engine.as_backend().run(&[Op::Normalise { from: written, to }], None)?;
             }
         }
-        let changed = first..first + matrix.rows();
-        backend.run(&[Op::Refresh { atoms: &self.atoms, changed }], None)
+        self.searcher.refresh(&self.atoms, first..first + matrix.rows())
     }
 
     /// New memory that holds a word for each atom.
@@ -85,57 +94,35 @@ impl Resident {
         array.write(self.engine.as_backend(), words).map(|()| array)
     }
 
-    pub fn take_workspace(&self) -> Workspace {
-        self.idle.lock().pop().unwrap_or_default()
-    }
-
-    pub fn return_workspace(&self, workspace: Workspace) {
-        /// As many threads as this can search a device again and again without allocating.
-        const MOST: usize = 4;
-        let mut idle = self.idle.lock();
-        if self.engine.backend().is_device() && idle.len() < MOST {
-            idle.push(workspace);
-        }
-    }
-
     /// Memory for a batch of rows, if they must be normalised before they are scored.
     pub fn room_to_normalise(
         &self,
-        workspace: &mut Workspace,
+        scratch: &mut Scratch,
         rows: usize,
         recorded: bool,
-    ) -> Result<Option<Array>> {
-        let (backend, shape) = (self.engine.as_backend(), (rows, self.atoms.width));
+    ) -> Result<Option<MatrixView>> {
+        let (backend, shape) = (self.engine.as_backend(), (rows, self.atoms.width()));
         // The caller's encoder may be submitted in the middle of a later search.
         let name = if recorded { "recorded cosine rows" } else { "cosine rows" };
-        self.cosine.then(|| workspace.scratch.matrix(backend, name, shape)).transpose()
+        self.cosine.then(|| scratch.matrix(backend, name, shape)).transpose()
     }
 
-    /// Writes `matrix` to `to`; or else to `given`, and returns what will normalise it into `to`.
-    fn upload(
-        &self,
-        matrix: Matrix<'_>,
-        given: Option<&Array>,
-        to: &Array,
-    ) -> Result<Option<Op<'_>>> {
-        let values = matrix.to_f32();
-        let given = given.map(|given| given.slice(0..values.len()));
-        given
-            .as_ref()
-            .unwrap_or(to)
-            .write(self.engine.as_backend(), bytemuck::cast_slice(&values))?;
-        Ok(given.map(|from| Op::Normalise { from, to: to.clone(), width: matrix.width() }))
+    /// Writes `matrix` to the first rows of `room`, and returns those.
+    fn upload(&self, matrix: Matrix<'_>, room: &MatrixView) -> Result<MatrixView> {
+        let to = room.slice(0..matrix.rows());
+        to.array.write(self.engine.as_backend(), bytemuck::cast_slice(&matrix.to_f32()))?;
+        Ok(to)
     }
 
     /// What brings a normalised copy up to date with the tensor that it is of.
     pub fn renormalise(&self) -> Option<Op<'_>> {
-        let (from, to) = (self.source.clone()?, self.atoms.values.clone());
-        Some(Op::Normalise { from, to, width: self.atoms.width })
+        Some(Op::Normalise { from: self.source.clone()?, to: self.atoms.values.clone() })
     }
 
     /// Does that now, unless the back end can tell that the tensor has not changed.
     fn catch_up(&self) -> Result<()> {
-        let stamp = self.source.as_ref().and_then(Array::version).map(|version| version + 1);
+        let version = self.source.as_ref().and_then(|source| source.array.version());
+        let stamp = version.map(|version| version + 1);
         if stamp != Some(self.copied.load(Ordering::Acquire))
             && let Some(op) = self.renormalise()
         {
@@ -145,67 +132,71 @@ impl Resident {
         Ok(())
     }
 
+    /// The search of one batch. `room` is from [`Self::room_to_normalise`].
+    pub fn batch(
+        &self,
+        mut rows: MatrixView,
+        room: Option<&MatrixView>,
+        (rank, tiling): (Rank, Tiling),
+        results: Results,
+    ) -> Search<'_> {
+        let before = Vec::from_iter(room.map(|room| {
+            let to = room.slice(0..rows.rows());
+            Op::Normalise { from: std::mem::replace(&mut rows, to.clone()), to }
+        }));
+        Search { before, atoms: &self.atoms, rows, rank, tiling, results }
+    }
+
     /// Fills `found` a batch at a time, sending each while the one before is still being scored.
     pub async fn search(
         &self,
-        rows: Matrix<'_>,
-        (rank, tiling): (Rank, Tiling),
+        rows: Rows<'_>,
+        how @ (_, Tiling { batch, .. }): (Rank, Tiling),
         found: &mut Shortlists,
         waiting: Waiting,
     ) -> Result<()> {
-        let (backend, batch, stride) = (self.engine.as_backend(), tiling.batch, found.stride());
+        let (backend, stride) = (self.engine.as_backend(), found.stride());
         self.catch_up()?;
-        let mut workspace = self.take_workspace();
-        let given = self.room_to_normalise(&mut workspace, batch, false)?;
-        let mut each_row = |name, width| workspace.scratch.matrix(backend, name, (batch, width));
-        let scored = each_row("rows", rows.width())?;
+        let mut scratch = self.searcher.take_scratch();
+        let normalised = self.room_to_normalise(&mut scratch, batch, false)?;
+        let mut each_row = |name, width| scratch.matrix(backend, name, (batch, width));
         let results = Results {
-            atoms: each_row("shortlists' atoms", stride)?,
-            scores: each_row("shortlists' scores", stride)?,
-            counts: each_row("shortlists' counts", 1)?,
+            atoms: each_row("shortlists' atoms", stride)?.array,
+            scores: each_row("shortlists' scores", stride)?.array,
+            counts: each_row("shortlists' counts", 1)?.array,
             stride,
         };
 
-        let screened = AtomicU64::new(0);
-        let start = |part: std::ops::Range<usize>| {
-            let (batch, results) =
-                (scored.slice_rows(0..part.len(), rows.width()), results.slice(0..part.len()));
-            let normalise = self.upload(rows.slice(part.clone())?, given.as_ref(), &batch)?;
-            let views =
-                [&results.atoms, &results.scores, &results.counts].map(Array::views).concat();
-            let search = Search {
-                atoms: &self.atoms,
-                rows: batch,
-                rank,
-                tiling,
-                results,
-                screened: &screened,
+        let start = |part: Range<usize>| {
+            let (batch, passing) = match rows {
+                Rows::Host(matrix) => {
+                    let room = each_row("rows", matrix.width())?;
+                    (self.upload(matrix.slice(part.clone())?, &room)?, &[][..])
+                }
+                Rows::Resident(matrix) => (matrix.slice(part.clone()), matrix.array.views()),
             };
-            let ops = Vec::from_iter(normalise.into_iter().chain([Op::Search(search)]));
-            let readback = backend.run_and_read(&ops, &mut workspace.bindings, &views)?;
-            Result::<_>::Ok((part.start, readback))
+            let search = self.batch(batch, normalised.as_ref(), how, results.slice(0..part.len()));
+            Result::<_>::Ok((part.start, self.searcher.search_and_read(&search, passing)?))
         };
-        let mut batches = split(0..rows.rows(), batch).map(start);
+        let mut batches = rows.batches(batch).into_iter().map(start);
         let ahead = if matches!(waiting, Waiting::YieldOnceSent) { usize::MAX } else { 1 };
         let mut sent = batches.by_ref().take(ahead).collect::<Result<VecDeque<_>>>()?;
-        while let Some((first, readback)) = sent.pop_front() {
+        while let Some((first, (screened, readback))) = sent.pop_front() {
             sent.extend(batches.next().transpose()?);
             let words = waiting.finish(readback).await?;
             if self.engine.backend().is_device() {
                 found.statistics.bytes_read_back += size_of_val(&*words) as u64;
             }
+            found.statistics.screened_scores += screened;
             found.fill(first, &words);
         }
-        found.statistics.screened_scores = screened.load(Ordering::Relaxed);
-        self.return_workspace(workspace);
+        self.searcher.return_scratch(scratch);
         Ok(())
     }
 
     /// Bytes of the atoms, their bias and mask, and the screen's copy.
     pub fn bytes(&self) -> u64 {
-        let Atoms { values, bias, mask, screen, .. } = &self.atoms;
-        let words: usize = bias.iter().chain(mask).chain([values]).map(Array::len).sum();
-        4 * words as u64 + screen.as_ref().map_or(0, ScreenCache::bytes)
+        4 * self.atoms.arrays().map(Array::len).sum::<usize>() as u64 + self.searcher.bytes()
     }
 }
 
@@ -220,7 +211,7 @@ pub(super) enum Waiting {
 }
 
 impl Waiting {
-    async fn finish<T>(self, readback: Readback<T>) -> Result<T> {
+    pub async fn finish<T>(self, readback: Readback<T>) -> Result<T> {
         match self {
             Self::Yield | Self::YieldOnceSent => readback.await,
             #[cfg(not(target_family = "wasm"))]

@@ -24,7 +24,7 @@ pub enum Routing {
 
 impl Routing {
     /// The mode that a dictionary gets, given what was asked for.
-    pub(super) fn settle(
+    pub(super) fn resolve(
         wanted: Option<Self>,
         engine: &Engine,
         views_tensors: bool,

@@ -1,12 +1,12 @@
 use super::{
     Dictionary, SearchPlan,
-    resident::{Resident, Waiting},
+    resident::{Resident, Rows, Waiting},
 };
 use crate::{
-    Error, Result,
+    Error, Result, Tensor,
     numbers::Matrix,
     search::{
-        Rank, Route, Shortlists,
+        Rank, Reason, Route, Shortlists,
         tiles::{Request, Workload},
     },
 };
@@ -133,6 +133,66 @@ impl Scorer {
         self.search_async(dictionary, Matrix::new(row, row.len())?).await
     }
 
+    /// Searches for rows that are already in the dictionary's engine, on any back end. The tensor has
+    /// a row for each first index, or is one row. They are scored where they lie, unless the
+    /// dictionary keeps no atoms there: then they are read back first.
+    ///
+    /// # Errors
+    /// As [`Self::search`]; [`Error::Tensor`] if the tensor is another engine's or is not f32.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn search_tensor(&self, dictionary: &Dictionary, rows: &Tensor) -> Result<Shortlists> {
+        pollster::block_on(self.search_in_place(dictionary, rows, Waiting::Block))
+    }
+
+    /// As `search_tensor`, yielding while a device works. The rows are those that the tensor holds
+    /// when it is first polled.
+    ///
+    /// # Errors
+    /// As `search_tensor`.
+    pub async fn search_tensor_async(
+        &self,
+        dictionary: &Dictionary,
+        rows: &Tensor,
+    ) -> Result<Shortlists> {
+        let on_device = dictionary.engine.device().is_some();
+        let waiting = if on_device { Waiting::YieldOnceSent } else { Waiting::Yield };
+        self.search_in_place(dictionary, rows, waiting).await
+    }
+
+    async fn search_in_place(
+        &self,
+        dictionary: &Dictionary,
+        tensor: &Tensor,
+        waiting: Waiting,
+    ) -> Result<Shortlists> {
+        let rows = dictionary.rows_of(tensor)?;
+        let work = self.workload(dictionary, rows.rows())?;
+        let (copy, reason) = match dictionary.engine.device() {
+            Some(_) => (&dictionary.on_device, Reason::Required),
+            None => (&dictionary.on_host, Reason::NoDevice),
+        };
+        let Some(copy) = copy else {
+            let values = waiting.finish(tensor.read()).await?;
+            let rows = Matrix::new(&values, rows.width())?;
+            return self.route_and_search(dictionary, rows, waiting).await;
+        };
+        let route = Route { backend: copy.engine.backend(), reason };
+        self.search_on((copy, route), work, Rows::Resident(&rows), waiting).await
+    }
+
+    async fn search_on(
+        &self,
+        (copy, route): (&Resident, Route),
+        work: Workload,
+        rows: Rows<'_>,
+        waiting: Waiting,
+    ) -> Result<Shortlists> {
+        let plan = self.plan_on(copy, route.clone(), work)?.admit()?;
+        let mut found = Shortlists::new(self.rank, self.top, work.rows, work.atoms, route)?;
+        found.statistics = plan.statistics();
+        copy.search(rows, (self.rank, plan.tiling), &mut found, waiting).await.map(|()| found)
+    }
+
     async fn route_and_search(
         &self,
         dictionary: &Dictionary,
@@ -141,18 +201,11 @@ impl Scorer {
     ) -> Result<Shortlists> {
         dictionary.require_width("rows", rows.width())?;
         let work = self.workload(dictionary, rows.rows())?;
-        let search = async |copy: &Resident, route: Route| {
-            let plan = self.plan_on(copy, route.clone(), work)?.admit()?;
-            let mut found = Shortlists::new(self.rank, self.top, work.rows, work.atoms, route)?;
-            found.statistics = plan.statistics();
-            copy.search(rows, (self.rank, plan.tiling), &mut found, waiting).await.map(|()| found)
-        };
-        let (copy, route) = dictionary.route(&work)?;
-        match search(copy, route.clone()).await {
+        let (rows, first) = (Rows::Host(rows), dictionary.route(&work)?);
+        match self.search_on(first.clone(), work, rows, waiting).await {
             Ok(found) => Ok(found),
             Err(error) => {
-                let (copy, route) = dictionary.reroute(&route, error)?;
-                search(copy, route).await
+                self.search_on(dictionary.reroute(&first.1, error)?, work, rows, waiting).await
             }
         }
     }
@@ -175,7 +228,7 @@ impl Scorer {
         route: Route,
         work: Workload,
     ) -> Result<SearchPlan> {
-        let tiling = copy.engine.as_backend().tiling(&work, self.request)?;
+        let tiling = copy.searcher.tiling(&work, self.request)?;
         Ok(SearchPlan { route, work, tiling, budget: self.request.budget })
     }
 }

@@ -9,7 +9,7 @@ pub(crate) mod slot {
     pub const WEIGHTS: usize = 0;
     pub const GRADIENT: usize = 1;
     /// The rule's moments, in the order of `Rule::moments`.
-    pub const MOMENTS: std::ops::Range<usize> = 2..5;
+    pub const MOMENTS: std::ops::Range<usize> = 2..2 + crate::rules::MAX_MOMENTS;
     /// Where LAMB leaves its raw update, if asked to. It has no third moment.
     pub const RAW_UPDATE: usize = 4;
     pub const AVERAGE: usize = 5;

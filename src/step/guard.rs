@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     Result,
+    shader::layout,
     validate::{positive, require},
 };
 
@@ -106,36 +107,52 @@ impl Guard {
     pub fn measures(&self) -> bool {
         self.skips() || self.clip_norm.is_some()
     }
+
+    pub fn constants(&self) -> GuardConstants {
+        let scale = self.loss_scale;
+        GuardConstants {
+            measures: self.measures().into(),
+            skips: self.skips().into(),
+            clip_norm: self.clip_norm.unwrap_or(0.0) as f32,
+            growth_factor: scale.growth_factor as f32,
+            growth_interval: scale.growth_interval,
+            backoff_factor: scale.backoff_factor as f32,
+            growth_limit: (1.0 / f64::from(LossScale::MIN) / scale.growth_factor) as f32,
+        }
+    }
 }
 
-/// What the guard remembers between steps, in the back end's memory.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct GuardState {
-    /// First, because callers bind it.
-    pub scale: f32,
-    /// Good steps since the scale last moved.
-    pub streak: u32,
-    pub applied: u32,
-    pub skipped: u32,
-    /// The last step's gradient norm, after unscaling and before clipping.
-    pub norm: f32,
-    /// Whether the last step measured that norm.
-    pub measured: u32,
-    /// Whether the last step was skipped.
-    pub skip: u32,
-    /// What the last step multiplied its gradients by.
-    pub factor: f32,
-}
-
-impl GuardState {
-    pub const WORDS: usize = size_of::<Self>() / 4;
-
-    pub fn from_words(words: &[u32]) -> Self {
-        *bytemuck::from_bytes(bytemuck::cast_slice(&words[..Self::WORDS]))
+layout! {
+    /// [`Guard`], for kernels.
+    #[derive(Pod, Zeroable)]
+    pub(crate) struct GuardConstants {
+        measures: u32,
+        skips: u32,
+        /// 0 for no clipping.
+        clip_norm: f32,
+        growth_factor: f32,
+        growth_interval: u32,
+        backoff_factor: f32,
+        /// The largest scale that may still grow.
+        growth_limit: f32,
     }
 
-    pub fn to_words(self) -> [u32; Self::WORDS] {
-        bytemuck::cast(self)
+    /// What the guard remembers between steps, in the back end's memory.
+    #[derive(Default, Pod, Zeroable)]
+    pub(crate) struct GuardState {
+        /// First, because callers bind it.
+        scale: f32,
+        /// Good steps since the scale last moved.
+        streak: u32,
+        applied: u32,
+        skipped: u32,
+        /// The last step's gradient norm, after unscaling and before clipping.
+        norm: f32,
+        /// Whether the last step measured that norm.
+        measured: u32,
+        /// Whether the last step was skipped.
+        skip: u32,
+        /// What the last step multiplied its gradients by.
+        factor: f32,
     }
 }

@@ -7,5 +7,5 @@ mod settings;
 
 pub(crate) use chunks::{Chunk, Chunks, Packings, Slots, slot};
 pub use guard::LossScale;
-pub(crate) use guard::{Guard, GuardState};
-pub(crate) use settings::{Group, GroupConstants, GuardConstants, NO_AVERAGE, Settings};
+pub(crate) use guard::{Guard, GuardConstants, GuardState};
+pub(crate) use settings::{Group, NO_AVERAGE, Settings};

@@ -1,7 +1,7 @@
 //! Looking into a trainer, without stalling it.
 
 use super::{Autoencoder, Trainer};
-use crate::{Readback, Report, backend::Tally};
+use crate::{Readback, Report, backend::Tally, shader::Shared};
 
 /// How training stands, as of the last step that had been submitted.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,7 @@ impl Trainer {
     pub fn metrics(&self) -> Readback<Metrics> {
         Readback::start(|| {
             let backend = self.params.engine().as_backend();
-            backend.run(&[self.count_dead()], None)?;
+            self.learner.train(&[self.count_dead()], &[], None)?;
             let words = backend.read(&[self.tally.clone(), self.optimizer.guard.clone()])?;
             Ok(words.map(|words| {
                 let Tally { variance, error, auxiliary, dead } = Tally::from_words(&words);

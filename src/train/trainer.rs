@@ -1,14 +1,15 @@
-use std::{fmt, sync::atomic::AtomicU64};
+use std::fmt;
 
 use super::{LAYERS, PATIENCE, TrainerBuilder, autoencoder::require_top, builder::Settings};
 use crate::{
     Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
     backend::{
-        Atoms, BindingCache, Layers, Op, Pass, Picks, Placement, Results, Scratch, Search, Tally,
-        Target, View, cpu::ScreenCache,
+        Atoms, Layers, Learner, MatrixView, Pass, Picks, Placement, Results, Scratch, Search,
+        Tally, Target, TrainOp, View,
     },
     memory::{Size, split},
     search::tiles::{Request, Workload},
+    shader::Shared,
 };
 
 /// Fits an [`Autoencoder`](crate::Autoencoder) a batch at a time, wholly in an engine's memory.
@@ -42,7 +43,7 @@ pub struct Trainer {
     /// The encoder as a dictionary, and the same with all but the dead atoms masked.
     dictionaries: [Atoms; 2],
     scratch: Scratch,
-    bindings: BindingCache,
+    pub(super) learner: Box<dyn Learner>,
 }
 
 impl Trainer {
@@ -81,16 +82,19 @@ impl Trainer {
         let (tally, dead) =
             (allocate("tally", Tally::WORDS)?, allocate("dead atoms", 2 * patience.len + 1)?);
         let dictionary = |mask: Option<&View>| Atoms {
-            values: weights.encoder.clone(),
-            count: weights.encoder_bias.len,
-            width: weights.decoder_bias.len,
+            values: MatrixView::new(
+                weights.encoder.clone(),
+                patience.len,
+                weights.decoder_bias.len,
+            ),
             bias: Some(weights.encoder_bias.clone().into()),
             mask: mask.map(|mask| mask.clone().into()),
             subset: mask.map(|_| dead.clone()),
-            screen: mask.is_none().then(ScreenCache::default),
+            screen: mask.is_none(),
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
         Ok(Self {
+            learner: params.engine().shared_backend().learner(),
             params,
             optimizer,
             settings,
@@ -101,7 +105,6 @@ impl Trainer {
             gradients,
             dictionaries,
             scratch: Scratch::default(),
-            bindings: BindingCache::default(),
         })
     }
 
@@ -165,7 +168,7 @@ impl Trainer {
 
     /// The number of atoms, K.
     pub fn atoms(&self) -> usize {
-        self.dictionaries[0].count
+        self.dictionaries[0].count()
     }
 
     /// The most atoms in a row's code, s.
@@ -210,23 +213,22 @@ impl Trainer {
         Ok(array.run_from(0))
     }
 
-    pub(super) fn count_dead(&self) -> Op<'_> {
-        Op::CountDead { patience: &self.patience, tally: &self.tally, subset: &self.dead }
+    pub(super) fn count_dead(&self) -> TrainOp<'_> {
+        TrainOp::CountDead { patience: &self.patience, tally: &self.tally, subset: &self.dead }
     }
 
     /// `callers` is the batch again, if it is not the trainer's own.
     fn run(&mut self, batch: View, callers: &[View], mut target: Target<'_>) -> Result<()> {
-        let (engine, screened) = (self.params.engine().clone(), AtomicU64::new(0));
-        let (backend, (pass, counts)) = (engine.as_backend(), self.pass(batch)?);
+        let (pass, counts) = self.pass(batch)?;
+        let centred = MatrixView::new(pass.centred.clone(), pass.rows, pass.width);
 
-        let mut bindings = std::mem::take(&mut self.bindings);
-        let mut ops = vec![Op::Centre(&pass)];
+        let mut ops = vec![TrainOp::Centre(&pass)];
         ops.extend(pass.auxiliary.is_some().then(|| self.count_dead()));
         let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
         for (picks, atoms) in searches.zip(&self.dictionaries) {
             let Pass { rows, width, .. } = pass;
-            let work = Workload { rows, atoms: atoms.count, width, top: picks.stride };
-            let tiling = backend.tiling(&work, Request::DEFAULT)?;
+            let work = Workload { rows, atoms: atoms.count(), width, top: picks.stride };
+            let tiling = self.learner.tiling(&work, Request::DEFAULT)?;
             let results = Results {
                 atoms: picks.atoms.clone().into(),
                 scores: picks.scores.clone().into(),
@@ -234,17 +236,17 @@ impl Trainer {
                 stride: picks.stride,
             };
             ops.extend(split(0..rows, tiling.batch).map(|part| {
-                let rows = pass.centred.slice(part.start * width..part.end * width).into();
-                let (rank, results) = (Rank::Value, results.slice(part));
-                Op::Search(Search { atoms, rows, rank, tiling, results, screened: &screened })
+                let (rows, results) = (centred.slice(part.clone()), results.slice(part));
+                let (before, rank) = (Vec::new(), Rank::Value);
+                TrainOp::Search(Box::new(Search { before, atoms, rows, rank, tiling, results }))
             }));
         }
-        ops.push(Op::Backward(&pass));
+        ops.push(TrainOp::Backward(&pass));
 
-        backend.run_cached(&ops, &mut bindings, callers, target.as_deref_mut())?;
+        self.learner.train(&ops, callers, target.as_deref_mut())?;
+        drop(ops);
         self.optimizer.run(&self.params, Vec::new(), target.as_deref_mut())?;
-        self.bindings = bindings;
-        backend.run_cached(&[Op::NormaliseDecoder(&pass)], &mut self.bindings, callers, target)
+        self.learner.train(&[TrainOp::NormaliseDecoder(&pass)], callers, target)
     }
 
     /// The memory for a batch's pass, and for its shortlists' counts.
@@ -275,7 +277,7 @@ impl Trainer {
             auxiliary_weight: self.settings.auxiliary_weight as f32,
             patience: self.patience.clone(),
             dead_after: self.settings.dead_after as f32,
-            adopts_mean: self.settings.adopts_mean,
+            init_bias: self.settings.adopts_mean,
             tally: self.tally.clone(),
             guard: self.optimizer.guard.clone(),
         };

@@ -41,6 +41,14 @@ DEFAULTS: dict[str, Settings] = {
         "eps": 1e-10,
         "weight_decay": 0.0,
     },
+    "rmsprop": {
+        "alpha": 0.99,
+        "eps": 1e-8,
+        "weight_decay": 0.0,
+        "momentum": 0.0,
+        "centered": False,
+    },
+    "lion": {"betas": [0.9, 0.99], "weight_decay": 0.0},
     "lamb": {
         "betas": [0.9, 0.999],
         "eps": 1e-6,
@@ -66,7 +74,15 @@ def peer_optimizer(spec: Settings, param: torch.Tensor) -> torch.optim.Optimizer
         if limit not in (None, 1.0) or options.pop("maximize"):
             raise ValueError("timm's LAMB clamps only at 1 and cannot maximize")
         return timm.optim.Lamb(tensors, trust_clip=limit == 1.0, max_grad_norm=None, **options)
-    names = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "adagrad": "Adagrad"}
+    if spec["rule"] == "lion":
+        return timm.optim.Lion(tensors, **options)
+    names = {
+        "adam": "Adam",
+        "adamw": "AdamW",
+        "sgd": "SGD",
+        "adagrad": "Adagrad",
+        "rmsprop": "RMSprop",
+    }
     optimizer: torch.optim.Optimizer = getattr(torch.optim, names[spec["rule"]])(tensors, **options)
     return optimizer
 
@@ -165,6 +181,14 @@ def main(out: Path) -> None:
     case("sgd_overflow", group("sgd", **heavy_ball), skip_non_finite=True, poison=((0, "w", inf),))
     case("adagrad", group("adagrad", weight_decay=0.1))
     case("adagrad_lr_decay", group("adagrad", lr_decay=0.5, initial_accumulator_value=0.1))
+    case("rmsprop", group("rmsprop", lr=0.01, weight_decay=0.1))
+    case("rmsprop_tiny_gradients", group("rmsprop", lr=0.01), grad_size=1e-7)
+    case("rmsprop_momentum", group("rmsprop", lr=0.01, momentum=0.9, maximize=True))
+    case("rmsprop_centered", group("rmsprop", alpha=0.8, centered=True), absent=((0, "bias"),))
+    case("rmsprop_centered_momentum", group("rmsprop", alpha=0.8, centered=True, momentum=0.5))
+    case("lion", group("lion"))
+    case("lion_decay", group("lion", betas=[0.5, 0.8], weight_decay=0.5, maximize=True))
+    case("lion_clip", group("lion"), clip_norm=3.0, absent=((0, "bias"), (3, "w")))
     case("lamb", group("lamb"))
     case("lamb_clamped", group("lamb", max_trust_ratio=1.0))
     case("lamb_zero_weights", group("lamb", weight_decay=0.0), zeroed=("bias",))

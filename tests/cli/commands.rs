@@ -37,6 +37,8 @@ fn bench_times_a_workload() {
     let folder = Folder::new();
     for workload in [
         "step --tensors 3 --len 50 --rule lamb --clip --state f32",
+        "step --tensors 3 --len 50 --rule lion --state bf16",
+        "step --tensors 3 --len 50 --rule rmsprop",
         "search --rows 2 --atoms 9 --width 4 --top 3",
         "train --rows 5 --atoms 9 --width 4 --top 3 --dead 2",
     ] {

@@ -15,7 +15,13 @@
 #include "device.hpp"
 #include "streams.hpp"
 // After the definitions that they need.
-#include "../../shaders/cuda/kernels.cu"
+#include "../../shaders/cuda/backward.cu"
+#include "../../shaders/cuda/memory.cu"
+#include "../../shaders/cuda/product.cu"
+#include "../../shaders/cuda/select.cu"
+#include "../../shaders/cuda/step.cu"
+#include "../../shaders/cuda/train.cu"
+#include "../../shaders/cuda/update.cu"
 
 namespace {
 

@@ -18,6 +18,8 @@ export type Rule = Common &
     | ({ name: "adam" | "adamw"; amsgrad?: boolean; epsHat?: boolean } & Moments)
     | { name: "sgd"; momentum?: number; dampening?: number; nesterov?: boolean }
     | { name: "adagrad"; lrDecay?: number; initialAccumulatorValue?: number; eps?: number }
+    | { name: "rmsprop"; alpha?: number; eps?: number; momentum?: number; centered?: boolean }
+    | { name: "lion"; betas?: readonly [number, number] }
     | ({ name: "lamb"; maxTrustRatio?: number | null; alwaysAdapt?: boolean } & Moments)
   );
 
@@ -31,7 +33,7 @@ export type LossScale =
 
 export interface GroupOptions {
   rule: Rule;
-  /** How the moments are stored. It is for the Adam family, LAMB and SGD's momentum. */
+  /** How the moments are stored. AdaGrad, centered RMSprop and plain SGD take only f32. */
   state?: "f32" | "bf16" | "int8";
   /** Keeps a copy of the weights, written in the same pass. See `Optimizer.halfCopy`. */
   halfCopy?: "f16" | "bf16";

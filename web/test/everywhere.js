@@ -119,6 +119,24 @@ export function everywhere(run, backend) {
     });
   });
 
+  test("Lion and RMSprop take their own settings", async () => {
+    const weights = await run(async ({ engine, Params, Optimizer }) => {
+      const rules = [
+        { name: "lion", lr: 0.25, betas: [0.5, 0.5], weightDecay: 2 },
+        { name: "rmsprop", lr: 1, alpha: 0.5, eps: 2, momentum: 0.5, centered: true },
+      ];
+      const stepped = rules.map(async (rule) => {
+        const params = new Params(engine, { w: [1] });
+        params.weights("w").write(f32(4));
+        params.gradient("w").write(f32(4));
+        new Optimizer(params, { rule }).step();
+        return (await params.weights("w").read())[0];
+      });
+      return Promise.all(stepped);
+    });
+    assert.deepEqual(weights, [1.75, 3]);
+  });
+
   test("the guard, a schedule, an edit and a checkpoint", async () => {
     const { weights, report, resumed, edited } = await run(
       async ({ engine, Params, Optimizer, lrFactor }) => {

@@ -1,8 +1,8 @@
 // AdaGrad. The learning rate's decay is folded into the tensor's `rate`.
 
 fn rule(i: u32, p: vec4f, scale: vec4f) -> vec4f {
-    let g = with_decay(gradient(i), p);
-    let before = select(load_moment(MOMENT_1, i), vec4(group.fresh_moment), tensor.step == 1);
+    let g = with_decay(gradient(i), c.weight_decay, p);
+    let before = select(load_moment(MOMENT_1, i), vec4(c.initial_sum), tensor.step == 1);
     let sum = store_moment(MOMENT_1, i, before + g * g);
     return p - (tensor.rate * scale) * g / (sqrt(sum) + tensor.eps);
 }

@@ -4,7 +4,7 @@
 const SPAN = BLOCK;
 
 fn packing_of(slot: u32) -> u32 {
-    return select(UNSIGNED_BYTES, SIGNED_BYTES, slot == MOMENT_1);
+    return select(UNSIGNED_BYTES, SIGNED_BYTES, (SIGNED_SLOTS & (1u << slot)) != 0);
 }
 
 fn block_at(slot: u32, i: u32) -> u32 {

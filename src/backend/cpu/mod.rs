@@ -7,6 +7,7 @@
 //! Everything that a `dispatch!` reaches is `#[inline(always)]`: only so is it compiled for the
 //! instruction set that was chosen at run time.
 
+mod formula;
 mod instruction_set;
 mod lanes;
 mod normalise;
@@ -23,21 +24,20 @@ mod task;
 mod train;
 mod update;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use fearless_simd::Level;
 pub use instruction_set::InstructionSet;
-use screen::Dots;
-pub(crate) use screen::ScreenCache;
+use screen::{Dots, ScreenCache};
 
 use super::{
-    Backend, Buffer, Op, Placement, Readback, StepJob, Stepper, Target, View,
-    host::{self, HostBuffer, Timer},
+    Atoms, Backend, Buffer, Learner, Op, Pass, Placement, Readback, Search, Searcher, StepJob,
+    Stepper, Target, Trains, View,
+    host::{self, HostBuffer, Kernels, Searches, Timer},
 };
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Cpu {
@@ -76,15 +76,9 @@ impl Backend for Cpu {
             Op::Copy { from, to } => host::copy(from, to),
             Op::Convert(op) => host::convert(op),
             Op::Gather(gather) => host::gather(gather),
-            Op::Normalise { from, to, width } => {
-                host::map_vectors([from, to], *width, |all| normalise::normalise(all, *width))
+            Op::Normalise { from, to } => {
+                host::map_rows([from, to], |rows| normalise::normalise(rows, from.width()))
             }
-            Op::Refresh { atoms, changed } => screen::refresh(self.level, atoms, changed.clone()),
-            Op::Search(op) => search::search(self.level, self.dots, op),
-            Op::Centre(pass) => train::centre(pass),
-            Op::Backward(pass) => train::backward(self.level, pass),
-            Op::NormaliseDecoder(pass) => train::normalise_decoder(self.level, pass),
-            Op::CountDead { patience, tally, .. } => host::count_dead(patience, tally),
         })
     }
 
@@ -101,7 +95,49 @@ impl Backend for Cpu {
         Ok(Readback::ready(Ok(self.timer.stop())))
     }
 
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
-        Tiling::for_host(work, request, &self.limits, rayon::current_num_threads())
+    fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
+        Searches::boxed(self)
+    }
+}
+
+impl Trains for Cpu {
+    fn learner(self: Arc<Self>) -> Box<dyn Learner> {
+        Searches::boxed(self)
+    }
+}
+
+impl Kernels for Cpu {
+    type Cache = ScreenCache;
+
+    fn timer(&self) -> &Timer {
+        &self.timer
+    }
+
+    fn threads(&self) -> usize {
+        rayon::current_num_threads()
+    }
+
+    fn search(&self, cache: &ScreenCache, search: &Search<'_>) -> Result<u64> {
+        search::search(self.level, self.dots, cache, search)
+    }
+
+    fn refresh(&self, cache: &ScreenCache, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
+        screen::refresh(self.level, cache, atoms, changed)
+    }
+
+    fn bytes(cache: &ScreenCache) -> u64 {
+        cache.bytes()
+    }
+
+    fn centre(&self, pass: &Pass) -> Result<()> {
+        train::centre(pass)
+    }
+
+    fn backward(&self, pass: &Pass) -> Result<()> {
+        train::backward(self.level, pass)
+    }
+
+    fn normalise_decoder(&self, pass: &Pass) -> Result<()> {
+        train::normalise_decoder(self.level, pass)
     }
 }

@@ -1,14 +1,13 @@
 //! The scalar part of a step: the guard's decision, and each tensor's coefficients.
 
-use super::update::Coefficients;
 use crate::{
-    rules::{Adam, AdamW, Rule},
-    step::{GroupConstants, GuardState, LossScale, Settings},
+    rules::{Lamb, Rate, Rule},
+    step::{GuardState, LossScale, Settings},
 };
 
 /// Decides the step's fate from the norm of its gradients as given, and moves the loss scale.
 pub(super) fn guard(settings: &Settings, state: &mut GuardState, scaled_norm: Option<f64>) {
-    let constants = settings.guard_constants();
+    let constants = settings.guard.constants();
     let mut factor = 1.0 / f64::from(state.scale);
     let norm = scaled_norm.map_or(0.0, |norm| norm * factor);
     if let Some(limit) = settings.guard.clip_norm
@@ -34,19 +33,25 @@ pub(super) fn guard(settings: &Settings, state: &mut GuardState, scaled_norm: Op
     }
 }
 
-/// The coefficients that depend on how far a tensor has come.
+/// One tensor's numbers for one step.
 #[derive(Clone, Copy)]
 pub(super) struct Progress {
     pub group: usize,
-    step: u32,
-    rate: f32,
-    eps: f32,
-    trusted_lr: f32,
+    /// Which of its updates this is.
+    pub step: u32,
+    /// What its gradient is multiplied by.
+    pub factor: f32,
+    /// These two are from its rule's [`Rate`].
+    pub rate: f32,
+    pub eps: f32,
+    /// LAMB's `lr·r`.
+    pub trusted_lr: f32,
 }
 
 /// Advances the count of each tensor that has a group, and fills in its entry of `updates`.
 pub(super) fn count(
     settings: &Settings,
+    factor: f32,
     groups: &[Option<usize>],
     counts: &mut [[u32; 2]],
     updates: &mut [Option<Progress>],
@@ -58,43 +63,30 @@ pub(super) fn count(
         let step = settings.groups[group].count(*count).saturating_add(1);
         *count = [step, settings.groups[group].epoch];
         if latest[group].is_none_or(|progress| progress.step != step) {
-            latest[group] = Some(Progress::new(group, settings.rule(group), step));
+            latest[group] = Some(Progress::new(group, settings.rule(group), step, factor));
         }
         *update = latest[group];
     }
 }
 
 impl Progress {
-    fn new(group: usize, rule: Rule, step: u32) -> Self {
-        let t = f64::from(step);
-        let corrected = |lr: f64, (beta1, beta2), eps: f64, eps_hat: bool| {
-            let root_c2 = libm::sqrt(1.0 - libm::pow(beta2, t));
-            (lr * root_c2 / (1.0 - libm::pow(beta1, t)), if eps_hat { eps } else { eps * root_c2 })
-        };
-        let (rate, eps) = match rule {
-            Rule::Adam(Adam { lr, betas, eps, eps_hat, .. })
-            | Rule::AdamW(AdamW { lr, betas, eps, eps_hat, .. }) => {
-                corrected(lr, betas, eps, eps_hat)
-            }
-            Rule::Lamb(lamb) => corrected(1.0, lamb.betas, lamb.eps, false),
-            Rule::Sgd(sgd) => (sgd.lr, 0.0),
-            Rule::AdaGrad(rule) => (rule.lr / (1.0 + (t - 1.0) * rule.lr_decay), rule.eps),
-        };
-        Self { group, step, rate: rate as f32, eps: eps as f32, trusted_lr: 0.0 }
+    fn new(group: usize, rule: Rule, step: u32, factor: f32) -> Self {
+        let (Rate { lr, lr_decay, betas: (beta1, beta2), eps, eps_hat }, t) =
+            (rule.rate(), f64::from(step));
+        let (c1, root_c2) = (1.0 - libm::pow(beta1, t), libm::sqrt(1.0 - libm::pow(beta2, t)));
+        Self {
+            group,
+            step,
+            factor: if rule.maximizes() { -factor } else { factor },
+            rate: (lr * root_c2 / c1 / (1.0 + (t - 1.0) * lr_decay)) as f32,
+            eps: if eps_hat { eps } else { eps * root_c2 } as f32,
+            trusted_lr: 0.0,
+        }
     }
 
     /// Forms LAMB's trust ratio from the norms of the weights and of the raw update.
-    pub fn trust(&mut self, settings: &Settings, [weights, update]: [f64; 2]) {
-        let Rule::Lamb(lamb) = settings.rule(self.group) else { return };
-        let adapts =
-            (lamb.always_adapt || lamb.weight_decay != 0.0) && weights > 0.0 && update > 0.0;
-        let limit = lamb.max_trust_ratio.unwrap_or(f32::MAX.into());
-        self.trusted_lr = (lamb.lr * if adapts { limit.min(weights / update) } else { 1.0 }) as f32;
-    }
-
-    pub fn coefficients(&self, group: GroupConstants, factor: f32) -> Coefficients {
-        let Self { step, rate, eps, trusted_lr, .. } = *self;
-        let factor = factor * group.direction;
-        Coefficients { group, decays: group.decay != 0.0, step, factor, rate, eps, trusted_lr }
+    pub fn trust(&mut self, lamb: Lamb, [weights, update]: [f64; 2]) {
+        let limit = lamb.trust_limit().filter(|_| weights > 0.0 && update > 0.0);
+        self.trusted_lr = (lamb.lr * limit.map_or(1.0, |limit| limit.min(weights / update))) as f32;
     }
 }

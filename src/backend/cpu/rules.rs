@@ -1,129 +1,115 @@
-//! The update rules, on numbers in registers. Each moves its moments and returns the new weights.
+//! Each rule's formula, on numbers in registers.
 
-use fearless_simd::{f32x16, prelude::*, u32x16};
+use fearless_simd::{f32x16, prelude::*};
 
-use super::update::Coefficients;
+use super::formula::{Formula, Pass, Site, at_least_zero, sign};
+use crate::rules::{self, Definition, Rule};
 
-/// Sixteen elements. Moments that the rule does not keep are 0, and are not stored.
-#[derive(Clone, Copy)]
-pub(super) struct Site<S: Simd> {
-    pub p: f32x16<S>,
-    /// Unscaled, clipped and pointed the right way.
-    pub g: f32x16<S>,
-    pub moments: [f32x16<S>; 3],
-    /// The rate, and the share of the weights that decay leaves, under their column scales.
-    pub rate: f32x16<S>,
-    pub kept: f32x16<S>,
-}
-
-pub(super) trait Rule {
-    const MOMENTS: usize;
-    const MOVES_MOMENTS: bool = true;
-
-    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S>;
-}
-
-/// With three moments it is AMSGrad.
-pub(super) struct Adam<const MOMENTS: usize>;
-
-impl<const MOMENTS: usize> Rule for Adam<MOMENTS> {
-    const MOMENTS: usize = MOMENTS;
-
-    #[inline(always)]
-    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
-        move_moments(site, with_decay(site.g, site.p, c), c);
-        let [m, mut v, highest] = site.moments;
-        if MOMENTS == 3 {
-            v = flushed(highest.simd_gt(v).select(highest, v));
-            site.moments[2] = v;
-        }
-        site.p * site.kept - site.rate * m / (v.sqrt() + c.eps)
+/// Runs a pass with a rule's formula.
+pub(super) fn run(pass: impl Pass, rule: &Rule) {
+    match rule {
+        Rule::Adam(rule) => pass.run::<rules::Adam>(rule.coefficients()),
+        Rule::AdamW(rule) => pass.run::<rules::Adam>(rule.coefficients()),
+        Rule::Sgd(rule) => pass.run::<rules::Sgd>(rule.coefficients()),
+        Rule::AdaGrad(rule) => pass.run::<rules::AdaGrad>(rule.coefficients()),
+        Rule::Lamb(rule) => pass.run::<rules::Lamb>(rule.coefficients()),
+        Rule::RmsProp(rule) => pass.run::<rules::RmsProp>(rule.coefficients()),
+        Rule::Lion(rule) => pass.run::<rules::Lion>(rule.coefficients()),
     }
 }
 
-/// With a moment it has momentum.
-pub(super) struct Sgd<const MOMENTS: usize>;
-
-impl<const MOMENTS: usize> Rule for Sgd<MOMENTS> {
-    const MOMENTS: usize = MOMENTS;
-
+impl Formula for rules::Adam {
     #[inline(always)]
-    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
-        let mut g = with_decay(site.g, site.p, c);
-        if MOMENTS == 1 {
-            let momentum =
-                if c.step == 1 { g } else { site.moments[0] * c.group.beta1 + g * c.group.gain1 };
-            site.moments[0] = flushed(momentum);
-            g = if c.group.nesterov != 0 {
-                g + site.moments[0] * c.group.beta1
-            } else {
-                site.moments[0]
+    fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
+        let g = site.with_decay(site.g, c.weight_decay);
+        let m = site.set_moment(0, site.moments[0] * c.beta1 + g * c.one_minus_beta1);
+        let mut v = site.set_moment(1, site.moments[1] * c.beta2 + g * g * c.one_minus_beta2);
+        if site.has(2) {
+            let highest = site.moments[2];
+            v = site.set_moment(2, highest.simd_gt(v).select(highest, v));
+        }
+        site.decayed(c.decay) - site.rate() * m / (v.sqrt() + site.tensor.eps)
+    }
+}
+
+impl Formula for rules::Sgd {
+    #[inline(always)]
+    fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
+        let mut g = site.with_decay(site.g, c.weight_decay);
+        if site.has(0) {
+            let later = site.moments[0] * c.momentum + g * c.one_minus_dampening;
+            let b = site.set_moment(0, if site.tensor.step == 1 { g } else { later });
+            g = if c.nesterov != 0 { g + b * c.momentum } else { b };
+        }
+        site.p - site.rate() * g
+    }
+}
+
+impl Formula for rules::AdaGrad {
+    #[inline(always)]
+    fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
+        let g = site.with_decay(site.g, c.weight_decay);
+        let initial = f32x16::splat(g.simd, c.initial_sum);
+        let before = if site.tensor.step == 1 { initial } else { site.moments[0] };
+        let sum = site.set_moment(0, before + g * g);
+        site.p - site.rate() * g / (sum.sqrt() + site.tensor.eps)
+    }
+}
+
+impl Formula for rules::RmsProp {
+    #[inline(always)]
+    fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
+        let g = site.with_decay(site.g, c.weight_decay);
+        let mut v = site.set_moment(0, site.moments[0] * c.alpha + g * g * c.one_minus_alpha);
+        if c.centered != 0 {
+            let moved = g * c.one_minus_alpha;
+            // An index that is known only at run time would move the moments out of registers.
+            let mean = match c.has_momentum {
+                0 => site.set_moment(1, site.moments[1] * c.alpha + moved),
+                _ => site.set_moment(2, site.moments[2] * c.alpha + moved),
             };
+            v = at_least_zero(v - mean * mean);
         }
-        site.p - site.rate * g
+        let mut b = g / (v.sqrt() + site.tensor.eps);
+        if c.has_momentum != 0 {
+            b = site.set_moment(1, site.moments[1] * c.momentum + b);
+        }
+        site.p - site.rate() * b
     }
 }
 
-pub(super) struct AdaGrad;
-
-impl Rule for AdaGrad {
-    const MOMENTS: usize = 1;
-
+impl Formula for rules::Lion {
     #[inline(always)]
-    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
-        let g = with_decay(site.g, site.p, c);
-        let before =
-            if c.step == 1 { f32x16::splat(g.simd, c.group.fresh_moment) } else { site.moments[0] };
-        site.moments[0] = flushed(before + g * g);
-        site.p - site.rate * g / (site.moments[0].sqrt() + c.eps)
+    fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
+        let (g, m) = (site.g, site.moments[0]);
+        site.set_moment(0, m * c.beta2 + g * c.one_minus_beta2);
+        site.decayed(c.decay) - site.rate() * sign(m * c.beta1 + g * c.one_minus_beta1)
     }
 }
 
-/// LAMB's first pass, which returns the raw update instead.
-#[inline(always)]
-pub(super) fn lamb_moments<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
-    move_moments(site, site.g, c);
-    raw_update(site, c)
-}
+type LambCoefficients = <rules::Lamb as Definition>::Coefficients;
 
-/// LAMB's second pass, whose rate has the trust ratio in it.
-pub(super) struct Lamb;
-
-impl Rule for Lamb {
-    const MOMENTS: usize = 2;
+/// LAMB's second pass.
+impl Formula for rules::Lamb {
     const MOVES_MOMENTS: bool = false;
 
     #[inline(always)]
-    fn apply<S: Simd>(site: &mut Site<S>, c: &Coefficients) -> f32x16<S> {
-        site.p - site.rate * raw_update(site, c)
+    fn apply<S: Simd>(c: &LambCoefficients, site: &mut Site<S>) -> f32x16<S> {
+        site.p - site.scale * site.tensor.trusted_lr * raw_update(c, site)
     }
 }
 
+/// LAMB's first pass, which returns the raw update.
 #[inline(always)]
-fn raw_update<S: Simd>(site: &Site<S>, c: &Coefficients) -> f32x16<S> {
-    let [m, v, _] = site.moments;
-    with_decay(m * c.rate / (v.sqrt() + c.eps), site.p, c)
+pub(super) fn lamb_moments<S: Simd>(c: &LambCoefficients, site: &mut Site<S>) -> f32x16<S> {
+    let g = site.g;
+    site.set_moment(0, site.moments[0] * c.beta1 + g * c.one_minus_beta1);
+    site.set_moment(1, site.moments[1] * c.beta2 + g * g * c.one_minus_beta2);
+    raw_update(c, site)
 }
 
 #[inline(always)]
-fn with_decay<S: Simd>(x: f32x16<S>, p: f32x16<S>, c: &Coefficients) -> f32x16<S> {
-    if c.decays { x + p * c.group.decay } else { x }
-}
-
-#[inline(always)]
-fn move_moments<S: Simd>(
-    site: &mut Site<S>,
-    g: f32x16<S>,
-    Coefficients { group, .. }: &Coefficients,
-) {
-    let [m, v, _] = &mut site.moments;
-    *m = flushed(*m * group.beta1 + g * group.gain1);
-    *v = flushed(*v * group.beta2 + g * g * group.gain2);
-}
-
-/// A moment with its subnormals, which are slow to compute with, set to 0.
-#[inline(always)]
-fn flushed<S: Simd>(x: f32x16<S>) -> f32x16<S> {
-    let bits = x.to_bits();
-    (bits & 0x7f80_0000).simd_eq(0).select(u32x16::splat(x.simd, 0), bits).bitcast()
+fn raw_update<S: Simd>(c: &LambCoefficients, site: &Site<S>) -> f32x16<S> {
+    let ([m, v, _], tensor) = (site.moments, site.tensor);
+    site.with_decay(m * tensor.rate / (v.sqrt() + tensor.eps), c.weight_decay)
 }

@@ -1,13 +1,16 @@
 //! Shares a batch among threads, and each tile between the screen and the plain kernel.
 
-use std::{ops::Range, sync::atomic::Ordering};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::{
     parallel,
     product::{self, Row},
-    screen::{self, Dots, Screen},
+    screen::{self, Dots, Screen, ScreenCache},
     source::Source,
 };
 use crate::{
@@ -20,12 +23,17 @@ use crate::{
     search::{Rank, Selector},
 };
 
-pub(super) fn search(level: Level, dots: Dots, op: &Search<'_>) -> Result<()> {
+/// Returns how many scores it had no need to compute.
+pub(super) fn search(
+    level: Level,
+    dots: Dots,
+    cache: &ScreenCache,
+    op: &Search<'_>,
+) -> Result<u64> {
     let (atoms, tiling) = (op.atoms, op.tiling);
-    let optional = atoms.bias.iter().chain(&atoms.mask);
-    let reading = Reading::lock([&op.rows, &atoms.values].into_iter().chain(optional));
-    let (rows, source) = (reading.rows(&op.rows, atoms.width)?, Source::new(&reading, atoms)?);
-    let screen = screen::for_search(level, op, &source)?;
+    let reading = Reading::lock(atoms.arrays().chain([&op.rows.array]));
+    let (rows, source) = (reading.matrix(&op.rows)?, Source::new(&reading, atoms)?);
+    let screen = screen::for_search(level, cache, op, &source)?;
     let walk = Walk {
         level,
         dots,
@@ -35,9 +43,8 @@ pub(super) fn search(level: Level, dots: Dots, op: &Search<'_>) -> Result<()> {
         top: op.top(),
     };
 
-    let screened = op.screened;
-
-    let blocks: Vec<_> = split(0..op.row_count(), tiling.rows).collect();
+    let screened = AtomicU64::new(0);
+    let blocks: Vec<_> = split(0..op.rows.rows(), tiling.rows).collect();
     let mut tasks = parallel::map(0..blocks.len() * tiling.splits, |task| {
         let new_row =
             |row| Row { values: rows.get(row), best: Selector::reserved(walk.rank, walk.top) };
@@ -56,7 +63,8 @@ pub(super) fn search(level: Level, dots: Dots, op: &Search<'_>) -> Result<()> {
         }
         block.into_iter().map(|row| row.best.finish()).collect::<Vec<_>>()
     });
-    host::write_results(&op.results, shortlists.into_iter().flatten())
+    host::write_results(&op.results, shortlists.into_iter().flatten())?;
+    Ok(screened.into_inner())
 }
 
 /// What every tile of a search has in common.

@@ -29,9 +29,9 @@ pub(super) struct Source<'a> {
 impl<'a> Source<'a> {
     pub fn new(reading: &'a Reading<'_>, atoms: &Atoms) -> Result<Self> {
         Ok(Self {
-            values: reading.rows(&atoms.values, atoms.width)?,
-            count: atoms.count,
-            width: atoms.width,
+            values: reading.matrix(&atoms.values)?,
+            count: atoms.count(),
+            width: atoms.width(),
             bias: atoms.bias.as_ref().map(|bias| reading.rows(bias, 1)).transpose()?,
             mask: atoms.mask.as_ref().map(|mask| reading.rows(mask, 1)).transpose()?,
         })

@@ -7,7 +7,7 @@ use super::{
     parallel,
     prepare::{self, Progress},
     task::Task,
-    update::{self, Coefficients, Scales},
+    update::{self, GroupStep},
 };
 use crate::{
     Result,
@@ -15,8 +15,9 @@ use crate::{
         Buffer, StepJob, Stepper, Target, View,
         host::{self, Words},
     },
-    rules::Family,
-    step::{Chunks, GroupConstants, Settings, slot},
+    rules::Rule,
+    shader::Shared,
+    step::{Chunks, Settings, slot},
 };
 
 /// Elements in a task at most, and the fewest that repay handing work to another thread.
@@ -87,7 +88,7 @@ impl Steps {
         let sums = self.in_parallel(tasks, |task| {
             let mut sum = 0.0;
             if groups[task.tensor].is_some() {
-                task.runs(level, false, |run| {
+                task.runs(level, false, &mut |run| {
                     sum += dispatch!(level, simd => Squares::of(simd, bytemuck::cast_slice(run.gradient)));
                 });
             }
@@ -104,21 +105,23 @@ impl Steps {
         tasks: &mut [Task<'_>],
         settings: &Settings,
         updates: &mut [Option<Progress>],
-        coefficients: impl Fn(&Progress) -> Coefficients + Sync,
     ) -> Result<()> {
         let level = self.level;
-        let is_lamb =
-            |update: &Progress| settings.groups[update.group].settings.family() == Family::Lamb;
-        let sums = self.in_parallel(tasks, |task| match updates[task.tensor].filter(is_lamb) {
-            Some(progress) => update::lamb_moments(level, task, coefficients(&progress)),
+        let lamb = |update: Option<Progress>| match settings.rule(update?.group) {
+            Rule::Lamb(lamb) => update.zip(Some(lamb)),
+            _ => None,
+        };
+        let sums = self.in_parallel(tasks, |task| match lamb(updates[task.tensor]) {
+            Some((progress, lamb)) => update::lamb_moments(level, task, lamb, progress),
             None => [0.0; 2],
         });
         for (tensor, slot) in updates.iter_mut().enumerate() {
-            let Some(update) = slot.as_mut().filter(|update| is_lamb(update)) else { continue };
+            let Some((mut progress, lamb)) = lamb(*slot) else { continue };
             let sums = &sums[self.plan.tensors[tensor].clone()];
             let norms =
                 [0, 1].map(|i| libm::sqrt(sums.iter().fold(0.0, |total, sum| total + sum[i])));
-            update.trust(settings, norms);
+            progress.trust(lamb, norms);
+            *slot = Some(progress);
             if let Some(view) = &self.norms[tensor] {
                 host::write(view, &norms.map(|norm| (norm as f32).to_bits()))?;
                 *slot = None;
@@ -143,30 +146,23 @@ impl Stepper for Steps {
         let norm = settings.guard.measures().then(|| self.measure(&mut tasks, &groups));
         let mut guard = host::guard_state(&self.guard)?;
         prepare::guard(settings, &mut guard, norm);
-        host::write(&self.guard, &guard.to_words())?;
+        host::write(&self.guard, guard.words())?;
 
         let mut updates = vec![None; groups.len()];
         if guard.skip == 0 {
             let mut counts = self.counts.buffer.host().write();
             let counts = counts.words_mut()?[self.counts.range()].as_chunks_mut().0;
-            prepare::count(settings, &groups, counts, &mut updates);
+            prepare::count(settings, guard.factor, &groups, counts, &mut updates);
         }
-        let (constants, scales) = settings.group_constants();
-        let coefficients =
-            |update: &Progress| update.coefficients(constants[update.group], guard.factor);
-        if settings.groups.iter().any(|group| group.settings.family() == Family::Lamb) {
-            self.find_trust(&mut tasks, settings, &mut updates, coefficients)?;
+        if settings.has_lamb() {
+            self.find_trust(&mut tasks, settings, &mut updates)?;
         }
 
-        let of_group = |c: &GroupConstants| {
-            Scales::new(&scales[c.first_scale as usize..][..c.scales as usize])
-        };
-        let (level, scales): (_, Vec<_>) = (self.level, constants.iter().map(of_group).collect());
+        let of_group = |group| GroupStep::new(settings, group);
+        let (level, steps) = (self.level, Vec::from_iter((0..settings.groups.len()).map(of_group)));
         self.in_parallel(&mut tasks, |task| {
-            if let Some(update) = &updates[task.tensor] {
-                let (family, c) =
-                    (settings.groups[update.group].settings.family(), coefficients(update));
-                update::update(level, task, family, c, &scales[update.group]);
+            if let Some(progress) = updates[task.tensor] {
+                update::update(level, task, &steps[progress.group], progress);
             }
             if settings.zero_gradients && groups[task.tensor].is_some() {
                 task.zero_gradient();

@@ -18,7 +18,7 @@ pub(super) struct Task<'a> {
     pub packings: Packings,
     pub weights: &'a mut [u32],
     pub gradient: Words<'a>,
-    /// The third is AMSGrad's maximum, or the place for LAMB's raw update.
+    /// LAMB's raw update goes in the last.
     pub moments: [&'a mut [u32]; 3],
     pub average: &'a mut [u32],
     pub copy: &'a mut [u32],
@@ -43,7 +43,7 @@ impl Task<'_> {
     }
 
     /// Hands `pass` all of the task in runs. The half copy then follows the weights, if `moves`.
-    pub fn runs(&mut self, level: Level, moves: bool, mut pass: impl FnMut(Run<'_>)) {
+    pub fn runs(&mut self, level: Level, moves: bool, pass: &mut dyn FnMut(Run<'_>)) {
         /// Halves are converted this many at a time, within the first-level cache.
         const STRIP: usize = 1024;
         let (len, [_, gradient, .., copy]) = (self.weights.len(), self.packings);
@@ -78,7 +78,7 @@ impl Task<'_> {
             if part.start < whole {
                 pass(run)
             } else {
-                padded(run, &mut pass)
+                padded(run, pass)
             }
             if moves && copy.is_packed() {
                 narrow(level, copy, &self.weights[part.clone()], &mut self.copy[words(copy)]);
@@ -88,7 +88,7 @@ impl Task<'_> {
 }
 
 /// Runs a pass on copies of the last few elements that fill a block.
-fn padded(run: Run<'_>, pass: &mut impl FnMut(Run<'_>)) {
+fn padded(run: Run<'_>, pass: &mut dyn FnMut(Run<'_>)) {
     let Run { first, len, weights, gradient, moments: [m, v, third], average } = run;
     let copy = |array: &[u32]| {
         let mut block = [0; BLOCK];

@@ -13,6 +13,7 @@ use crate::{
         host::{self, Reading, Rows},
     },
     memory::{split, zeroed},
+    shader::Shared,
 };
 
 /// Rows or atoms that a thread takes at a time.
@@ -33,7 +34,7 @@ struct Term<'a> {
 pub(super) fn centre(pass: &Pass) -> Result<()> {
     let batch = host::read_floats(&pass.batch.clone().into())?;
     let mut bias = host::read_floats(&pass.weights.decoder_bias.clone().into())?;
-    if pass.adopts_mean && host::guard_state(&pass.guard)?.applied == 0 {
+    if pass.init_bias && host::guard_state(&pass.guard)?.applied == 0 {
         let finite = bias.iter_mut().zip(mean(&batch, pass.width)).filter(|(_, x)| x.is_finite());
         finite.for_each(|(bias, mean)| *bias = mean as f32);
         host::write(&pass.weights.decoder_bias, bytemuck::cast_slice(&bias))?;

@@ -3,38 +3,36 @@
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::{
+    formula::{Formula, Pass, Site},
     lanes::{LANES, Squares, prefetch},
-    rules::{self, Site},
+    prepare::Progress,
+    rules,
     state::{Bf16, F32, Int8, Pair, State},
     task::{Run, Task},
 };
 use crate::{
     numbers::{BLOCK, Packing, block_noise},
-    rules::Family,
-    step::{GroupConstants, NO_AVERAGE, slot},
+    rules::{Definition, Lamb, MAX_MOMENTS, Rule},
+    step::{NO_AVERAGE, Settings, slot},
 };
 
-/// One tensor's numbers for one step.
-#[derive(Clone, Copy)]
-pub(super) struct Coefficients {
-    pub group: GroupConstants,
-    /// Whether its group's `decay` is other than 0.
-    pub decays: bool,
-    /// Which of its updates this is.
-    pub step: u32,
-    pub factor: f32,
-    pub rate: f32,
-    pub eps: f32,
-    /// LAMB's `lr·r`.
-    pub trusted_lr: f32,
+/// One group's settings for one step.
+pub(super) struct GroupStep {
+    rule: Rule,
+    /// Its column scales, if any, continued cyclically so that a block can start at any column.
+    scales: Vec<f32>,
+    /// `1 − decay` of the average.
+    average_rate: f32,
 }
 
-/// A group's column scales, if any, continued cyclically so that a block can start at any column.
-pub(super) struct Scales(Vec<f32>);
-
-impl Scales {
-    pub fn new(scales: &[f32]) -> Self {
-        Self(scales.iter().copied().cycle().take(scales.len() + BLOCK).collect())
+impl GroupStep {
+    pub fn new(settings: &Settings, group: usize) -> Self {
+        let scales = settings.groups[group].column_scales.iter().map(|&scale| scale as f32);
+        Self {
+            rule: settings.rule(group),
+            scales: scales.clone().cycle().take(scales.len() + BLOCK).collect(),
+            average_rate: settings.average_rate(),
+        }
     }
 }
 
@@ -49,76 +47,79 @@ macro_rules! with_state {
     };
 }
 
-pub(super) fn update(
+pub(super) fn update(level: Level, task: &mut Task<'_>, group: &GroupStep, tensor: Progress) {
+    rules::run(Update { level, task, group, tensor }, &group.rule);
+}
+
+struct Update<'a, 't> {
     level: Level,
-    task: &mut Task<'_>,
-    family: Family,
-    c: Coefficients,
-    scales: &Scales,
-) {
-    let packing = task.packings[slot::MOMENTS.start];
-    let moments = task.moments.iter().filter(|moment| !moment.is_empty()).count();
-    task.runs(level, true, |run| match (family, moments) {
-        (Family::Adam, 2) => with_state!(level, packing, apply::<rules::Adam<2>>(run, c, scales)),
-        (Family::Adam, _) => with_state!(level, packing, apply::<rules::Adam<3>>(run, c, scales)),
-        (Family::Sgd, 0) => {
-            dispatch!(level, simd => apply::<_, F32, rules::Sgd<0>>(simd, run, c, scales))
-        }
-        (Family::Sgd, _) => with_state!(level, packing, apply::<rules::Sgd<1>>(run, c, scales)),
-        (Family::AdaGrad, _) => {
-            dispatch!(level, simd => apply::<_, F32, rules::AdaGrad>(simd, run, c, scales))
-        }
-        (Family::Lamb, _) => with_state!(level, packing, apply::<rules::Lamb>(run, c, scales)),
-    });
+    task: &'a mut Task<'t>,
+    group: &'a GroupStep,
+    tensor: Progress,
+}
+
+impl Pass for Update<'_, '_> {
+    fn run<R: Formula>(self, c: R::Coefficients) {
+        let Self { level, task, group, tensor } = self;
+        let packing = task.packings[slot::MOMENTS.start];
+        task.runs(level, true, &mut |run| {
+            with_state!(level, packing, apply::<R>(run, c, tensor, group));
+        });
+    }
 }
 
 /// LAMB's first pass. Returns the sums of squares of the weights and of the raw update.
-pub(super) fn lamb_moments(level: Level, task: &mut Task<'_>, c: Coefficients) -> [f64; 2] {
+pub(super) fn lamb_moments(
+    level: Level,
+    task: &mut Task<'_>,
+    rule: Lamb,
+    tensor: Progress,
+) -> [f64; 2] {
     let (packing, mut sums) = (task.packings[slot::MOMENTS.start], [0.0; 2]);
-    task.runs(level, false, |run| {
-        let [weights, update] = with_state!(level, packing, measure(run, c));
+    task.runs(level, false, &mut |run| {
+        let [weights, update] = with_state!(level, packing, measure(run, rule, tensor));
         sums = [sums[0] + weights, sums[1] + update];
     });
     sums
 }
 
 #[inline(always)]
-fn apply<S: Simd, F: State, R: rules::Rule>(
+fn apply<S: Simd, F: State, R: Formula>(
     simd: S,
     mut run: Run<'_>,
-    c: Coefficients,
-    Scales(scales): &Scales,
+    c: R::Coefficients,
+    tensor: Progress,
+    GroupStep { scales, average_rate, .. }: &GroupStep,
 ) {
-    let rate = if R::MOVES_MOMENTS { c.rate } else { c.trusted_lr };
-    let (one, columns) = (f32x16::splat(simd, 1.0), scales.len().saturating_sub(BLOCK));
+    let (columns, average_rate) = (scales.len().saturating_sub(BLOCK), *average_rate);
     let (mut column, stride) = (run.first % columns.max(1), BLOCK % columns.max(1));
+    let present = run.moments.iter().filter(|moment| !moment.is_empty()).count();
+    let kept = present.clamp(R::SLOTS.fewest, R::SLOTS.most);
 
     for block in 0..run.weights.len() / BLOCK {
         let at = block * BLOCK..(block + 1) * BLOCK;
-        let mut sites = load::<S, F>(simd, &run, block, R::MOMENTS, &c);
-        for (half, site) in sites.iter_mut().enumerate() {
-            (site.rate, site.kept) = (one * rate, one - c.group.shrink);
-            if columns > 0 {
-                let scale = f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]);
-                (site.rate, site.kept) = (scale * rate, one - scale * c.group.shrink);
+        let mut sites = load::<S, F, R>(simd, &run, block, kept, tensor);
+        if columns > 0 {
+            for (half, site) in sites.iter_mut().enumerate() {
+                site.scale = f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]);
             }
-        }
-        column += stride;
-        if column >= columns {
-            column -= columns;
+            column += stride;
+            if column >= columns {
+                column -= columns;
+            }
         }
 
         let [low, high] = &mut sites;
-        let moved = [R::apply(low, &c), R::apply(high, &c)];
+        let moved = [R::apply(&c, low), R::apply(&c, high)];
         F32::store(simd, &mut run.weights[at.clone()], true, moved, 0);
         if R::MOVES_MOMENTS {
-            store::<S, F>(simd, &mut run, block, R::MOMENTS, &sites, c.step);
+            store::<S, F, R>(simd, &mut run, block, &sites);
         }
         if !run.average.is_empty() {
             let mut averages = F32::load(simd, &run.average[at.clone()], true);
             for ((average, site), moved) in averages.iter_mut().zip(&sites).zip(moved) {
                 let last = average.to_bits().simd_eq(NO_AVERAGE).select(site.p, *average);
-                *average = last + (moved - last) * c.group.average_rate;
+                *average = last + (moved - last) * average_rate;
             }
             F32::store(simd, &mut run.average[at], true, averages, 0);
         }
@@ -126,14 +127,15 @@ fn apply<S: Simd, F: State, R: rules::Rule>(
 }
 
 #[inline(always)]
-fn measure<S: Simd, F: State>(simd: S, mut run: Run<'_>, c: Coefficients) -> [f64; 2] {
-    let (mut weights, mut update) = (Squares::new(simd), Squares::new(simd));
+fn measure<S: Simd, F: State>(simd: S, mut run: Run<'_>, rule: Lamb, tensor: Progress) -> [f64; 2] {
+    let (mut weights, mut update, c) =
+        (Squares::new(simd), Squares::new(simd), rule.coefficients());
     for block in 0..run.weights.len() / BLOCK {
-        let mut sites = load::<S, F>(simd, &run, block, 2, &c);
+        let mut sites = load::<S, F, Lamb>(simd, &run, block, Lamb::SLOTS.most, tensor);
         let [low, high] = &mut sites;
         let raw =
-            trimmed(simd, [rules::lamb_moments(low, &c), rules::lamb_moments(high, &c)], run.len);
-        store::<S, F>(simd, &mut run, block, 2, &sites, c.step);
+            trimmed(simd, [rules::lamb_moments(&c, low), rules::lamb_moments(&c, high)], run.len);
+        store::<S, F, Lamb>(simd, &mut run, block, &sites);
         if !run.moments[2].is_empty() {
             F32::store(simd, &mut run.moments[2][block * BLOCK..], true, raw, 0);
         }
@@ -145,35 +147,36 @@ fn measure<S: Simd, F: State>(simd: S, mut run: Run<'_>, c: Coefficients) -> [f6
     [weights.total(), update.total()]
 }
 
+/// Runs `$body` for each of the first `$kept` moments, unrolled so that they stay in registers.
+macro_rules! each_moment {
+    ($moment:ident < $kept:expr => $body:expr) => {
+        const { assert!(MAX_MOMENTS == 3) };
+        each_moment!($moment < $kept => $body; 0 1 2);
+    };
+    ($moment:ident < $kept:expr => $body:expr; $($index:literal)*) => {$(
+        if const { $index < R::SLOTS.most } && $index < $kept {
+            let $moment = $index;
+            $body;
+        }
+    )*};
+}
+
 #[inline(always)]
-fn load<S: Simd, F: State>(
+fn load<S: Simd, F: State, R: Formula>(
     simd: S,
     run: &Run<'_>,
     block: usize,
-    moments: usize,
-    c: &Coefficients,
+    kept: usize,
+    tensor: Progress,
 ) -> [Site<S>; 2] {
     let p = streamed::<S, F32>(simd, run.weights, block, true);
     let g = streamed::<S, F32>(simd, run.gradient, block, true);
-    let zero = f32x16::splat(simd, 0.0);
-    let mut kept = [[zero; 2]; 3];
-    macro_rules! each {
-        ($($moment:literal)*) => {$(
-            if $moment < moments {
-                kept[$moment] = streamed::<S, F>(simd, run.moments[$moment], block, $moment == 0);
-            }
-        )*};
-    }
-    each!(0 1 2);
-    let [m, v, third] = kept;
-    let site = Site {
-        p: p[0],
-        g: g[0] * c.factor,
-        moments: [m[0], v[0], third[0]],
-        rate: zero,
-        kept: zero,
-    };
-    [site, Site { p: p[1], g: g[1] * c.factor, moments: [m[1], v[1], third[1]], ..site }]
+    let (moments, scale) = ([f32x16::splat(simd, 0.0); MAX_MOMENTS], f32x16::splat(simd, 1.0));
+    let mut low = Site { p: p[0], g: g[0] * tensor.factor, moments, kept, scale, tensor };
+    let mut high = Site { p: p[1], g: g[1] * tensor.factor, ..low };
+    each_moment!(moment < kept => [low.moments[moment], high.moments[moment]] =
+        streamed::<S, F>(simd, run.moments[moment], block, R::SLOTS.signed[moment]));
+    [low, high]
 }
 
 /// Loads a block and asks for a later one: the loop is too long for the processor to look that far.
@@ -190,24 +193,18 @@ fn streamed<S: Simd, F: State>(simd: S, words: &[u32], block: usize, signed: boo
 }
 
 #[inline(always)]
-fn store<S: Simd, F: State>(
+fn store<S: Simd, F: State, R: Formula>(
     simd: S,
     run: &mut Run<'_>,
     block: usize,
-    moments: usize,
     [low, high]: &[Site<S>; 2],
-    step: u32,
 ) {
-    let noise = block_noise(step, (run.first / BLOCK + block) as u32);
-    macro_rules! each {
-        ($($moment:literal)*) => {$(
-            if $moment < moments {
-                let values = trimmed(simd, [low.moments[$moment], high.moments[$moment]], run.len);
-                F::store(simd, &mut run.moments[$moment][block * F::WORDS..][..F::WORDS], $moment == 0, values, noise);
-            }
-        )*};
-    }
-    each!(0 1 2);
+    let noise = block_noise(low.tensor.step, (run.first / BLOCK + block) as u32);
+    each_moment!(moment < low.kept => {
+        let values = trimmed(simd, [low.moments[moment], high.moments[moment]], run.len);
+        let words = &mut run.moments[moment][block * F::WORDS..][..F::WORDS];
+        F::store(simd, words, R::SLOTS.signed[moment], values, noise)
+    });
 }
 
 /// A block of a run of `len` elements, with any that are past its end set to 0.

@@ -3,7 +3,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use bytemuck::Pod;
 use cudarc::{
     driver::{
         CudaContext, CudaEvent, CudaFunction, CudaModule, CudaStream, DeviceRepr, DriverError,
@@ -20,12 +19,30 @@ use crate::{
     backend::View,
     hardware::Counters,
     search::{DeviceKind, Rates},
+    shader::Shared,
 };
 
 /// In every block.
 pub(super) const THREADS: usize = 256;
 /// The CUDA version that compiled the PTX, which an older driver would refuse.
 const OLDEST: i32 = 12_000;
+
+/// A module for each family of kernels. `scripts/ptx.py` writes them.
+const MODULES: [&str; 7] = {
+    macro_rules! ptx {
+        ($($name:literal)*) => {
+            [$(include_str!(concat!("../../../shaders/cuda/generated/", $name, ".ptx"))),*]
+        };
+    }
+    ptx!("backward" "memory" "product" "select" "step" "train" "update")
+};
+
+/// Each kernel's name, after the index of its module.
+pub(super) fn kernels() -> impl Iterator<Item = (usize, &'static str)> {
+    MODULES.iter().enumerate().flat_map(|(module, ptx)| {
+        ptx.split(".entry ").skip(1).filter_map(move |rest| Some((module, rest.split_once('(')?.0)))
+    })
+}
 
 /// A stream of its own on the first card.
 pub(crate) fn open() -> Result<Arc<CudaStream>> {
@@ -78,8 +95,8 @@ pub(super) fn fault(DriverError(code): DriverError) -> Error {
 #[repr(transparent)]
 struct Argument<T>(T);
 
-// SAFETY: plain data has the same layout on a card.
-unsafe impl<T: Pod> DeviceRepr for Argument<T> {}
+// SAFETY: it is `repr(C)` and holds only numbers, so it has the same layout on a card.
+unsafe impl<T: Shared> DeviceRepr for Argument<T> {}
 
 /// The kernels, and the stream that they run on.
 ///
@@ -87,7 +104,7 @@ unsafe impl<T: Pod> DeviceRepr for Argument<T> {}
 /// order, so it outlasts the work that was queued while it lived.
 pub(super) struct Driver {
     pub stream: Arc<CudaStream>,
-    module: Arc<CudaModule>,
+    modules: Vec<Arc<CudaModule>>,
     functions: Mutex<HashMap<&'static str, CudaFunction>>,
     pub counters: Mutex<Counters>,
     /// `Some` while kernels are being timed.
@@ -100,10 +117,10 @@ pub(super) type TimedLaunch = (&'static str, [CudaEvent; 2]);
 impl Driver {
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
         require_recent_driver()?;
-        let ptx = Ptx::from_src(include_str!("../../../shaders/cuda/kernels.ptx"));
-        let module = stream.context().load_module(ptx).map_err(fault)?;
+        let load = |ptx| stream.context().load_module(Ptx::from_src(ptx)).map_err(fault);
+        let modules = MODULES.into_iter().map(load).collect::<Result<_>>()?;
         let (functions, counters, timed) = Default::default();
-        Ok(Self { stream, module, functions, counters, timed })
+        Ok(Self { stream, modules, functions, counters, timed })
     }
 
     /// Zeros.
@@ -120,13 +137,14 @@ impl Driver {
             return Ok(function.clone());
         }
         self.bind()?;
-        let function = self.module.load_function(name).map_err(fault)?;
+        let (module, _) = kernels().find(|&(_, kernel)| kernel == name).expect("a kernel's name");
+        let function = self.modules[module].load_function(name).map_err(fault)?;
         self.counters.lock().pipeline_misses += 1;
         Ok(functions.entry(name).or_insert(function).clone())
     }
 
     /// Launches `blocks` blocks, if that is any. `args` must be the struct that the kernel declares.
-    pub fn launch(&self, name: &'static str, args: impl Pod, blocks: usize) -> Result<()> {
+    pub fn launch(&self, name: &'static str, args: impl Shared, blocks: usize) -> Result<()> {
         let Ok(blocks @ 1..) = i32::try_from(blocks) else {
             let too_many = || Error::Limit(format!("{blocks} blocks do not fit one launch"));
             return if blocks == 0 { Ok(()) } else { Err(too_many()) };
@@ -149,7 +167,12 @@ impl Driver {
     }
 
     /// Launches at least `threads` threads.
-    pub fn launch_threads(&self, name: &'static str, args: impl Pod, threads: usize) -> Result<()> {
+    pub fn launch_threads(
+        &self,
+        name: &'static str,
+        args: impl Shared,
+        threads: usize,
+    ) -> Result<()> {
         self.launch(name, args, threads.div_ceil(THREADS))
     }
 

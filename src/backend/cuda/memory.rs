@@ -1,40 +1,50 @@
 //! The operations that only move numbers about.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::{Cuda, driver::Driver};
 use crate::{
     Result,
-    backend::{Array, Convert, Gather},
+    backend::{Convert, Gather, MatrixView},
+    shader::layout,
 };
 
-pub(super) const KERNELS: [&str; 4] = ["stage", "convert", "gather", "normalise"];
 pub(super) const WARP: usize = 32;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct ConvertArgs {
-    arrays: [u64; 2],
-    len: u64,
-    packings: [u32; 2],
+layout! {
+    pub(super) struct ConvertArgs {
+        from: u64 as "const u32*",
+        to: u64 as "u32*",
+        len: u64,
+        from_packing: u32 as "Packing",
+        to_packing: u32 as "Packing",
+    }
+
+    /// A piece of each array, with the index of its first element.
+    pub(super) struct GatherArgs {
+        sources: u64 as "const u32*",
+        from: u64 as "const u32*",
+        to: u64 as "u32*",
+        width: u64,
+        from_first: u64,
+        from_len: u64,
+        to_first: u64,
+        to_len: u64,
+    }
+
+    pub(super) struct NormaliseArgs {
+        from: u64 as "const float*",
+        to: u64 as "float*",
+        count: u64,
+        width: u64,
+    }
 }
 
 pub(super) fn convert(driver: &Driver, op: &Convert) -> Result<()> {
-    let packings = [&op.from, &op.to].map(|array| array.packing as u32);
+    let [from_packing, to_packing] = [&op.from, &op.to].map(|array| array.packing as u32);
     op.runs(usize::MAX).try_for_each(|(len, views)| {
-        let args =
-            ConvertArgs { arrays: views.map(|view| view.address()), len: len as u64, packings };
+        let [from, to] = views.map(|view| view.address());
+        let args = ConvertArgs { from, to, len: len as u64, from_packing, to_packing };
         driver.launch_threads("convert", args, len.div_ceil(4))
     })
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct GatherArgs {
-    arrays: [u64; 3],
-    width: u64,
-    /// The first element and the length of the old piece, then of the new.
-    pieces: [u64; 4],
 }
 
 pub(super) fn gather(cuda: &Cuda, op: &Gather<'_>) -> Result<()> {
@@ -42,9 +52,14 @@ pub(super) fn gather(cuda: &Cuda, op: &Gather<'_>) -> Result<()> {
     for (new, to) in op.to.pieces() {
         for (old, from) in op.from.pieces() {
             let args = GatherArgs {
-                arrays: [&sources, from, to].map(|view| view.address()),
+                sources: sources.address(),
+                from: from.address(),
+                to: to.address(),
                 width: op.width as u64,
-                pieces: [old.start, old.len(), new.start, new.len()].map(|n| n as u64),
+                from_first: old.start as u64,
+                from_len: old.len() as u64,
+                to_first: new.start as u64,
+                to_len: new.len() as u64,
             };
             cuda.driver.launch_threads("gather", args, to.len)?;
         }
@@ -52,18 +67,11 @@ pub(super) fn gather(cuda: &Cuda, op: &Gather<'_>) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct NormaliseArgs {
-    arrays: [u64; 2],
-    count: u64,
-    width: u64,
-}
-
-pub(super) fn normalise(driver: &Driver, from: &Array, to: &Array, width: usize) -> Result<()> {
-    from.zip(to, usize::MAX).try_for_each(|views| {
-        let (count, arrays) = (views[0].len / width, views.map(|view| view.address()));
-        let args = NormaliseArgs { arrays, count: count as u64, width: width as u64 };
+pub(super) fn normalise(driver: &Driver, [from, to]: [&MatrixView; 2]) -> Result<()> {
+    let width = from.width();
+    from.array.zip(&to.array, usize::MAX).try_for_each(|views| {
+        let (count, [from, to]) = (views[0].len / width, views.map(|view| view.address()));
+        let args = NormaliseArgs { from, to, count: count as u64, width: width as u64 };
         driver.launch_threads("normalise", args, count * WARP)
     })
 }

@@ -1,10 +1,12 @@
 //! CUDA kernels through cudarc, on the same plans as wgpu's.
 //!
-//! Structs named `…Args` repeat those of `shaders/cuda`, with each pointer as a `u64`.
+//! Each kernel takes one struct, with a `u64` for each pointer. `header.rs` declares those in CUDA.
 
 mod buffer;
 mod download;
 mod driver;
+#[cfg(test)]
+mod header;
 mod memory;
 mod pinned;
 mod search;
@@ -21,13 +23,13 @@ pub(crate) use driver::{open, rates};
 use parking_lot::Mutex;
 
 use super::{
-    Backend, Buffer, Op, Placement, Readback, Scratch, StepJob, Stepper, Target, View,
-    device::{self, search::ListStage, train::Stage},
+    Backend, Buffer, Learner, Op, Placement, Readback, Scratch, Searcher, StepJob, Stepper, Target,
+    Trains, View,
+    device::{Device, Planned, Searches, Work},
 };
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, Profile, Totals},
-    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Cuda {
@@ -49,31 +51,6 @@ impl Cuda {
         let (driver, (uploads, scratch)) = (Driver::new(stream)?, Default::default());
         let downloads = Arc::new(download::Downloads::new(&driver.stream)?);
         Ok(Self { driver, uploads, downloads, limits, scratch })
-    }
-
-    fn execute(&self, op: &Op<'_>, scratch: &mut Scratch) -> Result<()> {
-        let driver = &self.driver;
-        match op {
-            Op::Copy { from, to } => {
-                from.zip(to, usize::MAX).try_for_each(|[from, to]| driver.copy(&from, &to))
-            }
-            Op::Convert(op) => memory::convert(driver, op),
-            Op::Gather(op) => memory::gather(self, op),
-            Op::Normalise { from, to, width } => memory::normalise(driver, from, to, *width),
-            Op::Refresh { .. } => Ok(()),
-            Op::Search(op) => search::launch(driver, device::search::plan(self, scratch, op)?),
-            Op::Centre(pass) => train::launch(driver, device::train::centre(self, scratch, pass)?),
-            Op::Backward(pass) => {
-                train::launch(driver, device::train::backward(self, scratch, pass)?)
-            }
-            Op::NormaliseDecoder(pass) => {
-                train::launch(driver, device::train::normalise_decoder(self, scratch, pass)?)
-            }
-            &Op::CountDead { patience, tally, subset } => {
-                let arrays = [patience, tally, subset];
-                train::launch(driver, device::train::count_dead(self, scratch, arrays)?)
-            }
-        }
     }
 }
 
@@ -98,16 +75,15 @@ impl Backend for Cuda {
     }
 
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
-        let mut scratch = self.scratch.lock();
-        ops.iter().try_for_each(|op| self.execute(op, &mut scratch))
+        self.launch(&Vec::from_iter(ops.iter().map(Work::Move)), &mut (), &[], None)
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
         Ok(Box::new(step::Steps::new(self, job)?))
     }
 
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
-        Tiling::for_device(work, request, &self.limits, Profile::Hardware)
+    fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
+        Searches::boxed(self)
     }
 
     fn start_timing(&self) -> Result<()> {
@@ -128,17 +104,38 @@ impl Backend for Cuda {
     }
 
     fn warm_up(&self) -> Result<()> {
-        let kernels = [
-            &memory::KERNELS[..],
-            &search::KERNELS,
-            &step::KERNELS,
-            &ListStage::ALL.map(ListStage::name),
-            &Stage::ALL.map(Stage::name),
-        ];
-        kernels.concat().into_iter().try_for_each(|name| self.driver.function(name).map(drop))
+        driver::kernels().try_for_each(|(_, name)| self.driver.function(name).map(drop))
     }
 
     fn counters(&self) -> Counters {
         *self.driver.counters.lock()
+    }
+}
+
+impl Trains for Cuda {
+    fn learner(self: Arc<Self>) -> Box<dyn Learner> {
+        Searches::boxed(self)
+    }
+}
+
+impl Device for Cuda {
+    type Cache = ();
+
+    fn profile(&self) -> Profile {
+        Profile::Hardware
+    }
+
+    fn launch(&self, work: &[Work<'_>], (): &mut (), _: &[View], _: Target<'_>) -> Result<()> {
+        let (driver, mut scratch) = (&self.driver, self.scratch.lock());
+        work.iter().try_for_each(|work| match work.plan(self, &mut scratch)? {
+            Planned::Move(Op::Copy { from, to }) => {
+                from.zip(to, usize::MAX).try_for_each(|[from, to]| driver.copy(&from, &to))
+            }
+            Planned::Move(Op::Convert(op)) => memory::convert(driver, op),
+            Planned::Move(Op::Gather(op)) => memory::gather(self, op),
+            Planned::Move(Op::Normalise { from, to }) => memory::normalise(driver, [from, to]),
+            Planned::Search(plan) => search::launch(driver, plan),
+            Planned::Train(launches) => train::launch(driver, launches),
+        })
     }
 }

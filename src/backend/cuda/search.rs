@@ -1,5 +1,3 @@
-use bytemuck::{Pod, Zeroable};
-
 use super::driver::{Driver, THREADS};
 use crate::{
     Result,
@@ -7,50 +5,43 @@ use crate::{
         View,
         device::search::{EmitArgs, FEW_ROWS, Launch, ListArgs, Plan, ProductArgs, block_rows},
     },
+    shader::layout,
 };
 
-pub(super) const KERNELS: [&str; 6] =
-    ["product_few", "product_16", "product_32", "product_64", "product_128", "emit"];
 /// The threads of `product_few` for each atom.
 const TEAM: usize = 8;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct TileArgs {
-    row_values: u64,
-    atom_values: u64,
-    bias: u64,
-    mask: u64,
-    subset: u64,
-    states: u64,
-    counts: u64,
-    candidates: u64,
-    sizes: ProductArgs,
-    padding: u32,
-}
+layout! {
+    pub(super) struct TileArgs: ProductArgs {
+        row_values: u64 as "const float*",
+        atom_values: u64 as "const float*",
+        /// These three may be null.
+        bias: u64 as "const float*",
+        mask: u64 as "const u32*",
+        subset: u64 as "const u32*",
+        states: u64 as "const RowState*",
+        counts: u64 as "u32*",
+        candidates: u64 as "Entry*",
+    }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct PageArgs {
-    from: u64,
-    to: u64,
-    states: u64,
-    candidates: u64,
-    counts: u64,
-    subset: u64,
-    sizes: ListArgs,
-}
+    pub(super) struct PageArgs: ListArgs {
+        from: u64 as "const Entry*",
+        to: u64 as "Entry*",
+        states: u64 as "RowState*",
+        /// These three are for `select_page`, and the last may be null.
+        candidates: u64 as "const Entry*",
+        counts: u64 as "u32*",
+        subset: u64 as "const u32*",
+    }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct PieceArgs {
-    states: u64,
-    sorted: u64,
-    atoms: u64,
-    scores: u64,
-    counts: u64,
-    sizes: EmitArgs,
-    padding: u32,
+    pub(super) struct PieceArgs: EmitArgs {
+        states: u64 as "const RowState*",
+        sorted: u64 as "const Entry*",
+        atoms: u64 as "u32*",
+        scores: u64 as "float*",
+        /// Null if another launch writes them.
+        counts: u64 as "u32*",
+    }
 }
 
 fn address_or_null(view: Option<View>) -> u64 {
@@ -63,7 +54,7 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: Plan) -> Result<
     let subset = address_or_null(lists.subset.clone());
     launches.into_iter().try_for_each(|launch| match launch {
         Launch::Flush => Ok(()),
-        Launch::Product { args: sizes, rows, atoms, bias, mask } => {
+        Launch::Product { args: base, rows, atoms, bias, mask } => {
             let args = TileArgs {
                 row_values: rows.address(),
                 atom_values: atoms.address(),
@@ -73,21 +64,20 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: Plan) -> Result<
                 states,
                 counts,
                 candidates,
-                sizes,
-                padding: 0,
+                base,
             };
-            let (name, blocks) = product(sizes.rows as usize, sizes.atoms as usize);
+            let (name, blocks) = product(base.rows as usize, base.atoms as usize);
             driver.launch(name, args, blocks)
         }
-        Launch::List { stage, args: sizes, from, to } => {
+        Launch::List { stage, args: base, from, to } => {
             let (from, to) = (from.address(), to.address());
-            let args = PageArgs { from, to, states, candidates, counts, subset, sizes };
-            driver.launch(stage.name(), args, stage.workgroups(&sizes, THREADS))
+            let args = PageArgs { from, to, states, candidates, counts, subset, base };
+            driver.launch(stage.name(), args, stage.workgroups(&base, THREADS))
         }
-        Launch::Emit { args: sizes, from, to } => {
+        Launch::Emit { args: base, from, to } => {
             let (sorted, [atoms, scores, counts]) = (from.address(), to.map(address_or_null));
-            let args = PieceArgs { states, sorted, atoms, scores, counts, sizes, padding: 0 };
-            driver.launch_threads("emit", args, sizes.len.max(sizes.rows) as usize)
+            let args = PieceArgs { states, sorted, atoms, scores, counts, base };
+            driver.launch_threads("emit", args, base.len.max(base.rows) as usize)
         }
     })
 }

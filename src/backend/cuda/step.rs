@@ -5,42 +5,51 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 
-use super::Cuda;
+use super::{Cuda, driver::THREADS};
 use crate::{
     Error, Result,
     backend::{
         Buffer, StepJob, Stepper, Target, View,
-        device::table::{self, TensorRecord},
+        device::{
+            step::{self, Launch, Stage},
+            table,
+        },
     },
     numbers::BLOCK,
-    rules::Family,
+    shader::{Shared, layout},
     step::{Chunk, GuardConstants, Settings, slot},
 };
 
-pub(super) const KERNELS: [&str; 7] =
-    ["exclude", "measure", "guard", "prepare", "lamb_moments", "lamb_trust", "update"];
 /// Elements in a chunk at most: eight vectors for each thread of its block.
 const CHUNK: usize = 8192;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct ChunkRecord {
-    arrays: [u64; slot::COUNT],
-    tensor: u32,
-    len: u32,
-    first_scale: u32,
-    first_block: u32,
-    packings: [u8; 8],
-}
+layout! {
+    #[derive(Pod, Zeroable)]
+    pub(super) struct ChunkRecord {
+        /// Null for those that it lacks.
+        arrays: [u64; slot::COUNT] as "u32*",
+        tensor: u32,
+        len: u32,
+        first_scale: u32,
+        first_block: u32,
+        packings: [u8; slot::COUNT.next_multiple_of(8)],
+    }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct StepArgs {
-    /// The guard's constants, the groups', and the column scales.
-    head: [u64; 3],
-    /// The tensors, the chunks, the partial norms, the guard's state, the counts, the excluded.
-    arrays: [u64; 6],
-    count: u64,
+    pub(super) struct StepArgs {
+        guard: u64 as "const GuardConstants*",
+        groups: u64 as "const GroupConstants*",
+        scales: u64 as "const float*",
+        tensors: u64 as "TensorRecord*",
+        chunks: u64 as "const ChunkRecord*",
+        /// Two sums of squares for each chunk.
+        partials: u64 as "double*",
+        state: u64 as "GuardState*",
+        /// Each tensor's updates so far, and the epoch of its group in which they were counted.
+        counts: u64 as "u32*",
+        excluded: u64 as "const u32*",
+        /// Of the tensors or chunks that the launch covers.
+        count: u64,
+    }
 }
 
 pub(super) struct Steps {
@@ -48,13 +57,11 @@ pub(super) struct Steps {
     head: View,
     /// What it will hold once the stream gets there.
     staged: Mutex<Vec<u32>>,
-    /// In the order of [`StepArgs::arrays`].
-    arrays: [View; 6],
-    tensors: usize,
-    chunks: usize,
-    /// From the table to the caller's memory, for LAMB's raw updates.
-    norms: Vec<[View; 2]>,
-    /// Those that the table points into.
+    tensors: View,
+    excluded: View,
+    args: StepArgs,
+    launches: Vec<Launch>,
+    /// All else that the arguments and the table point into.
     _buffers: Vec<Buffer>,
 }
 
@@ -79,62 +86,59 @@ impl Steps {
         };
         let in_order =
             job.order.iter().flat_map(|&tensor| &plan.chunks[plan.tensors[tensor].clone()]);
-        let arrays = [
-            cuda.filled(bytemuck::cast_slice(&table::tensors(&job, &plan)))?,
-            cuda.filled(bytemuck::cast_slice(&Vec::from_iter(in_order.map(record))))?,
-            cuda.storage(2 * chunks * size_of::<f64>() / 4)?,
-            job.guard.clone(),
-            job.counts.clone(),
-            cuda.storage(tensors)?,
-        ];
-        let norms = job.tensors.iter().enumerate().filter_map(|(index, tensor)| {
-            Some([arrays[0].slice(TensorRecord::norms(index)), tensor.norms.clone()?])
-        });
-        let (norms, head) = (norms.collect(), cuda.storage(table::head(job.settings).0.len())?);
-        KERNELS.into_iter().try_for_each(|name| cuda.driver.function(name).map(drop))?;
-        Ok(Self {
-            cuda,
-            head,
-            staged: Mutex::default(),
-            arrays,
-            tensors,
-            chunks,
-            norms,
-            _buffers: buffers,
-        })
+        let records = cuda.filled(bytemuck::cast_slice(&Vec::from_iter(in_order.map(record))))?;
+        let (words, scales_at) = table::head(job.settings);
+        let (head, excluded) = (cuda.storage(words.len())?, cuda.storage(tensors)?);
+        let tensors = cuda.filled(bytemuck::cast_slice(&table::tensors(&job, &plan)))?;
+        let partials = cuda.storage(2 * chunks * size_of::<f64>() / 4)?;
+        let args = StepArgs {
+            guard: head.address(),
+            groups: head.slice(GuardConstants::WORDS..head.len).address(),
+            scales: head.slice(scales_at..head.len).address(),
+            tensors: tensors.address(),
+            chunks: records.address(),
+            partials: partials.address(),
+            state: job.guard.address(),
+            counts: job.counts.address(),
+            excluded: excluded.address(),
+            count: 0,
+        };
+
+        let launches = step::plan(&job, chunks);
+        cuda.driver.function(Stage::Exclude.name())?;
+        for launch in &launches {
+            if let Launch::Run(stage, _) = launch {
+                cuda.driver.function(stage.name())?;
+            }
+        }
+        let others = [records, partials, job.guard, job.counts].map(|view| view.buffer);
+        let (staged, _buffers) = (Mutex::default(), buffers.into_iter().chain(others).collect());
+        Ok(Self { cuda, head, staged, tensors, excluded, args, launches, _buffers })
+    }
+
+    fn launch(&self, stage: Stage, count: usize) -> Result<()> {
+        let (driver, args) = (&self.cuda.driver, StepArgs { count: count as u64, ..self.args });
+        driver.launch(stage.name(), args, stage.workgroups(count, THREADS))?;
+        driver.counters.lock().update_dispatches += u64::from(stage == Stage::Update && count > 0);
+        Ok(())
     }
 }
 
 impl Stepper for Steps {
     fn step(&self, settings: &Settings, excluded: &[u32], _: Target<'_>) -> Result<()> {
-        let (driver, (words, scales_at)) = (&self.cuda.driver, table::head(settings));
-        let head = [0, size_of::<GuardConstants>(), 4 * scales_at]
-            .map(|at| self.head.address() + at as u64);
-        let args = |count: usize| StepArgs {
-            head,
-            arrays: self.arrays.each_ref().map(View::address),
-            count: count as u64,
-        };
-        let measured = if settings.guard.measures() { self.chunks } else { 0 };
-
-        let mut staged = self.staged.lock();
+        let ((words, _), mut staged) = (table::head(settings), self.staged.lock());
         if *staged != words {
             staged.clear();
             self.cuda.stage(&self.head, &words)?;
             *staged = words;
         }
-        self.cuda.stage(&self.arrays[5], excluded)?;
-        driver.launch_threads("exclude", args(excluded.len()), excluded.len())?;
-        driver.launch("measure", args(measured), measured)?;
-        driver.launch("guard", args(measured), 1)?;
-        driver.launch_threads("prepare", args(self.tensors), self.tensors)?;
-        if settings.groups.iter().any(|group| group.settings.family() == Family::Lamb) {
-            driver.launch("lamb_moments", args(self.chunks), self.chunks)?;
-            driver.launch("lamb_trust", args(self.tensors), self.tensors)?;
-            self.norms.iter().try_for_each(|[from, to]| driver.copy(from, to))?;
-        }
-        driver.launch("update", args(self.chunks), self.chunks)?;
-        driver.counters.lock().update_dispatches += u64::from(self.chunks > 0);
-        Ok(())
+        self.cuda.stage(&self.excluded, excluded)?;
+        self.launch(Stage::Exclude, excluded.len())?;
+        self.launches.iter().try_for_each(|launch| match launch {
+            &Launch::Run(stage, count) => self.launch(stage, count),
+            Launch::CopyNorms(words, to) => {
+                self.cuda.driver.copy(&self.tensors.slice(words.clone()), to)
+            }
+        })
     }
 }

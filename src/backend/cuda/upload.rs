@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 
-use bytemuck::{Pod, Zeroable};
 use cudarc::driver::CudaEvent;
 
 use super::{
@@ -18,6 +17,7 @@ use crate::{
     Result,
     backend::{Buffer, View},
     memory::split,
+    shader::layout,
 };
 
 /// Words in each ring, which is how far writes can run ahead of the card.
@@ -66,13 +66,15 @@ impl Uploads {
     }
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct StageArgs {
-    to: u64,
-    len: u64,
-    /// All of a launch's arguments must fit 4 KiB.
-    words: [[u32; THREADS]; 3],
+/// Words in one launch at most, since all of its arguments must fit 4 KiB.
+const STAGED: usize = 3 * THREADS;
+
+layout! {
+    pub(super) struct StageArgs {
+        to: u64 as "u32*",
+        len: u64,
+        words: [u32; STAGED],
+    }
 }
 
 impl Cuda {
@@ -100,10 +102,10 @@ impl Cuda {
 
     /// Writes through launches, which need no room in a ring and so never wait for the card.
     pub(super) fn stage(&self, to: &View, words: &[u32]) -> Result<()> {
-        split(0..words.len(), 3 * THREADS).try_for_each(|part| {
+        split(0..words.len(), STAGED).try_for_each(|part| {
             let (to, len) = (to.slice(part.clone()).address(), part.len());
-            let mut args = StageArgs { to, len: len as u64, words: Zeroable::zeroed() };
-            args.words.as_flattened_mut()[..len].copy_from_slice(&words[part]);
+            let mut args = StageArgs { to, len: len as u64, words: [0; STAGED] };
+            args.words[..len].copy_from_slice(&words[part]);
             self.driver.launch("stage", args, 1)
         })
     }

@@ -1,5 +1,12 @@
-//! The plans that the back ends with a device have in common.
+//! What the back ends with a device have in common: all of their planning.
 
+pub(super) mod constants;
 pub(super) mod search;
+mod searches;
+pub(super) mod step;
 pub(super) mod table;
 pub(super) mod train;
+mod work;
+
+pub(super) use searches::{Device, Searches};
+pub(super) use work::{Planned, Work, Worker};

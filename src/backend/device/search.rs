@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
+use encase::ShaderType;
 
 use crate::{
     Result,
@@ -15,6 +15,7 @@ use crate::{
         Rank,
         tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE},
     },
+    shader::layout,
 };
 
 /// Up to this many rows, reading the atoms is all that matters.
@@ -30,55 +31,68 @@ pub(crate) fn block_rows(rows: usize, tallest: usize) -> usize {
     rows.next_power_of_two().min(tallest)
 }
 
-/// The four offsets before `list_at` are for a back end with bindings to fill in.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct ProductArgs {
-    pub rows: u32,
-    pub atoms: u32,
-    pub width: u32,
-    pub first_atom: u32,
-    pub rows_at: u32,
-    pub atoms_at: u32,
-    pub bias_at: u32,
-    pub mask_at: u32,
-    pub list_at: u32,
-    pub by_magnitude: u32,
-    pub capacity: u32,
-    pub first_tile: u32,
-    pub later_page: u32,
-}
+layout! {
+    #[derive(Default, ShaderType)]
+    pub(crate) struct ProductArgs {
+        /// The tile's size, and the number of its first atom.
+        rows: u32,
+        atoms: u32,
+        width: u32,
+        first_atom: u32,
+        /// A back end with bindings says here where each array starts in its own. The last two may
+        /// be [`ABSENT`].
+        rows_at: u32,
+        atoms_at: u32,
+        bias_at: u32,
+        mask_at: u32,
+        /// Where the subset's list of atoms starts, or [`ABSENT`] if all are scored.
+        list_at: u32,
+        by_magnitude: u32,
+        /// The room for each row's candidates.
+        capacity: u32,
+        /// Whether this is a walk's first tile.
+        first_tile: u32,
+        /// Whether an earlier walk has already taken the best.
+        later_page: u32,
+    }
 
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct ListArgs {
-    pub rows: u32,
-    pub by_magnitude: u32,
-    pub page: u32,
-    pub capacity: u32,
-    pub room: u32,
-    pub kept: u32,
-    pub offered: u32,
-    pub counted_by: u32,
-    pub parts: u32,
-    pub ends_page: u32,
-}
+    #[derive(Default, ShaderType)]
+    pub(crate) struct ListArgs {
+        rows: u32,
+        by_magnitude: u32,
+        /// The entries that this walk of the atoms keeps.
+        page: u32,
+        /// The room for each row among the candidates, and in a kept list.
+        capacity: u32,
+        room: u32,
+        /// The rest are for `select_page`. It chooses from so many kept entries and candidates.
+        kept: u32,
+        offered: u32,
+        counted_by: u32 as "CountedBy",
+        /// The workgroups that share each row.
+        parts: u32,
+        /// Whether no tile is left.
+        ends_page: u32,
+    }
 
-/// The offsets are for a back end with bindings to fill in.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct EmitArgs {
-    pub len: u32,
-    pub first_row: u32,
-    pub first_slot: u32,
-    pub stride: u32,
-    pub page_start: u32,
-    pub page_end: u32,
-    pub rows: u32,
-    pub room: u32,
-    pub atoms_at: u32,
-    pub scores_at: u32,
-    pub counts_at: u32,
+    #[derive(Default, ShaderType)]
+    pub(crate) struct EmitArgs {
+        /// The piece's length, and the row and slot that it begins with.
+        len: u32,
+        first_row: u32,
+        first_slot: u32,
+        /// Slots for each row, and those that this page fills or clears.
+        stride: u32,
+        page_start: u32,
+        page_end: u32,
+        rows: u32,
+        room: u32,
+        /// A back end with bindings says here where each array starts in its own, or that it is
+        /// [`ABSENT`] because another dispatch writes it.
+        atoms_at: u32,
+        scores_at: u32,
+        counts_at: u32,
+    }
 }
 
 /// Who knows how many of a tile's atoms became a row's candidates.
@@ -158,7 +172,7 @@ pub(crate) struct Plan {
 }
 
 pub(crate) fn plan(backend: &dyn Backend, scratch: &mut Scratch, op: &Search<'_>) -> Result<Plan> {
-    let (rows, tiling) = (op.row_count(), op.tiling);
+    let (rows, tiling) = (op.rows.rows(), op.tiling);
     let mut each_row = |name, words: usize| scratch.get(backend, name, rows * words);
     let lists = Lists {
         states: each_row("row states", ROW_STATE)?,
@@ -187,9 +201,9 @@ struct Batch<'a> {
 impl Batch<'_> {
     /// Fills these places of each shortlist.
     fn fill(&mut self, page: Range<usize>) {
-        let (tiling, atoms) = (self.op.tiling, self.op.atoms.count);
+        let (tiling, atoms) = (self.op.tiling, self.op.atoms.count());
         let args = ListArgs {
-            rows: self.op.row_count() as u32,
+            rows: self.op.rows.rows() as u32,
             by_magnitude: (self.op.rank == Rank::Magnitude).into(),
             page: page.len() as u32,
             capacity: tiling.atoms as u32,
@@ -215,14 +229,13 @@ impl Batch<'_> {
 
     /// Scores as many of these atoms as one launch can, and says how many.
     fn product(&mut self, range: Range<usize>, first_tile: bool, later_page: bool) -> usize {
-        let (atoms, rows) = (self.op.atoms, self.op.row_count());
-        let values = atoms.values.run_from(range.start * atoms.width);
+        let (atoms, rows) = (self.op.atoms, self.op.rows.rows());
         let mask = atoms.mask.as_ref().filter(|_| atoms.subset.is_none());
         let per_atom = [atoms.bias.as_ref(), mask].map(|array| Some(array?.run_from(range.start)));
         let runs = per_atom.iter().flatten().map(|view| view.len);
-        let count = runs.fold(range.len().min(values.len / atoms.width), usize::min);
+        let count = runs.fold(range.len().min(atoms.values.run_from(range.start)), usize::min);
         // A tile that the caller chose may be more than a driver will wait for.
-        let flops_each = 2 * rows as u64 * atoms.width as u64;
+        let flops_each = 2 * rows as u64 * atoms.width() as u64;
         let count = (count as u64).min((MAX_FLOPS_AT_ONCE / flops_each.max(1)).max(1)) as usize;
 
         let flops = flops_each * count as u64;
@@ -235,9 +248,9 @@ impl Batch<'_> {
         let args = ProductArgs {
             rows: rows as u32,
             atoms: count as u32,
-            width: atoms.width as u32,
+            width: atoms.width() as u32,
             first_atom: range.start as u32,
-            list_at: atoms.subset.as_ref().map_or(ABSENT, |_| atoms.count as u32 + 1),
+            list_at: atoms.subset.as_ref().map_or(ABSENT, |_| atoms.count() as u32 + 1),
             by_magnitude: (self.op.rank == Rank::Magnitude).into(),
             capacity: self.op.tiling.atoms as u32,
             first_tile: first_tile.into(),
@@ -245,7 +258,8 @@ impl Batch<'_> {
             ..ProductArgs::default()
         };
         let [bias, mask] = per_atom.map(|view| Some(view?.slice(0..count)));
-        let (rows, atoms) = (self.op.rows.run_from(0), values.slice(0..count * atoms.width));
+        let (rows, atoms) =
+            (self.op.rows.view(0..rows), atoms.values.view(range.start..range.start + count));
         self.launches.push(Launch::Product { args, rows, atoms, bias, mask });
         count
     }
@@ -257,7 +271,7 @@ impl Batch<'_> {
             (0, Some(_)) => (0, CountedBy::Subset),
             _ => (args.page, CountedBy::Product),
         };
-        let args = ListArgs { ends_page: (tile.end == self.op.atoms.count).into(), ..args };
+        let args = ListArgs { ends_page: (tile.end == self.op.atoms.count()).into(), ..args };
         let (offered, parts) = (tile.len() as u32, self.op.tiling.parts(tile.len()) as u32);
         let counted_by = counted_by as u32;
         self.list(ListStage::Select, ListArgs { kept, offered, counted_by, parts, ..args });
@@ -275,7 +289,7 @@ impl Batch<'_> {
 
     /// Writes a page of each row into the results, and the rows' counts so far.
     fn emit(&mut self, page: Range<usize>) {
-        let (results, rows) = (&self.op.results, self.op.row_count());
+        let (results, rows) = (&self.op.results, self.op.rows.rows());
         let stride = results.stride;
         // The last page also clears the slots that a dictionary smaller than s cannot fill.
         let slots = page.start..if page.end >= self.op.top() { stride } else { page.end };

@@ -6,45 +6,98 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     backend::StepJob,
+    rules::MAX_COEFFICIENTS,
+    shader::{Shared, layout},
     step::{Chunk, Chunks, Settings},
 };
 
 /// The group of a tensor that is never updated.
 pub(crate) const FROZEN: u32 = u32::MAX;
 
-/// The host sets the first three fields, and kernels the rest.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct TensorRecord {
-    pub group: u32,
-    pub first_partial: u32,
-    pub partials: u32,
-    pub excluded: u32,
-    pub action: u32,
-    pub step: u32,
-    pub factor: f32,
-    pub rate: f32,
-    pub eps: f32,
-    pub trust_ratio: f32,
-    pub weights_norm: f32,
-    pub update_norm: f32,
+layout! {
+    /// A group's settings for one step. Whatever loses precision in f32 is formed in f64 first.
+    #[derive(Pod, Zeroable)]
+    pub(crate) struct GroupConstants {
+        family: u32 as "Family",
+        epoch: u32,
+        first_scale: u32,
+        scales: u32,
+        zero_gradients: u32,
+        /// `1 − decay` of the average.
+        average_rate: f32,
+        /// −1 under `maximize`, else 1.
+        direction: f32,
+        /// These six are its rule's [`Rate`](crate::rules::Rate).
+        lr: f32,
+        lr_decay: f32,
+        ln_beta1: f32,
+        ln_beta2: f32,
+        eps: f32,
+        eps_hat: u32,
+        /// In its family's own layout.
+        coefficients: [u32; MAX_COEFFICIENTS],
+    }
+
+    #[derive(Default, Pod, Zeroable)]
+    pub(crate) struct TensorRecord {
+        /// The host sets these three. Its partial norms are also its chunks.
+        group: u32,
+        first_partial: u32,
+        partials: u32,
+        /// Set by `exclude`, and cleared by `prepare`.
+        excluded: u32,
+        /// `prepare` sets these five for each step.
+        action: u32 as "Action",
+        step: u32,
+        /// What its gradient is multiplied by.
+        factor: f32,
+        rate: f32,
+        eps: f32,
+        /// `lamb_trust` sets these three.
+        trust_ratio: f32,
+        weights_norm: f32,
+        update_norm: f32,
+    }
 }
 
 impl TensorRecord {
     /// The words of a tensor's two norms, among all the records'.
     pub fn norms(tensor: usize) -> Range<usize> {
-        let at = (tensor * size_of::<Self>() + std::mem::offset_of!(Self, weights_norm)) / 4;
+        let at = tensor * Self::WORDS + std::mem::offset_of!(Self, weights_norm) / 4;
         at..at + 2
     }
 }
 
-/// The start of the table, which each step replaces; and where its column scales begin.
+/// The start of the table, which each step replaces: the guard's constants, the groups', and the
+/// column scales. Also where those last begin.
 pub(crate) fn head(settings: &Settings) -> (Vec<u32>, usize) {
-    let (groups, scales) = settings.group_constants();
-    let mut words = bytemuck::cast_slice(&[settings.guard_constants()]).to_vec();
-    words.extend_from_slice(bytemuck::cast_slice(&groups));
+    // Shaders may not be given the infinite logarithm of β = 0, and e⁻¹⁰⁰ serves as well.
+    let ln = |beta| libm::log(beta).max(-100.0) as f32;
+    let (mut words, mut scales) = (settings.guard.constants().words().to_vec(), Vec::new());
+    for (index, group) in settings.groups.iter().enumerate() {
+        let rule = settings.rule(index);
+        let rate = rule.rate();
+        let constants = GroupConstants {
+            family: rule.family() as u32,
+            epoch: group.epoch,
+            first_scale: scales.len() as u32,
+            scales: group.column_scales.len() as u32,
+            zero_gradients: settings.zero_gradients.into(),
+            average_rate: settings.average_rate(),
+            direction: if rule.maximizes() { -1.0 } else { 1.0 },
+            lr: rate.lr as f32,
+            lr_decay: rate.lr_decay as f32,
+            ln_beta1: ln(rate.betas.0),
+            ln_beta2: ln(rate.betas.1),
+            eps: rate.eps as f32,
+            eps_hat: rate.eps_hat.into(),
+            coefficients: rule.coefficients(),
+        };
+        words.extend(constants.words());
+        scales.extend(group.column_scales.iter().map(|&scale| (scale as f32).to_bits()));
+    }
     let scales_at = words.len();
-    words.extend_from_slice(bytemuck::cast_slice(&scales));
+    words.extend(scales);
     (words, scales_at)
 }
 

@@ -4,16 +4,18 @@ mod buffer;
 mod lend;
 mod pages;
 mod reading;
+mod searches;
 mod timer;
 
 pub(crate) use buffer::{HostBuffer, Words};
 pub(crate) use lend::{Loan, lend};
 pub(crate) use pages::huge_page_bytes;
 pub(crate) use reading::{Reading, Rows};
+pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
 
-use super::{Array, Convert, Gather, Results, Tally, View};
-use crate::{Result, memory::zeroed, step::GuardState};
+use super::{Array, Convert, Gather, MatrixView, Results, Tally, View};
+use crate::{Result, memory::zeroed, shader::Shared, step::GuardState};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
     to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);
@@ -46,7 +48,8 @@ pub(super) fn guard_state(guard: &View) -> Result<GuardState> {
 
 pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
     let dead = read(std::slice::from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
-    write(&tally.slice(Tally::DEAD..Tally::WORDS), &[dead as u32])
+    let at = std::mem::offset_of!(Tally, dead) / 4;
+    write(&tally.slice(at..at + 1), &[dead as u32])
 }
 
 pub(super) fn copy(from: &Array, to: &Array) -> Result<()> {
@@ -68,17 +71,13 @@ pub(super) fn gather(Gather { from, to, width, sources }: &Gather<'_>) -> Result
     write_array(to, &new)
 }
 
-/// Rewrites the vectors of `from` into `to`, a batch at a time.
-pub(super) fn map_vectors(
-    [from, to]: [&Array; 2],
-    width: usize,
-    change: impl Fn(&mut [f32]),
-) -> Result<()> {
+/// Rewrites the rows of `from` into `to`, several at a time.
+pub(super) fn map_rows([from, to]: [&MatrixView; 2], change: impl Fn(&mut [f32])) -> Result<()> {
     const BATCH: usize = 1 << 18;
-    crate::memory::split(0..from.len(), BATCH.next_multiple_of(width)).try_for_each(|part| {
-        let mut vectors = read_floats(&from.slice(part.clone()))?;
-        change(&mut vectors);
-        write_array(&to.slice(part), &vectors)
+    crate::memory::split(0..from.rows(), BATCH.div_ceil(from.width())).try_for_each(|rows| {
+        let mut values = read_floats(&from.slice(rows.clone()).array)?;
+        change(&mut values);
+        write_array(&to.slice(rows).array, &values)
     })
 }
 

@@ -1,7 +1,10 @@
 use parking_lot::RwLockReadGuard;
 
 use super::buffer::Memory;
-use crate::{Result, backend::Array};
+use crate::{
+    Result,
+    backend::{Array, MatrixView},
+};
 
 /// Read access to several arrays at once, which may share buffers.
 pub(crate) struct Reading<'a>(Vec<(usize, RwLockReadGuard<'a, Memory>)>);
@@ -13,6 +16,12 @@ impl<'a> Reading<'a> {
         buffers.sort_by_key(|buffer| buffer.address());
         buffers.dedup();
         Self(buffers.into_iter().map(|buffer| (buffer.address(), buffer.read())).collect())
+    }
+
+    /// One of the locked matrices, which is of f32.
+    pub fn matrix(&self, matrix: &MatrixView) -> Result<Rows<'_, f32>> {
+        debug_assert!(!matrix.array.packing.is_packed());
+        self.rows(&matrix.array, matrix.width())
     }
 
     /// One of the locked arrays, which is cut only between rows of this width.

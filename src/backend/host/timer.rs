@@ -32,15 +32,15 @@ impl Timer {
         Box::new(Timed { timer: self.clone(), steps })
     }
 
-    fn time(&self, name: &'static str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn time<T>(&self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let start = self.0.lock().is_some().then(Instant::now);
-        work()?;
+        let result = work()?;
         if let Some(time) = start.map(|start| start.elapsed())
             && let Some(totals) = &mut *self.0.lock()
         {
             totals.add(name, time);
         }
-        Ok(())
+        Ok(result)
     }
 }
 

@@ -11,13 +11,13 @@ mod train;
 use std::sync::Arc;
 
 use super::{
-    Backend, Buffer, Op, Placement, Readback, StepJob, Stepper, Target, View,
-    host::{self, HostBuffer, Timer},
+    Backend, Buffer, Learner, Op, Pass, Placement, Readback, Search, Searcher, StepJob, Stepper,
+    Target, Trains, View,
+    host::{self, HostBuffer, Kernels, Searches, Timer},
 };
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Reference {
@@ -47,15 +47,9 @@ impl Backend for Reference {
             Op::Copy { from, to } => host::copy(from, to),
             Op::Convert(op) => host::convert(op),
             Op::Gather(gather) => host::gather(gather),
-            Op::Normalise { from, to, width } => host::map_vectors([from, to], *width, |vectors| {
-                vectors.chunks_mut(*width).for_each(normalise::normalise);
+            Op::Normalise { from, to } => host::map_rows([from, to], |rows| {
+                rows.chunks_mut(from.width()).for_each(normalise::normalise);
             }),
-            Op::Refresh { .. } => Ok(()),
-            Op::Search(op) => search::search(op),
-            Op::Centre(pass) => train::centre(pass),
-            Op::Backward(pass) => train::backward(pass),
-            Op::NormaliseDecoder(pass) => train::normalise_decoder(pass),
-            Op::CountDead { patience, tally, .. } => host::count_dead(patience, tally),
         })
     }
 
@@ -73,7 +67,41 @@ impl Backend for Reference {
         Ok(Readback::ready(Ok(self.timer.stop())))
     }
 
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
-        Tiling::for_host(work, request, &self.limits, 1)
+    fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
+        Searches::boxed(self)
+    }
+}
+
+impl Trains for Reference {
+    fn learner(self: Arc<Self>) -> Box<dyn Learner> {
+        Searches::boxed(self)
+    }
+}
+
+impl Kernels for Reference {
+    type Cache = ();
+
+    fn timer(&self) -> &Timer {
+        &self.timer
+    }
+
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn search(&self, (): &(), search: &Search<'_>) -> Result<u64> {
+        search::search(search).map(|()| 0)
+    }
+
+    fn centre(&self, pass: &Pass) -> Result<()> {
+        train::centre(pass)
+    }
+
+    fn backward(&self, pass: &Pass) -> Result<()> {
+        train::backward(pass)
+    }
+
+    fn normalise_decoder(&self, pass: &Pass) -> Result<()> {
+        train::normalise_decoder(pass)
     }
 }

@@ -2,81 +2,111 @@
 
 use crate::{
     numbers::Packing,
-    rules::{AdaGrad, Adam, AdamW, Lamb, Rule, Sgd},
+    rules::{AdaGrad, Adam, Lamb, Lion, MAX_MOMENTS, RmsProp, Rule, Sgd},
 };
 
-/// One tensor at its `t`-th update. Moments that its rule does not keep are empty.
+/// One tensor at its `t`-th update.
 pub(super) struct Tensor<'a> {
     pub t: u32,
     pub column_scales: &'a [f64],
-    /// How `m` and `v` will be stored.
-    pub packings: [Packing; 2],
+    /// How the moments will be stored.
+    pub packings: [Packing; MAX_MOMENTS],
     pub p: &'a mut [f32],
-    /// Unscaled and clipped.
+    /// Unscaled, clipped, and negated under `maximize`.
     pub g: &'a [f32],
-    pub m: &'a mut [f32],
-    pub v: &'a mut [f32],
-    /// AMSGrad's maximum, or the place for LAMB's raw update.
-    pub third: &'a mut [f32],
+    /// Those of [`Rule::moments`], and then empty ones. LAMB's raw update goes in the last.
+    pub moments: [&'a mut [f32]; MAX_MOMENTS],
 }
 
 impl Tensor<'_> {
     pub fn update(&mut self, rule: Rule) {
         match rule {
-            Rule::Adam(adam) => self.adam(adam, 0.0),
-            Rule::AdamW(AdamW { lr, maximize, betas, eps, weight_decay, amsgrad, eps_hat }) => {
-                let adam = Adam { lr, maximize, betas, eps, weight_decay: 0.0, amsgrad, eps_hat };
-                self.adam(adam, (lr * weight_decay) as f32);
+            Rule::Adam(rule) => self.adam(rule, 0.0),
+            Rule::AdamW(rule) => {
+                self.adam(rule.as_adam().weight_decay(0.0), rule.lr * rule.weight_decay);
             }
-            Rule::Sgd(sgd) => self.sgd(sgd),
-            Rule::AdaGrad(adagrad) => self.adagrad(adagrad),
-            Rule::Lamb(lamb) => self.lamb(lamb),
+            Rule::Sgd(rule) => self.sgd(rule),
+            Rule::AdaGrad(rule) => self.adagrad(rule),
+            Rule::Lamb(rule) => self.lamb(rule),
+            Rule::RmsProp(rule) => self.rmsprop(rule),
+            Rule::Lion(rule) => self.lion(rule),
         }
     }
 
-    /// Leaves LAMB's raw update in `third`, and returns the norms of the weights and of that.
+    /// Leaves LAMB's raw update, and returns the norms of the weights and of that.
     pub fn raw_update(&mut self, rule: Rule) -> [f32; 2] {
         let Rule::Lamb(lamb) = rule else { unreachable!("only LAMB has a raw update") };
         let u = self.lamb_moments(lamb);
-        self.third.copy_from_slice(&u);
+        self.moments[2].copy_from_slice(&u);
         [norm(&*self.p) as f32, norm(&u) as f32]
     }
 
-    fn adam(&mut self, rule: Adam, shrink: f32) {
-        let (c1, c2) = self.corrections(rule.betas);
-        let a = (rule.lr * libm::sqrt(c2) / c1) as f32;
+    fn adam(&mut self, rule: Adam, decay: f64) {
+        let ((beta1, beta2), (c1, c2)) = (rule.betas, self.corrections(rule.betas));
+        let a = rule.lr * libm::sqrt(c2) / c1;
         let e = if rule.eps_hat { rule.eps } else { rule.eps * libm::sqrt(c2) } as f32;
         for i in 0..self.p.len() {
-            let g = self.decayed(i, self.gradient(i, rule.maximize), rule.weight_decay);
-            let (m, mut v) = self.move_moments(i, g, rule.betas);
+            let g = self.with_decay(i, self.g[i], rule.weight_decay);
+            let m = self.move_moment(0, i, beta1, g);
+            let mut v = self.move_moment(1, i, beta2, g * g);
             if rule.amsgrad {
-                v = flushed(if self.third[i] > v { self.third[i] } else { v });
-                self.third[i] = v;
+                let highest = self.moments[2][i];
+                v = self.set_moment(2, i, if highest > v { highest } else { v });
             }
-            self.p[i] *= 1.0 - self.scaled(i, shrink);
+            self.p[i] *= 1.0 - self.scaled(i, decay);
             self.p[i] -= (self.scaled(i, a) * m) / (v.sqrt() + e);
         }
     }
 
     fn sgd(&mut self, rule: Sgd) {
-        let (momentum, gain) = (rule.momentum as f32, (1.0 - rule.dampening) as f32);
+        let (momentum, undamped) = (rule.momentum as f32, (1.0 - rule.dampening) as f32);
         for i in 0..self.p.len() {
-            let mut g = self.decayed(i, self.gradient(i, rule.maximize), rule.weight_decay);
+            let mut g = self.with_decay(i, self.g[i], rule.weight_decay);
             if rule.momentum != 0.0 {
-                self.m[i] = flushed(if self.t == 1 { g } else { momentum * self.m[i] + gain * g });
-                g = if rule.nesterov { g + momentum * self.m[i] } else { self.m[i] };
+                let later = momentum * self.moments[0][i] + undamped * g;
+                let b = self.set_moment(0, i, if self.t == 1 { g } else { later });
+                g = if rule.nesterov { g + momentum * b } else { b };
             }
-            self.p[i] -= self.scaled(i, rule.lr as f32) * g;
+            self.p[i] -= self.scaled(i, rule.lr) * g;
         }
     }
 
     fn adagrad(&mut self, rule: AdaGrad) {
-        let lr = (rule.lr / (1.0 + f64::from(self.t - 1) * rule.lr_decay)) as f32;
+        let lr = rule.lr / (1.0 + f64::from(self.t - 1) * rule.lr_decay);
+        let initial = rule.initial_accumulator_value as f32;
         for i in 0..self.p.len() {
-            let g = self.decayed(i, self.gradient(i, rule.maximize), rule.weight_decay);
-            let sum = if self.t == 1 { rule.initial_accumulator_value as f32 } else { self.m[i] };
-            self.m[i] = flushed(sum + g * g);
-            self.p[i] -= (self.scaled(i, lr) * g) / (self.m[i].sqrt() + rule.eps as f32);
+            let g = self.with_decay(i, self.g[i], rule.weight_decay);
+            let before = if self.t == 1 { initial } else { self.moments[0][i] };
+            let sum = self.set_moment(0, i, before + g * g);
+            self.p[i] -= (self.scaled(i, lr) * g) / (sum.sqrt() + rule.eps as f32);
+        }
+    }
+
+    fn rmsprop(&mut self, rule: RmsProp) {
+        let has_momentum = rule.momentum != 0.0;
+        for i in 0..self.p.len() {
+            let g = self.with_decay(i, self.g[i], rule.weight_decay);
+            let mut v = self.move_moment(0, i, rule.alpha, g * g);
+            if rule.centered {
+                let mean = self.move_moment(if has_momentum { 2 } else { 1 }, i, rule.alpha, g);
+                v = (v - mean * mean).clamp(0.0, f32::INFINITY);
+            }
+            let mut b = g / (v.sqrt() + rule.eps as f32);
+            if has_momentum {
+                b = self.set_moment(1, i, rule.momentum as f32 * self.moments[1][i] + b);
+            }
+            self.p[i] -= self.scaled(i, rule.lr) * b;
+        }
+    }
+
+    fn lion(&mut self, rule: Lion) {
+        let (beta1, beta2) = rule.betas;
+        for i in 0..self.p.len() {
+            let direction = blend(beta1, self.moments[0][i], self.g[i]);
+            let sign = if direction == 0.0 { 0.0 } else { direction.signum() };
+            self.p[i] *= 1.0 - self.scaled(i, rule.lr * rule.weight_decay);
+            self.p[i] -= self.scaled(i, rule.lr) * sign;
+            self.move_moment(0, i, beta2, self.g[i]);
         }
     }
 
@@ -88,60 +118,63 @@ impl Tensor<'_> {
             r = (p_norm / u_norm).min(rule.max_trust_ratio.unwrap_or(f32::MAX.into()));
         }
         // A second pass finds the moments as they were stored.
-        let [m, v] = [(&*self.m, self.packings[0]), (&*self.v, self.packings[1])].map(
-            |(moment, packing)| packing.unpack(&packing.pack(moment, Some(self.t)), moment.len()),
-        );
+        let [m, v] = [0, 1].map(|index| {
+            let (moment, packing) = (&*self.moments[index], self.packings[index]);
+            packing.unpack(&packing.pack(moment, Some(self.t)), moment.len())
+        });
         for (i, u) in self.lamb_direction(rule, &m, &v).into_iter().enumerate() {
-            self.p[i] -= self.scaled(i, (rule.lr * r) as f32) * u;
+            self.p[i] -= self.scaled(i, rule.lr * r) * u;
         }
     }
 
     /// Moves the moments, and returns the raw update.
     fn lamb_moments(&mut self, rule: Lamb) -> Vec<f32> {
-        for i in 0..self.p.len() {
-            self.move_moments(i, self.gradient(i, rule.maximize), rule.betas);
+        for (i, &g) in self.g.iter().enumerate() {
+            self.move_moment(0, i, rule.betas.0, g);
+            self.move_moment(1, i, rule.betas.1, g * g);
         }
-        self.lamb_direction(rule, self.m, self.v)
+        self.lamb_direction(rule, self.moments[0], self.moments[1])
     }
 
     fn lamb_direction(&self, rule: Lamb, m: &[f32], v: &[f32]) -> Vec<f32> {
         let (c1, c2) = self.corrections(rule.betas);
         let (a, e) = ((libm::sqrt(c2) / c1) as f32, (rule.eps * libm::sqrt(c2)) as f32);
         (0..m.len())
-            .map(|i| self.decayed(i, (a * m[i]) / (v[i].sqrt() + e), rule.weight_decay))
+            .map(|i| self.with_decay(i, (a * m[i]) / (v[i].sqrt() + e), rule.weight_decay))
             .collect()
     }
 
-    fn move_moments(&mut self, i: usize, g: f32, (beta1, beta2): (f64, f64)) -> (f32, f32) {
-        self.m[i] = flushed(beta1 as f32 * self.m[i] + (1.0 - beta1) as f32 * g);
-        self.v[i] = flushed(beta2 as f32 * self.v[i] + (1.0 - beta2) as f32 * (g * g));
-        (self.m[i], self.v[i])
+    /// Stores element `i` of a moment, with 0 for a subnormal, and returns what it stored.
+    fn set_moment(&mut self, moment: usize, i: usize, x: f32) -> f32 {
+        self.moments[moment][i] = if x.abs() < f32::MIN_POSITIVE { 0.0 } else { x };
+        self.moments[moment][i]
+    }
+
+    /// The same, for a moving average of `x`.
+    fn move_moment(&mut self, moment: usize, i: usize, beta: f64, x: f32) -> f32 {
+        self.set_moment(moment, i, blend(beta, self.moments[moment][i], x))
     }
 
     fn corrections(&self, (beta1, beta2): (f64, f64)) -> (f64, f64) {
         (1.0 - libm::pow(beta1, self.t.into()), 1.0 - libm::pow(beta2, self.t.into()))
     }
 
-    fn gradient(&self, i: usize, maximize: bool) -> f32 {
-        if maximize { -self.g[i] } else { self.g[i] }
-    }
-
-    fn decayed(&self, i: usize, x: f32, weight_decay: f64) -> f32 {
+    fn with_decay(&self, i: usize, x: f32, weight_decay: f64) -> f32 {
         let decay = weight_decay as f32;
         if decay == 0.0 { x } else { x + decay * self.p[i] }
     }
 
     /// A learning rate, or a multiple of one, as it applies to element `i`.
-    fn scaled(&self, i: usize, rate: f32) -> f32 {
+    fn scaled(&self, i: usize, rate: f64) -> f32 {
         match self.column_scales {
-            [] => rate,
-            scales => rate * scales[i % scales.len()] as f32,
+            [] => rate as f32,
+            scales => rate as f32 * scales[i % scales.len()] as f32,
         }
     }
 }
 
-fn flushed(moment: f32) -> f32 {
-    if moment.abs() < f32::MIN_POSITIVE { 0.0 } else { moment }
+fn blend(beta: f64, old: f32, new: f32) -> f32 {
+    beta as f32 * old + (1.0 - beta) as f32 * new
 }
 
 pub(super) fn norm<'a>(values: impl IntoIterator<Item = &'a f32>) -> f64 {

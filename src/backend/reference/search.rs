@@ -9,17 +9,15 @@ use crate::{
 
 pub(super) fn search(op: &Search<'_>) -> Result<()> {
     let atoms = op.atoms;
-    let optional = atoms.bias.iter().chain(&atoms.mask);
-    let reading = Reading::lock([&op.rows, &atoms.values].into_iter().chain(optional));
-    let rows = reading.rows::<f32>(&op.rows, atoms.width)?;
-    let values = reading.rows::<f32>(&atoms.values, atoms.width)?;
+    let reading = Reading::lock(atoms.arrays().chain([&op.rows.array]));
+    let (rows, values) = (reading.matrix(&op.rows)?, reading.matrix(&atoms.values)?);
     let bias = atoms.bias.as_ref().map(|bias| reading.rows::<f32>(bias, 1)).transpose()?;
     let mask = atoms.mask.as_ref().map(|mask| reading.rows::<u32>(mask, 1)).transpose()?;
     let merit = |score: f32| if op.rank == Rank::Magnitude { score.abs() } else { score };
 
-    let shortlists = (0..op.row_count()).map(|row| {
+    let shortlists = (0..op.rows.rows()).map(|row| {
         let mut best: Vec<(u32, f32)> = Vec::new();
-        for atom in 0..atoms.count {
+        for atom in 0..atoms.count() {
             let mut score = 0.0;
             for (x, d) in rows.get(row).iter().zip(values.get(atom)) {
                 score += x * d;

@@ -1,7 +1,8 @@
 use super::rules::{self, Tensor};
 use crate::{
     Result,
-    backend::{Array, StepTensor, Stepper, Target, View, host},
+    backend::{StepTensor, Stepper, Target, View, host},
+    shader::Shared,
     step::{Guard, GuardState, LossScale, NO_AVERAGE, Settings, slot},
 };
 
@@ -19,11 +20,10 @@ impl Stepper for Steps {
         for &index in self.order.iter().filter(|&&i| excluded.binary_search(&(i as u32)).is_err()) {
             if let Some(group) = self.tensors[index].group {
                 let mut values: [Vec<f32>; slot::COUNT] = Default::default();
-                let arrays = &self.tensors[index].arrays;
-                let len = arrays[slot::WEIGHTS].as_ref().map_or(0, Array::len);
+                let StepTensor { arrays, shape, .. } = &self.tensors[index];
                 for (values, array) in values.iter_mut().zip(arrays) {
                     if let Some(array) = array {
-                        *values = array.packing.unpack(&host::read(array.views())?, len);
+                        *values = array.packing.unpack(&host::read(array.views())?, shape.len());
                     }
                 }
                 active.push((index, group, values));
@@ -33,7 +33,7 @@ impl Stepper for Steps {
         let mut state = host::guard_state(&self.guard)?;
         let gradients = active.iter().flat_map(|(_, _, values)| &values[slot::GRADIENT]);
         guard(&settings.guard, &mut state, rules::norm(gradients));
-        host::write(&self.guard, &state.to_words())?;
+        host::write(&self.guard, state.words())?;
 
         for (index, group, values) in active {
             if state.skip == 0 {
@@ -65,12 +65,13 @@ impl Steps {
         host::write(&counted, &[t, group.epoch])?;
 
         let arrays = &self.tensors[index].arrays;
-        let packings = [0, 1].map(|moment| group.packing(moment, values[slot::WEIGHTS].len()));
-        let [p, g, m, v, third, average, copy] = &mut values;
+        let packings =
+            std::array::from_fn(|moment| group.packing(moment, values[slot::WEIGHTS].len()));
+        let [p, g, first, second, third, average, copy] = &mut values;
         let before = p.clone();
-        g.iter_mut().for_each(|g| *g *= factor);
-        let mut tensor =
-            Tensor { t, column_scales: &group.column_scales, packings, p, g, m, v, third };
+        g.iter_mut().for_each(|g| *g *= if rule.maximizes() { -factor } else { factor });
+        let moments = [first, second, third].map(Vec::as_mut_slice);
+        let mut tensor = Tensor { t, column_scales: &group.column_scales, packings, p, g, moments };
         match &self.tensors[index].norms {
             Some(norms) => host::write(norms, &tensor.raw_update(rule).map(f32::to_bits))?,
             None => tensor.update(rule),

@@ -4,6 +4,7 @@ use super::rules::norm;
 use crate::{
     Result,
     backend::{Pass, Picks, Tally, View, host},
+    shader::Shared,
 };
 
 fn floats(view: &View) -> Result<Vec<f32>> {
@@ -29,7 +30,7 @@ fn activations(picks: &Picks) -> Result<Vec<(usize, usize, f32)>> {
 
 pub(super) fn centre(pass: &Pass) -> Result<()> {
     let (batch, mut bias) = (floats(&pass.batch)?, floats(&pass.weights.decoder_bias)?);
-    if pass.adopts_mean && host::guard_state(&pass.guard)?.applied == 0 {
+    if pass.init_bias && host::guard_state(&pass.guard)?.applied == 0 {
         for (bias, mean) in bias.iter_mut().zip(column_means(&batch, pass.width)) {
             *bias = if mean.is_finite() { mean as f32 } else { *bias };
         }

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use encase::{ShaderType, UniformBuffer, internal::WriteInto};
 
-use super::{BindingCache, Gpu, kernel::Kernel};
+use super::{Gpu, binding_cache::BindingCache, kernel::Kernel};
 use crate::{Result, backend::View};
 
 #[derive(Clone)]
@@ -91,25 +91,27 @@ impl<'a> Commands<'a> {
     pub fn launch(
         &mut self,
         kernel: Kernel,
-        args: impl Pod,
+        args: impl ShaderType + WriteInto,
         bindings: Vec<View>,
         workgroups: usize,
     ) -> Result<()> {
-        self.launch_with(kernel, bytemuck::cast_slice(&[args]), bindings, workgroups)
+        let mut uniform = UniformBuffer::new(Vec::new());
+        uniform.write(&args).expect("a vector grows to fit");
+        self.launch_with(kernel, uniform.into_inner(), bindings, workgroups)
     }
 
     /// Apart from `launch`, so that a web page downloads one copy of it.
     fn launch_with(
         &mut self,
         kernel: Kernel,
-        args: &[u32],
+        args: Vec<u8>,
         bindings: Vec<View>,
         workgroups: usize,
     ) -> Result<()> {
         if workgroups > 0 {
             let grid = self.gpu.limits.grid(workgroups)?;
             self.entries.push(Entry::Launch { kernel, bindings, grid });
-            self.args.push(args.to_vec());
+            self.args.push(bytemuck::pod_collect_to_vec(&args));
         }
         Ok(())
     }
@@ -118,7 +120,7 @@ impl<'a> Commands<'a> {
     pub fn launch_threads(
         &mut self,
         kernel: Kernel,
-        args: impl Pod,
+        args: impl ShaderType + WriteInto,
         bindings: Vec<View>,
         threads: usize,
     ) -> Result<()> {

@@ -1,16 +1,17 @@
-use bytemuck::{Pod, Zeroable};
+use encase::ShaderType;
 
 use super::{commands::Commands, kernel::Kernel};
-use crate::{Result, backend::Convert, numbers::BLOCK};
+use crate::{Result, backend::Convert, numbers::BLOCK, shader::layout};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct ConvertArgs {
-    pub len: u32,
-    pub from_packing: u32,
-    pub from_at: u32,
-    pub to_packing: u32,
-    pub to_at: u32,
+layout! {
+    #[derive(ShaderType)]
+    pub(super) struct ConvertArgs {
+        len: u32,
+        from_packing: u32,
+        from_at: u32,
+        to_packing: u32,
+        to_at: u32,
+    }
 }
 
 pub(super) fn convert(commands: &mut Commands<'_>, op: &Convert) -> Result<()> {

@@ -1,18 +1,19 @@
-use bytemuck::{Pod, Zeroable};
+use encase::ShaderType;
 
 use super::{commands::Commands, kernel::Kernel};
-use crate::{Result, backend::Gather};
+use crate::{Result, backend::Gather, shader::layout};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct GatherArgs {
-    pub width: u32,
-    pub to_len: u32,
-    pub to_column: u32,
-    pub from_len: u32,
-    pub from_row: u32,
-    pub from_rows: u32,
-    pub from_column: u32,
+layout! {
+    #[derive(ShaderType)]
+    pub(super) struct GatherArgs {
+        width: u32,
+        to_len: u32,
+        to_column: u32,
+        from_len: u32,
+        from_row: u32,
+        from_rows: u32,
+        from_column: u32,
+    }
 }
 
 /// Any new piece may draw on any old one, so each pair takes a dispatch. Both arrays are ours, so

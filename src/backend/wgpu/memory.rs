@@ -3,7 +3,7 @@
 use std::{fmt::Write, ops::Range};
 
 use crate::{
-    numbers::Packing,
+    numbers::{Packing, Precision},
     step::{Packings, Slots, slot},
 };
 
@@ -27,21 +27,24 @@ impl Memory {
         self.bindings.iter().flatten().max().map_or(0, |&last| usize::from(last) + 1)
     }
 
-    pub fn state(self) -> Packing {
-        self.packings[slot::MOMENTS.start]
+    /// How the moments are stored.
+    pub fn state(self) -> Precision {
+        self.packings[slot::MOMENTS.start].precision()
     }
 
-    /// The only generated code: WGSL cannot pass a binding to a function, so these choose one. An
+    /// WGSL cannot pass a binding to a function, so these choose one. An
     /// f32 array is reached by the cell, and a packed one by the word.
     pub fn accessors(self, first_binding: usize) -> String {
         let bound = self.bindings.iter().zip(self.packings).enumerate();
         let bound =
             bound.filter_map(|(slot, (binding, packing))| Some((slot, (*binding)?, packing)));
         let slots: u32 = bound.clone().map(|(slot, ..)| 1 << slot).sum();
+        let signed = bound.clone().filter(|&(.., packing)| packing == Packing::SignedBytes);
+        let signed: u32 = signed.map(|(slot, ..)| 1 << slot).sum();
         let [gradient, copy] = [slot::GRADIENT, slot::COPY].map(|slot| self.packings[slot] as u32);
         let mut source = format!(
-            "const BOUND_SLOTS = {slots}u;\nconst GRADIENT_PACKING = {gradient}u;\n\
-             const COPY_PACKING = {copy}u;\n"
+            "const BOUND_SLOTS = {slots}u;\nconst SIGNED_SLOTS = {signed}u;\n\
+             const GRADIENT_PACKING = {gradient}u;\nconst COPY_PACKING = {copy}u;\n"
         );
 
         for index in 0..self.count() as u8 {

@@ -16,7 +16,7 @@ mod normalise;
 mod pipelines;
 mod product;
 mod search;
-mod source;
+mod shaders;
 mod step;
 mod table;
 mod timer;
@@ -27,7 +27,7 @@ mod validation;
 
 use std::sync::Arc;
 
-pub(crate) use binding_cache::BindingCache;
+use binding_cache::BindingCache;
 pub(crate) use buffer::WgpuBuffer;
 use commands::{Command, Commands};
 use faults::Faults;
@@ -35,13 +35,14 @@ use kernel::Kernel;
 use parking_lot::Mutex;
 
 use super::{
-    Backend, Buffer, Op, Placement, Readback, Scratch, Spares, StepJob, Stepper, Target, View,
-    device, waiter::Waiter,
+    Backend, Buffer, Learner, Op, Placement, Readback, Scratch, Searcher, Spares, StepJob, Stepper,
+    Target, Trains, View,
+    device::{Device, Planned, Searches, Work},
+    waiter::Waiter,
 };
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, ProductKernel, Profile},
-    search::tiles::{Request, Tiling, Workload},
 };
 
 pub(crate) struct Gpu {
@@ -105,45 +106,29 @@ impl Gpu {
 
     fn commands(
         &self,
-        ops: &[Op<'_>],
+        work: &[Work<'_>],
         scratch: &mut Scratch,
         (cache, passing): (&mut BindingCache, &[View]),
     ) -> Result<Vec<Command>> {
         self.guarded(|| {
             let mut commands = Commands::new(self);
-            ops.iter().try_for_each(|op| self.plan(&mut commands, op, scratch))?;
+            for work in work {
+                let commands = &mut commands;
+                match work.plan(self, scratch)? {
+                    Planned::Move(Op::Copy { from, to }) => {
+                        from.zip(to, usize::MAX).for_each(|[from, to]| commands.copy(from, to));
+                    }
+                    Planned::Move(Op::Convert(op)) => convert::convert(commands, op)?,
+                    Planned::Move(Op::Gather(op)) => gather::gather(commands, op)?,
+                    Planned::Move(Op::Normalise { from, to }) => {
+                        normalise::normalise(commands, [from, to])?;
+                    }
+                    Planned::Search(plan) => search::launch(commands, scratch, plan)?,
+                    Planned::Train(launches) => train::launch(commands, launches)?,
+                }
+            }
             commands.finish_cached(cache, passing)
         })
-    }
-
-    fn plan(&self, commands: &mut Commands<'_>, op: &Op<'_>, scratch: &mut Scratch) -> Result<()> {
-        match op {
-            Op::Copy { from, to } => {
-                from.zip(to, usize::MAX).for_each(|[from, to]| commands.copy(from, to));
-                Ok(())
-            }
-            Op::Convert(op) => convert::convert(commands, op),
-            Op::Gather(op) => gather::gather(commands, op),
-            Op::Normalise { from, to, width } => normalise::normalise(commands, from, to, *width),
-            Op::Refresh { .. } => Ok(()),
-            Op::Search(op) => {
-                let plan = device::search::plan(self, scratch, op)?;
-                search::launch(commands, scratch, plan)
-            }
-            Op::Centre(pass) => {
-                train::launch(commands, device::train::centre(self, scratch, pass)?)
-            }
-            Op::Backward(pass) => {
-                train::launch(commands, device::train::backward(self, scratch, pass)?)
-            }
-            Op::NormaliseDecoder(pass) => {
-                train::launch(commands, device::train::normalise_decoder(self, scratch, pass)?)
-            }
-            &Op::CountDead { patience, tally, subset } => {
-                let arrays = [patience, tally, subset];
-                train::launch(commands, device::train::count_dead(self, scratch, arrays)?)
-            }
-        }
     }
 
     fn count(&self, change: impl FnOnce(&mut Counters)) {
@@ -192,37 +177,16 @@ impl Backend for Gpu {
     }
 
     fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()> {
-        self.run_cached(ops, &mut BindingCache::default(), &[], target)
-    }
-
-    fn run_cached(
-        &self,
-        ops: &[Op<'_>],
-        cache: &mut BindingCache,
-        passing: &[View],
-        target: Target<'_>,
-    ) -> Result<()> {
-        let mut scratch =
-            if target.is_some() { &self.recorded_scratch } else { &self.submitted_scratch }.lock();
-        self.execute(&self.commands(ops, &mut scratch, (cache, passing))?, target)
-    }
-
-    fn run_and_read(
-        &self,
-        ops: &[Op<'_>],
-        cache: &mut BindingCache,
-        from: &[View],
-    ) -> Result<Readback<Vec<u32>>> {
-        let mut scratch = self.submitted_scratch.lock();
-        self.download(self.commands(ops, &mut scratch, (cache, &[]))?, from)
+        let work = Vec::from_iter(ops.iter().map(Work::Move));
+        self.launch(&work, &mut BindingCache::default(), &[], target)
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
         Ok(Box::new(self.guarded(|| step::Steps::new(self.clone(), &job))?))
     }
 
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
-        Tiling::for_device(work, request, &self.limits, self.profile)
+    fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
+        Searches::boxed(self)
     }
 
     fn start_timing(&self) -> Result<()> {
@@ -243,5 +207,42 @@ impl Backend for Gpu {
 
     fn faults(&self) -> u64 {
         self.faults.count()
+    }
+}
+
+impl Trains for Gpu {
+    fn learner(self: Arc<Self>) -> Box<dyn Learner> {
+        Searches::boxed(self)
+    }
+}
+
+impl Device for Gpu {
+    type Cache = BindingCache;
+
+    fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    fn launch(
+        &self,
+        work: &[Work<'_>],
+        cache: &mut BindingCache,
+        passing: &[View],
+        target: Target<'_>,
+    ) -> Result<()> {
+        let mut scratch =
+            if target.is_some() { &self.recorded_scratch } else { &self.submitted_scratch }.lock();
+        self.execute(&self.commands(work, &mut scratch, (cache, passing))?, target)
+    }
+
+    fn launch_and_read(
+        &self,
+        work: &[Work<'_>],
+        cache: &mut BindingCache,
+        passing: &[View],
+        from: &[View],
+    ) -> Result<Readback<Vec<u32>>> {
+        let mut scratch = self.submitted_scratch.lock();
+        self.download(self.commands(work, &mut scratch, (cache, passing))?, from)
     }
 }

@@ -1,4 +1,4 @@
-//! A step on the device: measure, guard, prepare, LAMB's norms, update.
+//! An optimizer's step through wgpu.
 //!
 //! Its dispatches and bind groups are made once. Each step only copies its settings into the table.
 
@@ -17,7 +17,10 @@ use crate::{
     Error, Result,
     backend::{
         Buffer, StepJob, Stepper, Target, View,
-        device::table::{TensorRecord, head},
+        device::{
+            step::{self, Launch, Stage},
+            table::head,
+        },
     },
     memory::Extent,
     rules::Family,
@@ -57,60 +60,20 @@ impl Steps {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let table = gpu.filled("the table of tensors", &words, usage)?;
         let measures = job.settings.guard.measures();
-        let lamb = job.settings.groups.iter().any(|group| group.settings.family() == Family::Lamb);
-        let partials_per_chunk = if lamb { 2 } else { usize::from(measures) };
+        let partials_per_chunk = if job.settings.has_lamb() { 2 } else { measures.into() };
         let partials = gpu.storage("partial norms", NORM * partials_per_chunk * chunks)?;
 
         let mut commands = Commands::new(&gpu);
-        let stage = Stage { segments: &segments, buffers: &buffers, args };
-        let (tensors, with_partials) = (job.tensors.len(), vec![table.clone(), partials]);
-        if measures {
-            let kernel = |_: &Segment, memory| Some(Kernel::Measure(memory));
-            stage.launch(
-                &mut commands,
-                slot::GRADIENT..slot::GRADIENT + 1,
-                &with_partials,
-                kernel,
-            )?;
-        }
-        let bindings = [&with_partials[..], std::slice::from_ref(&job.guard)].concat();
-        commands.launch(
-            Kernel::Guard,
-            args.covering(0, if measures { chunks } else { 0 }),
-            bindings,
-            1,
-        )?;
-        let bindings = vec![table.clone(), job.guard.clone(), job.counts.clone()];
-        commands.launch_threads(Kernel::Prepare, args.covering(0, tensors), bindings, tensors)?;
-        if lamb {
-            let kernel = |segment: &Segment, memory| {
-                (segment.family == Family::Lamb).then_some(Kernel::LambMoments(memory))
-            };
-            stage.launch(&mut commands, 0..slot::AVERAGE, &with_partials, kernel)?;
-            commands.launch(
-                Kernel::LambTrust,
-                args.covering(0, tensors),
-                with_partials,
-                tensors,
-            )?;
-        }
-
-        for (index, tensor) in job.tensors.iter().enumerate() {
-            if let Some(norms) = &tensor.norms {
-                commands.copy(
-                    table
-                        .slice(args.tensors_at as usize..table.len)
-                        .slice(TensorRecord::norms(index)),
-                    norms.clone(),
-                );
+        let memory = Bindings { job, table: &table, partials, segments, buffers, args };
+        for launch in step::plan(job, chunks) {
+            match launch {
+                Launch::Run(stage, count) => memory.launch(&mut commands, stage, count)?,
+                Launch::CopyNorms(words, to) => {
+                    let records = table.slice(args.tensors_at as usize..table.len);
+                    commands.copy(records.slice(words), to);
+                }
             }
         }
-        let kernel = |segment: &Segment, memory| {
-            let raw = segment.family == Family::Lamb && segment.windows[slot::RAW_UPDATE].is_some();
-            (!raw).then_some(Kernel::Update(segment.family, memory))
-        };
-        stage.launch(&mut commands, 0..slot::COUNT, std::slice::from_ref(&table), kernel)?;
-
         gpu.pipeline(Kernel::Exclude)?;
         let commands = commands.finish()?;
         Ok(Self { gpu, table, args, commands })
@@ -138,24 +101,58 @@ impl Stepper for Steps {
     }
 }
 
-/// Launches the stages that give a workgroup to each chunk.
-struct Stage<'a> {
-    segments: &'a [Segment],
-    buffers: &'a [Buffer],
+/// All that a step's stages bind.
+struct Bindings<'a> {
+    job: &'a StepJob<'a>,
+    table: &'a View,
+    partials: View,
+    segments: Vec<Segment>,
+    buffers: Vec<Buffer>,
     args: StepArgs,
 }
 
-impl Stage<'_> {
+impl Bindings<'_> {
+    fn launch(&self, commands: &mut Commands<'_>, stage: Stage, count: usize) -> Result<()> {
+        let (Self { table, partials, .. }, StepJob { guard, counts, .. }) = (self, self.job);
+        let is_lamb = |segment: &Segment| segment.family == Family::Lamb;
+        let (kernel, bindings) = match stage {
+            Stage::Exclude => unreachable!("its list is known only at each step"),
+            Stage::Guard => (Kernel::Guard, vec![*table, partials, guard]),
+            Stage::Prepare => (Kernel::Prepare, vec![*table, guard, counts]),
+            Stage::LambTrust => (Kernel::LambTrust, vec![*table, partials]),
+            Stage::Measure => {
+                let slots = slot::GRADIENT..slot::GRADIENT + 1;
+                let kernel = |_: &Segment, memory| Some(Kernel::Measure(memory));
+                return self.by_segment(commands, slots, &[table, partials], &kernel);
+            }
+            Stage::LambMoments => {
+                let kernel =
+                    |segment: &_, memory| is_lamb(segment).then_some(Kernel::LambMoments(memory));
+                return self.by_segment(commands, 0..slot::AVERAGE, &[table, partials], &kernel);
+            }
+            Stage::Update => {
+                let kernel = |segment: &Segment, memory| {
+                    let raw = is_lamb(segment) && segment.windows[slot::RAW_UPDATE].is_some();
+                    (!raw).then_some(Kernel::Update(segment.family, memory))
+                };
+                return self.by_segment(commands, 0..slot::COUNT, &[table], &kernel);
+            }
+        };
+        let workgroups = stage.workgroups(count, kernel.threads(commands.gpu.profile));
+        let bindings = bindings.into_iter().cloned().collect();
+        commands.launch(kernel, self.args.covering(0, count), bindings, workgroups)
+    }
+
     /// One dispatch for each segment that has a kernel, binding `fixed` and the arrays in `slots`.
-    fn launch(
+    fn by_segment(
         &self,
         commands: &mut Commands<'_>,
         slots: std::ops::Range<usize>,
-        fixed: &[View],
-        kernel: impl Fn(&Segment, Memory) -> Option<Kernel>,
+        fixed: &[&View],
+        kernel: &dyn Fn(&Segment, Memory) -> Option<Kernel>,
     ) -> Result<()> {
         let mut first = 0;
-        for segment in self.segments {
+        for segment in &self.segments {
             let mut windows: Vec<Extent> = Vec::new();
             let bindings = std::array::from_fn(|slot| {
                 let window = segment.windows[slot].filter(|_| slots.contains(&slot))?;
@@ -175,7 +172,7 @@ impl Stage<'_> {
                     offset,
                     len,
                 });
-                let bindings = fixed.iter().cloned().chain(views).collect();
+                let bindings = fixed.iter().copied().cloned().chain(views).collect();
                 commands.launch(kernel, self.args.covering(first, count), bindings, count)?;
             }
             first += count;

@@ -1,21 +1,36 @@
 //! A step's table, as `shaders/step/table.wgsl` reads it.
 
 use bytemuck::{Pod, Zeroable};
+use encase::ShaderType;
 
 use crate::{
     backend::{StepJob, device::table},
     numbers::BLOCK,
+    shader::{Shared, layout},
     step::{Chunks, segments::Segment, slot},
 };
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct StepArgs {
-    pub first: u32,
-    pub count: u32,
-    pub scales_at: u32,
-    pub tensors_at: u32,
-    pub chunks_at: u32,
+layout! {
+    #[derive(ShaderType)]
+    pub(super) struct StepArgs {
+        /// The chunks or tensors that this dispatch covers.
+        first: u32,
+        count: u32,
+        scales_at: u32,
+        tensors_at: u32,
+        chunks_at: u32,
+    }
+
+    #[derive(Pod, Zeroable)]
+    pub(super) struct ChunkRecord {
+        tensor: u32,
+        len: u32,
+        first_scale: u32,
+        partial: u32,
+        first_block: u32,
+        /// Of the first element in each array's binding.
+        offsets: [u32; slot::COUNT],
+    }
 }
 
 impl StepArgs {
@@ -23,17 +38,6 @@ impl StepArgs {
     pub fn covering(self, first: usize, count: usize) -> Self {
         Self { first: first as u32, count: count as u32, ..self }
     }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct ChunkRecord {
-    pub tensor: u32,
-    pub len: u32,
-    pub first_scale: u32,
-    pub partial: u32,
-    pub first_block: u32,
-    pub offsets: [u32; slot::COUNT],
 }
 
 /// The whole table, with the chunks segment by segment, and the arguments that locate its parts.
@@ -60,7 +64,7 @@ pub(super) fn build(
                 first_block: (chunk.first / BLOCK) as u32,
                 offsets: std::array::from_fn(|slot| offset(slot).unwrap_or(0) as u32),
             };
-            words.extend_from_slice(bytemuck::cast_slice(&[record]));
+            words.extend(record.words());
         }
     }
     let [scales_at, tensors_at, chunks_at] = [scales_at, tensors_at, chunks_at].map(|at| at as u32);

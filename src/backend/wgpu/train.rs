@@ -4,7 +4,7 @@ use super::{
 };
 use crate::{
     Result,
-    backend::device::train::{Launch, Worker},
+    backend::device::{Worker, train::Launch},
 };
 
 pub(super) fn launch(commands: &mut Commands<'_>, launches: Vec<Launch>) -> Result<()> {

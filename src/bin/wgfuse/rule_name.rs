@@ -1,32 +1,50 @@
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
-use wgfuse::{AdaGrad, Adam, AdamW, Lamb, Rule, Sgd};
+use std::sync::LazyLock;
 
-/// An update rule on the command line.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RuleName {
-    Adam,
-    Adamw,
-    /// AdamW with AMSGrad
-    Amsgrad,
-    Sgd,
-    /// SGD with momentum
-    Momentum,
-    Adagrad,
-    Lamb,
-}
+use clap::{ValueEnum, builder::PossibleValue};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use wgfuse::{AdamW, Rule, Sgd};
+
+/// An update rule on the command line: any of the library's with its defaults, or one of two presets.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct RuleName(&'static str);
 
 impl RuleName {
+    pub const ADAM: Self = Self("adam");
+    pub const ADAMW: Self = Self("adamw");
+    pub const LAMB: Self = Self("lamb");
+    const AMSGRAD: Self = Self("amsgrad");
+    const MOMENTUM: Self = Self("momentum");
+
     pub fn at(self, lr: f64) -> Rule {
         match self {
-            Self::Adam => Adam::new(lr).into(),
-            Self::Adamw => AdamW::new(lr).into(),
-            Self::Amsgrad => AdamW::new(lr).amsgrad(true).into(),
-            Self::Sgd => Sgd::new(lr).into(),
-            Self::Momentum => Sgd::new(lr).momentum(0.9).into(),
-            Self::Adagrad => AdaGrad::new(lr).into(),
-            Self::Lamb => Lamb::new(lr).into(),
+            Self::AMSGRAD => AdamW::new(lr).amsgrad(true).into(),
+            Self::MOMENTUM => Sgd::new(lr).momentum(0.9).into(),
+            Self(name) => Rule::named(name, lr).expect("every other name is the library's"),
         }
+    }
+}
+
+impl ValueEnum for RuleName {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<RuleName>> = LazyLock::new(|| {
+            let rules = Rule::NAMES.iter().copied().map(RuleName);
+            rules.chain([RuleName::AMSGRAD, RuleName::MOMENTUM]).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let value = PossibleValue::new(self.0);
+        Some(match *self {
+            Self::AMSGRAD => value.help("AdamW with AMSGrad"),
+            Self::MOMENTUM => value.help("SGD with momentum"),
+            _ => value,
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for RuleName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_str(&String::deserialize(deserializer)?, false).map_err(de::Error::custom)
     }
 }

@@ -6,13 +6,14 @@ use super::{
 };
 use crate::{
     Error, Optimizer, Params, Result,
-    backend::{Array, View},
+    backend::View,
     numbers::Packing,
     optim::{
         model::{Entry, Model},
         settings::find_group,
         state::{self, STATE_SLOTS, TensorState, kept_in},
     },
+    shader::Shared,
     step::{GuardState, Settings, slot},
     tensor::require_usage,
 };
@@ -130,23 +131,21 @@ impl Checkpoint {
         let optimizer =
             Optimizer::assemble(model.clone(), settings.clone(), states, [guard, counts])?;
 
-        let fill = |array: &Array, slot: usize, kind: &str, entry: &Entry| {
-            let key = manifest::key(kind, &entry.name);
-            array.write(backend, &self.words(&key, slot, entry.weights.len(), array.packing)?)
-        };
         for (entry, state) in model.entries.iter().zip(&optimizer.states) {
+            let family = settings.groups[state.group].settings.family();
             for slot in STATE_SLOTS {
                 if let Some((array, (kind, _))) =
                     state.arrays[slot].as_ref().zip(kept_in(settings, state.group, slot))
                 {
-                    fill(array, slot, kind, entry)?;
+                    let moment = slot::MOMENTS.contains(&slot).then(|| slot - slot::MOMENTS.start);
+                    let bytes = moment.map(|moment| family.bytes(moment));
+                    array.write(backend, &self.words(entry, kind, bytes, array.packing)?)?;
                 }
             }
         }
-        model
-            .entries
-            .iter()
-            .try_for_each(|entry| fill(&entry.weights, slot::WEIGHTS, WEIGHT, entry))?;
+        for entry in &model.entries {
+            entry.weights.write(backend, &self.words(entry, WEIGHT, None, Packing::F32)?)?;
+        }
         let Progress { loss_scale, growth_tracker: streak, applied, skipped } =
             self.manifest.progress;
         let state = GuardState {
@@ -156,18 +155,23 @@ impl Checkpoint {
             skipped,
             ..GuardState::default()
         };
-        backend.write(&optimizer.guard, &state.to_words())?;
+        backend.write(&optimizer.guard, state.words())?;
         optimizer.refresh_half_copies().map(|()| optimizer)
     }
 
-    /// One of its arrays of `len` numbers, in the packing wanted.
-    fn words(&self, key: &str, slot: usize, len: usize, wanted: Packing) -> Result<Vec<u32>> {
-        let Some((_, bytes)) = self.file.bytes_tensor(key) else {
-            return Ok(wanted.pack(&self.file.get(Some(key))?.to_f32()?, None));
+    /// One of a tensor's arrays, in the packing wanted. If it may be stored in 8 bits, `bytes` says how.
+    fn words(
+        &self,
+        entry: &Entry,
+        kind: &str,
+        bytes: Option<Packing>,
+        wanted: Packing,
+    ) -> Result<Vec<u32>> {
+        let (key, len) = (manifest::key(kind, &entry.name), entry.weights.len());
+        let Some(((_, bytes), stored)) = self.file.bytes_tensor(&key).zip(bytes) else {
+            return Ok(wanted.pack(&self.file.get(Some(&key))?.to_f32()?, None));
         };
         let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
-        let stored =
-            if slot == slot::MOMENTS.start { Packing::SignedBytes } else { Packing::UnsignedBytes };
         Ok(if stored == wanted { words } else { wanted.pack(&stored.unpack(&words, len), None) })
     }
 }

@@ -12,6 +12,7 @@ use crate::{
     backend::Readback,
     numbers::Packing,
     optim::state::{STATE_SLOTS, kept_in},
+    shader::Shared,
     step::GuardState,
     tensor::require_usage,
 };

@@ -1,8 +1,8 @@
 //! Moments in bf16 and int8.
 
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Checkpoint, Edit, Engine, Lamb, Optimizer, OptimizerBuilder, Precision,
-    Result, RowSource, Rule, Sgd, check::Random,
+    AdaGrad, Adam, AdamW, Checkpoint, Edit, Engine, Lamb, Lion, Optimizer, OptimizerBuilder,
+    Precision, Result, RmsProp, RowSource, Rule, Sgd, check::Random,
 };
 
 use super::{Run, assert_weights_close, random};
@@ -53,8 +53,11 @@ fn repeat(run: &mut Run, gradient: &[f32], steps: usize) -> Result<()> {
     (0..steps).try_for_each(|_| run.optimizer.step(&mut run.params))
 }
 
-fn rules(betas: (f64, f64)) -> [Rule; 4] {
+fn rules(betas: (f64, f64)) -> [Rule; 6] {
     [
+        // So large an eps is the whole divisor, which keeps the momentum exact on any device.
+        RmsProp::new(1e7).alpha(betas.1).momentum(betas.0).eps(2_f64.powi(40)).into(),
+        Lion::new(0.01).betas(betas).into(),
         AdamW::new(0.01).betas(betas).into(),
         Adam::new(0.01).betas(betas).amsgrad(true).into(),
         Sgd::new(0.01).momentum(betas.0).into(),
@@ -88,8 +91,9 @@ fn each_rule_agrees_with_the_reference(rig: &Rig) -> Result<()> {
 
 fn any_gradients_give_the_references_bits(rig: &Rig) -> Result<()> {
     let lens = [7, 33_000 + 45];
-    for (state, rule) in
-        COMPACT.into_iter().flat_map(|state| [0, 1, 2].map(|i| (state, rules((0.9, 0.999))[i])))
+    for (state, rule) in COMPACT
+        .into_iter()
+        .flat_map(|state| [0, 1, 2, 3, 4].map(|i| (state, rules((0.9, 0.999))[i])))
     {
         let [got, want] = [rig.engine(), &Engine::reference()].map(|engine| {
             let mut run = Run::new(engine, &random(0, &lens), with(rule, state))?;
@@ -313,6 +317,8 @@ fn other_combinations_are_refused(rig: &Rig) -> Result<()> {
     let build = |builder| Run::new(rig.engine(), &[[0.0]], builder);
     assert_fails!(build(with(AdaGrad::new(0.1), Precision::Bf16)), Setting, "bf16 for adagrad");
     assert_fails!(build(with(Sgd::new(0.1), Precision::Int8)), Setting, "int8 for sgd without");
+    let centered = RmsProp::new(0.1).centered(true);
+    assert_fails!(build(with(centered, Precision::Bf16)), Setting, "bf16 for centered rmsprop");
     assert_fails!(build(with(Adam::new(0.1), Precision::F16)), Setting, "cannot be f16");
     let adam = with(Adam::new(0.1), Precision::Int8);
     assert_fails!(build(adam.clone().half_copy("default", Precision::Int8)), Setting, "half_copy");

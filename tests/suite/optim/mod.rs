@@ -12,8 +12,8 @@ mod state;
 mod stateless;
 
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Engine, Lamb, Optimizer, OptimizerBuilder, Params, Result, Rule, Sgd,
-    check::Random,
+    AdaGrad, Adam, AdamW, Engine, Lamb, Lion, Optimizer, OptimizerBuilder, Params, Result, RmsProp,
+    Rule, Sgd, check::Random,
 };
 
 use crate::rig::{Test, assert_close_at_scale};
@@ -34,7 +34,7 @@ pub const TESTS: &[&[Test]] = &[
 ];
 
 /// One of each kernel.
-fn every_rule() -> [Rule; 6] {
+fn every_rule() -> [Rule; 10] {
     [
         AdamW::new(0.01).into(),
         Adam::new(0.01).amsgrad(true).into(),
@@ -42,6 +42,10 @@ fn every_rule() -> [Rule; 6] {
         Sgd::new(0.01).momentum(0.9).dampening(0.5).into(),
         AdaGrad::new(0.01).initial_accumulator_value(0.1).into(),
         Lamb::new(0.01).into(),
+        RmsProp::new(0.001).into(),
+        RmsProp::new(0.001).centered(true).into(),
+        RmsProp::new(0.001).momentum(0.5).centered(true).into(),
+        Lion::new(0.01).betas((0.75, 0.5)).weight_decay(0.1).into(),
     ]
 }
 

@@ -1,4 +1,4 @@
-use wgfuse::{AdaGrad, Adam, AdamW, Engine, Lamb, Optimizer, Params, Result, Sgd};
+use wgfuse::{AdaGrad, Adam, AdamW, Engine, Lamb, Lion, Optimizer, Params, Result, RmsProp, Sgd};
 
 use super::{Run, assert_weights_close, every_rule, ones, random};
 use crate::rig::{Rig, TIGHT, assert_close, assert_close_at_scale, assert_same_bits};
@@ -7,6 +7,7 @@ suite! {
     Any: [
         groups_change_between_steps,
         a_kindred_rule_keeps_the_state_and_another_starts_afresh,
+        moments_follow_their_names_and_lion_does_not_take_adams,
         learning_rates_scale_by_column,
         column_scales_change_between_steps,
         frozen_and_excluded_tensors_are_left_wholly_alone,
@@ -50,6 +51,23 @@ fn a_kindred_rule_keeps_the_state_and_another_starts_afresh(rig: &Rig) -> Result
     run.step(&[[4.0], [4.0]])?;
     assert_close(&run.weights()?[..1], &[-0.8], 1e-6);
     assert_eq!(run.counts()?, [1, 4]);
+    Ok(())
+}
+
+fn moments_follow_their_names_and_lion_does_not_take_adams(rig: &Rig) -> Result<()> {
+    let centered = RmsProp::new(0.1).centered(true);
+    let mut run = Run::new(rig.engine(), &[[0.0]], Optimizer::builder(centered))?;
+    let kept = |run: &Run| Result::<_>::Ok([run.moments("square_avg")?, run.moments("grad_avg")?]);
+    for (seed, momentum) in [(0, 0.5), (2, 0.0), (4, 0.5)] {
+        let before = kept(run.train(seed..seed + 2)?)?;
+        run.optimizer.set_rule("default", centered.momentum(momentum))?;
+        assert_eq!((kept(&run)?, run.counts()?), (before, vec![seed + 2]));
+        assert!(momentum == 0.0 || run.moments("momentum_buffer")? == [0.0]);
+    }
+    for rule in [Adam::new(0.1).into(), Lion::new(0.1).into(), wgfuse::Rule::from(Lamb::new(0.1))] {
+        run.train(0..2)?.optimizer.set_rule("default", rule)?;
+        assert_eq!((run.moments("exp_avg")?, run.counts()?), (vec![0.0], vec![0]));
+    }
     Ok(())
 }
 

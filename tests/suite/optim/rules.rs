@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Engine, Lamb, LossScale, Optimizer, OptimizerBuilder, Result, Rule, Sgd,
-    check::Check, io::ArrayFile,
+    AdaGrad, Adam, AdamW, Engine, Lamb, Lion, LossScale, Optimizer, OptimizerBuilder, Result,
+    RmsProp, Rule, Sgd, check::Check, io::ArrayFile,
 };
 
 use super::{Run, every_rule, ones, random};
@@ -19,6 +19,10 @@ suite! {
         eps_is_where_it_belongs,
         lamb_moves_zero_weights,
         lamb_limits_its_ratio,
+        lion_steps_by_the_sign_of_the_old_moment_and_the_gradient,
+        a_centered_variance_is_never_negative,
+        a_nan_gradient_spreads_under_every_rule,
+        a_rule_is_found_by_name_and_read_with_settings_absent,
         subnormal_moments_become_zero,
         bias_corrections_hold_for_extreme_betas,
         no_setting_is_ignored,
@@ -43,7 +47,7 @@ fn stepped(
 
 fn any_rule() -> impl Strategy<Value = Rule> {
     let (betas, decay) = ((0.0..0.95, 0.5..0.9999), prop_oneof![Just(0.0), 0.0..0.2]);
-    (0..5, 0.0..0.05, betas, decay, any::<[bool; 3]>()).prop_map(
+    (0..7, 0.0..0.05, betas, decay, any::<[bool; 3]>()).prop_map(
         |(kind, lr, betas, decay, [maximize, a, b])| {
             match kind {
                 // Coupled decay can cancel a gradient, where a small ε would magnify any rounding.
@@ -75,6 +79,16 @@ fn any_rule() -> impl Strategy<Value = Rule> {
                     .weight_decay(decay)
                     .maximize(maximize)
                     .into(),
+                4 => RmsProp::new(lr)
+                    .alpha(betas.1)
+                    .eps(0.1)
+                    .momentum(if a { betas.0 } else { 0.0 })
+                    .centered(b)
+                    .weight_decay(decay)
+                    .maximize(maximize)
+                    .into(),
+                // At ½, no product is rounded, so that every device sees the same signs.
+                5 => Lion::new(lr).betas((0.5, 0.5)).weight_decay(decay).maximize(maximize).into(),
                 _ => Lamb::new(lr)
                     .betas(betas)
                     .weight_decay(decay)
@@ -97,7 +111,7 @@ fn the_recorded_cases_pass(rig: &Rig) -> Result<()> {
             cases += 1;
         }
     }
-    assert_eq!(cases, 25);
+    assert_eq!(cases, 33);
     Ok(())
 }
 
@@ -229,6 +243,58 @@ fn lamb_limits_its_ratio(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn lion_steps_by_the_sign_of_the_old_moment_and_the_gradient(rig: &Rig) -> Result<()> {
+    let lion = Lion::new(0.25).betas((0.75, 0.5)).weight_decay(2.0);
+    let mut run = Run::new(rig.engine(), &[[4.0; 5]], Optimizer::builder(lion))?;
+    run.step(&[[8.0, 8.0, -1e-30, 0.0, -0.0]])?;
+    assert_eq!(run.weights()?, [1.75, 1.75, 2.25, 2.0, 2.0]);
+    // The moment is 4, so −12 cancels it and −11 does not, though it turns the new moment.
+    run.step(&[[-12.0, -11.0, 0.0, f32::INFINITY, 0.0]])?;
+    assert_eq!(run.weights()?, [0.875, 0.625, 1.375, 0.75, 1.0]);
+    assert_eq!(run.moments("exp_avg")?[..2], [-4.0, -3.5]);
+    Ok(())
+}
+
+/// A steady gradient has no variance, so rounding decides its sign.
+fn a_centered_variance_is_never_negative(rig: &Rig) -> Result<()> {
+    let rule = RmsProp::new(1.0).alpha(0.5).eps(1.0).centered(true);
+    let mut run = Run::new(rig.engine(), &[[0.0]], Optimizer::builder(rule))?;
+    run.optimizer.write_moment("0", "grad_avg", &[2.0])?;
+    run.optimizer.write_moment("0", "square_avg", &[3.9])?;
+    run.step(&[[2.0]])?;
+    assert_close(&run.weights()?, &[-2.0], 1e-6);
+    Ok(())
+}
+
+fn a_nan_gradient_spreads_under_every_rule(rig: &Rig) -> Result<()> {
+    for rule in every_rule() {
+        let weights = stepped(rig, rule, &[1.0; 2], &[f32::NAN, 1.0])?;
+        assert!(weights[0].is_nan() && weights[1] < 1.0, "{rule:?} gave {weights:?}");
+    }
+    Ok(())
+}
+
+fn a_rule_is_found_by_name_and_read_with_settings_absent(_: &Rig) -> Result<()> {
+    let read = |json: &str| serde_json::from_str::<Rule>(json).map_err(|error| error.to_string());
+    assert_eq!(Rule::NAMES, ["adam", "adamw", "sgd", "adagrad", "lamb", "rmsprop", "lion"]);
+    for name in Rule::NAMES {
+        let rule = Rule::named(name, 0.5)?;
+        assert_eq!((rule.name(), rule.lr()), (*name, 0.5));
+        assert_eq!(read(&serde_json::to_string(&rule).unwrap()), Ok(rule));
+        let bare =
+            if let Rule::Lamb(lamb) = rule { lamb.max_trust_ratio(None).into() } else { rule };
+        assert_eq!(read(&format!(r#"{{"rule":"{name}","lr":0.5}}"#)), Ok(bare));
+        assert!(read(&format!(r#"{{"rule":"{name}"}}"#)).unwrap_err().contains("`lr`"));
+        let unknown = read(&format!(r#"{{"rule":"{name}","lr":0.5,"later":0}}"#));
+        assert!(unknown.unwrap_err().contains("`later`"));
+    }
+    assert_fails!(Rule::named("Adam", 0.5), Setting, "\"lion\"], not \"Adam\"");
+    let rule = RmsProp::new(0.5).alpha(0.25).maximize(true);
+    assert_eq!((rule.get_lr(), rule.get_alpha(), rule.get_eps()), (0.5, 0.25, 1e-8));
+    assert!(rule.get_maximize() && !rule.get_centered());
+    Ok(())
+}
+
 fn subnormal_moments_become_zero(rig: &Rig) -> Result<()> {
     let mut run =
         Run::new(rig.engine(), &[[0.0]], Optimizer::builder(Adam::new(0.1)).zero_gradients(true))?;
@@ -258,7 +324,7 @@ fn no_setting_is_ignored(rig: &Rig) -> Result<()> {
             };
         }
     let (sgd, guarded) = (Sgd::new(0.1).momentum(0.9), Optimizer::builder(Sgd::new(0.1)));
-    let families: [Vec<OptimizerBuilder>; 6] = [
+    let families: [Vec<OptimizerBuilder>; 8] = [
         varied!(Adam::new(0.1).betas((0.9, 0.5)).eps(0.01);
             betas((0.5, 0.5)), betas((0.9, 0.9)), eps(0.1), weight_decay(0.1),
             amsgrad(true), eps_hat(true)),
@@ -271,6 +337,9 @@ fn no_setting_is_ignored(rig: &Rig) -> Result<()> {
         varied!(Lamb::new(0.1).weight_decay(0.0);
             betas((0.5, 0.999)), betas((0.9, 0.5)), eps(0.1), weight_decay(0.1),
             max_trust_ratio(Some(0.5)), always_adapt(false)),
+        varied!(RmsProp::new(0.1);
+            alpha(0.5), eps(0.1), weight_decay(0.1), momentum(0.5), centered(true)),
+        varied!(Lion::new(0.1); betas((0.999, 0.99)), betas((0.9, 0.1)), weight_decay(0.1)),
         vec![
             guarded.clone(),
             Optimizer::builder(Sgd::new(0.2)),
@@ -297,7 +366,7 @@ fn no_setting_is_ignored(rig: &Rig) -> Result<()> {
 
 fn bad_settings_are_refused_by_name(rig: &Rig) -> Result<()> {
     let (adam, sgd) = (Adam::new(0.1), Sgd::new(0.1));
-    let rules: [(Rule, &str); 15] = [
+    let rules: [(Rule, &str); 22] = [
         (adam.betas((1.0, 0.9)).into(), "betas"),
         (adam.betas((0.9, 1.0)).into(), "betas"),
         (adam.betas((f64::NAN, 0.9)).into(), "betas"),
@@ -312,6 +381,13 @@ fn bad_settings_are_refused_by_name(rig: &Rig) -> Result<()> {
         (sgd.dampening(0.1).into(), "dampening"),
         (AdaGrad::new(0.1).eps(0.0).into(), "eps"),
         (AdaGrad::new(0.1).lr_decay(f64::INFINITY).into(), "lr_decay"),
+        (RmsProp::new(0.1).alpha(1.0).into(), "alpha"),
+        (RmsProp::new(0.1).eps(0.0).into(), "eps"),
+        (RmsProp::new(0.1).momentum(-0.1).into(), "momentum"),
+        (RmsProp::new(0.1).weight_decay(f64::NAN).into(), "weight_decay"),
+        (Lion::new(0.1).betas((0.9, 1.0)).into(), "betas"),
+        (Lion::new(0.1).weight_decay(-1.0).into(), "weight_decay"),
+        (Lion::new(1e30).weight_decay(1e30).into(), "lr"),
         (Lamb::new(0.1).max_trust_ratio(Some(0.0)).into(), "max_trust_ratio"),
     ];
     let mut run = Run::new(rig.engine(), &[[1.0]], Optimizer::builder(adam))?;

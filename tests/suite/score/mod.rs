@@ -4,6 +4,7 @@ mod on_device;
 mod plans;
 mod routing;
 mod screen;
+mod tensors;
 
 use wgfuse::{Dictionary, Matrix, Rank, Result, Scorer, Shortlists};
 
@@ -16,6 +17,7 @@ pub const TESTS: &[&[Test]] = &[
     plans::TESTS,
     routing::TESTS,
     on_device::TESTS,
+    tensors::TESTS,
 ];
 
 type Lists = Vec<Vec<(u32, f32)>>;

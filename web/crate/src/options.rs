@@ -6,10 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 use wasm_bindgen::prelude::*;
-use wgfuse::{
-    AdaGrad, Adam, AdamW, Lamb, LossScale, Optimizer, OptimizerBuilder, Precision, Rule, Schedule,
-    Sgd,
-};
+use wgfuse::{LossScale, Optimizer, OptimizerBuilder, Precision, Rule, Schedule};
 
 use crate::Result;
 
@@ -54,17 +51,9 @@ pub struct RuleOptions {
 impl RuleOptions {
     pub fn rule(self) -> Result<Rule> {
         let Self { name, lr, settings } = self;
-        let rules: [Rule; 5] = [
-            Adam::new(lr).into(),
-            AdamW::new(lr).into(),
-            Sgd::new(lr).into(),
-            AdaGrad::new(lr).into(),
-            Lamb::new(lr).into(),
-        ];
-        let Some(defaults) = rules.iter().find(|rule| rule.name() == name) else {
-            let names = rules.map(|rule| rule.name());
-            return Err(JsError::new(&format!("the rule must be one of {names:?}, not {name:?}")));
-        };
+        let defaults = Rule::named(&name, lr).map_err(|_| {
+            JsError::new(&format!("the rule must be one of {:?}, not {name:?}", Rule::NAMES))
+        })?;
         let mut rule = json!(defaults);
         for (key, value) in settings {
             let words = key

@@ -50,30 +50,38 @@ impl ScreenCache {
     }
 }
 
-fn cache_of(atoms: &Atoms) -> Option<&ScreenCache> {
-    atoms.screen.as_ref().filter(|_| atoms.count >= MIN_ATOMS && WIDTHS.contains(&atoms.width))
+fn suits(atoms: &Atoms) -> bool {
+    atoms.screen && atoms.count() >= MIN_ATOMS && WIDTHS.contains(&atoms.width())
 }
 
 /// Brings the screen up to date, given that only `changed` differs since it last was.
-pub(super) fn refresh(level: Level, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
-    let Some(cache) = cache_of(atoms) else { return Ok(()) };
-    let optional = atoms.bias.iter().chain(&atoms.mask);
-    let reading = Reading::lock(optional.chain([&atoms.values]));
+pub(super) fn refresh(
+    level: Level,
+    cache: &ScreenCache,
+    atoms: &Atoms,
+    changed: Range<usize>,
+) -> Result<()> {
+    if !suits(atoms) {
+        return Ok(());
+    }
+    let reading = Reading::lock(atoms.arrays());
     rebuild(level, cache, &Source::new(&reading, atoms)?, changed).map(drop)
 }
 
 /// The screen, if this search would gain by it.
 pub(super) fn for_search(
     level: Level,
+    cache: &ScreenCache,
     op: &Search<'_>,
     source: &Source<'_>,
 ) -> Result<Option<Arc<Screen>>> {
-    let pays = |_: &_| op.top() <= source.count / ATOMS_PER_PLACE;
-    let Some(cache) = cache_of(op.atoms).filter(pays) else { return Ok(None) };
+    if !suits(op.atoms) || op.top() > source.count / ATOMS_PER_PLACE {
+        return Ok(None);
+    }
     let current =
         cache.screen.lock().clone().filter(|screen| screen.version == source.values.version);
     if current.is_some()
-        || cache.count_rows(source.values.version, op.row_count()) < ROWS_TO_REBUILD
+        || cache.count_rows(source.values.version, op.rows.rows()) < ROWS_TO_REBUILD
     {
         return Ok(current);
     }

@@ -4,7 +4,7 @@
 //! that it uses, and the bits before its own say where its term goes. So every sum is in the order
 //! of the rows, with no float atomics, and each element of a gradient is written once.
 
-use super::stage::{BUCKET_HEAD, Launch, PICKS, Stage, Sums, TERM, TrainArgs};
+use super::stage::{BUCKET_HEAD, Launch, PICKS, Sums, TERM, TrainArgs, arrays::*};
 use crate::{
     Result,
     backend::{Backend, Pass, Picks, Scratch, View},
@@ -106,25 +106,25 @@ fn slab_launches(
     let flush = || (picks as u64 * *width as u64 >= LONG_SLAB).then_some(Launch::Flush);
 
     let mut launches = vec![Launch::Clear(buckets.clone())];
-    for loss @ Loss { picks, .. } in losses {
-        let arrays = [&picks.atoms, &picks.scores, buckets];
-        launches.push(Launch::run(Stage::MarkRows, of(loss), arrays, rows * picks.stride));
+    for loss @ Loss { picks: Picks { atoms: picks, scores, stride }, .. } in losses {
+        launches.push(MarkRows { picks, scores, buckets }.launch(of(loss), rows * stride));
     }
-    launches.push(Launch::run(Stage::BucketOffsets, args, [buckets], atoms));
-    for loss @ Loss { picks, errors, .. } in losses {
-        let arrays = [&picks.atoms, &picks.scores, buckets, decoder, errors, tally, guard, terms];
-        let workgroups = (rows * picks.stride).div_ceil(PICKS);
-        launches.push(Launch::run(Stage::GradientTerms, of(loss), arrays, workgroups));
+    launches.push(BucketOffsets { buckets }.launch(args, atoms));
+    for loss @ Loss { picks: Picks { atoms: picks, scores, stride }, errors, .. } in losses {
+        let arrays = GradientTerms { picks, scores, buckets, decoder, errors, tally, guard, terms };
+        launches.push(arrays.launch(of(loss), (rows * stride).div_ceil(PICKS)));
     }
 
     launches.extend(flush());
     let threads = atoms * width.div_ceil(4);
-    let arrays = [buckets, terms, centred, encoder_gradient, &gradients.encoder_bias];
-    launches.push(Launch::run(Stage::EncoderBackward, args, arrays, threads));
+    let (gradient, bias_gradient) = (encoder_gradient, &gradients.encoder_bias);
+    let arrays = EncoderBackward { buckets, terms, centred, gradient, bias_gradient };
+    launches.push(arrays.launch(args, threads));
     launches.extend(flush());
     let [errors, auxiliary] = [0, losses.len() - 1].map(|loss| &losses[loss].errors);
-    let arrays = [buckets, terms, errors, auxiliary, decoder, decoder_gradient];
-    launches.push(Launch::run(Stage::DecoderBackward, args, arrays, threads));
+    let gradient = decoder_gradient;
+    let arrays = DecoderBackward { buckets, terms, errors, auxiliary, decoder, gradient };
+    launches.push(arrays.launch(args, threads));
     launches.extend(flush());
     launches
 }

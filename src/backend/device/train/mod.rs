@@ -8,7 +8,8 @@ use std::ops::Range;
 use gradients::Loss;
 #[cfg(test)]
 pub(crate) use stage::TERM;
-pub(crate) use stage::{ATOM_BLOCK, BUCKET_HEAD, Launch, PICKS, Stage, Sums, TrainArgs, Worker};
+use stage::arrays::*;
+pub(crate) use stage::{ATOM_BLOCK, BUCKET_HEAD, Launch, PICKS, Stage, Sums, TrainArgs};
 
 use crate::{
     Error, Result,
@@ -24,12 +25,13 @@ pub(crate) fn centre(
     pass: &Pass,
 ) -> Result<Vec<Launch>> {
     let mut plan = Plan::new(backend, scratch, pass)?;
-    let (args, bias, columns) = (plan.args, &pass.weights.decoder_bias, plan.columns.clone());
-    if pass.adopts_mean {
-        plan.sum(Sums::Offsets, &pass.batch, 0)?;
-        plan.run(Stage::InitBias, args, [&pass.batch, &columns, &pass.guard, bias], pass.width);
+    let Pass { batch, centred, guard, .. } = pass;
+    let (args, bias, columns) = (plan.args, &pass.weights.decoder_bias, &plan.columns.clone());
+    if pass.init_bias {
+        plan.sum(Sums::Offsets, batch, 0)?;
+        plan.launches.push(InitBias { batch, columns, guard, bias }.launch(args, pass.width));
     }
-    plan.run(Stage::Centre, args, [&pass.batch, bias, &pass.centred], pass.batch.len);
+    plan.launches.push(Centre { batch, bias, centred }.launch(args, batch.len));
     Ok(plan.launches)
 }
 
@@ -39,9 +41,6 @@ pub(crate) fn backward(
     pass: &Pass,
 ) -> Result<Vec<Launch>> {
     let mut plan = Plan::new(backend, scratch, pass)?;
-    let (gradients, columns) = (&pass.gradients, plan.columns.clone());
-    let [encoder, decoder] = [&gradients.encoder, &gradients.decoder].map(|array| array.views());
-
     plan.sum(Sums::Offsets, &pass.batch, 0)?;
     plan.total(Sums::Deviations, &pass.batch)?;
     let mut losses = vec![plan.decode("errors", Sums::Errors, &pass.picks, &pass.centred)?];
@@ -52,10 +51,16 @@ pub(crate) fn backward(
     for (held, piece) in pass.weights.encoder.pieces() {
         plan.sum(Sums::Encoder, piece, held.start / pass.width)?;
     }
-    let (decoder_bias, encoder_bias) = (&gradients.decoder_bias, &gradients.encoder_bias);
-    let arrays =
-        [&columns, &pass.tally, &pass.guard, decoder_bias, encoder_bias, &encoder[0], &decoder[0]];
-    plan.run(Stage::BiasBackward, plan.args, arrays, pass.width);
+    let arrays = BiasBackward {
+        columns: &plan.columns,
+        tally: &pass.tally,
+        guard: &pass.guard,
+        decoder_bias_gradient: &pass.gradients.decoder_bias,
+        encoder_bias_gradient: &pass.gradients.encoder_bias,
+        encoder_gradient: &pass.gradients.encoder.views()[0],
+        decoder_gradient: &pass.gradients.decoder.views()[0],
+    };
+    plan.launches.push(arrays.launch(plan.args, pass.width));
     Ok(plan.launches)
 }
 
@@ -65,13 +70,13 @@ pub(crate) fn normalise_decoder(
     pass: &Pass,
 ) -> Result<Vec<Launch>> {
     let mut plan = Plan::new(backend, scratch, pass)?;
-    let Picks { atoms, scores, stride } = &pass.picks;
+    let Pass { picks: Picks { atoms: picks, scores, stride }, guard, patience, .. } = pass;
     let args = TrainArgs { stride: *stride as u32, ..plan.args };
-    plan.run(Stage::MarkFired, args, [atoms, scores, &pass.guard, &pass.patience], atoms.len);
-    for (held, piece) in pass.weights.decoder.pieces() {
-        let args = plan.within(&held, args);
-        let arrays = [&pass.guard, piece, &pass.patience];
-        plan.run(Stage::NormaliseDecoder, args, arrays, args.atoms as usize);
+    plan.launches.push(MarkFired { picks, scores, guard, patience }.launch(args, picks.len));
+    for (held, decoder) in pass.weights.decoder.pieces() {
+        let (args, arrays) =
+            (plan.within(&held, args), NormaliseDecoder { guard, decoder, patience });
+        plan.launches.push(arrays.launch(args, args.atoms as usize));
     }
     Ok(plan.launches)
 }
@@ -83,10 +88,10 @@ pub(crate) fn count_dead(
 ) -> Result<Vec<Launch>> {
     let args = TrainArgs { atoms: patience.len as u32, ..TrainArgs::default() };
     let blocks = patience.len.div_ceil(ATOM_BLOCK);
-    let counts = scratch.get(backend, "dead counts", blocks)?;
+    let counts = &scratch.get(backend, "dead counts", blocks)?;
     Ok(vec![
-        Launch::run(Stage::CountDead, args, [patience, &counts], blocks),
-        Launch::run(Stage::ListDead, args, [patience, &counts, subset, tally], blocks),
+        CountDead { patience, counts }.launch(args, blocks),
+        ListDead { patience, counts, subset, tally }.launch(args, blocks),
     ])
 }
 
@@ -118,16 +123,6 @@ impl<'a> Plan<'a> {
         Ok(Self { backend, scratch, pass, args, columns, launches: Vec::new() })
     }
 
-    fn run<const N: usize>(
-        &mut self,
-        stage: Stage,
-        args: TrainArgs,
-        arrays: [&View; N],
-        items: usize,
-    ) {
-        self.launches.push(Launch::run(stage, args, arrays, items));
-    }
-
     /// `args`, for the piece that holds these elements of the decoder.
     fn within(&self, held: &Range<usize>, args: TrainArgs) -> TrainArgs {
         let [first_atom, atoms] = [held.start, held.len()].map(|n| (n / self.pass.width) as u32);
@@ -136,25 +131,25 @@ impl<'a> Plan<'a> {
 
     /// Sums a matrix's columns. A piece of the encoder past its first atom adds to the sums so far.
     fn sum(&mut self, sums: Sums, matrix: &View, first_atom: usize) -> Result<()> {
-        let (pass, columns) = (self.pass, self.columns.clone());
+        let (pass, columns) = (self.pass, &self.columns);
         let rows = matrix.len / pass.width;
         let band = rows.isqrt().max(32);
         let threads = rows.div_ceil(band) * pass.width;
-        let bands = self.scratch.get(self.backend, "band sums", 2 * threads)?;
+        let bands = &self.scratch.get(self.backend, "band sums", 2 * threads)?;
         let [rows, band, first_atom] = [rows, band, first_atom].map(|n| n as u32);
         let args = TrainArgs { rows, band, first_atom, sums: sums as u32, ..self.args };
-        let arrays = [matrix, &columns, &pass.gradients.encoder_bias, &bands];
-        self.run(Stage::SumBands, args, arrays, threads);
-        self.run(Stage::SumColumns, args, [&bands, &columns], pass.width);
+        let factors = &pass.gradients.encoder_bias;
+        self.launches.push(SumBands { matrix, columns, factors, bands }.launch(args, threads));
+        self.launches.push(SumColumns { bands, columns }.launch(args, pass.width));
         Ok(())
     }
 
     /// The same, and on into the tally.
     fn total(&mut self, sums: Sums, matrix: &View) -> Result<()> {
         self.sum(sums, matrix, 0)?;
-        let (pass, columns) = (self.pass, self.columns.clone());
         let args = TrainArgs { sums: sums as u32, ..self.args };
-        self.run(Stage::Total, args, [&columns, &pass.tally], 1);
+        self.launches
+            .push(Total { columns: &self.columns, tally: &self.pass.tally }.launch(args, 1));
         Ok(())
     }
 
@@ -170,8 +165,9 @@ impl<'a> Plan<'a> {
         let args = TrainArgs { stride: picks.stride as u32, sums: sums as u32, ..self.args };
         let threads = self.pass.rows * self.pass.width.div_ceil(4);
         for (held, decoder) in self.pass.weights.decoder.pieces() {
-            let arrays = [&picks.atoms, &picks.scores, decoder, start, &errors];
-            self.run(Stage::Decode, self.within(&held, args), arrays, threads);
+            let (picks, scores) = (&picks.atoms, &picks.scores);
+            let arrays = Decode { picks, scores, decoder, start, errors: &errors };
+            self.launches.push(arrays.launch(self.within(&held, args), threads));
         }
         self.total(sums, &errors)?;
         Ok(Loss { sums, picks, errors })

@@ -1,8 +1,11 @@
 //! The trainer's kernels, and what a launch of one is given.
 
-use bytemuck::{Pod, Zeroable};
+use encase::ShaderType;
 
-use crate::backend::View;
+use crate::{
+    backend::{View, device::Worker},
+    shader::layout,
+};
 
 /// Words in one of an atom's terms.
 pub(crate) const TERM: usize = 4;
@@ -13,86 +16,122 @@ pub(crate) const PICKS: usize = 64;
 /// The atoms among which one workgroup counts the dead.
 pub(crate) const ATOM_BLOCK: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Stage {
-    SumBands,
-    SumColumns,
-    Total,
-    InitBias,
-    Centre,
-    Decode,
-    MarkRows,
-    BucketOffsets,
-    GradientTerms,
-    EncoderBackward,
-    DecoderBackward,
-    BiasBackward,
-    MarkFired,
-    NormaliseDecoder,
-    CountDead,
-    ListDead,
+/// One of a stage's arrays: its name in the shaders, and the type of its elements in CUDA.
+pub(crate) type Parameter = (&'static str, &'static str);
+
+/// Declares each stage: who works on each of its items, the arrays that it reads, and those that it
+/// writes, in the order of its bindings. A struct of the same name in `arrays` gives it those.
+macro_rules! stages {
+    ($(
+        $stage:ident by $worker:ident
+            reads { $($read:ident: $read_type:literal),* }
+            writes { $($written:ident: $written_type:literal),* }
+    )*) => { pastey::paste! {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Stage {
+            $($stage,)*
+        }
+
+        impl Stage {
+            pub const ALL: &[Self] = &[$(Self::$stage,)*];
+
+            /// Of its shader's file, and of its CUDA kernel.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$stage => stringify!([<$stage:snake>]),)*
+                }
+            }
+
+            pub fn worker(self) -> Worker {
+                match self {
+                    $(Self::$stage => Worker::$worker,)*
+                }
+            }
+
+            /// What it reads, and what it writes.
+            pub fn parameters(self) -> [&'static [Parameter]; 2] {
+                match self {
+                    $(Self::$stage => [
+                        &[$((stringify!($read), $read_type)),*],
+                        &[$((stringify!($written), $written_type)),*],
+                    ],)*
+                }
+            }
+        }
+
+        pub(super) mod arrays {
+            use super::{Launch, Stage, TrainArgs, View};
+            $(
+                pub struct $stage<'a> {
+                    $(pub $read: &'a View,)*
+                    $(pub $written: &'a View,)*
+                }
+
+                impl $stage<'_> {
+                    pub fn launch(self, args: TrainArgs, items: usize) -> Launch {
+                        Launch::run(Stage::$stage, args, &[$(self.$read,)* $(self.$written,)*], items)
+                    }
+                }
+            )*
+        }
+    }};
 }
 
-/// What each of a launch's items takes.
-pub(crate) enum Worker {
-    Thread,
-    /// Threads that add up their shares: a warp where there are warps, and else a workgroup.
-    Team,
-    Workgroup,
-}
-
-impl Stage {
-    pub const ALL: [Self; 16] = {
-        use Stage::*;
-        [
-            SumBands,
-            SumColumns,
-            Total,
-            InitBias,
-            Centre,
-            Decode,
-            MarkRows,
-            BucketOffsets,
-            GradientTerms,
-            EncoderBackward,
-            DecoderBackward,
-            BiasBackward,
-            MarkFired,
-            NormaliseDecoder,
-            CountDead,
-            ListDead,
-        ]
-    };
-
-    pub fn worker(self) -> Worker {
-        match self {
-            Self::Total | Self::NormaliseDecoder => Worker::Team,
-            Self::GradientTerms | Self::CountDead | Self::ListDead => Worker::Workgroup,
-            _ => Worker::Thread,
+stages! {
+    SumBands by Thread
+        reads { matrix: "float", columns: "ColumnSums", factors: "float" }
+        writes { bands: "ColumnSums" }
+    SumColumns by Thread
+        reads { bands: "ColumnSums" }
+        writes { columns: "ColumnSums" }
+    Total by Team
+        reads { columns: "ColumnSums" }
+        writes { tally: "Tally" }
+    InitBias by Thread
+        reads { batch: "float", columns: "ColumnSums", guard: "GuardState" }
+        writes { bias: "float" }
+    Centre by Thread
+        reads { batch: "float", bias: "float" }
+        writes { centred: "float" }
+    Decode by Thread
+        reads { picks: "u32", scores: "float", decoder: "float", start: "float" }
+        writes { errors: "float" }
+    MarkRows by Thread
+        reads { picks: "u32", scores: "float" }
+        writes { buckets: "u32" }
+    BucketOffsets by Thread
+        reads {}
+        writes { buckets: "u32" }
+    GradientTerms by Workgroup
+        reads {
+            picks: "u32", scores: "float", buckets: "u32", decoder: "float", errors: "float",
+            tally: "Tally", guard: "GuardState"
         }
-    }
-
-    /// Of its shader's file, and of its CUDA kernel.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SumBands => "sum_bands",
-            Self::SumColumns => "sum_columns",
-            Self::Total => "total",
-            Self::InitBias => "init_bias",
-            Self::Centre => "centre",
-            Self::Decode => "decode",
-            Self::MarkRows => "mark_rows",
-            Self::BucketOffsets => "bucket_offsets",
-            Self::GradientTerms => "gradient_terms",
-            Self::EncoderBackward => "encoder_backward",
-            Self::DecoderBackward => "decoder_backward",
-            Self::BiasBackward => "bias_backward",
-            Self::MarkFired => "mark_fired",
-            Self::NormaliseDecoder => "normalise_decoder",
-            Self::CountDead => "count_dead",
-            Self::ListDead => "list_dead",
+        writes { terms: "Term" }
+    EncoderBackward by Thread
+        reads { buckets: "u32", terms: "Term", centred: "float" }
+        writes { gradient: "float", bias_gradient: "float" }
+    DecoderBackward by Thread
+        reads { buckets: "u32", terms: "Term", errors: "float", auxiliary: "float", decoder: "float" }
+        writes { gradient: "float" }
+    BiasBackward by Thread
+        reads { columns: "ColumnSums", tally: "Tally", guard: "GuardState" }
+        writes {
+            decoder_bias_gradient: "float", encoder_bias_gradient: "float",
+            encoder_gradient: "float", decoder_gradient: "float"
         }
-    }
+    MarkFired by Thread
+        reads { picks: "u32", scores: "float", guard: "GuardState" }
+        writes { patience: "float" }
+    NormaliseDecoder by Team
+        reads { guard: "GuardState" }
+        writes { decoder: "float", patience: "float" }
+    CountDead by Workgroup
+        reads { patience: "u32" }
+        writes { counts: "u32" }
+    ListDead by Workgroup
+        reads { patience: "u32", counts: "u32" }
+        writes { subset: "u32", tally: "Tally" }
 }
 
 /// What a matrix's columns are summed for. `Errors` and `Auxiliary` also name the two losses.
@@ -108,22 +147,30 @@ pub(crate) enum Sums {
     Encoder,
 }
 
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct TrainArgs {
-    pub first_row: u32,
-    pub rows: u32,
-    pub width: u32,
-    pub first_atom: u32,
-    pub atoms: u32,
-    pub stride: u32,
-    pub band: u32,
-    pub bucket_words: u32,
-    pub mark_words: u32,
-    pub at: u32,
-    pub sums: u32,
-    pub auxiliary_weight: f32,
-    pub dead_after: f32,
+layout! {
+    #[derive(Default, ShaderType)]
+    pub(crate) struct TrainArgs {
+        /// The rows that this launch covers, and the numbers in each.
+        first_row: u32,
+        rows: u32,
+        width: u32,
+        /// The atoms in the given piece of the encoder or the decoder.
+        first_atom: u32,
+        atoms: u32,
+        /// Picks for each row.
+        stride: u32,
+        /// Rows in a band of sums.
+        band: u32,
+        /// Words in each atom's bucket, and in each of its sets of marks.
+        bucket_words: u32,
+        mark_words: u32,
+        /// Where the first array starts in its binding.
+        at: u32,
+        /// Which sums or picks are meant.
+        sums: u32 as "Sums",
+        auxiliary_weight: f32,
+        dead_after: f32,
+    }
 }
 
 pub(crate) enum Launch {
@@ -140,12 +187,7 @@ pub(crate) enum Launch {
 }
 
 impl Launch {
-    pub fn run<const N: usize>(
-        stage: Stage,
-        args: TrainArgs,
-        arrays: [&View; N],
-        items: usize,
-    ) -> Self {
-        Self::Run { stage, args, arrays: arrays.into_iter().cloned().collect(), items }
+    fn run(stage: Stage, args: TrainArgs, arrays: &[&View], items: usize) -> Self {
+        Self::Run { stage, args, arrays: arrays.iter().copied().cloned().collect(), items }
     }
 }

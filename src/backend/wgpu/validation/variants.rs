@@ -11,6 +11,7 @@ use crate::{
     backend::wgpu::{kernel::Kernel, memory::Memory},
     hardware::{ProductKernel, Profile},
     numbers::Packing,
+    rules::Family,
     step::slot,
 };
 
@@ -115,19 +116,23 @@ pub fn largest() -> impl Iterator<Item = Kernel> {
 
 fn packed_variants(kernel: Kernel) -> Vec<Kernel> {
     match kernel {
-        Kernel::Measure(memory) => packed(memory, false).map(Kernel::Measure).collect(),
-        Kernel::LambMoments(memory) => packed(memory, false).map(Kernel::LambMoments).collect(),
+        Kernel::Measure(memory) => {
+            packed(memory, Family::Lamb, false).map(Kernel::Measure).collect()
+        }
+        Kernel::LambMoments(memory) => {
+            packed(memory, Family::Lamb, false).map(Kernel::LambMoments).collect()
+        }
         Kernel::Update(family, memory) => {
-            packed(memory, true).map(|memory| Kernel::Update(family, memory)).collect()
+            packed(memory, family, true).map(|memory| Kernel::Update(family, memory)).collect()
         }
         _ => Vec::new(),
     }
 }
 
 /// `plain` in every mix of packings. Only the weights and the gradient can share a binding then.
-fn packed(plain: Memory, updates: bool) -> impl Iterator<Item = Memory> {
-    use Packing::{Bf16, F16, F32, SignedBytes, UnsignedBytes};
-    let states = [[F32; 3], [Bf16; 3], [SignedBytes, UnsignedBytes, UnsignedBytes]];
+fn packed(plain: Memory, family: Family, updates: bool) -> impl Iterator<Item = Memory> {
+    use Packing::{Bf16, F16, F32};
+    let states = [[F32; 3], [Bf16; 3], [0, 1, 2].map(|moment| family.bytes(moment))];
     (0..3 * 3 * 3 * 3 * 2).map(move |mix| {
         let [gradient, state, copy, loads, average] =
             [1, 3, 9, 27, 81].map(|place| mix / place % 3);

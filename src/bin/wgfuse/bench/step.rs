@@ -35,7 +35,7 @@ impl Step {
             tensors: Some(tensors),
             len: Some(len),
             gpt2: false,
-            rule: RuleName::Adamw,
+            rule: RuleName::ADAMW,
             clip,
             state: Precision::F32,
         }
@@ -67,7 +67,7 @@ impl Step {
         let (Self { len, clip, .. }, tensors) = (*self, self.lens().len());
         let sizes = len.map_or("gpt2".into(), |len| format!("{tensors}×{len}"));
         let (timing @ Timing { median_ms, .. }, state_bytes) = self.time(engine, clock)?;
-        let is_plain_adam = matches!(self.rule, RuleName::Adam | RuleName::Adamw) && !clip;
+        let is_plain_adam = matches!(self.rule, RuleName::ADAM | RuleName::ADAMW) && !clip;
         let plain_ms = match engine.wgpu() {
             _ if self.state != Precision::F32 => None,
             Some(device) if is_plain_adam => {
@@ -76,7 +76,7 @@ impl Step {
             _ => is_cpu(engine).then(|| self.time_plain_loop(clock)).transpose()?,
         };
 
-        let second_pass = if self.rule == RuleName::Lamb { 4.0 + state_bytes } else { 0.0 };
+        let second_pass = if self.rule == RuleName::LAMB { 4.0 + state_bytes } else { 0.0 };
         let bytes = 12.0 + 2.0 * state_bytes + second_pass + if clip { 4.0 } else { 0.0 };
         let gb_per_s = bytes * self.elements() as f64 / median_ms / 1e6;
         let rule = self
@@ -135,7 +135,7 @@ impl Step {
             if self.clip {
                 plain.measure();
             }
-            if self.rule == RuleName::Lamb {
+            if self.rule == RuleName::LAMB {
                 plain.update_twice()
             } else {
                 plain.update()

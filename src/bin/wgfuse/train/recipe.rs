@@ -115,7 +115,7 @@ impl Request {
             batch: self.batch.unwrap_or(1024),
             lr: self.lr.unwrap_or(lr),
             seed: self.seed.unwrap_or(0),
-            rule: self.rule.unwrap_or(RuleName::Adam),
+            rule: self.rule.unwrap_or(RuleName::ADAM),
             state: self.state.unwrap_or_default(),
             schedule: self.schedule.unwrap_or(Decay::Constant),
             warm_up: self.warm_up.unwrap_or(0),

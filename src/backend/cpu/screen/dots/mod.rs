@@ -151,8 +151,8 @@ mod tests {
         dots.fine(simd, tile.tiles().next().unwrap(), &strip, Sums { panels: &mut sums, first: 0 });
 
         for (row, (alone, excess)) in singly.tiles().zip(excess).enumerate() {
-            for panel in 0..shape.panels {
-                let got = sums[panel][row].0.map(|sum| sum.wrapping_sub(excess[0]));
+            for (panel, sums) in sums.iter().enumerate() {
+                let got = sums[row].0.map(|sum| sum.wrapping_sub(excess[0]));
                 let want = expected(row, panel, &|at| 32 * coarse[at] + remainders[at]);
                 assert_eq!(got, want, "fine, {dots:?}");
             }

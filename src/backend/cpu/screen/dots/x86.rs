@@ -47,7 +47,7 @@ impl X86 {
             Self::Narrow(_) => Shape { rows: 6, panels: 1, winograd: 0 },
             Self::Wide(_) => Shape { rows: 12, panels: 2, winograd: 0 },
             Self::WideWinograd(_) => Shape { rows: 8, panels: 2, winograd: 6 },
-            Self::WideWithoutVnni(_) => Shape { rows: 8, panels: 2, winograd: 8 },
+            Self::WideWithoutVnni(_) => Shape { rows: 6, panels: 2, winograd: 6 },
         }
     }
 
@@ -61,7 +61,7 @@ impl X86 {
             Self::Narrow(ymm) => ymm.fine::<6, 1, 0>(rows, strip, sums),
             Self::Wide(zmm) => zmm.fine::<12, 2, 0>(rows, strip, sums),
             Self::WideWinograd(zmm) => zmm.fine::<8, 2, 6>(rows, strip, sums),
-            Self::WideWithoutVnni(zmm) => zmm.fine::<8, 2, 8>(rows, strip, sums),
+            Self::WideWithoutVnni(zmm) => zmm.fine::<6, 2, 6>(rows, strip, sums),
         }
     }
 

@@ -4,9 +4,9 @@
 /// them.
 macro_rules! wgsl {
     ($($file:literal),+) => {{
-        use $crate::backend::wgpu::source::without_comments;
+        use $crate::shader::without_comments;
         const TEXT: &str =
-            concat!($(include_str!(concat!("../../../shaders/", $file, ".wgsl")), "\n"),+);
+            concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $file, ".wgsl")), "\n"),+);
         const LEN: usize = without_comments::<{ TEXT.len() }>(TEXT).1;
         const CODE: &str = match str::from_utf8(&const { without_comments::<LEN>(TEXT).0 }) {
             Ok(code) => code,
@@ -15,10 +15,10 @@ macro_rules! wgsl {
         CODE
     }};
 }
-pub(super) use wgsl;
+pub(crate) use wgsl;
 
 /// What is left of `text`, which must fit `N` bytes, and its length. Lines keep their numbers.
-pub(super) const fn without_comments<const N: usize>(text: &str) -> ([u8; N], usize) {
+pub(crate) const fn without_comments<const N: usize>(text: &str) -> ([u8; N], usize) {
     let (mut code, mut len) = ([0; N], 0);
     let (mut rest, mut in_comment) = (text.as_bytes(), false);
     while let [byte, after @ ..] = rest {

@@ -1,0 +1,431 @@
+// Generated from the Rust definitions by `scripts/test-cuda --write`. Do not edit.
+#pragma once
+
+using u8 = unsigned char;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+// Only the kernels know these.
+struct ColumnSums;
+struct Entry;
+struct RowState;
+struct Term;
+
+constexpr u32 FROZEN = 4294967295;
+constexpr u32 NO_AVERAGE = 4294967295;
+constexpr u32 MAX_MOMENTS = 3;
+constexpr u32 BLOCK = 32;
+constexpr u32 BLOCK_WORDS = 9;
+constexpr u32 KNEE = 896;
+constexpr u32 TOP_STEP = 64;
+constexpr u32 NEAREST = 32800;
+constexpr u32 NOISE_STRIDE = 40503;
+constexpr u32 ABSENT = 4294967295;
+constexpr u32 RUN = 1024;
+constexpr u32 BUCKET_HEAD = 3;
+constexpr u32 PICKS = 64;
+constexpr u32 ATOM_BLOCK = 1024;
+
+enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, AVERAGE = 5, COPY = 6 };
+
+enum Action : u32 { LEAVE = 0, SKIP = 1, APPLY = 2 };
+
+enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4 };
+
+enum CountedBy : u32 { HOST = 0, PRODUCT = 1, SUBSET = 2 };
+
+enum Sums : u32 { OFFSETS = 0, DEVIATIONS = 1, ERRORS = 2, AUXILIARY = 3, ENCODER = 4 };
+
+enum Family : u32 { ADAM = 0, SGD = 1, ADAGRAD = 2, LAMB = 3, RMSPROP = 4, LION = 5 };
+
+struct StageArgs {
+    u32* to;
+    u64 len;
+    u32 words[768];
+};
+static_assert(sizeof(StageArgs) == 3088);
+
+struct ConvertArgs {
+    const u32* from;
+    u32* to;
+    u64 len;
+    Packing from_packing;
+    Packing to_packing;
+};
+static_assert(sizeof(ConvertArgs) == 32);
+
+struct GatherArgs {
+    const u32* sources;
+    const u32* from;
+    u32* to;
+    u64 width;
+    u64 from_first;
+    u64 from_len;
+    u64 to_first;
+    u64 to_len;
+};
+static_assert(sizeof(GatherArgs) == 64);
+
+struct NormaliseArgs {
+    const float* from;
+    float* to;
+    u64 count;
+    u64 width;
+};
+static_assert(sizeof(NormaliseArgs) == 32);
+
+struct GuardConstants {
+    u32 measures;
+    u32 skips;
+    float clip_norm;
+    float growth_factor;
+    u32 growth_interval;
+    float backoff_factor;
+    float growth_limit;
+};
+static_assert(sizeof(GuardConstants) == 28);
+
+struct GuardState {
+    float scale;
+    u32 streak;
+    u32 applied;
+    u32 skipped;
+    float norm;
+    u32 measured;
+    u32 skip;
+    float factor;
+};
+static_assert(sizeof(GuardState) == 32);
+
+struct GroupConstants {
+    Family family;
+    u32 epoch;
+    u32 first_scale;
+    u32 scales;
+    u32 zero_gradients;
+    float average_rate;
+    float direction;
+    float lr;
+    float lr_decay;
+    float ln_beta1;
+    float ln_beta2;
+    float eps;
+    u32 eps_hat;
+    u32 coefficients[8];
+};
+static_assert(sizeof(GroupConstants) == 84);
+
+struct TensorRecord {
+    u32 group;
+    u32 first_partial;
+    u32 partials;
+    u32 excluded;
+    Action action;
+    u32 step;
+    float factor;
+    float rate;
+    float eps;
+    float trust_ratio;
+    float weights_norm;
+    float update_norm;
+};
+static_assert(sizeof(TensorRecord) == 48);
+
+struct ChunkRecord {
+    u32* arrays[7];
+    u32 tensor;
+    u32 len;
+    u32 first_scale;
+    u32 first_block;
+    u8 packings[8];
+};
+static_assert(sizeof(ChunkRecord) == 80);
+
+struct StepArgs {
+    const GuardConstants* guard;
+    const GroupConstants* groups;
+    const float* scales;
+    TensorRecord* tensors;
+    const ChunkRecord* chunks;
+    double* partials;
+    GuardState* state;
+    u32* counts;
+    const u32* excluded;
+    u64 count;
+};
+static_assert(sizeof(StepArgs) == 80);
+
+struct ProductArgs {
+    u32 rows;
+    u32 atoms;
+    u32 width;
+    u32 first_atom;
+    u32 rows_at;
+    u32 atoms_at;
+    u32 bias_at;
+    u32 mask_at;
+    u32 list_at;
+    u32 by_magnitude;
+    u32 capacity;
+    u32 first_tile;
+    u32 later_page;
+};
+static_assert(sizeof(ProductArgs) == 52);
+
+struct TileArgs : ProductArgs {
+    const float* row_values;
+    const float* atom_values;
+    const float* bias;
+    const u32* mask;
+    const u32* subset;
+    const RowState* states;
+    u32* counts;
+    Entry* candidates;
+};
+static_assert(sizeof(TileArgs) == 120);
+
+struct ListArgs {
+    u32 rows;
+    u32 by_magnitude;
+    u32 page;
+    u32 capacity;
+    u32 room;
+    u32 kept;
+    u32 offered;
+    CountedBy counted_by;
+    u32 parts;
+    u32 ends_page;
+};
+static_assert(sizeof(ListArgs) == 40);
+
+struct PageArgs : ListArgs {
+    const Entry* from;
+    Entry* to;
+    RowState* states;
+    const Entry* candidates;
+    u32* counts;
+    const u32* subset;
+};
+static_assert(sizeof(PageArgs) == 88);
+
+struct EmitArgs {
+    u32 len;
+    u32 first_row;
+    u32 first_slot;
+    u32 stride;
+    u32 page_start;
+    u32 page_end;
+    u32 rows;
+    u32 room;
+    u32 atoms_at;
+    u32 scores_at;
+    u32 counts_at;
+};
+static_assert(sizeof(EmitArgs) == 44);
+
+struct PieceArgs : EmitArgs {
+    const RowState* states;
+    const Entry* sorted;
+    u32* atoms;
+    float* scores;
+    u32* counts;
+};
+static_assert(sizeof(PieceArgs) == 88);
+
+struct Tally {
+    float variance;
+    float error;
+    float auxiliary;
+    u32 dead;
+};
+static_assert(sizeof(Tally) == 16);
+
+struct TrainArgs {
+    u32 first_row;
+    u32 rows;
+    u32 width;
+    u32 first_atom;
+    u32 atoms;
+    u32 stride;
+    u32 band;
+    u32 bucket_words;
+    u32 mark_words;
+    u32 at;
+    Sums sums;
+    float auxiliary_weight;
+    float dead_after;
+};
+static_assert(sizeof(TrainArgs) == 52);
+
+struct AdamCoefficients {
+    float beta1;
+    float one_minus_beta1;
+    float beta2;
+    float one_minus_beta2;
+    float weight_decay;
+    float decay;
+};
+static_assert(sizeof(AdamCoefficients) == 24);
+
+struct SgdCoefficients {
+    float momentum;
+    float one_minus_dampening;
+    u32 nesterov;
+    float weight_decay;
+};
+static_assert(sizeof(SgdCoefficients) == 16);
+
+struct AdaGradCoefficients {
+    float initial_sum;
+    float weight_decay;
+};
+static_assert(sizeof(AdaGradCoefficients) == 8);
+
+struct LambCoefficients {
+    float beta1;
+    float one_minus_beta1;
+    float beta2;
+    float one_minus_beta2;
+    float weight_decay;
+    float lr;
+    float max_trust_ratio;
+};
+static_assert(sizeof(LambCoefficients) == 28);
+
+struct RmsPropCoefficients {
+    float alpha;
+    float one_minus_alpha;
+    float weight_decay;
+    float momentum;
+    u32 has_momentum;
+    u32 centered;
+};
+static_assert(sizeof(RmsPropCoefficients) == 24);
+
+struct LionCoefficients {
+    float beta1;
+    float one_minus_beta1;
+    float beta2;
+    float one_minus_beta2;
+    float decay;
+};
+static_assert(sizeof(LionCoefficients) == 20);
+
+#define EACH_FAMILY(DO) \
+    DO(ADAM, AdamCoefficients) \
+    DO(SGD, SgdCoefficients) \
+    DO(ADAGRAD, AdaGradCoefficients) \
+    DO(LAMB, LambCoefficients) \
+    DO(RMSPROP, RmsPropCoefficients) \
+    DO(LION, LionCoefficients)
+
+struct SumBandsArgs : TrainArgs {
+    const float* matrix;
+    const ColumnSums* columns;
+    const float* factors;
+    ColumnSums* bands;
+};
+
+struct SumColumnsArgs : TrainArgs {
+    const ColumnSums* bands;
+    ColumnSums* columns;
+};
+
+struct TotalArgs : TrainArgs {
+    const ColumnSums* columns;
+    Tally* tally;
+};
+
+struct InitBiasArgs : TrainArgs {
+    const float* batch;
+    const ColumnSums* columns;
+    const GuardState* guard;
+    float* bias;
+};
+
+struct CentreArgs : TrainArgs {
+    const float* batch;
+    const float* bias;
+    float* centred;
+};
+
+struct DecodeArgs : TrainArgs {
+    const u32* picks;
+    const float* scores;
+    const float* decoder;
+    const float* start;
+    float* errors;
+};
+
+struct MarkRowsArgs : TrainArgs {
+    const u32* picks;
+    const float* scores;
+    u32* buckets;
+};
+
+struct BucketOffsetsArgs : TrainArgs {
+    u32* buckets;
+};
+
+struct GradientTermsArgs : TrainArgs {
+    const u32* picks;
+    const float* scores;
+    const u32* buckets;
+    const float* decoder;
+    const float* errors;
+    const Tally* tally;
+    const GuardState* guard;
+    Term* terms;
+};
+
+struct EncoderBackwardArgs : TrainArgs {
+    const u32* buckets;
+    const Term* terms;
+    const float* centred;
+    float* gradient;
+    float* bias_gradient;
+};
+
+struct DecoderBackwardArgs : TrainArgs {
+    const u32* buckets;
+    const Term* terms;
+    const float* errors;
+    const float* auxiliary;
+    const float* decoder;
+    float* gradient;
+};
+
+struct BiasBackwardArgs : TrainArgs {
+    const ColumnSums* columns;
+    const Tally* tally;
+    const GuardState* guard;
+    float* decoder_bias_gradient;
+    float* encoder_bias_gradient;
+    float* encoder_gradient;
+    float* decoder_gradient;
+};
+
+struct MarkFiredArgs : TrainArgs {
+    const u32* picks;
+    const float* scores;
+    const GuardState* guard;
+    float* patience;
+};
+
+struct NormaliseDecoderArgs : TrainArgs {
+    const GuardState* guard;
+    float* decoder;
+    float* patience;
+};
+
+struct CountDeadArgs : TrainArgs {
+    const u32* patience;
+    u32* counts;
+};
+
+struct ListDeadArgs : TrainArgs {
+    const u32* patience;
+    const u32* counts;
+    u32* subset;
+    Tally* tally;
+};

@@ -1,0 +1,80 @@
+//! What a rule's formula is written with.
+
+use fearless_simd::{f32x16, prelude::*, u32x16};
+
+use super::prepare::Progress;
+use crate::rules::{Definition, MAX_MOMENTS, MomentSlots};
+
+pub(super) trait Formula: Definition {
+    const SLOTS: MomentSlots = MomentSlots::of::<Self>();
+    const MOVES_MOMENTS: bool = true;
+
+    /// Moves the moments and returns the new weights, by the reference's operations in its order.
+    fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S>;
+}
+
+/// Work that is compiled once for each formula.
+pub(super) trait Pass {
+    fn run<R: Formula>(self, coefficients: R::Coefficients);
+}
+
+/// Sixteen elements of a tensor.
+#[derive(Clone, Copy)]
+pub(super) struct Site<S: Simd> {
+    pub p: f32x16<S>,
+    /// Unscaled, clipped, and negated under `maximize`.
+    pub g: f32x16<S>,
+    /// Those that the rule does not keep are 0, and are not stored.
+    pub moments: [f32x16<S>; MAX_MOMENTS],
+    pub kept: usize,
+    /// What their columns multiply the learning rate by.
+    pub scale: f32x16<S>,
+    pub tensor: Progress,
+}
+
+impl<S: Simd> Site<S> {
+    #[inline(always)]
+    pub fn has(&self, moment: usize) -> bool {
+        moment < self.kept
+    }
+
+    /// Stores a moment with its subnormals, which are slow to compute with, set to 0. Returns that.
+    #[inline(always)]
+    pub fn set_moment(&mut self, moment: usize, x: f32x16<S>) -> f32x16<S> {
+        let (bits, zero) = (x.to_bits(), u32x16::splat(x.simd, 0));
+        self.moments[moment] = (bits & 0x7f80_0000).simd_eq(0).select(zero, bits).bitcast();
+        self.moments[moment]
+    }
+
+    /// The tensor's rate under the column scales.
+    #[inline(always)]
+    pub fn rate(&self) -> f32x16<S> {
+        self.scale * self.tensor.rate
+    }
+
+    /// The weights, less the share `decay` under the column scales.
+    #[inline(always)]
+    pub fn decayed(&self, decay: f32) -> f32x16<S> {
+        self.p * (f32x16::splat(self.p.simd, 1.0) - self.scale * decay)
+    }
+
+    /// `x + weight_decay·p`, even where the decay is 0 and a weight infinite.
+    #[inline(always)]
+    pub fn with_decay(&self, x: f32x16<S>, weight_decay: f32) -> f32x16<S> {
+        if weight_decay == 0.0 { x } else { x + self.p * weight_decay }
+    }
+}
+
+/// −1, 0 or 1. A NaN stays one.
+#[inline(always)]
+pub(super) fn sign<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    let (zero, one) = (f32x16::splat(x.simd, 0.0), f32x16::splat(x.simd, 1.0));
+    x.simd_gt(zero).select(one, x.simd_lt(zero).select(-one, x.abs()))
+}
+
+/// A NaN stays one.
+#[inline(always)]
+pub(super) fn at_least_zero<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    let zero = f32x16::splat(x.simd, 0.0);
+    x.simd_lt(zero).select(zero, x)
+}

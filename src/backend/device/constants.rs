@@ -1,0 +1,91 @@
+//! The numbers that Rust, WGSL and CUDA must agree on.
+
+use super::{
+    search::{ABSENT, CountedBy, RUN},
+    table::FROZEN,
+    train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Sums},
+};
+use crate::{
+    numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP},
+    rules::{Family, MAX_MOMENTS},
+    step::{NO_AVERAGE, slot},
+};
+
+/// Each list follows the name of its enumeration in CUDA, which is empty for plain constants.
+const LISTS: &[(&str, &[(&str, usize)])] = &[
+    (
+        "",
+        &[
+            ("FROZEN", FROZEN as usize),
+            ("NO_AVERAGE", NO_AVERAGE as usize),
+            ("MAX_MOMENTS", MAX_MOMENTS),
+            ("BLOCK", BLOCK),
+            ("BLOCK_WORDS", BLOCK_WORDS),
+            ("KNEE", KNEE as usize),
+            ("TOP_STEP", TOP_STEP as usize),
+            ("NEAREST", NEAREST as usize),
+            ("NOISE_STRIDE", NOISE_STRIDE as usize),
+            ("ABSENT", ABSENT as usize),
+            ("RUN", RUN),
+            ("BUCKET_HEAD", BUCKET_HEAD),
+            ("PICKS", PICKS),
+            ("ATOM_BLOCK", ATOM_BLOCK),
+        ],
+    ),
+    (
+        "Slot",
+        &[
+            ("WEIGHTS", slot::WEIGHTS),
+            ("GRADIENT", slot::GRADIENT),
+            ("MOMENT_1", slot::MOMENTS.start),
+            ("MOMENT_2", slot::MOMENTS.start + 1),
+            ("MOMENT_3", slot::MOMENTS.start + 2),
+            ("RAW_UPDATE", slot::RAW_UPDATE),
+            ("AVERAGE", slot::AVERAGE),
+            ("COPY", slot::COPY),
+        ],
+    ),
+    ("Action", &[("LEAVE", 0), ("SKIP", 1), ("APPLY", 2)]),
+    (
+        "Packing",
+        &[
+            ("F32", Packing::F32 as usize),
+            ("F16", Packing::F16 as usize),
+            ("BF16", Packing::Bf16 as usize),
+            ("SIGNED_BYTES", Packing::SignedBytes as usize),
+            ("UNSIGNED_BYTES", Packing::UnsignedBytes as usize),
+        ],
+    ),
+    (
+        "CountedBy",
+        &[
+            ("HOST", CountedBy::Host as usize),
+            ("PRODUCT", CountedBy::Product as usize),
+            ("SUBSET", CountedBy::Subset as usize),
+        ],
+    ),
+    (
+        "Sums",
+        &[
+            ("OFFSETS", Sums::Offsets as usize),
+            ("DEVIATIONS", Sums::Deviations as usize),
+            ("ERRORS", Sums::Errors as usize),
+            ("AUXILIARY", Sums::Auxiliary as usize),
+            ("ENCODER", Sums::Encoder as usize),
+        ],
+    ),
+];
+
+/// Each constant's enumeration, name and value.
+pub(crate) fn all() -> Vec<(&'static str, String, usize)> {
+    let mut all = Vec::new();
+    for &(list, constants) in LISTS {
+        all.extend(constants.iter().map(|&(name, value)| (list, name.to_owned(), value)));
+    }
+    all.extend(Family::ALL.iter().map(|&family| ("Family", name_of(family), family as usize)));
+    all
+}
+
+pub(crate) fn name_of(family: Family) -> String {
+    format!("{family:?}").to_ascii_uppercase()
+}

@@ -1,0 +1,92 @@
+//! The searcher and the learner of both back ends on the host.
+
+use std::{ops::Range, sync::Arc};
+
+use super::Timer;
+use crate::{
+    Result,
+    backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
+    search::tiles::{Request, Tiling, Workload},
+};
+
+/// What differs between them.
+pub(crate) trait Kernels: Backend {
+    /// What it derives from a dictionary's atoms.
+    type Cache: Default + Send + Sync;
+
+    fn timer(&self) -> &Timer;
+
+    fn threads(&self) -> usize;
+
+    /// As [`Searcher::search`], once the search's earlier operations have run.
+    fn search(&self, cache: &Self::Cache, search: &Search<'_>) -> Result<u64>;
+
+    fn refresh(&self, _: &Self::Cache, _: &Atoms, _changed: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    fn bytes(_: &Self::Cache) -> u64 {
+        0
+    }
+
+    fn centre(&self, pass: &Pass) -> Result<()>;
+
+    fn backward(&self, pass: &Pass) -> Result<()>;
+
+    fn normalise_decoder(&self, pass: &Pass) -> Result<()>;
+}
+
+pub(crate) struct Searches<K: Kernels> {
+    backend: Arc<K>,
+    cache: K::Cache,
+}
+
+impl<K: Kernels> Searches<K> {
+    pub fn boxed(backend: Arc<K>) -> Box<Self> {
+        Box::new(Self { backend, cache: K::Cache::default() })
+    }
+
+    fn run(&self, search: &Search<'_>) -> Result<u64> {
+        self.backend.run(&search.before, None)?;
+        self.backend.timer().time("search", || self.backend.search(&self.cache, search))
+    }
+}
+
+impl<K: Kernels> Searcher for Searches<K> {
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
+        Tiling::for_host(work, request, &self.backend.limits(), self.backend.threads())
+    }
+
+    fn search(&self, batches: &[Search<'_>], _: &[View], _: Target<'_>) -> Result<u64> {
+        batches.iter().map(|batch| self.run(batch)).sum()
+    }
+
+    fn search_and_read(&self, batch: &Search<'_>, _: &[View]) -> Result<(u64, Readback<Vec<u32>>)> {
+        Ok((self.run(batch)?, self.backend.read(&batch.results.views())?))
+    }
+
+    fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
+        self.backend.timer().time("quantise", || self.backend.refresh(&self.cache, atoms, changed))
+    }
+
+    fn bytes(&self) -> u64 {
+        K::bytes(&self.cache)
+    }
+}
+
+impl<K: Kernels> Learner for Searches<K> {
+    fn train(&self, ops: &[TrainOp<'_>], _: &[View], _: Target<'_>) -> Result<()> {
+        let (backend, timer) = (&self.backend, self.backend.timer());
+        ops.iter().try_for_each(|op| match op {
+            TrainOp::Centre(pass) => timer.time("centre", || backend.centre(pass)),
+            TrainOp::Search(search) => self.run(search).map(drop),
+            TrainOp::Backward(pass) => timer.time("backward", || backend.backward(pass)),
+            TrainOp::NormaliseDecoder(pass) => {
+                timer.time("normalise_decoder", || backend.normalise_decoder(pass))
+            }
+            TrainOp::CountDead { patience, tally, .. } => {
+                timer.time("count_dead", || super::count_dead(patience, tally))
+            }
+        })
+    }
+}

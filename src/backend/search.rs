@@ -1,0 +1,123 @@
+//! A search, as a back end sees it.
+
+use std::ops::Range;
+
+use wgpu::WasmNotSendSync;
+
+use super::{Array, MatrixView, Op, Readback, Scratch, Target, View};
+use crate::{
+    Result,
+    search::{
+        Rank,
+        tiles::{Request, Tiling, Workload},
+    },
+};
+
+/// Searches one dictionary, and keeps whatever makes the next search of it cheaper: the CPU's screen,
+/// or a device's buffers and bind groups.
+///
+/// It keeps nothing that would keep the `passing` memory of a call alive.
+pub(crate) trait Searcher: WasmNotSendSync {
+    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling>;
+
+    /// Returns the number of scores that it ruled out without computing them.
+    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<u64>;
+
+    /// As `search`, and then reads [`Results::views`], with no submit of the read's own.
+    fn search_and_read(
+        &self,
+        batch: &Search<'_>,
+        passing: &[View],
+    ) -> Result<(u64, Readback<Vec<u32>>)>;
+
+    /// Notes that some atoms have just been written.
+    fn refresh(&self, _atoms: &Atoms, _changed: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Working memory for one search's rows and results.
+    fn take_scratch(&self) -> Scratch {
+        Scratch::default()
+    }
+
+    /// Offers that to a later search.
+    fn return_scratch(&self, _scratch: Scratch) {}
+
+    /// Of its own copies of the atoms.
+    fn bytes(&self) -> u64 {
+        0
+    }
+}
+
+/// A dictionary in a back end's memory.
+pub(crate) struct Atoms {
+    pub values: MatrixView,
+    pub bias: Option<Array>,
+    /// A word for each atom, not 0 where it is masked.
+    pub mask: Option<Array>,
+    /// The atoms that the mask allows, so that a device can pass the others by: for each atom and
+    /// one past the last, how many of them come before it; and then their numbers, ascending.
+    pub subset: Option<View>,
+    /// Whether a searcher may screen them.
+    pub screen: bool,
+}
+
+impl Atoms {
+    pub fn count(&self) -> usize {
+        self.values.rows()
+    }
+
+    pub fn width(&self) -> usize {
+        self.values.width()
+    }
+
+    /// The values, and the bias and mask if it has them.
+    pub fn arrays(&self) -> impl Iterator<Item = &Array> {
+        self.bias.iter().chain(&self.mask).chain([&self.values.array])
+    }
+}
+
+/// Finds the shortlists of one batch of rows.
+pub(crate) struct Search<'a> {
+    /// What writes the rows or the atoms. It runs first, in the same submit.
+    pub before: Vec<Op<'a>>,
+    pub atoms: &'a Atoms,
+    /// In one piece, of at least one row and at most the tiling's batch.
+    pub rows: MatrixView,
+    pub rank: Rank,
+    pub tiling: Tiling,
+    pub results: Results,
+}
+
+impl Search<'_> {
+    /// The most atoms that a row can get.
+    pub fn top(&self) -> usize {
+        self.results.stride.min(self.atoms.count())
+    }
+}
+
+/// Shortlists in their public layout. A search writes every word.
+#[derive(Clone)]
+pub(crate) struct Results {
+    pub atoms: Array,
+    pub scores: Array,
+    pub counts: Array,
+    /// Slots for each row.
+    pub stride: usize,
+}
+
+impl Results {
+    /// The atoms, the scores and the counts.
+    pub fn views(&self) -> Vec<View> {
+        [&self.atoms, &self.scores, &self.counts].map(Array::views).concat()
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self {
+            atoms: self.atoms.slice_rows(rows.clone(), self.stride),
+            scores: self.scores.slice_rows(rows.clone(), self.stride),
+            counts: self.counts.slice(rows),
+            stride: self.stride,
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Each shader variant's source: a generated header, and then some files of `shaders`.
+
+use std::{fmt::Write, mem::offset_of};
+
+use super::{
+    convert::ConvertArgs,
+    gather::GatherArgs,
+    kernel::Kernel,
+    memory::Memory,
+    normalise::NormaliseArgs,
+    product::Product,
+    table::{ChunkRecord, StepArgs},
+};
+use crate::{
+    backend::{
+        Tally,
+        device::{
+            constants,
+            search::{EmitArgs, ListArgs, ListStage, ProductArgs},
+            table::{GroupConstants, TensorRecord},
+            train::{Stage, TrainArgs},
+        },
+    },
+    hardware::Profile,
+    numbers::Precision,
+    rules::Family,
+    shader::{Layout, Shared, wgsl},
+    step::{GuardConstants, GuardState},
+};
+
+impl Kernel {
+    pub fn source(self, profile: Profile) -> String {
+        let mut source = self.constants(profile);
+        source.extend(self.structs().into_iter().map(Layout::wgsl));
+        source.extend(self.records().into_iter().map(|(noun, record)| record.wgsl_with_load(noun)));
+        if let Self::Exclude | Self::Prepare | Self::LambTrust = self {
+            source += &TensorRecord::LAYOUT.wgsl_store("tensor");
+        }
+        if let Some(family) = self.family() {
+            _ = writeln!(source, "alias Coefficients = {};", family.coefficients().name);
+        }
+        if let Self::Measure(memory) | Self::LambMoments(memory) | Self::Update(_, memory) = self {
+            source += &memory.accessors(1 + self.bindings().len() - memory.count());
+            source.extend(chunk_files(memory, profile));
+        }
+        source + wgsl!("common/grid", "common/bits") + &self.files().concat()
+    }
+
+    /// Whose coefficients it reads.
+    fn family(self) -> Option<Family> {
+        match self {
+            Self::Update(family, _) => Some(family),
+            Self::LambMoments(_) | Self::LambTrust => Some(Family::Lamb),
+            _ => None,
+        }
+    }
+
+    /// Those that it binds. The first is its arguments.
+    pub fn structs(self) -> Vec<&'static Layout> {
+        match self {
+            Self::Exclude
+            | Self::Measure(_)
+            | Self::Guard
+            | Self::Prepare
+            | Self::LambMoments(_)
+            | Self::LambTrust
+            | Self::Update(..) => vec![StepArgs::LAYOUT, GuardState::LAYOUT],
+            Self::Convert => vec![ConvertArgs::LAYOUT],
+            Self::Gather => vec![GatherArgs::LAYOUT],
+            Self::Normalise => vec![NormaliseArgs::LAYOUT],
+            Self::Product { .. } => vec![ProductArgs::LAYOUT],
+            Self::List(_) => vec![ListArgs::LAYOUT],
+            Self::Emit => vec![EmitArgs::LAYOUT],
+            Self::Train(_) => vec![TrainArgs::LAYOUT, Tally::LAYOUT, GuardState::LAYOUT],
+        }
+    }
+
+    /// The structs that it loads from a step's table, each after its noun.
+    pub fn records(self) -> Vec<(&'static str, &'static Layout)> {
+        if self.structs()[0].name != StepArgs::LAYOUT.name {
+            return Vec::new();
+        }
+        let mut records = vec![
+            ("guard", GuardConstants::LAYOUT),
+            ("group", GroupConstants::LAYOUT),
+            ("tensor", TensorRecord::LAYOUT),
+            ("chunk", ChunkRecord::LAYOUT),
+        ];
+        records.extend(self.family().map(|family| ("coefficients", family.coefficients())));
+        records
+    }
+
+    fn files(self) -> Vec<&'static str> {
+        let (table, table_mut) = (wgsl!("step/table"), wgsl!("step/table_mut"));
+        let (norm, partials) = (wgsl!("step/norm"), wgsl!("step/partials"));
+        let (coefficients, formula) = (wgsl!("step/coefficients"), wgsl!("step/formula"));
+        match self {
+            Self::Exclude => vec![table, table_mut, wgsl!("step/exclude")],
+            Self::Measure(_) => vec![table, norm, wgsl!("step/measure")],
+            Self::Guard => vec![table, norm, partials, wgsl!("step/guard")],
+            Self::Prepare => vec![table, table_mut, wgsl!("step/prepare")],
+            Self::LambMoments(_) => {
+                let rule = Family::Lamb.wgsl();
+                vec![table, coefficients, formula, norm, rule, wgsl!("step/lamb_moments")]
+            }
+            Self::LambTrust => {
+                vec![table, table_mut, coefficients, norm, partials, wgsl!("step/lamb_trust")]
+            }
+            Self::Update(family, _) => {
+                vec![table, coefficients, formula, family.wgsl(), wgsl!("step/update")]
+            }
+            Self::Convert => vec![wgsl!("common/packing", "memory/convert")],
+            Self::Gather => vec![wgsl!("memory/gather")],
+            Self::Normalise => vec![wgsl!("memory/normalise")],
+            Self::Product { product, vector } => {
+                let loads = if vector { wgsl!("search/vector") } else { wgsl!("search/scalar") };
+                let product = match product {
+                    Product::FewRows => wgsl!("search/product_few"),
+                    Product::Registers => wgsl!("search/product_registers"),
+                    Product::Tiles(_) => wgsl!("search/product_workgroup"),
+                };
+                vec![wgsl!("search/lists", "search/tile", "search/offer"), loads, product]
+            }
+            Self::List(stage) => {
+                let stage = match stage {
+                    ListStage::Select => wgsl!("common/prefix_sum", "search/select_page"),
+                    ListStage::Sort => wgsl!("search/sort_runs"),
+                    ListStage::Merge => wgsl!("search/merge_runs"),
+                };
+                vec![wgsl!("search/lists"), stage]
+            }
+            Self::Emit => vec![wgsl!("search/lists", "search/emit")],
+            Self::Train(stage) => vec![wgsl!("train/pass"), train_files(stage)],
+        }
+    }
+
+    fn constants(self, profile: Profile) -> String {
+        let mut own = vec![
+            ("THREADS", self.threads(profile)),
+            ("GUARD_WORDS", GuardConstants::WORDS),
+            ("GROUP_WORDS", GroupConstants::WORDS),
+            ("COEFFICIENTS_AT", offset_of!(GroupConstants, coefficients) / 4),
+            ("TENSOR_WORDS", TensorRecord::WORDS),
+            ("CHUNK_WORDS", ChunkRecord::WORDS),
+        ];
+        match self {
+            Self::Product { product, .. } => {
+                let ((rows, atoms), team) = (product.block(profile), Product::team(profile));
+                own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
+            }
+            Self::Update(..) => own.push(("BRANCHES_COST", (profile == Profile::Software).into())),
+            // Each of `gradient_terms`'s picks has a team.
+            Self::Train(_) => own.push(("TEAM", if profile == Profile::Software { 1 } else { 16 })),
+            _ => {}
+        }
+        let shared = constants::all();
+        let all = shared.iter().map(|(_, name, value)| (name.as_str(), *value)).chain(own);
+        all.map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
+    }
+}
+
+/// What reaches a chunk's arrays.
+fn chunk_files(memory: Memory, profile: Profile) -> Vec<&'static str> {
+    let loads = if memory.vector { wgsl!("step/vector") } else { wgsl!("step/scalar") };
+    let (noise, int8) = (wgsl!("step/state/noise"), wgsl!("step/state/int8"));
+    let mut files = match memory.state() {
+        Precision::Int8 if profile == Profile::Software => {
+            vec![noise, wgsl!("step/state/held_software"), int8]
+        }
+        Precision::Int8 => vec![noise, wgsl!("step/state/held_hardware"), int8],
+        Precision::Bf16 => vec![noise, wgsl!("step/state/bf16")],
+        Precision::F32 | Precision::F16 => vec![wgsl!("step/state/f32")],
+    };
+    files.extend([wgsl!("common/packing", "step/chunk"), loads]);
+    files
+}
+
+fn train_files(stage: Stage) -> &'static str {
+    match stage {
+        Stage::SumBands => wgsl!("train/sum_bands"),
+        Stage::SumColumns => wgsl!("train/sum_columns"),
+        Stage::Total => wgsl!("train/workgroup_sum", "train/total"),
+        Stage::InitBias => wgsl!("train/init_bias"),
+        Stage::Centre => wgsl!("train/centre"),
+        Stage::Decode => wgsl!("train/decode"),
+        Stage::MarkRows => wgsl!("train/mark_rows"),
+        Stage::BucketOffsets => wgsl!("train/bucket_offsets"),
+        Stage::GradientTerms => wgsl!("train/gradient_terms"),
+        Stage::EncoderBackward => wgsl!("train/backward", "train/encoder_backward"),
+        Stage::DecoderBackward => wgsl!("train/backward", "train/decoder_backward"),
+        Stage::BiasBackward => wgsl!("train/bias_backward"),
+        Stage::MarkFired => wgsl!("train/mark_fired"),
+        Stage::NormaliseDecoder => wgsl!("train/workgroup_sum", "train/normalise_decoder"),
+        Stage::CountDead => wgsl!("train/count_dead"),
+        Stage::ListDead => wgsl!("common/prefix_sum", "train/list_dead"),
+    }
+}
