@@ -2,11 +2,12 @@
 """Time wgfuse beside PyTorch, FAISS and NumPy, and print a table of ratios.
 
 Each comparison takes turns, several rounds over, so that a noisy machine slows all sides alike. A
-time is the median of the rounds' medians. Everything uses all cores. OpenBLAS picks a slow kernel on
-processors that are newer than it, so each peer is first tried on every kernel that fits, and then
-timed on its fastest.
+time is the median of the rounds' medians. Everything uses all cores. OpenBLAS picks a slow kernel
+on processors that are newer than it, so each peer is first tried on every kernel that fits, and
+then timed on its fastest.
 
-needs: cargo build --release; pip install torch faiss-cpu numpy safetensors eai-sparsify threadpoolctl py-cpuinfo
+needs: cargo build --release
+       pip install torch faiss-cpu numpy safetensors eai-sparsify threadpoolctl py-cpuinfo
 """
 
 import argparse

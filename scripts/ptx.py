@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Compile each .cu file of shaders/cuda to PTX, and check that no kernel spills on sm_75 or sm_90.
 
-With --check it changes nothing, and fails unless shaders/cuda/generated is up to date. `scripts/test-cuda` runs
-it that way, and `scripts/test-cuda --write` this way, after installing the compilers.
+With --check it changes nothing, and fails unless shaders/cuda/generated is up to date.
+`scripts/test-cuda` runs it that way, and `scripts/test-cuda --write` this way, after installing the
+compilers.
 
 needs: nvidia-cuda-nvrtc-cu12 and nvidia-cuda-nvcc-cu12, at 12.0.140
 """

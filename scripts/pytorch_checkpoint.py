@@ -1,8 +1,8 @@
 """Move a run between a wgfuse checkpoint and PyTorch. Copy this file into your project.
 
-It carries the weights, moments and step counts of Adam, AdamW, SGD, AdaGrad, RMSprop and timm's Lion,
-by tensor name. Settings stay with each side: build the PyTorch optimizer with those in the returned
-manifest.
+It carries the weights, moments and step counts of Adam, AdamW, SGD, AdaGrad, RMSprop and timm's
+Lion, by tensor name. Settings stay with each side: build the PyTorch optimizer with those in the
+returned manifest.
 
 needs: torch, safetensors
 """

@@ -60,7 +60,8 @@ fn rules(betas: (f64, f64)) -> [Rule; 6] {
         Lion::new(0.01).betas(betas).into(),
         AdamW::new(0.01).betas(betas).into(),
         Adam::new(0.01).betas(betas).amsgrad(true).into(),
-        Sgd::new(0.01).momentum(betas.0).into(),
+        // Its steps dwarf the weights. With a power of two they are exact, fused or not.
+        Sgd::new(2_f64.powi(-7)).momentum(betas.0).into(),
         Lamb::new(0.01).betas(betas).into(),
     ]
 }
