@@ -13,6 +13,7 @@ needs: cargo build --release
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -127,6 +128,15 @@ def sparsify_step(model: str) -> Callable[[], object]:
     return step
 
 
+def mkl() -> str:
+    """PyTorch's own MKL, which names its version and instructions only in its log."""
+    probe = "import torch; torch.ones(64, 64) @ torch.ones(64, 64)"
+    log = subprocess.check_output(["env", "MKL_VERBOSE=1", sys.executable, "-c", probe], text=True)
+    banner = log.splitlines()[0]
+    version, kernel = re.search(r"MKL ([\d.]+)", banner), re.search(r"AVX[\w-]*", banner)
+    return f"MKL {version[1] if version else '?'} {kernel[0] if kernel else 'generic'}"
+
+
 def blas(library: str) -> str:
     """The BLAS that a library has loaded, with the kernel that it chose."""
     from threadpoolctl import threadpool_info
@@ -135,7 +145,7 @@ def blas(library: str) -> str:
         import torch
 
         if torch.backends.mkl.is_available():
-            return "MKL"
+            return mkl()
     loaded = [found for found in threadpool_info() if found["user_api"] == "blas"]
     # A wheel carries a copy of its own. Libraries from conda share one.
     own = [found for found in loaded if f"{os.sep}{library}" in found["filepath"]]
@@ -157,6 +167,9 @@ def at_its_best(name: str, side: Side, flags: list[str]) -> tuple[str, Side]:
     """A peer on its fastest kernel, and its name with that kernel's."""
     if not side.blas_of:
         return name, side
+    first = run(tuple(side.command))["blas"]
+    if "OpenBLAS" not in first:
+        return f"{name} ({first})", side
     forced = [f"OPENBLAS_CORETYPE={kernel}" for kernel, flag in KERNELS.items() if flag in flags]
     commands = [side.command, *(["env", setting, *side.command] for setting in forced)]
     trials = [(run(tuple(command)), command) for command in commands * 2]

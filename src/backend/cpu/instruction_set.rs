@@ -82,14 +82,13 @@ mod x86 {
     pub fn avx512(best: Level) -> Option<Level> {
         let avx2 = best.as_avx2().filter(|_| has!("avx512f" "avx512bw"))?;
         if !has!("avx512bitalg" "avx512cd" "avx512dq" "avx512ifma" "avx512vbmi" "avx512vbmi2"
-            "avx512vl" "avx512vnni" "avx512vpopcntdq" "gfni")
+            "avx512vl" "avx512vnni" "avx512vpopcntdq" "gfni" "pclmulqdq" "vpclmulqdq" "adx")
         {
             return Some(avx2.level());
         }
         #[expect(unsafe_code, reason = "fearless_simd's own detection is too strict")]
-        // SAFETY: the token's other features are for cryptography, random numbers, long addition and
-        // saving registers. No kernel calls their intrinsics, and the compiler emits them for
-        // nothing else.
+        // SAFETY: the token's other features are for AES, SHA, random numbers and saving registers.
+        // No kernel calls their intrinsics, and the compiler emits them for nothing else.
         Some(unsafe { Avx512::assume_supported() }.level())
     }
 

@@ -1,4 +1,4 @@
-//! NEON's widening multiply-add by one lane, and its dot product of bytes.
+//! NEON's widening multiply-add, and its dot product of bytes.
 
 #![expect(unsafe_code, reason = "the dot product has no stable intrinsic")]
 
@@ -9,8 +9,8 @@ use bytemuck::cast;
 use super::operands::{FineStrip, RowQuad, Shape, Sums};
 use crate::backend::cpu::screen::codes::{Line, OFFSET};
 
-/// 24 of the 32 registers hold sums. Every pipe that adds can multiply, so Winograd would lose.
-pub const SHAPE: Shape = Shape { rows: 6, panels: 1, winograd: 0 };
+/// Only half of a Neoverse core's pipes multiply, so Winograd's additions keep the others busy.
+pub const SHAPE: Shape = Shape { rows: 2, panels: 1, winograd: 2 };
 
 /// Proof that the CPU has NEON.
 #[derive(Clone, Copy, Debug)]
@@ -40,44 +40,29 @@ impl Neon {
     }
 }
 
+/// Winograd's inner product, as in [`tile::fine`](super::tile::fine). `smlal` does not add
+/// neighbouring products, so each atom has two sums until the end.
 #[target_feature(enable = "neon")]
 fn fine(rows: &[RowQuad], strip: &FineStrip, out: Sums<'_>) {
-    let mut sums = [[[vdupq_n_s32(0); 2]; 2]; SHAPE.rows];
-    for (rows, [even, odd]) in rows.as_chunks::<{ SHAPE.rows }>().0.iter().zip(&strip.codes) {
-        let rows: [int16x8_t; SHAPE.rows / 2] = cast(*rows);
-        // The lanes of two rows that hold each column, in the order in which the lines have them.
-        macro_rules! columns {
-            ($($line:ident[$part:literal] by $first:literal $second:literal;)*) => {$(
-                let pairs: [[int16x8_t; 2]; 2] = cast(*$line);
-                for (half, [a, b]) in pairs.into_iter().enumerate() {
-                    let column = [vuzp1q_s16(a, b), vuzp2q_s16(a, b)][$part];
-                    for (sums, &rows) in sums.as_chunks_mut::<2>().0.iter_mut().zip(&rows) {
-                        multiply_add::<$first>(&mut sums[0][half], column, rows);
-                        multiply_add::<$second>(&mut sums[1][half], column, rows);
-                    }
-                }
-            )*};
-        }
-        columns! {
-            even[0] by 0 4;
-            even[1] by 1 5;
-            odd[0] by 2 6;
-            odd[1] by 3 7;
+    let mut sums = [[[vdupq_n_s32(0); 2]; 4]; SHAPE.rows];
+    for (rows, &lines) in rows.as_chunks::<{ SHAPE.rows }>().0.iter().zip(&strip.codes) {
+        let [d0, d1]: [[int16x8_t; 4]; 2] = cast(lines);
+        for (sums, &[x0, x1]) in sums.iter_mut().zip(rows) {
+            let (x0, x1) = (cast(vdupq_n_s32(x0)), cast(vdupq_n_s32(x1)));
+            for (at, [low, high]) in sums.iter_mut().enumerate() {
+                let (a, b) = (vaddq_s16(x0, d1[at]), vaddq_s16(x1, d0[at]));
+                *low = vmlal_s16(*low, vget_low_s16(a), vget_low_s16(b));
+                *high = vmlal_high_s16(*high, a, b);
+            }
         }
     }
-    out.panels[0][out.first..][..SHAPE.rows].copy_from_slice(&sums.map(cast));
-}
-
-/// Adds one lane of `rows` times a column of eight atoms to their sums.
-#[inline]
-#[target_feature(enable = "neon")]
-fn multiply_add<const LANE: i32>(
-    [low, high]: &mut [int32x4_t; 2],
-    column: int16x8_t,
-    rows: int16x8_t,
-) {
-    *low = vmlal_laneq_s16::<LANE>(*low, vget_low_s16(column), rows);
-    *high = vmlal_high_laneq_s16::<LANE>(*high, column, rows);
+    for (out, sums) in out.panels[0][out.first..].iter_mut().zip(sums) {
+        let mut totals: [int32x4_t; 4] = cast(strip.cross_terms[0]);
+        for (total, [low, high]) in totals.iter_mut().zip(sums) {
+            *total = vaddq_s32(*total, vpaddq_s32(low, high));
+        }
+        *out = cast(totals);
+    }
 }
 
 #[target_feature(enable = "neon,dotprod")]

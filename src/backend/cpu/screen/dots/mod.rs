@@ -124,7 +124,8 @@ mod tests {
         };
         let codes = shape.panels * quads * 4 * PANEL;
         let (coarse, remainders) = (draw(codes, 127.0), draw(codes, 17.0));
-        let rows = draw(shape.rows * 4 * quads, MAX_ROW_CODE);
+        // The last tile is not full.
+        let rows = draw((BAND - 1) * 4 * quads, MAX_ROW_CODE);
         let plane = |codes: &[i32]| {
             let bytes = Vec::from_iter(codes.iter().map(|code| (code + i32::from(OFFSET)) as u8));
             Vec::from_iter(
@@ -148,7 +149,9 @@ mod tests {
         let excess =
             Vec::from_iter(floats.chunks(4 * quads).map(|row| [tile.push(row), singly.push(row)]));
         let mut sums = vec![[Line::default(); BAND]; shape.panels];
-        dots.fine(simd, tile.tiles().next().unwrap(), &strip, Sums { panels: &mut sums, first: 0 });
+        for (index, rows) in tile.tiles().enumerate() {
+            dots.fine(simd, rows, &strip, Sums { panels: &mut sums, first: index * shape.rows });
+        }
 
         for (row, (alone, excess)) in singly.tiles().zip(excess).enumerate() {
             for (panel, sums) in sums.iter().enumerate() {
