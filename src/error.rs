@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf};
 
 /// A result whose error is wgfuse's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -78,7 +78,7 @@ pub enum Error {
         cause: std::io::Error,
     },
     /// A file is damaged, or does not hold what was asked of it.
-    #[error("{origin}: {problem}")]
+    #[error("{origin}: {}", excerpt(problem, LONGEST))]
     #[non_exhaustive]
     Format {
         /// The quoted path, or what the bytes were taken for.
@@ -96,7 +96,7 @@ pub enum Error {
         supported: u64,
     },
     /// A sound checkpoint belongs to another model or rule.
-    #[error("the checkpoint does not match: {0}")]
+    #[error("the checkpoint does not match: {}", excerpt(.0, LONGEST))]
     Mismatch(String),
 }
 
@@ -108,4 +108,23 @@ impl Error {
     pub(crate) fn tensor(name: &str, problem: impl Into<String>) -> Self {
         Self::Tensor { name: name.to_owned(), problem: problem.into() }
     }
+}
+
+/// The characters of a message that may quote a file.
+const LONGEST: usize = 1000;
+
+/// Text that a file may have had a hand in, as one line that is safe to print: escaped, and with no
+/// more than `most` characters of its two ends.
+pub(crate) fn excerpt(text: impl Display, most: usize) -> String {
+    let mut line = Vec::new();
+    for c in text.to_string().chars() {
+        match c {
+            '"' | '\'' | '\\' => line.push(c),
+            _ => line.extend(c.escape_debug()),
+        }
+    }
+    if line.len() > most {
+        line.splice(most / 2..line.len() - most / 2, ['…']);
+    }
+    line.into_iter().collect()
 }

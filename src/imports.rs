@@ -1,14 +1,15 @@
-//! Checks that each folder of `src` imports only those that `lib.rs` declares before it.
+//! Checks that each folder of `src` imports only those that `lib.rs` declares before it, and that
+//! no two files of a folder import each other.
 
 use std::{collections::HashMap, fs, path::Path};
 
-/// The first name of each path that follows `crate::`, inside braces too.
-fn imported(source: &str) -> Vec<&str> {
+/// The first name of each path that follows `root`, inside braces too.
+fn imported<'a>(source: &'a str, root: &str) -> Vec<&'a str> {
     fn name(text: &str) -> &str {
         text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
     }
     let mut names = Vec::new();
-    for rest in source.split("crate::").skip(1) {
+    for rest in source.split(root).skip(1) {
         names.push(name(rest));
         let mut depth = 0;
         for (at, c) in rest.char_indices().take_while(|_| rest.starts_with('{')) {
@@ -52,13 +53,49 @@ fn imports_point_one_way() {
     assert_eq!(modules[homes["Engine"]], "engine");
 
     for (place, module) in modules.iter().enumerate() {
-        for name in imported(&code(&src.join(module))) {
+        for name in imported(&code(&src.join(module)), "crate::") {
             assert!(homes.get(name).is_none_or(|&home| home <= place), "{module} imports {name}");
         }
     }
 }
 
+/// The files within `folder` that import each other. A `mod.rs` holds what they share.
+fn cycles(folder: &Path) -> Vec<String> {
+    let (mut found, mut files) = (Vec::new(), Vec::new());
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+        if path.is_dir() {
+            found.extend(cycles(&path));
+        } else if !["mod", "lib", "main"].contains(&&*name) {
+            let code = code(&path);
+            files.push((name, code.split("mod tests {").next().unwrap().to_owned()));
+        }
+    }
+    let imports = |(_, code): &(String, String), (other, theirs): &(String, String)| {
+        let defines = |name: &str| {
+            let heads = ["struct", "enum", "trait"].map(|kind| format!("{kind} {name}"));
+            let mut rests = heads.iter().flat_map(|head| theirs.split(head).skip(1));
+            !name.is_empty() && rests.any(|rest| rest.starts_with([' ', '(', '<', ':']))
+        };
+        let mut names = imported(code, "super::").into_iter().chain(imported(code, "crate::"));
+        names.any(defines) || imported(code, "super::").contains(&other.as_str())
+    };
+    for (a, b) in files.iter().flat_map(|a| files.iter().map(move |b| (a, b))) {
+        if a.0 < b.0 && imports(a, b) && imports(b, a) {
+            found.push(format!("{} and {} in {folder:?}", a.0, b.0));
+        }
+    }
+    found
+}
+
+#[test]
+fn no_two_files_import_each_other() {
+    let found = cycles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    assert!(found.is_empty(), "{found:#?}");
+}
+
 #[test]
 fn imports_are_found_inside_braces() {
-    assert_eq!(imported("use crate::{A, b::{C, D}, e}; crate::f::G"), ["", "A", "b", "e", "f"]);
+    let source = "use crate::{A, b::{C, D}, e}; crate::f::G";
+    assert_eq!(imported(source, "crate::"), ["", "A", "b", "e", "f"]);
 }

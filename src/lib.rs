@@ -56,10 +56,11 @@ mod hardware;
 mod numbers;
 mod shader;
 
-#[cfg(feature = "io")]
-pub mod io;
 mod memory;
 mod rules;
+
+#[cfg(feature = "io")]
+pub mod io;
 
 mod search;
 mod step;
@@ -86,6 +87,8 @@ pub use wgpu;
 
 #[cfg(feature = "io")]
 pub use crate::optim::Checkpoint;
+#[cfg(all(feature = "io", not(target_family = "wasm")))]
+pub use crate::optim::CheckpointFile;
 pub use crate::{
     backend::{Readback, cpu::InstructionSet},
     engine::{Engine, EngineBuilder},

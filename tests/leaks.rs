@@ -1,11 +1,12 @@
-//! Steps, searches and training leak nothing. It has a process to itself, so that nothing else
-//! allocates.
+//! Steps, searches, writes and training leak nothing, and files are streamed. It has a process to
+//! itself, so that nothing else allocates.
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use peak_alloc::PeakAlloc;
 use wgfuse::{
-    AdamW, BackendKind, Dictionary, Engine, EngineBuilder, Error, Matrix, Optimizer, Params,
-    ProductKernel, Profile, Result, Scorer, Trainer, check::Random,
+    AdamW, Autoencoder, BackendKind, CheckpointFile, Dictionary, Engine, EngineBuilder, Error,
+    Matrix, Optimizer, Params, ProductKernel, Profile, Result, Scorer, Tensor, Trainer,
+    check::Random,
 };
 
 #[global_allocator]
@@ -83,6 +84,42 @@ fn training(engine: &Engine) -> Result<()> {
     Ok(())
 }
 
+/// With nothing between them that would submit.
+fn writes(engine: &Engine) -> Result<()> {
+    let values = Random::new(0).normal(1100 * 16);
+    let atoms = Matrix::new(&values, 16)?;
+    let (tensor, mut dictionary) =
+        (Tensor::zeros(engine, "x", [1100, 16])?, Dictionary::new(engine, atoms)?);
+    let before = usage()[1];
+    for _ in 0..4000 {
+        tensor.write(&values)?;
+        dictionary.update(0, atoms)?;
+    }
+    let grown = usage()[1].saturating_sub(before);
+    assert!(grown < 250 << 20, "{grown} of the 563 MB that were written are held");
+    Ok(())
+}
+
+fn files(engine: &Engine) -> Result<()> {
+    const TENTH: usize = 32 * 16_384 * 256 / 10;
+    let trainer = Trainer::builder().atoms(16_384).width(256).top(1).build(engine)?;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("checkpoint");
+    let extra = || {
+        let bytes = HEAP.peak_usage() - HEAP.current_usage();
+        HEAP.reset_peak_usage();
+        bytes
+    };
+    extra();
+    trainer.save(&path, &[("key", "text")])?;
+    trainer.save_autoencoder(&folder)?;
+    assert!(extra() < TENTH, "in saving");
+    let resumed = Trainer::from_file(engine, &CheckpointFile::open(&path)?)?;
+    assert!(extra() < TENTH, "in loading");
+    assert_eq!(resumed.autoencoder().wait()?, Autoencoder::open(&folder)?);
+    Ok(())
+}
+
 type Workload = (&'static str, fn(&Engine) -> Result<()>);
 
 fn trial(kind: BackendKind, profile: Profile, (name, work): Workload) -> Trial {
@@ -104,11 +141,17 @@ fn trial(kind: BackendKind, profile: Profile, (name, work): Workload) -> Trial {
 }
 
 fn main() {
-    let all: [Workload; 3] = [("steps", steps), ("searches", searches), ("training", training)];
+    let all: [Workload; 5] = [
+        ("writes", writes),
+        ("files", files),
+        ("steps", steps),
+        ("searches", searches),
+        ("training", training),
+    ];
     let trials = [
         (BackendKind::Cpu, Profile::Software, &all[..]),
         (BackendKind::Wgpu, Profile::Software, &all),
-        (BackendKind::Wgpu, Profile::Hardware, &all[1..]),
+        (BackendKind::Wgpu, Profile::Hardware, &all[3..]),
     ];
     let trials = trials.into_iter().flat_map(|(kind, profile, workloads)| {
         workloads.iter().map(move |&workload| trial(kind, profile, workload))

@@ -117,6 +117,7 @@ impl Array {
         sizes: &[Size],
         placement: Placement,
     ) -> Result<Vec<Self>> {
+        backend.require_room(&label, 0, sizes.iter().map(|size| size.bytes()).sum())?;
         let arena = Arena::pack(sizes, placement.alignment, &backend.limits())?;
         let buffers = arena.buffers.iter().map(|&len| backend.allocate(label, len, placement));
         let buffers = buffers.collect::<Result<Vec<_>>>()?;

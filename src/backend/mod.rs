@@ -18,12 +18,12 @@ mod train;
 mod waiter;
 pub(crate) mod wgpu;
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
 pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
-pub(crate) use op::{Convert, Gather, Op};
+pub(crate) use op::{Convert, Copies, Gather, Op};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
 pub(crate) use search::{Atoms, Results, Search, Searcher};
@@ -45,6 +45,12 @@ pub(crate) type Target<'a> = Option<&'a mut CommandEncoder>;
 /// Callers have validated all that they pass, and give only wgpu an encoder.
 pub(crate) trait Backend: WasmNotSendSync {
     fn limits(&self) -> Limits;
+
+    /// Whether its buffers take the host's memory.
+    #[cfg(not(target_family = "wasm"))]
+    fn is_on_host(&self) -> bool {
+        true
+    }
 
     /// A buffer of zeros.
     fn allocate(&self, label: &str, len: usize, placement: Placement) -> Result<Buffer>;
@@ -79,5 +85,36 @@ pub(crate) trait Backend: WasmNotSendSync {
     /// How many faults it has reported that may have left an earlier allocation invalid.
     fn faults(&self) -> u64 {
         0
+    }
+}
+
+impl dyn Backend + '_ {
+    /// The views' words, end to end, each batch being read when it is asked for.
+    #[cfg(all(feature = "io", not(target_family = "wasm")))]
+    pub fn read_in_batches(&self, from: &[View]) -> impl Iterator<Item = Result<Vec<u32>>> {
+        const BATCH: usize = 1 << 20;
+        let parts = |view: &'_ View| {
+            Vec::from_iter(crate::memory::split(0..view.len, BATCH).map(|part| view.slice(part)))
+        };
+        let mut parts = from.iter().flat_map(parts).peekable();
+        std::iter::from_fn(move || {
+            let (mut batch, mut room) = (Vec::new(), BATCH);
+            while let Some(part) = parts.next_if(|part| part.len <= room) {
+                room -= part.len;
+                batch.push(part);
+            }
+            (!batch.is_empty()).then(|| self.read(&batch)?.wait())
+        })
+    }
+
+    /// Fails if the host has no room for buffers of `more` bytes beside the `held` that exist. A
+    /// device and a web page need no such check, since they refuse an allocation themselves.
+    #[cfg_attr(target_family = "wasm", expect(unused_variables))]
+    pub fn require_room(&self, what: &dyn Display, held: u128, more: u128) -> Result<()> {
+        #[cfg(not(target_family = "wasm"))]
+        if self.is_on_host() {
+            crate::memory::require_room(what, held, more)?;
+        }
+        Ok(())
     }
 }

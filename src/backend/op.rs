@@ -1,6 +1,8 @@
 //! The operations that move numbers about, as data.
 
-use super::{Array, MatrixView, View};
+use std::collections::HashMap;
+
+use super::{Array, Backend, Buffer, MatrixView, Placement, View};
 use crate::numbers::BLOCK;
 
 /// One operation. No dispatch of it reads from a buffer that it also writes to.
@@ -26,6 +28,44 @@ impl Op<'_> {
             Self::Gather(_) => "gather",
             Self::Normalise { .. } => "normalise",
         }
+    }
+}
+
+/// Copies between the arrays of arenas. Neighbours in both go as one, with the padding between them.
+pub(crate) struct Copies {
+    /// A gap of fewer words than this holds no array.
+    alignment: usize,
+    runs: Vec<[View; 2]>,
+    /// The last run into each buffer.
+    last: HashMap<Buffer, usize>,
+}
+
+impl Copies {
+    pub fn new(backend: &dyn Backend, placement: Placement) -> Self {
+        let alignment = placement.alignment.words(&backend.limits());
+        Self { alignment, runs: Vec::new(), last: HashMap::new() }
+    }
+
+    pub fn add(&mut self, from: &Array, to: &Array) {
+        for next in from.zip(to, usize::MAX) {
+            let run = self.last.get(&next[1].buffer).map(|&last| &mut self.runs[last]);
+            let gap = |run: &[View; 2], side: usize| {
+                let gap = next[side].offset.checked_sub(run[side].range().end)?;
+                (next[side].buffer == run[side].buffer && gap < self.alignment).then_some(gap)
+            };
+            if let Some(run) = run
+                && let Some(words) = gap(run, 0).filter(|&words| gap(run, 1) == Some(words))
+            {
+                run.iter_mut().for_each(|view| view.len += words + next[0].len);
+            } else {
+                self.last.insert(next[1].buffer.clone(), self.runs.len());
+                self.runs.push(next);
+            }
+        }
+    }
+
+    pub fn into_ops<'a>(self) -> impl Iterator<Item = Op<'a>> {
+        self.runs.into_iter().map(|[from, to]| Op::Copy { from: from.into(), to: to.into() })
     }
 }
 
@@ -63,4 +103,23 @@ pub(crate) struct Gather<'a> {
 impl Gather<'_> {
     /// The source of a row that is to be left as it is.
     pub const NONE: u32 = u32::MAX;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{backend::reference::Reference, hardware::Limits, memory::Size};
+
+    #[test]
+    fn neighbours_are_copied_together() {
+        let (backend, placement) =
+            (Reference { limits: Limits::HOST, timer: Default::default() }, Placement::default());
+        let sizes = [Size::of(&[5]); 100];
+        let arena = || Array::arena(&backend, "", &sizes, placement).unwrap();
+        let (mut from, to) = (arena(), arena());
+        from.remove(40);
+        let mut copies = Copies::new(&backend, placement);
+        from.iter().zip(&to).for_each(|(from, to)| copies.add(from, to));
+        assert_eq!(copies.into_ops().count(), 2);
+    }
 }

@@ -51,7 +51,7 @@ impl Case {
         let recorded = script.groups.iter().flat_map(|group| &group.tensors).map(|name| {
             let gradients = (0..script.lr_factors.len()).map(|step| {
                 let key = format!("grad/{step}/{name}");
-                file.shape(&key).map(|_| values(key)).transpose()
+                file.holds(&key).then(|| values(key)).transpose()
             });
             Ok(Recorded {
                 name: name.clone(),

@@ -29,6 +29,12 @@ impl Engine {
         let Handles::Cuda(stream) = &self.device()?.handles else { return None };
         Some(stream)
     }
+
+    /// Refuses `what` unless this is a cuda engine.
+    pub(crate) fn require_cuda(&self, what: &str) -> Result<&Arc<CudaStream>> {
+        let problem = || format!("{what} needs the cuda back end, not {}", self.backend());
+        self.cuda().ok_or_else(|| crate::Error::Unsupported(problem()))
+    }
 }
 
 impl EngineBuilder {

@@ -217,6 +217,14 @@ impl Engine {
         self.done().wait()
     }
 
+    // For the command, which is a crate of its own. It is no part of the API.
+    #[doc(hidden)]
+    #[cfg(not(target_family = "wasm"))]
+    pub fn require_room(&self, what: &str, on_host: u128, in_buffers: u128) -> Result<()> {
+        let in_buffers = if self.as_backend().is_on_host() { in_buffers } else { 0 };
+        crate::memory::require_room(&what, 0, on_host.saturating_add(in_buffers))
+    }
+
     pub(crate) fn as_backend(&self) -> &dyn Backend {
         &*self.0.backend
     }

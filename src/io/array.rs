@@ -1,18 +1,20 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
-use super::{ArrayFile, Entry};
+use super::header::{Entry, Header, quoted};
 use crate::{
     Error, Result,
     numbers::{Encoding, Matrix},
 };
 
-/// A floating-point array in an [`ArrayFile`]. Its numbers round to the nearest f32 as they are read.
-#[derive(Clone, Copy, Debug)]
+/// A floating-point array in an [`ArrayFile`](super::ArrayFile). Its numbers round to the nearest
+/// f32 as they are read.
+#[derive(Clone, Copy)]
 pub struct Array<'a> {
-    pub(super) file: &'a ArrayFile,
+    pub(super) header: &'a Header,
     pub(super) name: &'a str,
     pub(super) entry: &'a Entry,
     pub(super) encoding: Encoding,
+    pub(super) bytes: &'a [u8],
 }
 
 impl<'a> Array<'a> {
@@ -48,17 +50,17 @@ impl<'a> Array<'a> {
     }
 
     fn with_width(&self, width: usize, by_column: bool) -> Result<Matrix<'a>> {
-        Matrix::encoded(
-            &self.file.bytes()[self.entry.bytes.clone()],
-            self.encoding,
-            width,
-            by_column,
-        )
+        Matrix::encoded(self.bytes, self.encoding, width, by_column)
     }
 
     fn refuse(&self, problem: &str) -> Error {
-        let name =
-            if self.name.is_empty() { "its array".into() } else { format!("{:?}", self.name) };
-        self.file.refuse(format!("{name}, of shape {:?}, {problem}", self.shape()))
+        let name = if self.name.is_empty() { "its array".into() } else { quoted(self.name) };
+        self.header.refuse(format!("{name}, of shape {}, {problem}", self.entry.shown()))
+    }
+}
+
+impl fmt::Debug for Array<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Array({:?}, {:?})", self.name, self.shape())
     }
 }

@@ -1,9 +1,10 @@
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
 };
 
+use super::{WriteAt, temporary};
 use crate::{Error, Result};
 
 /// A file that appears whole or not at all. Dropping it uncommitted leaves its path as it was.
@@ -14,6 +15,7 @@ use crate::{Error, Result};
 pub struct AtomicFile {
     path: PathBuf,
     writer: BufWriter<File>,
+    position: usize,
     /// The temporary file, and what it is to replace.
     rename: Option<(tempfile::TempPath, PathBuf)>,
 }
@@ -38,26 +40,26 @@ impl AtomicFile {
         let is_stream = streams.iter().any(|stream| path.starts_with(stream));
         if is_stream || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             let file = File::options().append(true).open(path)?;
-            return Ok(Self { path: path.into(), writer: BufWriter::new(file), rename: None });
+            return Ok(Self::new(path, file, None));
         }
         let target = fs::canonicalize(path).or_else(|_| {
             let linked = fs::read_link(path).map(|to| path.with_file_name("").join(to));
             std::path::absolute(linked.as_deref().unwrap_or(path))
         })?;
-        let folder = target.parent().unwrap_or(&target);
-        // Made this way, the file has the usual permissions, not a temporary file's private ones.
-        let made = tempfile::Builder::new()
-            .prefix(".wgfuse-")
-            .make_in(folder, |path| File::create_new(path));
-        let (file, temporary) = made?.into_parts();
+        let (file, temporary) = temporary::create(target.parent().unwrap_or(&target))?;
         if let Some(existing) = existing {
             file.set_permissions(existing.permissions())?;
         }
-        Ok(Self {
-            path: path.into(),
-            writer: BufWriter::new(file),
-            rename: Some((temporary, target)),
-        })
+        Ok(Self::new(path, file, Some((temporary, target))))
+    }
+
+    fn new(path: &Path, file: File, rename: Option<(tempfile::TempPath, PathBuf)>) -> Self {
+        Self { path: path.into(), writer: BufWriter::new(file), position: 0, rename }
+    }
+
+    /// Whether it can be written only from start to end.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.rename.is_none()
     }
 
     /// Adds to its end.
@@ -65,7 +67,7 @@ impl AtomicFile {
     /// # Errors
     /// [`Error::Io`].
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.writer.write_all(bytes).map_err(|cause| Error::Io { path: self.path.clone(), cause })
+        self.write_at(self.position, bytes)
     }
 
     /// Flushes it to the disk, and puts it in place.
@@ -73,14 +75,26 @@ impl AtomicFile {
     /// # Errors
     /// [`Error::Io`].
     pub fn commit(self) -> Result<()> {
-        let Self { path, writer, rename } = self;
+        let Self { path, writer, rename, .. } = self;
         let finish = || {
             let file = writer.into_inner()?;
             let Some((temporary, target)) = rename else { return Ok(()) };
             file.sync_all()?;
-            drop(file);
+            // The file stays open, and so locked, for as long as it has its temporary name.
             Ok(temporary.persist(target)?)
         };
         finish().map_err(|cause| Error::Io { path, cause })
+    }
+}
+
+impl WriteAt for AtomicFile {
+    fn write_at(&mut self, start: usize, bytes: &[u8]) -> Result<()> {
+        let mut write = || {
+            if std::mem::replace(&mut self.position, start + bytes.len()) != start {
+                self.writer.seek(SeekFrom::Start(start as u64))?;
+            }
+            self.writer.write_all(bytes)
+        };
+        write().map_err(|cause| Error::Io { path: self.path.clone(), cause })
     }
 }

@@ -1,13 +1,12 @@
 use std::fmt;
 
-use super::{Array, Entry, Header, Parsed, Stored, npy, safetensors};
+use super::{Array, Header, npy};
 use crate::{Error, Result};
 
 /// An npy or safetensors file whose header has been checked. Its contents, not its name, say which.
 pub struct ArrayFile {
-    origin: String,
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
     header: Header,
+    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
 }
 
 #[cfg(not(target_family = "wasm"))]
@@ -34,7 +33,7 @@ impl ArrayFile {
         }
     }
 
-    pub(crate) fn read(path: &std::path::Path) -> Result<Self> {
+    fn read(path: &std::path::Path) -> Result<Self> {
         let bytes = std::fs::read(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
         Self::parse(format!("{path:?}"), Box::new(bytes))
     }
@@ -52,24 +51,16 @@ impl ArrayFile {
     // Spares the JavaScript package the npy parser. It is no part of the API.
     #[doc(hidden)]
     pub fn from_safetensors(origin: &str, bytes: Vec<u8>) -> Result<Self> {
-        Self::new(origin.into(), safetensors::parse(&bytes), Box::new(bytes))
+        Ok(Self { header: Header::of_safetensors(origin.into(), &bytes)?, bytes: Box::new(bytes) })
     }
 
     fn parse(origin: String, bytes: Box<dyn AsRef<[u8]> + Send + Sync>) -> Result<Self> {
         let all = (*bytes).as_ref();
-        let parse = if all.starts_with(npy::MAGIC) { npy::parse } else { safetensors::parse };
-        Self::new(origin, parse(all), bytes)
-    }
-
-    fn new(
-        origin: String,
-        header: Parsed,
-        bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
-    ) -> Result<Self> {
-        match header {
-            Ok(header) => Ok(Self { origin, bytes, header }),
-            Err(problem) => Err(Error::Format { origin, problem }),
-        }
+        let header = match all.starts_with(npy::MAGIC) {
+            true => Header::new(origin, npy::parse(all))?,
+            false => Header::of_safetensors(origin, &all)?,
+        };
+        Ok(Self { header, bytes })
     }
 
     /// The names of its tensors of every type, in order. An npy file's one array has the empty name.
@@ -83,13 +74,9 @@ impl ArrayFile {
     /// [`Error::Format`] if it is of another type, or is missing or ambiguous; the message then
     /// lists the tensors on offer.
     pub fn get(&self, name: Option<&str>) -> Result<Array<'_>> {
-        let (name, entry) = self.entry(name)?;
-        let Some(encoding) = entry.encoding else {
-            return Err(
-                self.refuse(format!("has {name:?} in {}, not F16, BF16, F32 or F64", entry.dtype))
-            );
-        };
-        Ok(Array { file: self, name, entry, encoding })
+        let (header, (name, entry, encoding)) = (&self.header, self.header.floats(name)?);
+        let bytes = &(*self.bytes).as_ref()[entry.bytes.clone()];
+        Ok(Array { header, name, entry, encoding, bytes })
     }
 
     /// A value of a safetensors file's metadata.
@@ -97,76 +84,17 @@ impl ArrayFile {
         self.header.metadata.get(key).map(String::as_str)
     }
 
-    fn entry(&self, name: Option<&str>) -> Result<(&str, &Entry)> {
-        let entries = &self.header.entries;
-        let found = match name {
-            Some(name) => entries.get_key_value(name),
-            None => entries.first_key_value().filter(|_| entries.len() == 1),
-        };
-        found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| {
-            self.refuse(match name {
-                _ if entries.is_empty() => "holds no tensors".into(),
-                Some(name) if self.bytes().starts_with(npy::MAGIC) => {
-                    format!("is an npy file, whose one array has no name such as {name:?}")
-                }
-                Some(name) => format!("has no tensor {name:?}; it holds {}", self.offer(name)),
-                None => format!("holds several tensors, so name one of {}", self.offer("")),
-            })
-        })
-    }
-
-    /// Some of the tensors, led by those whose names are most like `wanted`, then by the largest.
-    fn offer(&self, wanted: &str) -> String {
-        const SHOWN: usize = 12;
-        let mut entries: Vec<_> = self.header.entries.iter().collect();
-        entries.sort_by_key(|(name, entry)| {
-            let alike = !wanted.is_empty() && (name.contains(wanted) || wanted.contains(*name));
-            let prefix = name.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
-            std::cmp::Reverse((alike, prefix, entry.bytes.len()))
-        });
-        let shown =
-            entries.iter().take(SHOWN).map(|(name, entry)| format!("{name:?} {:?}", entry.shape));
-        let more = (entries.len() > SHOWN).then(|| format!("and {} more", entries.len() - SHOWN));
-        shown.chain(more).collect::<Vec<_>>().join(", ")
-    }
-
     pub(crate) fn refuse(&self, problem: impl Into<String>) -> Error {
-        Error::Format { origin: self.origin.clone(), problem: problem.into() }
+        self.header.refuse(problem)
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
-    }
-
-    pub(crate) fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.header.entries.get(name).map(|entry| &*entry.shape)
-    }
-
-    /// A safetensors file's tensors as they are stored, in order.
-    pub(crate) fn stored(&self) -> impl Iterator<Item = Stored<'_>> + Clone {
-        self.header.entries.iter().filter_map(|(name, entry)| {
-            Some((&**name, entry.stored_as?, &*entry.shape, &self.bytes()[entry.bytes.clone()]))
-        })
-    }
-
-    /// The shape and contents of a tensor, if it is there and of type U8.
-    pub(crate) fn bytes_tensor(&self, name: &str) -> Option<(&[usize], &[u8])> {
-        let entry = self.header.entries.get(name).filter(|entry| entry.dtype == "U8")?;
-        Some((&entry.shape, &self.bytes()[entry.bytes.clone()]))
-    }
-
-    /// The value of a tensor that holds one I64.
-    pub(crate) fn integer(&self, name: &str) -> Result<i64> {
-        let (_, entry) = self.entry(Some(name))?;
-        match self.bytes()[entry.bytes.clone()].try_into() {
-            Ok(bytes) if entry.dtype == "I64" => Ok(i64::from_le_bytes(bytes)),
-            _ => Err(self.refuse(format!("has {name:?} as something other than one I64"))),
-        }
+    pub(crate) fn holds(&self, name: &str) -> bool {
+        self.header.entries.contains_key(name)
     }
 }
 
 impl fmt::Debug for ArrayFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ArrayFile({}, {} tensors)", self.origin, self.header.entries.len())
+        write!(f, "ArrayFile({}, {} tensors)", self.header.origin, self.header.entries.len())
     }
 }

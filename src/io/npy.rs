@@ -2,13 +2,15 @@
 
 use serde::Deserialize;
 
-use super::{Entry, Header, Parsed, truncated};
+use super::header::{Entry, Parsed, truncated};
 use crate::{
     memory::element_count,
     numbers::{Encoding, Float},
 };
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// As many as NumPy allows.
+const MAX_DIMENSIONS: usize = 64;
 
 #[derive(Deserialize)]
 struct Description {
@@ -27,6 +29,9 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
     let encoding = encoding(dtype)
         .ok_or_else(|| format!("holds the type {dtype:?}, not float16, float32 or float64"))?;
 
+    if shape.len() > MAX_DIMENSIONS {
+        return Err(format!("has {} dimensions, and npy allows {MAX_DIMENSIONS}", shape.len()));
+    }
     let shape = Vec::from_iter(shape.iter().map(|&len| usize::try_from(len).unwrap_or(usize::MAX)));
     let end = element_count(&shape)
         .and_then(|len| start.checked_add(len.checked_mul(encoding.size())?))
@@ -37,9 +42,9 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
     if end < bytes.len() {
         return Err(format!("holds {} bytes after its array, perhaps another", bytes.len() - end));
     }
-    let (dtype, encoding) = (dtype.to_owned(), Some(encoding));
-    let entry = Entry { shape, dtype, stored_as: None, encoding, fortran_order, bytes: start..end };
-    Ok(Header { entries: [(String::new(), entry)].into(), ..Header::default() })
+    let encoding = Some(encoding);
+    let entry = Entry { shape, dtype: None, encoding, fortran_order, bytes: start..end };
+    Ok(([(String::new(), entry)].into(), Default::default()))
 }
 
 /// The header's text, and where it ends.

@@ -1,13 +1,13 @@
 //! The safetensors format. The data may start at any offset.
 
-use safetensors::{
-    Dtype,
-    tensor::{Metadata, TensorView},
-};
+use safetensors::{Dtype, tensor::Metadata};
 
-use super::{Entry, Header, Parsed, truncated};
+use super::{
+    ReadAt,
+    header::{Entry, Header, Parsed, truncated},
+};
 use crate::{
-    Error, Result,
+    Result,
     memory::element_count,
     numbers::{Encoding, Float},
 };
@@ -15,44 +15,44 @@ use crate::{
 /// The length of the header, which comes first.
 const PREFIX: usize = 8;
 
-/// A tensor's name, type, shape and little-endian bytes.
-pub(crate) type Stored<'a> = (&'a str, Dtype, &'a [usize], &'a [u8]);
-
-/// The bytes of a file with one key of metadata.
-pub(crate) fn serialise<'a>(
-    tensors: impl Iterator<Item = Stored<'a>>,
-    (key, value): (&str, &str),
-) -> Result<Vec<u8>> {
-    let views = tensors.map(|(name, dtype, shape, data)| {
-        Ok((name, TensorView::new(dtype, shape.to_vec(), data)?))
-    });
-    let metadata = [(key.to_owned(), value.to_owned())].into();
-    let views = views.collect::<Result<Vec<_>, _>>();
-    views
-        .and_then(|views| safetensors::serialize(views, Some(metadata)))
-        .map_err(|cause| Error::Limit(format!("the file cannot be written: {cause}")))
+impl Header {
+    /// Reads no more of the file than its header.
+    pub fn of_safetensors(origin: String, file: &dyn ReadAt) -> Result<Self> {
+        let len = file.size();
+        let parsed = match header_end(&file.read_at(0..len.min(PREFIX + 1))?, len) {
+            Ok(end) => parse(&file.read_at(PREFIX..end)?, len),
+            Err(problem) => Err(problem),
+        };
+        Self::new(origin, parsed)
+    }
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Parsed {
-    let Some((len, rest @ [b'{', ..])) = bytes.split_first_chunk::<PREFIX>() else {
-        return Err(match bytes {
+fn header_end(start: &[u8], file_len: usize) -> Result<usize, String> {
+    let Some((len, [b'{', ..])) = start.split_first_chunk::<PREFIX>() else {
+        return Err(match start {
             [] => "is empty",
             [b'P', b'K', ..] => {
                 "is a zip archive, as .npz and .pt files are: save it as npy or safetensors"
+            }
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
+                "is an npy file, where safetensors is needed"
             }
             _ => "is neither an npy nor a safetensors file",
         }
         .into());
     };
-    let len = u64::from_le_bytes(*len);
-    let json = usize::try_from(len).ok().and_then(|len| rest.get(..len));
-    let json = json.ok_or_else(|| truncated(u128::from(len) + PREFIX as u128, bytes.len()))?;
+    let end = u128::from(u64::from_le_bytes(*len)) + PREFIX as u128;
+    if end <= file_len as u128 { Ok(end as usize) } else { Err(truncated(end, file_len)) }
+}
+
+fn parse(json: &[u8], file_len: usize) -> Parsed {
     let header: Metadata =
         serde_json::from_slice(json).map_err(|cause| format!("has a damaged header: {cause}"))?;
 
-    let (start, held) = (PREFIX + json.len(), rest.len() - json.len());
+    let start = PREFIX + json.len();
+    let held = file_len - start;
     if header.data_len() > held {
-        return Err(truncated(start as u128 + header.data_len() as u128, bytes.len()));
+        return Err(truncated(start as u128 + header.data_len() as u128, file_len));
     }
     if header.data_len() < held {
         return Err(format!("holds {} bytes after its last tensor", held - header.data_len()));
@@ -69,8 +69,7 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
         };
         let entry = Entry {
             shape: info.shape.clone(),
-            dtype: info.dtype.to_string(),
-            stored_as: Some(info.dtype),
+            dtype: Some(info.dtype),
             encoding: float.map(|float| Encoding { float, big_endian: false }),
             fortran_order: false,
             bytes: start + info.data_offsets.0..start + info.data_offsets.1,
@@ -78,5 +77,5 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
         Ok((name, entry))
     });
     let entries = entries.collect::<Result<_, String>>()?;
-    Ok(Header { entries, metadata: header.metadata().clone().unwrap_or_default() })
+    Ok((entries, header.metadata().clone().unwrap_or_default()))
 }

@@ -31,6 +31,11 @@ impl Alignment {
             Self::Page => 4096,
         }
     }
+
+    /// What it comes to on a back end.
+    pub(crate) fn words(self, limits: &Limits) -> usize {
+        limits.alignment.max(self.bytes() / 4)
+    }
 }
 
 /// A run of words in one of a list of buffers.
@@ -59,6 +64,10 @@ impl Size {
     pub fn packed(self, packing: Packing) -> Self {
         Self { packing, ..self }
     }
+
+    pub fn bytes(self) -> u128 {
+        4 * self.packing.words(self.len) as u128
+    }
 }
 
 /// Where tensors lie.
@@ -79,7 +88,7 @@ impl Arena {
         if words > Self::MAX_WORDS {
             return Err(Error::OutOfMemory(format!("{words} elements are over 1 TiB")));
         }
-        let alignment = limits.alignment.max(alignment.bytes() / 4);
+        let alignment = alignment.words(limits);
         let mut arena = Self::default();
         for &size in sizes {
             let pieces = split(0..size.len, piece_len(size, limits.binding));

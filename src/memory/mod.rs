@@ -4,9 +4,13 @@
 //! bytes.
 
 mod arena;
+#[cfg(not(target_family = "wasm"))]
+mod room;
 
 pub use arena::Alignment;
 pub(crate) use arena::{Arena, Extent, Size};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use room::require_room;
 
 use crate::{Error, Result};
 

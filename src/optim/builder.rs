@@ -1,13 +1,20 @@
 use super::{
     Optimizer, Params,
-    settings::find_group,
     state::{self, TensorState},
 };
 use crate::{
     Error, Precision, Result,
     rules::Rule,
-    step::{Group, LossScale, Settings},
+    step::{Group, GroupIndex, LossScale, Settings},
 };
+
+impl Optimizer {
+    /// Starts an optimizer whose group `"default"` follows `rule`, and holds every tensor that is
+    /// given to no other.
+    pub fn builder(rule: impl Into<Rule>) -> OptimizerBuilder {
+        OptimizerBuilder::new(rule.into())
+    }
+}
 
 /// Sets up an [`Optimizer`]. Every option is off until it is set.
 ///
@@ -42,7 +49,7 @@ enum GroupOption {
 }
 
 impl OptimizerBuilder {
-    pub(super) fn new(rule: Rule) -> Self {
+    fn new(rule: Rule) -> Self {
         let settings = Settings::new(rule);
         Self { settings, members: Vec::new(), frozen: Vec::new(), options: Vec::new() }
     }
@@ -126,18 +133,7 @@ impl OptimizerBuilder {
     /// [`Error::UnknownGroup`]; [`Error::Tensor`] for one that is in two groups or lacks its
     /// group's columns; [`Error::OutOfMemory`].
     pub fn build(self, params: &Params) -> Result<Optimizer> {
-        let (model, mut settings) = (params.model.clone(), self.settings);
-        for (group, option) in self.options {
-            let group = find_group(&settings, &group)?;
-            let group = &mut settings.groups[group];
-            match option {
-                GroupOption::ColumnScales(scales) => group.column_scales = scales,
-                GroupOption::State(precision) => group.state = precision,
-                GroupOption::HalfCopy(precision) => group.half_copy = Some(precision),
-            }
-        }
-        settings.validate()?;
-
+        let (model, settings) = (params.model.clone(), self.settings()?);
         let mut states = vec![TensorState::default(); model.entries.len()];
         for (name, group) in &self.members {
             let earlier = std::mem::replace(&mut states[model.find(name)?].group, *group);
@@ -152,5 +148,27 @@ impl OptimizerBuilder {
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
         let optimizer = Optimizer::assemble(model, settings, states, [guard, counts])?;
         optimizer.refresh_half_copies().map(|()| optimizer)
+    }
+
+    /// The bytes of state that a tensor of `len` elements would have.
+    pub(crate) fn state_bytes(&self, tensor: &str, len: usize) -> Result<u128> {
+        let group = self.members.iter().find(|(name, _)| name == tensor).map_or(0, |&(_, at)| at);
+        let allocated = !self.frozen.iter().any(|name| name == tensor);
+        let state = TensorState { group, allocated, ..TensorState::default() };
+        Ok(state.bytes(&self.settings()?, len)[1])
+    }
+
+    /// With the groups' options applied, and checked.
+    fn settings(&self) -> Result<Settings> {
+        let (mut settings, groups) = (self.settings.clone(), GroupIndex::of(&self.settings));
+        for (group, option) in &self.options {
+            let group = &mut settings.groups[groups.find(group)?];
+            match option {
+                GroupOption::ColumnScales(scales) => group.column_scales.clone_from(scales),
+                &GroupOption::State(precision) => group.state = precision,
+                &GroupOption::HalfCopy(precision) => group.half_copy = Some(precision),
+            }
+        }
+        settings.validate().map(|()| settings)
     }
 }

@@ -19,6 +19,10 @@ pub mod stateless;
 pub use builder::OptimizerBuilder;
 #[cfg(feature = "io")]
 pub use checkpoint::Checkpoint;
+#[cfg(all(feature = "io", not(target_family = "wasm")))]
+pub use checkpoint::CheckpointFile;
+#[cfg(feature = "io")]
+pub(crate) use checkpoint::Contents;
 pub use edit::{Edit, RowSource};
 pub use layout::{Advice, ArenaLayout, Layout};
 pub use optimizer::Optimizer;

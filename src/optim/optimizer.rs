@@ -1,15 +1,14 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    OptimizerBuilder, Params,
+    Params,
     model::Model,
     state::{self, TensorState},
 };
 use crate::{
     Error, Result,
     backend::{Stepper, Target, View},
-    rules::Rule,
-    step::Settings,
+    step::{GroupIndex, Settings},
     tensor::Lease,
 };
 
@@ -36,6 +35,7 @@ use crate::{
 pub struct Optimizer {
     pub(super) model: Arc<Model>,
     pub(crate) settings: Settings,
+    pub(super) groups: GroupIndex,
     pub(super) states: Vec<TensorState>,
     /// Never replaced, since callers bind the loss scale in it.
     pub(crate) guard: View,
@@ -46,12 +46,6 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    /// Starts an optimizer whose group `"default"` follows `rule`, and holds every tensor that is
-    /// given to no other.
-    pub fn builder(rule: impl Into<Rule>) -> OptimizerBuilder {
-        OptimizerBuilder::new(rule.into())
-    }
-
     /// Allocates whatever state is missing, and plans the steps. Every change of structure builds
     /// a whole new optimizer this way before it drops the old, so a failure changes nothing.
     pub(super) fn assemble(
@@ -63,7 +57,8 @@ impl Optimizer {
         settings.validate()?;
         state::allocate(&model, &settings, &mut states)?;
         let stepper = state::stepper(&model, &settings, &states, [&guard, &counts])?;
-        Ok(Self { model, settings, states, guard, counts, lease: Lease::default(), stepper })
+        let (groups, lease) = (GroupIndex::of(&settings), Lease::default());
+        Ok(Self { model, settings, groups, states, guard, counts, lease, stepper })
     }
 
     /// Takes one step, on every tensor that is not frozen.

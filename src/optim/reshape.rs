@@ -6,12 +6,11 @@ use super::{
     Edit, Optimizer, Params, RowSource,
     edit::Change,
     model::{Declaration, Entry, Home, Model},
-    settings::find_group,
     state::{self, STATE_SLOTS, TensorState},
 };
 use crate::{
     Error, Result,
-    backend::{Array, Backend, Convert, Gather, Op},
+    backend::{Array, Backend, Convert, Copies, Gather, Op},
     numbers::BLOCK,
     step::{Slots, slot},
 };
@@ -110,10 +109,7 @@ impl Optimizer {
             tensors.push((tensor, state, origin));
         }
         for (group, added) in edit.additions {
-            let state = TensorState {
-                group: find_group(&self.settings, &group)?,
-                ..TensorState::default()
-            };
+            let state = TensorState { group: self.groups.find(&group)?, ..TensorState::default() };
             tensors.extend(
                 added.declarations.into_iter().map(|new| (new, state.clone(), Origin::Nothing)),
             );
@@ -123,6 +119,7 @@ impl Optimizer {
 
     fn move_values(&self, next: &Self, origins: &[Origin], model_moves: bool) -> Result<()> {
         let backend = self.model.engine.as_backend();
+        let mut copies = Copies::new(backend, self.model.placement);
         let (mut ops, mut counted) = (Vec::new(), vec![Gather::NONE; origins.len()]);
         for (index, origin) in origins.iter().enumerate() {
             let (tensor, rows) = match origin {
@@ -136,9 +133,9 @@ impl Optimizer {
             let (weight_rows, state_rows) = rows.unzip();
             let mut stand_ins = [None, None];
             let mut carry = |from: &Array, to: &Array, rows| {
-                let (from, to) = (from.clone(), to.clone());
                 match rows {
                     Some(sources) => {
+                        let (from, to) = (from.clone(), to.clone());
                         let gather = Gather { from, to, width: new.size().width, sources };
                         ops.extend(through_f32(
                             backend,
@@ -147,7 +144,7 @@ impl Optimizer {
                             &mut stand_ins,
                         )?);
                     }
-                    None => ops.push(Op::Copy { from, to }),
+                    None => copies.add(from, to),
                 }
                 Result::<()>::Ok(())
             };
@@ -166,6 +163,7 @@ impl Optimizer {
                 }
             }
         }
+        ops.extend(copies.into_ops());
         let (from, to) = (self.counts.clone().into(), next.counts.clone().into());
         ops.push(Op::Gather(Gather { from, to, width: 2, sources: &counted }));
         backend.run(&ops, None)

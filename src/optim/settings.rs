@@ -1,17 +1,14 @@
 //! Changing an optimizer's settings between steps.
 
 use super::{Optimizer, state::TensorState};
+#[cfg(doc)]
+use crate::Error;
 use crate::{
-    Error, Result,
+    Result,
     rules::Rule,
     shader::Shared,
     step::{Group, Guard, GuardState, LossScale, Settings, slot},
 };
-
-pub(super) fn find_group(settings: &Settings, name: &str) -> Result<usize> {
-    let found = settings.groups.iter().position(|group| group.name == name);
-    found.ok_or_else(|| Error::UnknownGroup(name.into()))
-}
 
 /// Each change applies from the next step that is taken or recorded, and to no earlier one, even if
 /// that has yet to be submitted. A change that fails changes nothing.
@@ -37,7 +34,7 @@ impl Optimizer {
     /// # Errors
     /// [`Error::UnknownGroup`] or [`Error::Setting`].
     pub fn set_lr(&mut self, group: &str, lr: f64) -> Result<()> {
-        let rule = self.settings.groups[find_group(&self.settings, group)?].settings;
+        let rule = self.settings.groups[self.groups.find(group)?].settings;
         self.set_rule(group, rule.with_lr(lr))
     }
 
@@ -50,7 +47,7 @@ impl Optimizer {
     /// # Errors
     /// [`Error::UnknownGroup`], [`Error::Setting`] or [`Error::OutOfMemory`].
     pub fn set_rule(&mut self, group: &str, rule: impl Into<Rule>) -> Result<()> {
-        let index = find_group(&self.settings, group)?;
+        let index = self.groups.find(group)?;
         let old = &self.settings.groups[index];
         let mut new = Group { settings: rule.into(), ..old.clone() };
         let essential =
@@ -61,14 +58,14 @@ impl Optimizer {
         self.replace_group(index, new)
     }
 
-    /// Scales a group's learning rate, and with it AdamW's decay, by column: element `i` of each
+    /// Scales a group's learning rate, and with it any decoupled decay, by column: element `i` of each
     /// tensor takes `scales[i % scales.len()]`. The length must be the product of the tensor's last
     /// dimension or dimensions. An empty list turns this off.
     ///
     /// # Errors
     /// [`Error::UnknownGroup`], [`Error::Setting`], or [`Error::Tensor`] for one of another width.
     pub fn set_column_scales(&mut self, group: &str, scales: impl Into<Vec<f64>>) -> Result<()> {
-        let index = find_group(&self.settings, group)?;
+        let index = self.groups.find(group)?;
         let new = Group { column_scales: scales.into(), ..self.settings.groups[index].clone() };
         self.replace_group(index, new)
     }

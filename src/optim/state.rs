@@ -20,6 +20,23 @@ pub(super) struct TensorState {
     pub arrays: Slots<Array>,
 }
 
+impl TensorState {
+    /// What it should keep in a slot, as [`kept_in`].
+    fn wants(&self, settings: &Settings, slot: usize) -> Option<(&'static str, u32)> {
+        kept_in(settings, self.group, slot).filter(|_| self.allocated || slot == slot::COPY)
+    }
+
+    /// For a tensor of `len` elements, the bytes of the arrays that it has and of those that it lacks.
+    pub fn bytes(&self, settings: &Settings, len: usize) -> [u128; 2] {
+        let mut bytes = [0; 2];
+        for slot in OWN_SLOTS.filter(|&slot| self.wants(settings, slot).is_some()) {
+            let words = packing_in(&settings.groups[self.group], slot, len).words(len);
+            bytes[usize::from(self.arrays[slot].is_none())] += 4 * words as u128;
+        }
+        bytes
+    }
+}
+
 /// The slots that the optimizer owns.
 pub(super) const OWN_SLOTS: std::ops::Range<usize> = slot::MOMENTS.start..slot::COUNT;
 /// Those of them that hold state, which a half copy does not.
@@ -59,11 +76,11 @@ pub(super) fn allocate(
 ) -> Result<()> {
     let backend = model.engine.as_backend();
     states.iter_mut().for_each(|state| state.allocated |= !state.frozen);
+    require_room(model, settings, states)?;
     for slot in OWN_SLOTS {
         let (mut lacking, mut sizes) = (Vec::new(), Vec::new());
         for (state, entry) in states.iter_mut().zip(&model.entries) {
-            let wanted = state.allocated || slot == slot::COPY;
-            match kept_in(settings, state.group, slot).filter(|_| wanted) {
+            match state.wants(settings, slot) {
                 Some((_, fresh)) if state.arrays[slot].is_none() => {
                     let (size, group) = (entry.size(), &settings.groups[state.group]);
                     sizes.push(size.packed(packing_in(group, slot, size.len)));
@@ -84,6 +101,20 @@ pub(super) fn allocate(
         }
         require_whole_blocks(state, entry)
     })
+}
+
+/// Checks the total that steps will touch, which leaves out the gradients of frozen tensors.
+fn require_room(model: &Model, settings: &Settings, states: &[TensorState]) -> Result<()> {
+    let (mut held, mut more) = (0, 0);
+    for (state, entry) in states.iter().zip(&model.entries) {
+        let [has, lacks] = state.bytes(settings, entry.weights.len());
+        let gradient = if state.frozen { 0 } else { entry.gradient.len() };
+        // The caller's slices may be a mapped file.
+        let own =
+            if matches!(entry.home, Home::Slices) { 0 } else { entry.weights.len() + gradient };
+        (held, more) = (held + has + 4 * own as u128, more + lacks);
+    }
+    model.engine.as_backend().require_room(&"the model and its optimizer", held, more)
 }
 
 fn require_whole_blocks(state: &TensorState, entry: &Entry) -> Result<()> {

@@ -4,6 +4,27 @@ use super::{
 };
 use crate::{Engine, Error, Matrix, Result, Tensor, memory::Size};
 
+impl Dictionary {
+    /// Copies `atoms`, one to a row, with no options.
+    ///
+    /// # Errors
+    /// As [`DictionaryBuilder::build`].
+    pub fn new(engine: &Engine, atoms: Matrix<'_>) -> Result<Self> {
+        Self::builder(atoms).build(engine)
+    }
+
+    /// Starts a dictionary that copies `atoms`.
+    pub fn builder(atoms: Matrix<'_>) -> DictionaryBuilder<'_> {
+        DictionaryBuilder::new(Values::Copied(atoms))
+    }
+
+    /// Starts a dictionary over a tensor of two or more dimensions, with an atom for each first
+    /// index. Each search sees the values that the tensor holds by then.
+    pub fn over(atoms: &Tensor) -> DictionaryBuilder<'_> {
+        DictionaryBuilder::new(Values::Viewed(atoms))
+    }
+}
+
 /// Sets up a [`Dictionary`].
 #[derive(Clone, Debug)]
 #[must_use]
@@ -29,14 +50,6 @@ impl<'a, T> Values<'a, T> {
 }
 
 impl<'a> DictionaryBuilder<'a> {
-    pub(super) fn copying(atoms: Matrix<'a>) -> Self {
-        Self::new(Values::Copied(atoms))
-    }
-
-    pub(super) fn viewing(atoms: &'a Tensor) -> Self {
-        Self::new(Values::Viewed(atoms))
-    }
-
     fn new(atoms: Values<'a, Matrix<'a>>) -> Self {
         Self { atoms, bias: None, mask: None, routing: None, cosine: false, screen: true }
     }

@@ -1,6 +1,6 @@
 use std::{fmt, sync::OnceLock};
 
-use super::{DictionaryBuilder, Routing, resident::Resident};
+use super::{Routing, resident::Resident};
 use crate::{
     Engine, Error, Matrix, Result, Tensor,
     backend::{Array, Atoms, MatrixView},
@@ -34,25 +34,6 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
-    /// Copies `atoms`, one to a row, with no options.
-    ///
-    /// # Errors
-    /// As [`DictionaryBuilder::build`].
-    pub fn new(engine: &Engine, atoms: Matrix<'_>) -> Result<Self> {
-        Self::builder(atoms).build(engine)
-    }
-
-    /// Starts a dictionary that copies `atoms`.
-    pub fn builder(atoms: Matrix<'_>) -> DictionaryBuilder<'_> {
-        DictionaryBuilder::copying(atoms)
-    }
-
-    /// Starts a dictionary over a tensor of two or more dimensions, with an atom for each first
-    /// index. Each search sees the values that the tensor holds by then.
-    pub fn over(atoms: &Tensor) -> DictionaryBuilder<'_> {
-        DictionaryBuilder::viewing(atoms)
-    }
-
     /// The number of atoms, K.
     pub fn atoms(&self) -> usize {
         self.count

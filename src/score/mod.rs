@@ -5,6 +5,7 @@ mod dictionary;
 mod plan;
 mod record;
 mod resident;
+mod route;
 mod routing;
 mod scorer;
 mod tuning;

@@ -8,4 +8,4 @@ mod settings;
 pub(crate) use chunks::{Chunk, Chunks, Packings, Slots, slot};
 pub use guard::LossScale;
 pub(crate) use guard::{Guard, GuardConstants, GuardState};
-pub(crate) use settings::{Group, NO_AVERAGE, Settings};
+pub(crate) use settings::{Group, GroupIndex, NO_AVERAGE, Settings};

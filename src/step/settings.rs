@@ -1,6 +1,6 @@
 //! One step's settings.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::guard::Guard;
 use crate::{
@@ -79,6 +79,19 @@ pub(crate) struct Settings {
     pub guard: Guard,
     pub zero_gradients: bool,
     pub average_decay: Option<f64>,
+}
+
+/// Finds groups by name.
+pub(crate) struct GroupIndex(HashMap<String, usize>);
+
+impl GroupIndex {
+    pub fn of(settings: &Settings) -> Self {
+        Self(settings.groups.iter().map(|group| group.name.clone()).zip(0..).collect())
+    }
+
+    pub fn find(&self, name: &str) -> Result<usize> {
+        self.0.get(name).copied().ok_or_else(|| Error::UnknownGroup(name.into()))
+    }
 }
 
 impl Settings {

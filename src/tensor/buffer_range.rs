@@ -63,10 +63,13 @@ impl BufferRange {
             return refuse(format!("past the end of a buffer of {size}"));
         }
         #[cfg(feature = "cudarc")]
-        if let Buffer::Cuda(buffer) = &self.buffer
-            && let Some(problem) = super::cuda::unusable(engine, buffer)?
-        {
-            return refuse(problem.into());
+        if let Buffer::Cuda(buffer) = &self.buffer {
+            if !buffer.is_on(engine.require_cuda("memory on a card")?) {
+                return refuse("of memory on another stream than the engine's".into());
+            }
+            if !buffer.address().is_multiple_of(4) {
+                return refuse("from an address that is not a multiple of 4".into());
+            }
         }
         if let Buffer::Wgpu(buffer) = &self.buffer {
             engine.require_wgpu("a buffer of the caller's")?;

@@ -5,8 +5,10 @@ use std::{ops::Range, sync::Arc};
 use cudarc::driver::{CudaSlice, CudaStream};
 
 use super::{BufferRange, Tensor};
+#[cfg(doc)]
+use crate::Error;
 use crate::{
-    Engine, Error, Result,
+    Result,
     backend::{Buffer, cuda::CudaBuffer},
 };
 
@@ -48,23 +50,7 @@ impl Tensor {
     /// [`Error::Unsupported`] unless the engine is cuda's; [`Error::Tensor`] if it is empty, or was
     /// cut into pieces by [lowered limits](crate::EngineBuilder::limits).
     pub fn cuda_address(&self) -> Result<u64> {
-        stream_of(&self.engine, "an address on a card")?;
+        self.engine.require_cuda("an address on a card")?;
         self.in_one_piece().map(|view| view.address())
     }
-}
-
-fn stream_of<'a>(engine: &'a Engine, what: &str) -> Result<&'a Arc<CudaStream>> {
-    let refuse =
-        || Error::Unsupported(format!("{what} needs the cuda back end, not {}", engine.backend()));
-    engine.cuda().ok_or_else(refuse)
-}
-
-/// Why an engine cannot work on some memory, if it cannot.
-pub(super) fn unusable(engine: &Engine, buffer: &CudaBuffer) -> Result<Option<&'static str>> {
-    Ok(if !buffer.is_on(stream_of(engine, "memory on a card")?) {
-        Some("of memory on another stream than the engine's")
-    } else {
-        (!buffer.address().is_multiple_of(4))
-            .then_some("from an address that is not a multiple of 4")
-    })
 }

@@ -7,6 +7,7 @@ mod piece;
 
 use std::{
     fmt,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -21,7 +22,8 @@ use wgpu::BufferUsages;
 use crate::{
     Element, Engine, Error, Matrix, Precision, Result,
     backend::{Array, Placement, Readback, View},
-    memory::{Size, element_count},
+    memory::{Shape, Size, element_count},
+    numbers::BLOCK,
 };
 
 /// A handle to one array in an engine's memory: some weights, their gradient or half copy, a
@@ -159,6 +161,36 @@ impl Tensor {
         Readback::start(|| {
             require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
             self.array.read(self.engine.as_backend(), self.len())
+        })
+    }
+
+    /// Fetches some of its rows, of which it has one for each first index. It fails as
+    /// [`Self::read`] does, or with [`Error::Tensor`] for rows that it lacks.
+    ///
+    /// ```
+    /// let x = wgfuse::Tensor::zeros(&wgfuse::Engine::auto()?, "x", [3, 2])?;
+    /// x.write(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+    /// assert_eq!(x.read_rows(1..2).wait()?, [3.0, 4.0]);
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    pub fn read_rows(&self, rows: Range<usize>) -> Readback<Vec<f32>> {
+        Readback::start(|| {
+            require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
+            let Shape { rows: count, width } = Shape::of(&self.shape);
+            if rows.start > rows.end || rows.end > count {
+                return Err(Error::tensor(
+                    &self.name,
+                    format!("has {count} rows, so not {rows:?}"),
+                ));
+            }
+            // A packed array can be cut only between blocks.
+            let (start, end, packing) = (rows.start * width, rows.end * width, self.array.packing);
+            let lead = start % BLOCK;
+            let blocks = self.array.slice(packing.words(start - lead)..packing.words(end));
+            Ok(blocks.read(self.engine.as_backend(), end - start + lead)?.map(move |mut values| {
+                values.drain(..lead);
+                Ok(values)
+            }))
         })
     }
 

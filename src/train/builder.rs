@@ -1,42 +1,17 @@
 use super::{
-    Autoencoder, LAYERS, PATIENCE, Trainer,
-    autoencoder::{require_finite, require_top},
+    Autoencoder, DECODER, ENCODER, LAYERS, PATIENCE, Trainer, autoencoder::require_finite,
+    settings::Settings,
 };
+#[cfg(doc)]
+use crate::Error;
 use crate::{
-    Adam, Engine, Error, Optimizer, OptimizerBuilder, Params, Result, numbers::Random,
-    validate::non_negative,
+    Adam, Engine, Optimizer, OptimizerBuilder, Params, Result, memory::split, numbers::Random,
 };
 
-/// What a trainer is told once, beyond its tensors and its optimizer.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "io", serde(deny_unknown_fields))]
-pub(super) struct Settings {
-    pub top: usize,
-    pub auxiliary_weight: f64,
-    pub dead_after: u32,
-    pub adopts_mean: bool,
-}
-
-impl Settings {
-    pub fn validate(&self, engine: &Engine, atoms: usize, width: usize) -> Result<()> {
-        for (name, size) in [("atoms", atoms), ("width", width)] {
-            if size == 0 {
-                return Err(Error::setting(name, "must be at least 1"));
-            }
-        }
-        require_top(self.top, atoms)?;
-        non_negative("auxiliary_weight", self.auxiliary_weight)?;
-        // Patience is counted in f32.
-        if !(1..=1 << 24).contains(&self.dead_after) {
-            return Err(Error::setting("dead_after", "must be from 1 to 16,777,216 rows"));
-        }
-        let limits = engine.as_backend().limits();
-        let most = (limits.binding / 4).min(1 << 30);
-        if atoms > most {
-            return Err(Error::Limit(format!("{engine} trains up to {most} atoms, not {atoms}")));
-        }
-        limits.rows_per_binding(width).map(drop)
+impl Trainer {
+    /// Starts choosing sizes and options.
+    pub fn builder<'a>() -> TrainerBuilder<'a> {
+        TrainerBuilder::new()
     }
 }
 
@@ -55,7 +30,7 @@ pub struct TrainerBuilder<'a> {
 }
 
 impl<'a> TrainerBuilder<'a> {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self {
             atoms: None,
             width: None,
@@ -128,28 +103,34 @@ impl<'a> TrainerBuilder<'a> {
     ///
     /// # Errors
     /// [`Error::Setting`]; [`Error::Tensor`] for a bias or a model of the wrong size;
-    /// [`Error::Limit`]; and those of [`OptimizerBuilder::build`].
+    /// [`Error::Limit`]; [`Error::OutOfMemory`], saying how much it would need; and those of
+    /// [`OptimizerBuilder::build`].
     pub fn build(self, engine: &Engine) -> Result<Trainer> {
-        let atoms = self.atoms.or(self.model.map(Autoencoder::atoms)).unwrap_or(0);
-        let width = self.width.or(self.model.map(Autoencoder::width)).unwrap_or(0);
-        let top = self.top.or(self.model.map(Autoencoder::top)).unwrap_or(0);
+        let [atoms, width, top] = self.sizes();
         let bias = self.decoder_bias.or(self.model.map(Autoencoder::decoder_bias));
         let settings = Settings { top, adopts_mean: bias.is_none(), ..self.settings };
         settings.validate(engine, atoms, width)?;
+        self.require_fit(engine, 0)?;
         let params = declare(atoms, width).build(engine)?;
         let optimizer = self.optimizer.skip_non_finite(true).freeze([PATIENCE]).build(&params)?;
 
         let [encoder, encoder_bias, decoder, decoder_bias] =
             LAYERS.map(|name| params.weights(name));
-        let mut unit = match self.model {
-            Some(model) => model.decoder_weights().to_vec(),
-            None => Random::new(self.seed).normal(atoms * width),
-        };
-        unit.chunks_mut(width).for_each(normalise);
-        decoder?.write(&unit)?;
-        encoder?.write(self.model.map_or(&unit, Autoencoder::encoder_weights))?;
+        let (encoder, decoder, mut random) = (encoder?, decoder?, Random::new(self.seed));
         if let Some(model) = self.model {
+            encoder.write(model.encoder_weights())?;
             encoder_bias?.write(model.encoder_bias())?;
+        }
+        for part in split(0..atoms * width, (1_usize << 20).next_multiple_of(width)) {
+            let mut unit = match self.model {
+                Some(model) => model.decoder_weights()[part.clone()].to_vec(),
+                None => random.normal(part.len()),
+            };
+            unit.chunks_mut(width).for_each(normalise);
+            for tensor in self.model.is_none().then_some(&encoder).into_iter().chain([&decoder]) {
+                let to = tensor.array.slice(part.clone());
+                to.write(engine.as_backend(), bytemuck::cast_slice(&unit))?;
+            }
         }
         if let Some(bias) = bias {
             require_finite(super::DECODER_BIAS, bias)?;
@@ -157,6 +138,38 @@ impl<'a> TrainerBuilder<'a> {
         }
         params.weights(PATIENCE)?.write(&vec![settings.dead_after as f32; atoms])?;
         Trainer::assemble(params, optimizer, settings)
+    }
+
+    // Checks the settings, and that steps on `rows` rows would fit, with nothing allocated. It is
+    // public for the command, which is a crate of its own, and is no part of the API.
+    #[doc(hidden)]
+    pub fn require_fit(&self, engine: &Engine, rows: usize) -> Result<()> {
+        let [atoms, width, top] = self.sizes();
+        let settings = Settings { top, ..self.settings };
+        let cells = atoms as u128 * width as u128;
+        // State is in proportion to the cells, which may be too many to address.
+        let len = cells.clamp(1, 1 << 24);
+        let state = |name| self.optimizer.state_bytes(name, len as usize);
+        // Two matrices and their gradients, and the encoder again in 16 bits.
+        let model = cells.saturating_mul(18 * len + state(ENCODER)? + state(DECODER)?) / len;
+        let bytes = model.saturating_add(settings.batch_bytes(engine, [rows, atoms, width]));
+        let what = format_args!("training {atoms} atoms of width {width}");
+        match rows {
+            0 => engine.as_backend().require_room(&what, 0, bytes)?,
+            _ => {
+                let what = format_args!("{what} on batches of {rows} rows, with top {top},");
+                engine.as_backend().require_room(&what, 0, bytes)?;
+            }
+        }
+        settings.validate(engine, atoms, width)?;
+        settings.admit(engine, rows, width)
+    }
+
+    /// K, P and s, each 0 if it is not set.
+    fn sizes(&self) -> [usize; 3] {
+        let of_model = self.model.map(|model| [model.atoms(), model.width(), model.top()]);
+        let [atoms, width, top] = of_model.unwrap_or_default();
+        [self.atoms.unwrap_or(atoms), self.width.unwrap_or(width), self.top.unwrap_or(top)]
     }
 }
 

@@ -1,16 +1,20 @@
 //! A model as EleutherAI's sparsify keeps it: `cfg.json` and `sae.safetensors`, in one folder.
 
+use std::borrow::Cow;
+
 use safetensors::Dtype;
 use serde_json::{Map, Value, json};
 
 use super::{Autoencoder, DECODER, DECODER_BIAS, ENCODER, ENCODER_BIAS, LAYERS};
 use crate::{
     Error, Result,
-    io::{ArrayFile, serialise},
+    io::{ArrayFile, Outline, little_endian},
 };
 
 const CONFIG: &str = "cfg.json";
 const WEIGHTS: &str = "sae.safetensors";
+/// The order of `LAYERS` in that file, which is by name.
+const STORED: [usize; 4] = [2, 3, 1, 0];
 
 /// The settings that change what a model computes, at the only values that this one has.
 fn fixed_settings() -> [(&'static str, Value); 4] {
@@ -76,21 +80,14 @@ impl Autoencoder {
     /// # Errors
     /// [`Error::Limit`] if they cannot be laid out.
     pub fn to_files(&self) -> Result<[(&'static str, Vec<u8>); 2]> {
-        let (atoms, width) = (self.atoms(), self.width());
-        let config = json!({
-            "activation": "topk", "d_in": width, "k": self.top, "num_latents": atoms,
-            "expansion_factor": atoms.div_ceil(width), "normalize_decoder": true,
-            "multi_topk": false, "skip_connection": false, "transcode": false,
-        });
-        let shapes: [&[usize]; 4] = [&[atoms, width], &[atoms], &[atoms, width], &[width]];
-        let words = self
-            .layers
-            .each_ref()
-            .map(|values| values.iter().map(|x| x.to_bits().to_le()).collect::<Vec<_>>());
-        let tensors =
-            (0..4).map(|i| (LAYERS[i], Dtype::F32, shapes[i], bytemuck::cast_slice(&words[i])));
-        let weights = serialise(tensors, ("format", "pt"))?;
-        Ok([(CONFIG, format!("{config:#}\n").into_bytes()), (WEIGHTS, weights)])
+        let [config, mut weights] = beginnings([self.atoms(), self.width(), self.top])?;
+        weights.reserve_exact(4 * self.layers.iter().map(Vec::len).sum::<usize>());
+        self.stored().for_each(|bytes| weights.extend_from_slice(&bytes));
+        Ok([(CONFIG, config), (WEIGHTS, weights)])
+    }
+
+    fn stored(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
+        STORED.iter().map(|&layer| little_endian(bytemuck::cast_slice(&self.layers[layer])))
     }
 
     /// Writes its two files into a folder, which is made if need be. Each is replaced atomically.
@@ -99,21 +96,59 @@ impl Autoencoder {
     /// [`Error::Io`].
     #[cfg(not(target_family = "wasm"))]
     pub fn save(&self, folder: impl AsRef<std::path::Path>) -> Result<()> {
-        use crate::io::AtomicFile;
-
-        let folder = folder.as_ref();
-        std::fs::create_dir_all(folder)
-            .map_err(|cause| Error::Io { path: folder.into(), cause })?;
-        let written = self.to_files()?.map(|(name, bytes)| {
-            let mut file = AtomicFile::create(folder.join(name))?;
-            file.append(&bytes).map(|()| file)
-        });
-        written
-            .into_iter()
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .try_for_each(AtomicFile::commit)
+        save(folder.as_ref(), [self.atoms(), self.width(), self.top], |file| {
+            self.stored().try_for_each(|bytes| file.append(&bytes))
+        })
     }
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl super::Trainer {
+    /// Writes the model as [`Autoencoder::save`] does, a part at a time, so that it takes only a few
+    /// megabytes.
+    ///
+    /// # Errors
+    /// [`Error::Io`] or [`Error::Device`].
+    pub fn save_autoencoder(&self, folder: impl AsRef<std::path::Path>) -> Result<()> {
+        let (layers, backend) = (self.layer_views(), self.params.engine().as_backend());
+        let views = STORED.map(|layer| layers[layer]).concat();
+        save(folder.as_ref(), [self.atoms(), self.width(), self.top()], |file| {
+            backend
+                .read_in_batches(&views)
+                .try_for_each(|words| file.append(&little_endian(&words?)))
+        })
+    }
+}
+
+/// For K, P and s: all of the configuration, and the header of the weights.
+fn beginnings([atoms, width, top]: [usize; 3]) -> Result<[Vec<u8>; 2]> {
+    let config = json!({
+        "activation": "topk", "d_in": width, "k": top, "num_latents": atoms,
+        "expansion_factor": atoms.div_ceil(width), "normalize_decoder": true,
+        "multi_topk": false, "skip_connection": false, "transcode": false,
+    });
+    let shapes: [&[usize]; 4] = [&[atoms, width], &[atoms], &[atoms, width], &[width]];
+    let tensors = STORED.map(|layer| (LAYERS[layer], Dtype::F32, shapes[layer]));
+    Ok([format!("{config:#}\n").into_bytes(), Outline::new(&tensors, ("format", "pt"))?.header])
+}
+
+#[cfg(not(target_family = "wasm"))]
+fn save(
+    folder: &std::path::Path,
+    sizes: [usize; 3],
+    append_data: impl FnOnce(&mut crate::io::AtomicFile) -> Result<()>,
+) -> Result<()> {
+    std::fs::create_dir_all(folder).map_err(|cause| Error::Io { path: folder.into(), cause })?;
+    let start = |name, bytes: &[u8]| {
+        let mut file = crate::io::AtomicFile::create(folder.join(name))?;
+        file.append(bytes).map(|()| file)
+    };
+    let [config, header] = beginnings(sizes)?;
+    let (config, mut weights) = (start(CONFIG, &config)?, start(WEIGHTS, &header)?);
+    append_data(&mut weights)?;
+    // This is the one more likely to fail, which then leaves the old pair as it was.
+    weights.commit()?;
+    config.commit()
 }
 
 /// K, P and s; or what is wrong with the file.

@@ -1,7 +1,11 @@
 //! Looking into a trainer, without stalling it.
 
 use super::{Autoencoder, Trainer};
-use crate::{Readback, Report, backend::Tally, shader::Shared};
+use crate::{
+    Readback, Report,
+    backend::{Layers, Tally, View},
+    shader::Shared,
+};
 
 /// How training stands, as of the last step that had been submitted.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,11 +46,7 @@ impl Trainer {
     /// Fetches the model as it stands.
     pub fn autoencoder(&self) -> Readback<Autoencoder> {
         Readback::start(|| {
-            let (weights, top) = (&self.weights, self.settings.top);
-            let [encoder_bias, decoder_bias] =
-                [&weights.encoder_bias, &weights.decoder_bias].map(std::slice::from_ref);
-            let layers =
-                [weights.encoder.views(), encoder_bias, weights.decoder.views(), decoder_bias];
+            let (layers, top) = (self.layer_views(), self.settings.top);
             let lens = layers.map(|views| views.iter().map(|view| view.len).sum());
             Ok(self.params.engine().as_backend().read(&layers.concat())?.map(move |words| {
                 let mut rest: &[f32] = bytemuck::cast_slice(&words);
@@ -54,5 +54,12 @@ impl Trainer {
                 Ok(Autoencoder { top, layers })
             }))
         })
+    }
+
+    /// In the order of `LAYERS`.
+    pub(super) fn layer_views(&self) -> [&[View]; 4] {
+        let Layers { encoder, encoder_bias, decoder, decoder_bias } = &self.weights;
+        let [encoder_bias, decoder_bias] = [encoder_bias, decoder_bias].map(std::slice::from_ref);
+        [encoder.views(), encoder_bias, decoder.views(), decoder_bias]
     }
 }

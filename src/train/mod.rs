@@ -8,6 +8,7 @@ mod encoder;
 #[cfg(feature = "io")]
 mod files;
 mod metrics;
+mod settings;
 mod trainer;
 
 pub use autoencoder::Autoencoder;

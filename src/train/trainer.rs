@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{LAYERS, PATIENCE, TrainerBuilder, autoencoder::require_top, builder::Settings};
+use super::{LAYERS, PATIENCE, autoencoder::require_top, settings::Settings};
 use crate::{
     Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
     backend::{
@@ -43,15 +43,12 @@ pub struct Trainer {
     /// The encoder as a dictionary, and the same with all but the dead atoms masked.
     dictionaries: [Atoms; 2],
     scratch: Scratch,
+    /// The most bytes that a batch has been found room for.
+    largest_batch: u128,
     pub(super) learner: Box<dyn Learner>,
 }
 
 impl Trainer {
-    /// Starts choosing sizes and options.
-    pub fn builder<'a>() -> TrainerBuilder<'a> {
-        TrainerBuilder::new()
-    }
-
     pub(super) fn assemble(
         params: Params,
         optimizer: Optimizer,
@@ -105,6 +102,7 @@ impl Trainer {
             gradients,
             dictionaries,
             scratch: Scratch::default(),
+            largest_batch: 0,
         })
     }
 
@@ -126,7 +124,8 @@ impl Trainer {
     /// # Errors
     /// As [`Self::step`]; [`Error::Tensor`] or [`Error::Stale`] for a tensor that cannot be used.
     pub fn step_on(&mut self, batch: &Tensor) -> Result<()> {
-        self.run(self.view_of(batch)?, batch.array.views(), None)
+        let view = self.view_of(batch)?;
+        self.run(view, batch.array.views(), None)
     }
 
     /// Records what [`Self::step_on`] does into an encoder of the engine's device. On Metal, submit
@@ -136,7 +135,8 @@ impl Trainer {
     /// As there, and [`Error::Unsupported`] unless the engine is wgpu's.
     pub fn record(&mut self, encoder: &mut wgpu::CommandEncoder, batch: &Tensor) -> Result<()> {
         let target = self.params.engine().recording(encoder)?;
-        self.run(self.view_of(batch)?, batch.array.views(), target)
+        let view = self.view_of(batch)?;
+        self.run(view, batch.array.views(), target)
     }
 
     /// Changes s from the next step on.
@@ -181,13 +181,7 @@ impl Trainer {
         self.weights.decoder_bias.len
     }
 
-    /// The picks for each row among the dead atoms, if any.
-    fn auxiliary_top(&self) -> Option<usize> {
-        (self.settings.auxiliary_weight > 0.0)
-            .then(|| (self.width() / 2).clamp(1, self.patience.len))
-    }
-
-    fn admit(&self, rows: usize, width: usize) -> Result<()> {
+    fn admit(&mut self, rows: usize, width: usize) -> Result<()> {
         self.optimizer.require_own(&self.params)?;
         if !self.optimizer.settings.guard.skips() {
             return Err(Error::setting("skip_non_finite", "must stay on for a trainer"));
@@ -198,16 +192,18 @@ impl Trainer {
                 "a batch needs rows of width {ours}, not {rows}×{width}"
             )));
         }
-        let limits = self.params.engine().as_backend().limits();
-        match limits.rows_per_binding(width.max(self.settings.top))?.min(1 << 24) {
-            most if rows > most => {
-                Err(Error::Limit(format!("a batch can have {most} rows here, not {rows}")))
-            }
-            _ => Ok(()),
+        let engine = self.params.engine();
+        self.settings.admit(engine, rows, width)?;
+        let bytes = self.settings.batch_bytes(engine, [rows, self.atoms(), width]);
+        if bytes > self.largest_batch {
+            let what = format_args!("a batch of {rows} rows, with top {},", self.top());
+            engine.as_backend().require_room(&what, 0, bytes)?;
+            self.largest_batch = bytes;
         }
+        Ok(())
     }
 
-    fn view_of(&self, batch: &Tensor) -> Result<View> {
+    fn view_of(&mut self, batch: &Tensor) -> Result<View> {
         let array = batch.on(self.params.engine())?;
         self.admit(batch.shape().first().copied().unwrap_or(0), Size::of(batch.shape()).width)?;
         Ok(array.run_from(0))
@@ -251,7 +247,8 @@ impl Trainer {
 
     /// The memory for a batch's pass, and for its shortlists' counts.
     fn pass(&mut self, batch: View) -> Result<(Pass, View)> {
-        let (width, auxiliary_top) = (self.width(), self.auxiliary_top());
+        let (width, auxiliary_top) =
+            (self.width(), self.settings.auxiliary_top(self.atoms(), self.width()));
         let (backend, rows) = (self.params.engine().as_backend(), batch.len / width);
         let mut room = |name, stride| self.scratch.get(backend, name, rows * stride);
         let (centred, counts) = (room("centred rows", width)?, room("counts", 1)?);

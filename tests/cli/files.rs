@@ -91,6 +91,35 @@ fn a_bad_file_gets_a_message_that_names_the_cause() {
 }
 
 #[test]
+fn whatever_a_file_holds_its_error_is_one_short_plain_line() {
+    let (folder, four) = (Folder::new(), encode(&[1.0; 4], "F32"));
+    let (nasty, long) = ("a\n\x1b[2J\u{202e}", "x".repeat(99_999));
+    let misplaced = |name: &str| {
+        let tensor = serde_json::json!({ "dtype": "F32", "shape": [1], "data_offsets": [4, 8] });
+        let header = serde_json::json!({ name: tensor }).to_string();
+        [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
+    };
+    for (bytes, cause) in [
+        (misplaced(nasty), r"a\n\u{1b}[2J\u{202e}"),
+        (misplaced(&long), "x…x"),
+        (safetensors(&[("w", nasty, &[4], &four)], 0), r"a\n"),
+        (safetensors(&[(&long, "I32", &[4], &four)], 0), "I32"),
+        (safetensors(&[("w", "F32", &[1; 99_999], &four[..4])], 0), "is not a matrix"),
+        (npy(2, "<f4", false, &"1, ".repeat(500_000), &four[..4]), "has 500000 dimensions"),
+        (npy(2, &long, false, "4,", &four), "not float16"),
+    ] {
+        let mut search =
+            folder.write("bad", bytes).command("search --atoms bad --rows bad --top 1");
+        let stderr = String::from_utf8(search.output().unwrap().stderr).unwrap();
+        let line = stderr.strip_suffix('\n').unwrap();
+        assert!(
+            line.len() < 300 && !line.contains(char::is_control) && line.contains(cause),
+            "{line}"
+        );
+    }
+}
+
+#[test]
 fn no_change_of_a_byte_panics() {
     let four = encode(&[1.0; 4], "F32");
     for file in [plain_npy("2, 2", &[1.0; 4]), safetensors(&[("w", "F32", &[2, 2], &four)], 0)] {

@@ -3,6 +3,8 @@
 mod commands;
 mod files;
 mod search;
+#[cfg(unix)]
+mod stress;
 mod train;
 
 use std::{

@@ -3,21 +3,21 @@ use wgfuse::{Autoencoder, Checkpoint, check::Random};
 
 use crate::{Folder, plain_npy};
 
-const SMALL: &str =
+pub const SMALL: &str =
     "data.npy --atoms 24 --top 3 --batch 64 --lr 0.01 --auxiliary-weight 0.1 --dead-after 64";
 
-fn with_data() -> (Folder, Vec<f32>) {
+pub fn with_data() -> (Folder, Vec<f32>) {
     let (folder, data) = (Folder::new(), Random::new(0).normal(300 * 6));
     folder.write("data.npy", plain_npy("300, 6", &data));
     (folder, data)
 }
 
 impl Folder {
-    fn train(&self, words: &str) -> Value {
+    pub fn train(&self, words: &str) -> Value {
         serde_json::from_str(&self.stdout(&format!("train --json {words}"))).unwrap()
     }
 
-    fn read(&self, name: &str) -> Vec<u8> {
+    pub fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path().join(name)).unwrap()
     }
 }
@@ -82,31 +82,6 @@ fn a_stored_run_encodes_and_resumes() {
     assert_ne!(codes("stored"), before);
 }
 
-#[cfg(unix)]
-#[test]
-fn ctrl_c_saves_a_run_that_resumes_bit_for_bit() {
-    let (folder, _) = with_data();
-    let mut command = folder.command(&format!("train {SMALL} --steps 100000000 --out cut"));
-    let mut child = command.stderr(std::process::Stdio::null()).spawn().unwrap();
-    while !folder.path().join("cut/sae.safetensors").exists() {
-        assert!(child.try_wait().unwrap().is_none());
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
-    folder.assert_fails("train data.npy --out cut --resume", "another run");
-    let kill = format!("kill -INT {}", child.id());
-    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-
-    let saved = Checkpoint::open(folder.path().join("cut/checkpoint.safetensors")).unwrap();
-    let trainer = wgfuse::Trainer::from_checkpoint(&wgfuse::Engine::cpu(), &saved).unwrap();
-    let steps = trainer.metrics().wait().unwrap().report.applied + 5;
-    folder.train(&format!("data.npy --steps {steps} --out cut --resume"));
-    folder.train(&format!("{SMALL} --steps {steps} --out whole"));
-    assert!(
-        folder.read("cut/checkpoint.safetensors") == folder.read("whole/checkpoint.safetensors")
-    );
-}
-
 #[test]
 fn no_run_is_overwritten_unasked() {
     let (folder, _) = with_data();
@@ -121,6 +96,8 @@ fn no_run_is_overwritten_unasked() {
         "input",
     );
     folder.assert_fails("encode --model wgfuse-run data.npy --out ./data.npy", "input");
+    let own_atoms = "train ./wgfuse-run/sae.safetensors:W_dec --out wgfuse-run --overwrite";
+    folder.assert_fails(own_atoms, "would replace the input");
     assert!(folder.read("wgfuse-run/sae.safetensors") == before);
     folder.train(&format!("{SMALL} --steps 2 --out wgfuse-run --overwrite"));
     assert!(folder.read("wgfuse-run/sae.safetensors") != before);

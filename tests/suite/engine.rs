@@ -104,7 +104,7 @@ fn a_tensor_of_zeros_can_be_written_and_searched(rig: &Rig) -> Result<()> {
     assert!(Tensor::zeros(engine, "empty", [0, 3])?.read().wait()?.is_empty());
     assert_fails!(tensor.write(&[1.0]), Tensor, "atoms");
     assert_fails!(Tensor::zeros(engine, "vast", [usize::MAX, 2]), Tensor, "too large");
-    assert_fails!(Tensor::zeros(engine, "vast", [1 << 50]), OutOfMemory, "TiB");
+    assert_fails!(Tensor::zeros(engine, "vast", [1 << 50]), OutOfMemory, "out of memory");
     Ok(())
 }
 

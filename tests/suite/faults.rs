@@ -12,6 +12,7 @@ use crate::{
 
 suite! {
     Any: [absurd_sizes_are_errors,],
+    Host: [what_the_machine_cannot_hold_is_refused_with_its_size,],
     Wgpu: [
         a_destroyed_device_gives_errors,
         a_readback_that_loses_its_device_is_right_or_an_error,
@@ -23,7 +24,7 @@ fn absurd_sizes_are_errors(rig: &Rig) -> Result<()> {
     let build = |shape: &[usize]| Params::builder().add("w", shape).build(rig.engine());
     assert_fails!(build(&[usize::MAX, 2]), Tensor, "too large");
     assert_fails!(build(&[0, usize::MAX, usize::MAX]), Tensor, "too large");
-    assert_fails!(build(&[1 << 25, 1 << 25]), OutOfMemory, "elements");
+    assert_fails!(build(&[1 << 25, 1 << 25]), OutOfMemory, "out of memory");
     let trainer = Trainer::builder().atoms(1 << 31).width(1 << 14).top(1).build(rig.engine());
     assert!(trainer.is_err());
 
@@ -31,6 +32,15 @@ fn absurd_sizes_are_errors(rig: &Rig) -> Result<()> {
     let boundless = Scorer::by_value(usize::MAX).tile(usize::MAX, usize::MAX);
     assert!(boundless.search_row(&dictionary, &[1.0])?.row(0).eq([(1, 2.0), (0, 1.0)]));
     assert!(boundless.plan(&dictionary, usize::MAX).is_ok());
+    Ok(())
+}
+
+fn what_the_machine_cannot_hold_is_refused_with_its_size(rig: &Rig) -> Result<()> {
+    // No one of these is too large.
+    let many = (0..10_000).fold(Params::builder(), |all, i| all.add(i.to_string(), [100_000_000]));
+    assert_fails!(many.build(rig.engine()), OutOfMemory, "weights would need 4.0 TB");
+    let trainer = Trainer::builder().atoms(100_000_000).width(10_000).top(1);
+    assert_fails!(trainer.build(rig.engine()), OutOfMemory, "width 10000 would need 34.0 TB");
     Ok(())
 }
 

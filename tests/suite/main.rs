@@ -32,6 +32,7 @@ mod cuda;
 mod engine;
 mod faults;
 mod gpu;
+mod load;
 mod optim;
 mod rig;
 mod score;
@@ -60,6 +61,7 @@ fn main() {
         costs::TESTS,
         engine::TESTS,
         faults::TESTS,
+        load::TESTS,
         tuning::TESTS,
         #[cfg(feature = "cudarc")]
         cuda::TESTS,

@@ -17,6 +17,8 @@ const RATES: Record<Controls["rule"], number> = {
   sgd: 0,
   adagrad: -1,
   lamb: -1.5,
+  lion: -3,
+  rmsprop: -2.5,
 };
 
 const [backend, rule] = [element("backend", HTMLSelectElement), element("rule", HTMLSelectElement)];

@@ -61,10 +61,16 @@ export class Dictionary extends Handle<wasm.Dictionary> {
     this.width = raw.width();
   }
 
-  /** Each row's exact best atoms. Ties go to the lower atom, and a NaN score is never chosen. */
-  async search(rows: Float32Array, options: SearchOptions): Promise<Shortlists> {
-    const [values, settings] = [this.#kept(floats("rows", rows)), json("options", options)];
-    return this.#inTurn(false, (raw) => raw.search(values, settings) as Promise<Shortlists>);
+  /**
+   * Each row's exact best atoms. Ties go to the lower atom, and a NaN score is never chosen. Rows in
+   * a tensor are searched where they lie, so leave it as it is until the result has come.
+   */
+  async search(rows: Float32Array | Tensor, options: SearchOptions): Promise<Shortlists> {
+    const given = rows instanceof Tensor ? rows : this.#kept(floats("rows", rows));
+    const settings = json("options", options);
+    const start = (raw: wasm.Dictionary) =>
+      given instanceof Tensor ? raw.searchTensor(given.raw, settings) : raw.search(given, settings);
+    return this.#inTurn(false, (raw) => start(raw) as Promise<Shortlists>);
   }
 
   /** Overwrites atoms from number `first` on. */

@@ -1,5 +1,5 @@
 import * as wasm from "../wasm/wgfuse.js";
-import { bytes, entries, json, names, noMore, text } from "./arguments.js";
+import { bytes, entries, floats, json, names, noMore, text } from "./arguments.js";
 import { type OptimizerOptions, spelledOut } from "./options.js";
 import { bufferOf, declare, places, Tensor } from "./params.js";
 import type { InBuffers, Params, Tensors } from "./params.js";
@@ -105,6 +105,25 @@ export class Optimizer extends Settings<wasm.Optimizer> {
 
   async readAverage(tensor: string): Promise<Float32Array> {
     return (await this.raw.readAverage(text("tensor", tensor))) as Float32Array;
+  }
+
+  /** One of the rule's moments, by PyTorch's name for it, such as `exp_avg`. */
+  async readMoment(tensor: string, moment: string): Promise<Float32Array> {
+    const values = this.raw.readMoment(text("tensor", tensor), text("moment", moment));
+    return (await values) as Float32Array;
+  }
+
+  writeMoment(tensor: string, moment: string, values: Float32Array): void {
+    this.raw.writeMoment(text("tensor", tensor), text("moment", moment), floats("values", values));
+  }
+
+  /** How many times a tensor has been updated. */
+  async readStepCount(tensor: string): Promise<number> {
+    return (await this.raw.readStepCount(text("tensor", tensor))) as number;
+  }
+
+  writeStepCount(tensor: string, count: number): void {
+    this.raw.writeStepCount(text("tensor", tensor), json("count", count));
   }
 
   /** Weights, moments, counts and settings, as safetensors that native wgfuse reads too. */

@@ -81,6 +81,11 @@ export class Tensor extends Handle<wasm.Tensor> {
     this.precision = raw.precision() as Precision;
   }
 
+  /** Makes a tensor of zeros that belongs to no model, such as for rows to search. */
+  static zeros(engine: Engine, shape: Shape): Tensor {
+    return new Tensor(engine, wasm.Tensor.zeros(engine.raw, json("shape", shape)));
+  }
+
   /** Views part of one of the page's buffers, as atoms to search or as a batch to train on. */
   static fromBuffer(shape: Shape, place: Place): Tensor {
     const { engine, raw } = place.buffer;
@@ -99,6 +104,11 @@ export class Tensor extends Handle<wasm.Tensor> {
 
   async read(): Promise<Float32Array> {
     return (await this.raw.read()) as Float32Array;
+  }
+
+  /** The rows from `start` up to, but not including, `end`. There is one for each first index. */
+  async readRows(start: number, end: number): Promise<Float32Array> {
+    return (await this.raw.readRows(json("start and end", [start, end]))) as Float32Array;
   }
 
   /** Where it lies on the device: one piece if it fits a binding, else several, cut between rows. */

@@ -18,7 +18,10 @@ export abstract class Settings<Raw extends Changeable = Changeable> extends Hand
     this.change("lr", [group, lr]);
   }
 
-  /** Adam, AdamW and LAMB take over one another's moments. Any other change restarts the group. */
+  /**
+   * The group keeps its moments if only the rule's settings change, and among Adam, AdamW and LAMB.
+   * It starts afresh after any other change, or if SGD gains or loses its momentum.
+   */
   setRule(rule: Rule, group = "default"): void {
     this.change("rule", [group, rule]);
   }

@@ -58,6 +58,29 @@ export function everywhere(run, backend) {
     assert.deepEqual([step.calls, step.ms > 0, after], [3, true, []]);
   });
 
+  test("rows in a tensor are searched and read where they lie", async () => {
+    const got = await run(async ({ engine, Dictionary, Tensor }) => {
+      const rows = Tensor.zeros(engine, [3, 2]);
+      rows.write(Float32Array.of(0, 1, 2, 0, 1, 3));
+      const dictionary = new Dictionary(engine, Float32Array.of(1, 0, 0, 1), { width: 2 });
+      const { atoms, route } = await dictionary.search(rows, { top: 1, by: "value" });
+      return [route.backend, [...atoms], [...(await rows.readRows(1, 2))]];
+    });
+    assert.deepEqual(got, [backend, [1, 0, 1], [2, 0]]);
+  });
+
+  test("a moment and a step count that are written are stepped from", async () => {
+    const got = await run(async ({ engine, Optimizer, Params }) => {
+      const rule = { name: "sgd", lr: 1, momentum: 0.5 };
+      const sgd = new Optimizer(new Params(engine, { w: [2] }), { rule });
+      sgd.writeMoment("w", "momentum_buffer", Float32Array.of(2, -4));
+      sgd.writeStepCount("w", 7);
+      sgd.step();
+      return [[...(await sgd.readMoment("w", "momentum_buffer"))], await sgd.readStepCount("w")];
+    });
+    assert.deepEqual(got, [[1, -2], 8]);
+  });
+
   test("the scorer's edge cases", async () => {
     const found = await run(async ({ engine, Dictionary }) => {
       const search = async (atoms, rows, top, { width = 1, ...options } = {}) => {

@@ -153,6 +153,7 @@ impl<'a> Fit<'a> {
         });
 
         let errors = &*errors;
+        terms.reserve_exact(picks.iter().filter(|&&(_, score)| score > 0.0).count());
         let all = picks.into_iter().zip(overlaps).enumerate();
         let active = all.filter(|&(_, ((_, score), _))| score > 0.0);
         terms.extend(active.map(|(slot, ((atom, score), overlap))| {

@@ -59,6 +59,10 @@ impl Backend for Cuda {
         self.limits
     }
 
+    fn is_on_host(&self) -> bool {
+        false
+    }
+
     fn allocate(&self, _label: &str, len: usize, placement: Placement) -> Result<Buffer> {
         if placement.huge_pages {
             return Err(Error::Unsupported("huge pages are for the host's back ends".into()));

@@ -6,7 +6,10 @@ use std::{
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{lend::Lent, pages::Pages};
+use super::{
+    lent::{Lent, Words},
+    pages::Pages,
+};
 use crate::{Error, Result, backend::Placement};
 
 /// A shared handle to words on the host. Whoever locks several at once does so in the order of
@@ -32,12 +35,6 @@ pub(super) enum Storage {
     Away,
 }
 
-/// Access to words that may have been lent for reading only.
-pub(crate) enum Words<'a> {
-    Shared(&'a [u32]),
-    Unique(&'a mut [u32]),
-}
-
 impl HostBuffer {
     pub fn allocate(len: usize, placement: Placement) -> Result<Self> {
         Ok(Self::new(len, Storage::Owned(Pages::allocate(len, placement)?)))
@@ -61,8 +58,13 @@ impl HostBuffer {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Never waits behind a writer that is itself waiting, since this thread may be reading already.
+    /// Waits its turn behind any writer, so this thread must not be reading it already.
     pub fn read(&self) -> RwLockReadGuard<'_, Memory> {
+        self.0.memory.read()
+    }
+
+    /// Passes a writer that is only waiting.
+    pub(super) fn read_out_of_turn(&self) -> RwLockReadGuard<'_, Memory> {
         self.0.memory.read_recursive()
     }
 
@@ -92,23 +94,6 @@ impl Memory {
 
     pub fn words_mut(&mut self) -> Result<&mut [u32]> {
         self.access().map(Words::into_unique)
-    }
-}
-
-impl<'a> Words<'a> {
-    #[inline]
-    pub fn as_slice(&self) -> &[u32] {
-        match self {
-            Self::Shared(words) => words,
-            Self::Unique(words) => words,
-        }
-    }
-
-    pub fn into_unique(self) -> &'a mut [u32] {
-        match self {
-            Self::Unique(words) => words,
-            Self::Shared(_) => unreachable!("only a gradient that is not zeroed is lent shared"),
-        }
     }
 }
 

@@ -1,15 +1,18 @@
 //! Memory for the two back ends that run on the host, and the operations that only move words.
 
 mod buffer;
+mod huge_pages;
 mod lend;
+mod lent;
 mod pages;
 mod reading;
 mod searches;
 mod timer;
 
-pub(crate) use buffer::{HostBuffer, Words};
+pub(crate) use buffer::HostBuffer;
+pub(crate) use huge_pages::huge_page_bytes;
 pub(crate) use lend::{Loan, lend};
-pub(crate) use pages::huge_page_bytes;
+pub(crate) use lent::Words;
 pub(crate) use reading::{Reading, Rows};
 pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;

@@ -15,7 +15,10 @@ impl<'a> Reading<'a> {
         let mut buffers: Vec<_> = views.map(|view| view.buffer.host()).collect();
         buffers.sort_by_key(|buffer| buffer.address());
         buffers.dedup();
-        Self(buffers.into_iter().map(|buffer| (buffer.address(), buffer.read())).collect())
+        // Writers that are waiting go first, or readers that overlap would keep them out for ever.
+        // That wait is made with nothing held, since such a writer may be waiting for it in turn.
+        buffers.iter().for_each(|buffer| drop(buffer.read()));
+        Self(buffers.iter().map(|buffer| (buffer.address(), buffer.read_out_of_turn())).collect())
     }
 
     /// One of the locked matrices, which is of f32.

@@ -39,7 +39,9 @@ impl Gpu {
 
     pub(super) fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> wgpu::SubmissionIndex {
         self.count(|counters| counters.submits += 1);
-        self.queue.submit(encoder.map(wgpu::CommandEncoder::finish))
+        let submission = self.queue.submit(encoder.map(wgpu::CommandEncoder::finish));
+        self.backlog.lock().submit(&submission);
+        submission
     }
 
     /// Dispatches in a row share a pass.

@@ -1,6 +1,7 @@
 //! WGSL shaders through wgpu.
 
 pub(crate) mod adapter;
+mod backlog;
 mod binding_cache;
 mod buffer;
 mod commands;
@@ -50,6 +51,8 @@ pub(crate) struct Gpu {
     pub queue: wgpu::Queue,
     limits: Limits,
     profile: Profile,
+    #[cfg(not(target_family = "wasm"))]
+    is_software: bool,
     product: Mutex<ProductKernel>,
     /// Held by a tuning, which changes `product` as it goes.
     pub tuning: futures::lock::Mutex<()>,
@@ -64,6 +67,7 @@ pub(crate) struct Gpu {
     submitted_scratch: Mutex<Scratch>,
     recorded_scratch: Mutex<Scratch>,
     staging: Spares,
+    backlog: Mutex<backlog::Backlog>,
     waiter: Waiter,
     timer: Mutex<Option<timer::Timer>>,
 }
@@ -71,6 +75,8 @@ pub(crate) struct Gpu {
 impl Gpu {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, limits: Limits, profile: Profile) -> Self {
         Self {
+            #[cfg(not(target_family = "wasm"))]
+            is_software: device.adapter_info().device_type == wgpu::DeviceType::Cpu,
             device,
             queue,
             limits,
@@ -86,6 +92,7 @@ impl Gpu {
             submitted_scratch: Mutex::default(),
             recorded_scratch: Mutex::default(),
             staging: Spares::default(),
+            backlog: Mutex::default(),
             waiter: Waiter::default(),
             timer: Mutex::default(),
         }
@@ -159,6 +166,11 @@ mod no_disk_cache {
 impl Backend for Gpu {
     fn limits(&self) -> Limits {
         self.limits
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn is_on_host(&self) -> bool {
+        self.is_software
     }
 
     fn allocate(&self, label: &str, len: usize, placement: Placement) -> Result<Buffer> {

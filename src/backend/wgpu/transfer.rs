@@ -8,7 +8,7 @@ use std::{
 use futures::channel::oneshot;
 use wgpu::BufferUsages;
 
-use super::{Gpu, WgpuBuffer, commands::Command};
+use super::{Gpu, WgpuBuffer, backlog, commands::Command};
 use crate::{
     Error, Result,
     backend::{Buffer, Readback, View, waiter::Driver},
@@ -57,21 +57,25 @@ impl Gpu {
     }
 
     pub(super) fn upload(&self, to: &View, words: &[u32]) -> Result<()> {
-        /// The queue holds a copy of each write until the next submit, so large ones get their own.
-        const LARGE: usize = 1 << 22;
         if words.is_empty() {
             // Writing nothing still has wgpu check that the buffer could be written.
             self.queue.write_buffer(to.buffer.wgpu(), 0, &[]);
         }
-        for part in split(0..words.len(), LARGE.min(self.limits.binding)) {
+        for part in split(0..words.len(), backlog::BATCH.min(self.limits.binding)) {
             let offset = 4 * (to.offset + part.start) as u64;
             self.queue.write_buffer(
                 to.buffer.wgpu(),
                 offset,
                 bytemuck::cast_slice(&words[part.clone()]),
             );
-            if part.len() == LARGE {
+            let is_due = self.backlog.lock().add(part.len());
+            if is_due {
                 self.submit(None);
+            }
+            // A browser cannot be waited for, and manages its own copies.
+            let submission = self.backlog.lock().excess();
+            if submission.is_some() && cfg!(not(target_family = "wasm")) {
+                Submitted { device: self.device.clone(), submission }.drive(true)?;
             }
         }
         Ok(())

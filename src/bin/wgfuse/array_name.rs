@@ -1,18 +1,36 @@
 //! `FILE` or `FILE:TENSOR` on the command line.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use wgfuse::{Matrix, Result, io::ArrayFile};
+
+use crate::{
+    output::{Failure, Outcome},
+    unchanged::Unchanged,
+};
 
 pub struct NamedArray {
     file: ArrayFile,
     tensor: Option<String>,
+    /// A pipe has none, since it is read whole.
+    unchanged: Option<Arc<Unchanged>>,
 }
 
 impl NamedArray {
-    pub fn open(name: &Path) -> Result<Self> {
+    pub fn open(name: &Path) -> Outcome<Self> {
         let (path, tensor) = split(name);
-        Ok(Self { file: ArrayFile::open(path)?, tensor })
+        let unchanged = path.is_file().then(|| Unchanged::watch(&path)).transpose();
+        let unchanged =
+            unchanged.map_err(|cause| Failure::Message(format!("{path:?}: {cause}")))?;
+        Ok(Self { file: ArrayFile::open(path)?, tensor, unchanged })
+    }
+
+    /// To be called after reading, and before anything comes of what was read.
+    pub fn require_unchanged(&self) -> Outcome {
+        self.unchanged.as_ref().map_or(Ok(()), |unchanged| unchanged.check())
     }
 
     pub fn matrix(&self) -> Result<Matrix<'_>> {
@@ -29,4 +47,13 @@ pub fn split(name: &Path) -> (PathBuf, Option<String>) {
         Some(at) => (text[..at].into(), Some(text[at + 1..].into())),
         None => (name.into(), None),
     }
+}
+
+/// Refuses to write a file that is one of the inputs.
+pub fn require_no_input(output: &Path, inputs: &[PathBuf]) -> Outcome {
+    let real = |name: &Path| split(name).0.canonicalize().ok();
+    if output.is_file() && inputs.iter().any(|input| real(input) == real(output)) {
+        return Err(Failure::Message(format!("--out would replace the input {output:?}")));
+    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use wgfuse::{Shortlists, io::AtomicFile};
 
 use crate::{
     array_name, interrupt,
-    output::{Failure, Outcome, print},
+    output::{Outcome, print},
 };
 
 pub struct Lines {
@@ -18,10 +18,7 @@ impl Lines {
     /// A file always gets JSON, and may not be one of the inputs.
     pub fn start(path: Option<&Path>, json: bool, inputs: &[PathBuf]) -> Outcome<Self> {
         if let Some(path) = path {
-            let real = |name: &Path| array_name::split(name).0.canonicalize().ok();
-            if path.is_file() && inputs.iter().any(|input| real(input) == real(path)) {
-                return Err(Failure::Message(format!("--out would replace the input {path:?}")));
-            }
+            array_name::require_no_input(path, inputs)?;
             // Stopping in good order is what removes the unfinished file.
             interrupt::defer()?;
         }

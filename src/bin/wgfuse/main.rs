@@ -14,6 +14,7 @@ mod rule_name;
 mod search;
 mod train;
 mod tune;
+mod unchanged;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 

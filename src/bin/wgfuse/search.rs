@@ -47,8 +47,8 @@ enum By {
 
 impl Search {
     pub fn run(self, options: &Options) -> Outcome {
-        let (atoms, rows) = (NamedArray::open(&self.atoms)?, NamedArray::open(&self.rows)?);
-        let (atoms, rows) = (atoms.matrix()?, rows.matrix()?);
+        let files = [NamedArray::open(&self.atoms)?, NamedArray::open(&self.rows)?];
+        let (atoms, rows) = (files[0].matrix()?, files[1].matrix()?);
         let rows = rows.slice(0..rows.rows().min(self.limit.unwrap_or(usize::MAX)))?;
         if rows.width() != atoms.width() {
             let (ours, theirs) = (rows.width(), atoms.width());
@@ -62,11 +62,17 @@ impl Search {
         let builder = Dictionary::builder(atoms).cosine(self.cosine);
         // Quantising the atoms costs as much as a couple of hundred rows save by it.
         let dictionary = builder.screen(rows.rows() >= 200).build(&options.engine()?)?;
-        self.stream(&dictionary, rows, &mut lines)?;
+        files[0].require_unchanged()?;
+        self.stream(&dictionary, (rows, &files[1]), &mut lines)?;
         lines.finish()
     }
 
-    fn stream(&self, dictionary: &Dictionary, rows: Matrix<'_>, lines: &mut Lines) -> Outcome {
+    fn stream(
+        &self,
+        dictionary: &Dictionary,
+        (rows, file): (Matrix<'_>, &NamedArray),
+        lines: &mut Lines,
+    ) -> Outcome {
         let rank = match self.by.unwrap_or(if self.cosine { By::Value } else { By::Magnitude }) {
             By::Magnitude => Rank::Magnitude,
             By::Value => Rank::Value,
@@ -82,6 +88,7 @@ impl Search {
         for first in (0..rows.rows()).step_by(batch) {
             let found =
                 scorer.search(dictionary, rows.slice(first..rows.rows().min(first + batch))?)?;
+            file.require_unchanged()?;
             bar.suspend(|| lines.write(first, &found))?;
             bar.inc(found.rows() as u64);
             statistics += found.statistics();

@@ -1,20 +1,20 @@
 use wgpu::BufferUsages;
 
 use super::{
-    Checkpoint,
+    Checkpoint, Contents,
     manifest::{self, Progress, WEIGHT},
 };
 use crate::{
-    Error, Optimizer, Params, Result,
-    backend::View,
+    Engine, Error, Matrix, Optimizer, Params, Result,
+    backend::{Array, View},
+    memory::split,
     numbers::Packing,
     optim::{
         model::{Entry, Model},
-        settings::find_group,
         state::{self, STATE_SLOTS, TensorState, kept_in},
     },
     shader::Shared,
-    step::{GuardState, Settings, slot},
+    step::{GroupIndex, GuardState, Settings, slot},
     tensor::require_usage,
 };
 
@@ -28,6 +28,10 @@ impl Optimizer {
     /// # Errors
     /// [`Error::Mismatch`] unless the names and shapes are the same. Nothing has changed then.
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
+        Self::resume(params, checkpoint.0.any())
+    }
+
+    pub(crate) fn resume(params: &mut Params, checkpoint: &Contents) -> Result<Self> {
         checkpoint.require_tensors_of(&params.model)?;
         let guard = state::new_guard(params.engine().as_backend(), &checkpoint.manifest.settings)?;
         checkpoint.restore(params, &checkpoint.manifest.settings, guard, &[])
@@ -40,21 +44,26 @@ impl Optimizer {
     /// its half copy and its state's precision, to which the moments are converted.
     ///
     /// # Errors
-    /// As there; and [`Error::Mismatch`] also if a tensor was trained by a rule of another name,
-    /// or would lose its half copy.
+    /// As there; [`Error::Mismatch`] also if a tensor was trained by a rule of another name, or
+    /// would lose its half copy; [`Error::Setting`] if its rule cannot keep state of this precision.
     pub fn load(&mut self, params: &mut Params, checkpoint: &Checkpoint) -> Result<()> {
+        self.reload(params, checkpoint.0.any())
+    }
+
+    pub(super) fn reload(&mut self, params: &mut Params, checkpoint: &Contents) -> Result<()> {
         self.require_own(params)?;
         checkpoint.require_tensors_of(&self.model)?;
         let manifest = &checkpoint.manifest;
         let mut settings = manifest.settings.clone();
         for group in &mut settings.groups {
-            if let Ok(ours) = find_group(&self.settings, &group.name) {
+            if let Ok(ours) = self.groups.find(&group.name) {
                 let ours = &self.settings.groups[ours];
                 (group.state, group.half_copy) = (ours.state, ours.half_copy);
             }
         }
+        let groups = GroupIndex::of(&settings);
         for (entry, state) in self.model.entries.iter().zip(&self.states) {
-            let group = find_group(&settings, &manifest.tensors[&entry.name].group)?;
+            let group = groups.find(&manifest.tensors[&entry.name].group)?;
             let (theirs, ours) =
                 (settings.rule(group).name(), self.settings.rule(state.group).name());
             if theirs != ours {
@@ -79,7 +88,7 @@ impl Optimizer {
     }
 }
 
-impl Checkpoint {
+impl Contents {
     fn require_tensors_of(&self, model: &Model) -> Result<()> {
         for (name, shape) in self.tensors() {
             let index = model
@@ -109,7 +118,7 @@ impl Checkpoint {
     ) -> Result<Optimizer> {
         let model = &params.model;
         let backend = model.engine.as_backend();
-        let (mut states, mut counts) = (Vec::new(), Vec::new());
+        let (groups, mut states, mut counts) = (GroupIndex::of(settings), Vec::new(), Vec::new());
         for entry in &model.entries {
             require_usage(&entry.weights, &entry.name, BufferUsages::COPY_DST)?;
             // Writing nothing finds slices that are not lent, and buffers that are mapped or gone.
@@ -120,9 +129,9 @@ impl Checkpoint {
                 .try_for_each(|view| backend.write(&view.slice(0..0), &[]))?;
             let saved = &self.manifest.tensors[&entry.name];
             let (group, frozen, allocated) =
-                (find_group(settings, &saved.group)?, saved.frozen, saved.has_state);
+                (groups.find(&saved.group)?, saved.frozen, saved.has_state);
             states.push(TensorState { group, frozen, allocated, ..TensorState::default() });
-            counts.push(manifest::step_count(&self.file, &entry.name)?);
+            counts.push(self.step_count(&entry.name)?);
         }
         for (state, earlier) in states.iter_mut().zip(earlier) {
             state.arrays[slot::COPY] = earlier.arrays[slot::COPY].clone();
@@ -131,6 +140,7 @@ impl Checkpoint {
         let optimizer =
             Optimizer::assemble(model.clone(), settings.clone(), states, [guard, counts])?;
 
+        let mut loader = Loader { checkpoint: self, engine: &model.engine, unfinished: 0 };
         for (entry, state) in model.entries.iter().zip(&optimizer.states) {
             let family = settings.groups[state.group].settings.family();
             for slot in STATE_SLOTS {
@@ -139,12 +149,12 @@ impl Checkpoint {
                 {
                     let moment = slot::MOMENTS.contains(&slot).then(|| slot - slot::MOMENTS.start);
                     let bytes = moment.map(|moment| family.bytes(moment));
-                    array.write(backend, &self.words(entry, kind, bytes, array.packing)?)?;
+                    loader.fill(array, entry, kind, bytes)?;
                 }
             }
         }
         for entry in &model.entries {
-            entry.weights.write(backend, &self.words(entry, WEIGHT, None, Packing::F32)?)?;
+            loader.fill(&entry.weights, entry, WEIGHT, None)?;
         }
         let Progress { loss_scale, growth_tracker: streak, applied, skipped } =
             self.manifest.progress;
@@ -158,20 +168,55 @@ impl Checkpoint {
         backend.write(&optimizer.guard, state.words())?;
         optimizer.refresh_half_copies().map(|()| optimizer)
     }
+}
 
-    /// One of a tensor's arrays, in the packing wanted. If it may be stored in 8 bits, `bytes` says how.
-    fn words(
-        &self,
-        entry: &Entry,
+/// Moves arrays from a checkpoint to an engine, a batch at a time.
+struct Loader<'a> {
+    checkpoint: &'a Contents,
+    engine: &'a Engine,
+    /// Numbers of which a device may still hold a second copy.
+    unfinished: usize,
+}
+
+impl Loader<'_> {
+    const BATCH: usize = 1 << 20;
+
+    /// Fills one of a tensor's arrays. If it may be stored in 8 bits, `bytes` says how.
+    fn fill(
+        &mut self,
+        to: &Array,
+        tensor: &Entry,
         kind: &str,
         bytes: Option<Packing>,
-        wanted: Packing,
-    ) -> Result<Vec<u32>> {
-        let (key, len) = (manifest::key(kind, &entry.name), entry.weights.len());
-        let Some(((_, bytes), stored)) = self.file.bytes_tensor(&key).zip(bytes) else {
-            return Ok(wanted.pack(&self.file.get(Some(&key))?.to_f32()?, None));
+    ) -> Result<()> {
+        let Contents { header, file, .. } = self.checkpoint;
+        let (_, stored) = header.entry(Some(&manifest::key(kind, &tensor.name)))?;
+        let (wanted, blocks) = (to.packing, bytes.unwrap_or_default());
+        let byte = |at: usize| {
+            let offset = stored.encoding.map_or(4 * blocks.words(at), |each| at * each.size());
+            stored.bytes.start + offset
         };
-        let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
-        Ok(if stored == wanted { words } else { wanted.pack(&stored.unpack(&words, len), None) })
+        for part in split(0..tensor.weights.len(), Self::BATCH) {
+            let data = file.read_at(byte(part.start)..byte(part.end))?;
+            let words = match stored.encoding {
+                Some(encoding) => Matrix::encoded(&data, encoding, 1, false)?.packed(wanted),
+                None => repack(&data, part.len(), [blocks, wanted]).into(),
+            };
+            let to = to.slice(wanted.words(part.start)..wanted.words(part.end));
+            to.write(self.engine.as_backend(), &words)?;
+
+            self.unfinished += part.len();
+            if self.unfinished >= 4 * Self::BATCH {
+                self.unfinished = 0;
+                #[cfg(not(target_family = "wasm"))]
+                self.engine.wait()?;
+            }
+        }
+        Ok(())
     }
+}
+
+fn repack(bytes: &[u8], len: usize, [stored, wanted]: [Packing; 2]) -> Vec<u32> {
+    let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+    if stored == wanted { words } else { wanted.pack(&stored.unpack(&words, len), None) }
 }

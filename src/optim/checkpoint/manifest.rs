@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    io::{ArrayFile, Stored},
+    error::excerpt,
+    io::Header,
     numbers::{BLOCK, BLOCK_WORDS, Precision},
-    optim::{
-        settings::find_group,
-        state::{STATE_SLOTS, kept_in},
-    },
-    step::{LossScale, Settings, slot},
+    optim::state::{STATE_SLOTS, kept_in},
+    step::{GroupIndex, LossScale, Settings, slot},
 };
 
 pub(super) const VERSION: u64 = 2;
@@ -65,31 +64,42 @@ pub(super) fn blocks_shape(shape: &[usize]) -> [usize; 2] {
 }
 
 /// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
-pub(super) fn checksum<'a>(manifest: &str, tensors: impl Iterator<Item = Stored<'a>>) -> u32 {
-    #[cfg(not(target_family = "wasm"))]
-    let mut crc = crc32fast::Hasher::new();
+pub(super) struct Checksum(
+    #[cfg(not(target_family = "wasm"))] crc32fast::Hasher,
     // That one's tables would be 16 kB of a page's download.
-    #[cfg(target_family = "wasm")]
-    let mut crc = const { &crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC) }.digest();
-    crc.update(manifest.as_bytes());
-    for (name, _, _, data) in tensors {
-        crc.update(name.as_bytes());
-        crc.update(data);
+    #[cfg(target_family = "wasm")] crc::Digest<'static, u32>,
+);
+
+impl Checksum {
+    pub fn new(manifest: &str) -> Self {
+        #[cfg(not(target_family = "wasm"))]
+        let mut crc = crc32fast::Hasher::new();
+        #[cfg(target_family = "wasm")]
+        let mut crc = const { &crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC) }.digest();
+        crc.update(manifest.as_bytes());
+        Self(crc)
     }
-    crc.finalize()
+
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> i64 {
+        self.0.finalize().into()
+    }
 }
 
 impl Manifest {
     /// A file's manifest, and its text.
-    pub fn of(file: &ArrayFile) -> Result<(Self, &str)> {
+    pub fn of(file: &Header) -> Result<(Self, &str)> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
         }
 
         let text =
-            file.metadata(METADATA).ok_or_else(|| file.refuse("is not a wgfuse checkpoint"))?;
-        let unreadable = |cause| file.refuse(format!("has damaged settings: {cause}"));
+            file.metadata.get(METADATA).ok_or_else(|| file.refuse("is not a wgfuse checkpoint"))?;
+        let unreadable = |cause| damaged(file, &cause);
         match serde_json::from_str::<Versioned>(text).map_err(unreadable)?.version {
             1..=VERSION => Ok((serde_json::from_str(text).map_err(unreadable)?, text)),
             0 => Err(file.refuse("has format version 0, which never existed")),
@@ -97,9 +107,13 @@ impl Manifest {
         }
     }
 
+    pub fn text(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
     /// Checks the settings, and that the file holds exactly the tensors that they call for.
-    pub fn validate(&self, file: &ArrayFile) -> Result<()> {
-        let damaged = |cause: Error| file.refuse(format!("has damaged settings: {cause}"));
+    pub fn validate(&self, file: &Header) -> Result<()> {
+        let damaged = |cause: Error| damaged(file, &cause);
         self.settings.validate().map_err(damaged)?;
         let scale = LossScale::fixed(self.progress.loss_scale);
         scale.validate().map_err(damaged)?;
@@ -107,23 +121,24 @@ impl Manifest {
             return Err(damaged(Error::setting("growth_tracker", "is past its interval")));
         }
 
+        let groups = GroupIndex::of(&self.settings);
         let mut expected = HashSet::from([CHECKSUM.to_owned()]);
         for (name, tensor) in &self.tensors {
-            let group = find_group(&self.settings, &tensor.group).map_err(damaged)?;
+            let group = groups.find(&tensor.group).map_err(damaged)?;
             if !tensor.has_state && !tensor.frozen {
                 return Err(damaged(Error::tensor(name, "has no state, yet is not frozen")));
             }
-            let shape = file.get(Some(&key(WEIGHT, name)))?.shape();
+            let shape = &file.floats(Some(&key(WEIGHT, name)))?.1.shape;
             let state = STATE_SLOTS
                 .filter_map(|slot| Some((slot, kept_in(&self.settings, group, slot)?.0)));
             for (slot, kind) in state.filter(|_| tensor.has_state).chain([(slot::WEIGHTS, WEIGHT)])
             {
                 let key = key(kind, name);
-                let fits = match file.bytes_tensor(&key) {
-                    Some((found, _)) => {
-                        slot::MOMENTS.contains(&slot) && found == blocks_shape(shape)
+                let fits = match file.entry(Some(&key))?.1 {
+                    entry if entry.dtype == Some(Dtype::U8) => {
+                        slot::MOMENTS.contains(&slot) && entry.shape == blocks_shape(shape)
                     }
-                    None => file.get(Some(&key))?.shape() == shape,
+                    _ => file.floats(Some(&key))?.1.shape == *shape,
                 };
                 if !fits {
                     return Err(
@@ -132,10 +147,9 @@ impl Manifest {
                 }
                 expected.insert(key);
             }
-            step_count(file, name)?;
             expected.insert(key(STEP, name));
         }
-        match file.names().find(|&name| !expected.contains(name)) {
+        match file.entries.keys().find(|&name| !expected.contains(name)) {
             Some(name) => {
                 Err(file.refuse(format!("holds {name:?}, which its settings have no use for")))
             }
@@ -144,7 +158,6 @@ impl Manifest {
     }
 }
 
-pub(super) fn step_count(file: &ArrayFile, tensor: &str) -> Result<u32> {
-    let count = file.integer(&key(STEP, tensor))?;
-    u32::try_from(count).map_err(|_| file.refuse(format!("counts {count} steps for {tensor:?}")))
+fn damaged(file: &Header, cause: &dyn std::fmt::Display) -> Error {
+    file.refuse(format!("has damaged settings: {}", excerpt(cause, 200)))
 }

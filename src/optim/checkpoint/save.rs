@@ -5,11 +5,15 @@ use wgpu::BufferUsages;
 
 use super::{
     Checkpoint,
-    manifest::{self, Manifest, Membership, Progress, STEP, VERSION, WEIGHT},
+    manifest::{
+        self, CHECKSUM, Checksum, METADATA, Manifest, Membership, Progress, STEP, VERSION, WEIGHT,
+    },
 };
 use crate::{
     Optimizer, Params, Result,
-    backend::Readback,
+    backend::{Readback, View},
+    io::{Outline, WriteAt, little_endian},
+    memory::zeroed,
     numbers::Packing,
     optim::state::{STATE_SLOTS, kept_in},
     shader::Shared,
@@ -17,107 +21,201 @@ use crate::{
     tensor::require_usage,
 };
 
-/// What is to be saved of one tensor.
-struct Saved {
-    name: String,
-    shape: Vec<usize>,
-    group: usize,
-    /// The name and packing of each array, starting with the weights.
-    kinds: Vec<(&'static str, Packing)>,
-}
-
 impl Optimizer {
     /// Fetches a checkpoint of all that has been submitted so far. Later steps need not wait for it.
     ///
     /// Weights in the caller's buffers need `COPY_SRC` for this, and those in slices must be lent.
     pub fn checkpoint(&self, params: &Params) -> Readback<Checkpoint> {
-        Readback::start(|| {
-            self.require_own(params)?;
-            let mut views = vec![self.guard.clone(), self.counts.clone()];
-            let (mut saved, mut tensors) = (Vec::new(), BTreeMap::new());
-            for (entry, state) in self.model.entries.iter().zip(&self.states) {
-                require_usage(&entry.weights, &entry.name, BufferUsages::COPY_SRC)?;
-                let arrays =
-                    [&entry.weights].into_iter().chain(state.arrays[STATE_SLOTS].iter().flatten());
-                views.extend(arrays.flat_map(|array| array.views()).cloned());
+        self.checkpoint_with_notes(params, &[])
+    }
 
-                let (name, group) =
-                    (entry.name.clone(), self.settings.groups[state.group].name.clone());
-                tensors.insert(
-                    name.clone(),
-                    Membership {
-                        group,
-                        frozen: state.frozen,
-                        has_state: state.allocated,
-                        gradient: entry.gradient.packing.precision(),
-                    },
-                );
-                let kept = STATE_SLOTS.filter_map(|slot| {
-                    Some((
-                        kept_in(&self.settings, state.group, slot)?.0,
-                        state.arrays[slot].as_ref()?.packing,
-                    ))
-                });
-                saved.push(Saved {
-                    name,
-                    shape: entry.shape.clone(),
-                    group: state.group,
-                    kinds: [(WEIGHT, Packing::F32)].into_iter().chain(kept).collect(),
-                });
-            }
-            let settings = self.settings.clone();
-            let manifest = Manifest {
-                version: VERSION,
-                settings,
-                progress: Progress::default(),
-                tensors,
-                notes: BTreeMap::new(),
-            };
-            let words = self.model.engine.as_backend().read(&views)?;
-            Ok(words.map(move |words| assemble(manifest, &saved, words)))
+    pub(crate) fn checkpoint_with_notes(
+        &self,
+        params: &Params,
+        notes: &[(&str, &str)],
+    ) -> Readback<Checkpoint> {
+        Readback::start(|| {
+            let (plan, views) = self.plan(params, notes)?;
+            Ok(self.model.engine.as_backend().read(&views)?.map(move |words| {
+                let (manifest, bytes) = plan.write(&mut [Ok(words)].into_iter(), zeroed)?;
+                Checkpoint::written(manifest, bytes)
+            }))
         })
     }
 
-    /// Waits for a checkpoint, and writes it to `path` atomically.
+    /// Writes a checkpoint to `path` atomically. It goes a part at a time, so this takes only a few
+    /// megabytes, and no other thread should change the weights meanwhile.
     ///
     /// # Errors
     /// As [`Self::checkpoint`] and [`Checkpoint::save`].
     #[cfg(not(target_family = "wasm"))]
     pub fn save(&self, params: &Params, path: impl AsRef<std::path::Path>) -> Result<()> {
-        self.checkpoint(params).wait()?.save(path)
+        self.save_with_notes(params, path, &[])
+    }
+
+    /// As [`Self::save`], with [notes](Checkpoint::with_note), each a key and its text.
+    ///
+    /// # Errors
+    /// As there.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn save_with_notes(
+        &self,
+        params: &Params,
+        path: impl AsRef<std::path::Path>,
+        notes: &[(&str, &str)],
+    ) -> Result<()> {
+        let (plan, views) = self.plan(params, notes)?;
+        let mut file = crate::io::AtomicFile::create(path)?;
+        if file.is_stream() {
+            // The checksum comes before the data, and a pipe cannot be rewound.
+            file.append(self.checkpoint_with_notes(params, notes).wait()?.as_bytes())?;
+            return file.commit();
+        }
+        let mut batches = self.model.engine.as_backend().read_in_batches(&views);
+        plan.write(&mut batches, |_| Ok(file))?.1.commit()
+    }
+
+    /// Also gives the memory to read: the guard, the counts, then each array in the plan's order.
+    fn plan(&self, params: &Params, notes: &[(&str, &str)]) -> Result<(Plan, Vec<View>)> {
+        self.require_own(params)?;
+        let (mut tensors, mut items) = (BTreeMap::new(), BTreeMap::new());
+        for (tensor, (entry, state)) in self.model.entries.iter().zip(&self.states).enumerate() {
+            require_usage(&entry.weights, &entry.name, BufferUsages::COPY_SRC)?;
+            let membership = Membership {
+                group: self.settings.groups[state.group].name.clone(),
+                frozen: state.frozen,
+                has_state: state.allocated,
+                gradient: entry.gradient.packing.precision(),
+            };
+            tensors.insert(entry.name.clone(), membership);
+
+            let kept = STATE_SLOTS.filter_map(|slot| {
+                Some((kept_in(&self.settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
+            });
+            for (kind, array) in kept.chain([(WEIGHT, &entry.weights)]) {
+                let (dtype, shape) = match array.packing {
+                    Packing::F32 => (Dtype::F32, entry.shape.clone()),
+                    Packing::Bf16 => (Dtype::BF16, entry.shape.clone()),
+                    _ => (Dtype::U8, manifest::blocks_shape(&entry.shape).into()),
+                };
+                let item = Item { dtype, shape, source: Source::Words(array.len()) };
+                items.insert(manifest::key(kind, &entry.name), (item, array.views()));
+            }
+            let source = Source::Count { tensor, group: state.group };
+            let item = Item { dtype: Dtype::I64, shape: Vec::new(), source };
+            items.insert(manifest::key(STEP, &entry.name), (item, &[]));
+        }
+        let sum = Item { dtype: Dtype::I64, shape: Vec::new(), source: Source::Checksum };
+        items.insert(CHECKSUM.into(), (sum, &[]));
+
+        let mut views = vec![self.guard.clone(), self.counts.clone()];
+        views.extend(items.values().flat_map(|(_, views)| *views).cloned());
+        let mut manifest = Manifest {
+            version: VERSION,
+            settings: self.settings.clone(),
+            progress: Progress::default(),
+            tensors,
+            notes: BTreeMap::new(),
+        };
+        manifest.notes.extend(notes.iter().map(|&(key, text)| (key.into(), text.into())));
+        let items = items.into_iter().map(|(name, (item, _))| (name, item)).collect();
+        Ok((Plan { manifest, items }, views))
     }
 }
 
-/// Makes a checkpoint of the guard, the counts, then each tensor's arrays.
-fn assemble(mut manifest: Manifest, saved: &[Saved], mut words: Vec<u32>) -> Result<Checkpoint> {
-    let GuardState { scale, streak, applied, skipped, .. } = GuardState::from_words(&words);
-    manifest.progress =
-        Progress { loss_scale: scale.into(), growth_tracker: streak, applied, skipped };
-    let (counts, mut rest) = words[GuardState::WORDS..].split_at_mut(2 * saved.len());
-    let steps = saved.iter().zip(counts.as_chunks().0).map(|(tensor, &count)| {
-        i64::from(manifest.settings.groups[tensor.group].count(count)).to_le_bytes()
-    });
-    let steps: Vec<_> = steps.collect();
+/// All of a checkpoint but what is in the engine's memory.
+struct Plan {
+    manifest: Manifest,
+    /// In the order of their names, which is the checksum's.
+    items: Vec<(String, Item)>,
+}
 
-    let mut tensors: BTreeMap<String, (Dtype, Vec<usize>, &[u8])> = BTreeMap::new();
-    for (Saved { name, shape, kinds, .. }, step) in saved.iter().zip(&steps) {
-        let len = shape.iter().product();
-        for &(kind, packing) in kinds {
-            let array = rest.split_off_mut(..packing.words(len)).unwrap_or_default();
-            array.iter_mut().for_each(|word| *word = word.to_le());
-            let bytes: &[u8] = bytemuck::cast_slice(array);
-            let stored = match packing {
-                Packing::F32 => (Dtype::F32, shape.clone(), bytes),
-                Packing::Bf16 => (Dtype::BF16, shape.clone(), &bytes[..2 * len]),
-                _ => (Dtype::U8, manifest::blocks_shape(shape).into(), bytes),
+/// A tensor of the file.
+struct Item {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    source: Source,
+}
+
+enum Source {
+    /// So many of the next words that are read.
+    Words(usize),
+    Count {
+        tensor: usize,
+        group: usize,
+    },
+    Checksum,
+}
+
+impl Plan {
+    /// Writes the words that are read into a file that `create` makes, given its length.
+    fn write<F: WriteAt>(
+        self,
+        batches: &mut dyn Iterator<Item = Result<Vec<u32>>>,
+        create: impl FnOnce(usize) -> Result<F>,
+    ) -> Result<(Manifest, F)> {
+        let Self { mut manifest, items } = self;
+        let (mut words, mut head) = (Words { batches, batch: Vec::new(), used: 0 }, Vec::new());
+        words.take(GuardState::WORDS + 2 * manifest.tensors.len(), &mut |run| {
+            head.extend_from_slice(run);
+            Ok(())
+        })?;
+        let GuardState { scale, streak, applied, skipped, .. } = GuardState::from_words(&head);
+        manifest.progress =
+            Progress { loss_scale: scale.into(), growth_tracker: streak, applied, skipped };
+        let counts = head[GuardState::WORDS..].as_chunks().0;
+
+        let text = manifest.text();
+        let tensors = items.iter().map(|(name, item)| (name.as_str(), item.dtype, &*item.shape));
+        let outline = Outline::new(&Vec::from_iter(tensors), (METADATA, &text))?;
+        let (mut file, mut sum, mut sum_at) = (create(outline.len)?, Checksum::new(&text), 0);
+        file.write_at(0, &outline.header)?;
+        for ((name, item), mut place) in items.iter().zip(outline.places) {
+            if let Source::Checksum = item.source {
+                sum_at = place.start;
+                continue;
+            }
+            sum.add(name.as_bytes());
+            let mut put = |words: &[u32]| {
+                // The last word of an odd number of halves is half padding.
+                let (start, bytes) = (place.start, little_endian(words));
+                let bytes = &bytes[..bytes.len().min(place.len())];
+                place.start += bytes.len();
+                sum.add(bytes);
+                file.write_at(start, bytes)
             };
-            tensors.insert(manifest::key(kind, name), stored);
+            match item.source {
+                Source::Words(len) => words.take(len, &mut put)?,
+                Source::Count { tensor, group } => {
+                    put(&[manifest.settings.groups[group].count(counts[tensor]), 0])?;
+                }
+                Source::Checksum => {}
+            }
         }
-        tensors.insert(manifest::key(STEP, name), (Dtype::I64, Vec::new(), step));
+        file.write_at(sum_at, &sum.finish().to_le_bytes())?;
+        manifest.settings.groups.iter_mut().for_each(|group| group.epoch = 0);
+        Ok((manifest, file))
     }
+}
 
-    manifest.settings.groups.iter_mut().for_each(|group| group.epoch = 0);
-    let tensors =
-        tensors.iter().map(|(key, (dtype, shape, data))| (&**key, *dtype, &**shape, *data));
-    Checkpoint::write(manifest, tensors)
+/// Batches of words, as one sequence.
+struct Words<'a> {
+    batches: &'a mut dyn Iterator<Item = Result<Vec<u32>>>,
+    batch: Vec<u32>,
+    used: usize,
+}
+
+impl Words<'_> {
+    /// Hands over the next `len`, in one run or several.
+    fn take(&mut self, mut len: usize, each: &mut dyn FnMut(&[u32]) -> Result<()>) -> Result<()> {
+        while len > 0 {
+            if self.used == self.batch.len() {
+                (self.batch, self.used) = (self.batches.next().expect("all were read")?, 0);
+            }
+            let run = len.min(self.batch.len() - self.used);
+            each(&self.batch[self.used..][..run])?;
+            (self.used, len) = (self.used + run, len - run);
+        }
+        Ok(())
+    }
 }

@@ -1,5 +1,6 @@
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Checkpoint, Engine, Lamb, LossScale, Optimizer, Params, Result, Sgd,
+    AdaGrad, Adam, AdamW, Checkpoint, CheckpointFile, Engine, Lamb, LossScale, Optimizer, Params,
+    Precision, Result, Sgd,
 };
 
 use super::{Run, assert_weights_close, ones, random};
@@ -13,10 +14,13 @@ suite! {
         format_version_1_opens_whole,
         a_restarted_group_is_saved_as_restarted,
         a_mismatched_checkpoint_changes_nothing,
+        a_streamed_file_is_the_checkpoint,
     ],
     Host: [
         damage_anywhere_is_noticed,
         slices_must_be_lent_to_be_loaded,
+        a_note_changes_nothing_else,
+        an_open_file_outlasts_a_save_but_not_a_write_into_it,
     ],
 }
 
@@ -175,5 +179,80 @@ fn slices_must_be_lent_to_be_loaded(rig: &Rig) -> Result<()> {
         Optimizer::from_checkpoint(params, &checkpoint)
     })?;
     assert_eq!(weights, [2.0]);
+    Ok(())
+}
+
+fn a_streamed_file_is_the_checkpoint(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.safetensors");
+    // The long ones take more than one batch, and end within a word and within a block.
+    let lens = [(1 << 20) + 33, 3, (1 << 20) + 77, 0];
+    let builder = Optimizer::builder(Adam::new(0.1))
+        .group("bytes", ["2"], Adam::new(0.1))
+        .state("default", Precision::Bf16)
+        .state("bytes", Precision::Int8);
+    let weights = random(0, &lens);
+    let mut large = Run::new(rig.engine(), &weights, builder)?;
+    for (index, values) in weights.iter().enumerate() {
+        large.optimizer.write_moment(&index.to_string(), "exp_avg", values)?;
+    }
+    for run in [large, elaborate(rig.engine())?] {
+        run.optimizer.save_with_notes(&run.params, &path, &[("epoch", "3")])?;
+        let whole = run.optimizer.checkpoint(&run.params).wait()?.with_note("epoch", "3")?;
+        assert!(std::fs::read(&path).unwrap() == whole.as_bytes());
+
+        let file = CheckpointFile::open(&path)?;
+        let mut params = file.params().build(rig.engine())?;
+        let mut again = Run { optimizer: Optimizer::from_file(&mut params, &file)?, params };
+        assert_eq!((again.snapshot()?, file.note("epoch")), (run.snapshot()?, Some("3")));
+        assert_same_bits(&again.weights()?, &run.weights()?);
+        again.optimizer.write_step_count("1", 99)?;
+        again.optimizer.load_file(&mut again.params, &file)?;
+        assert_eq!(again.counts()?, run.counts()?);
+    }
+    Ok(())
+}
+
+fn a_note_changes_nothing_else(rig: &Rig) -> Result<()> {
+    let summed = include_bytes!("../../fixtures/checkpoint-v1.safetensors");
+    // Another program may leave the checksum out.
+    let tensors = safetensors::SafeTensors::deserialize(summed).unwrap().tensors();
+    let metadata = safetensors::SafeTensors::read_metadata(summed).unwrap().1.metadata().clone();
+    let bare =
+        safetensors::serialize(tensors.into_iter().filter(|(name, _)| name != "crc32"), metadata);
+    for bytes in [summed.to_vec(), bare.unwrap()] {
+        let mut checkpoint = Checkpoint::from_bytes(bytes)?;
+        let want = resumed(rig.engine(), &checkpoint)?.snapshot()?;
+        for text in ["é\n".repeat(5000), "short".into()] {
+            let bytes = checkpoint.with_note("key", &text)?.as_bytes().to_vec();
+            assert_fails!(
+                Checkpoint::from_bytes(altered(&bytes, "0.01", "0.02")),
+                Format,
+                "checksum"
+            );
+            checkpoint = Checkpoint::from_bytes(bytes)?;
+            assert_eq!(checkpoint.note("key"), Some(&*text));
+            assert_eq!(resumed(rig.engine(), &checkpoint)?.snapshot()?, want);
+        }
+    }
+    Ok(())
+}
+
+fn an_open_file_outlasts_a_save_but_not_a_write_into_it(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut run) = (folder.path().join("run"), elaborate(rig.engine())?);
+    run.optimizer.save(&run.params, &path)?;
+    let (file, before) = (CheckpointFile::open(&path)?, run.snapshot()?);
+    run.train(5..6)?;
+    run.optimizer.save(&run.params, &path)?;
+    run.optimizer.load_file(&mut run.params, &file)?;
+    assert_eq!(run.snapshot()?, before);
+
+    let file = CheckpointFile::open(&path)?;
+    let other = std::fs::File::options().write(true).open(&path).unwrap();
+    other.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_fails!(run.optimizer.load_file(&mut run.params, &file), Io, "was changed");
+    other.set_len(999).unwrap();
+    assert_fails!(CheckpointFile::open(&path), Format, "truncated");
     Ok(())
 }

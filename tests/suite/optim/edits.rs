@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use wgfuse::{AdaGrad, Adam, Edit, Optimizer, Params, Result, RowSource, Sgd};
+use wgfuse::{AdaGrad, Adam, Alignment, Edit, Optimizer, Params, Result, RowSource, Sgd};
 
 use super::{Run, ones, random};
 use crate::{
@@ -13,6 +13,7 @@ suite! {
         tensors_are_added_removed_and_reset_together,
         handles_go_stale_only_when_tensors_move,
         a_bad_edit_changes_nothing,
+        tensors_between_neighbours_that_move_together_are_not_overwritten,
     ],
     Wgpu: [
         a_tensor_in_the_callers_buffers_moves_to_new_ones,
@@ -161,5 +162,33 @@ fn a_tensor_in_slices_changes_its_length(rig: &Rig) -> Result<()> {
     let mut weights = [0.0; 3];
     params.lend([(&mut weights[..], &mut [0.0; 3][..])], |params| sgd.step(params))?;
     assert_eq!(weights, [-1.0, -1.0, -0.5]);
+    Ok(())
+}
+
+fn tensors_between_neighbours_that_move_together_are_not_overwritten(rig: &Rig) -> Result<()> {
+    for alignment in [Alignment::Vector, Alignment::CacheLine, Alignment::Page] {
+        let lens = Vec::from_iter((0..40).map(|index| [4, 1, 16, 0, 63, 64, 2][index % 7]));
+        let declared = Params::builder().alignment(alignment);
+        let declared =
+            (0..).zip(&lens).fold(declared, |all, (i, &len)| all.add(i.to_string(), [len]));
+        let params = declared.build(rig.engine())?;
+        let mut run = Run { optimizer: Optimizer::builder(Adam::new(0.1)).build(&params)?, params };
+        let each = |run: &Run, name: &str| -> Result<_> {
+            let moment = run.optimizer.read_moment(name, "exp_avg").wait()?;
+            Ok([run.params.weights(name)?.read().wait()?, moment])
+        };
+        run.train(0..1)?;
+        let mut want = (0..40).map(|i| each(&run, &i.to_string())).collect::<Result<Vec<_>>>()?;
+
+        let edit = Edit::new().reset("1").reset("16").remove("30").rebuild("8", [RowSource::Zero]);
+        run.optimizer.edit(&mut run.params, edit)?;
+        for index in [1, 16] {
+            want[index][1].fill(0.0);
+        }
+        want[8] = [vec![0.0], vec![0.0]];
+        for (index, want) in want.iter().enumerate().filter(|&(index, _)| index != 30) {
+            assert_eq!(&each(&run, &index.to_string())?, want, "{index} at {alignment:?}");
+        }
+    }
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::{
 
 suite! {
     Any: [
+        rows_are_read_from_any_place_in_a_word,
         every_half_is_read_exactly,
         half_gradients_step_as_their_values_do,
         an_overflow_in_f16_is_skipped,
@@ -206,5 +207,22 @@ fn halves_may_lie_in_the_callers_buffer(rig: &Rig) -> Result<()> {
     let [piece] = &sgd.half_copy("w")?.pieces()?[..] else { panic!() };
     assert_eq!((piece.elements(), piece.size()), (0..3, 8));
     assert_same_bits(&gpu::read(engine, piece.buffer())?[..2], &[pair(0.5, 1.0), pair(1.5, 0.0)]);
+    Ok(())
+}
+
+fn rows_are_read_from_any_place_in_a_word(rig: &Rig) -> Result<()> {
+    for precision in [Precision::F32, Precision::F16] {
+        let declared = Params::builder().gradient_precision(precision).add("w", [30_001, 7]);
+        let tensor = declared.build(rig.engine())?.gradient("w")?;
+        let values = Vec::from_iter((0..30_001 * 7).map(|i| (i % 1999) as f32));
+        tensor.write(&values)?;
+        for rows in [0..0, 3..3, 1..2, 5..29_999, 30_000..30_001, 30_001..30_001] {
+            assert_eq!(
+                tensor.read_rows(rows.clone()).wait()?,
+                values[7 * rows.start..7 * rows.end]
+            );
+        }
+        assert_fails!(tensor.read_rows(0..30_002).wait(), Tensor, "has 30001 rows");
+    }
     Ok(())
 }

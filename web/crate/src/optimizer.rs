@@ -68,6 +68,26 @@ impl Optimizer {
         Ok(Tensor(self.0.average(tensor)?))
     }
 
+    #[wasm_bindgen(js_name = readMoment)]
+    pub fn read_moment(&self, tensor: &str, moment: &str) -> Promise {
+        fetch(self.0.read_moment(tensor, moment), |values| floats(&values))
+    }
+
+    #[wasm_bindgen(js_name = writeMoment)]
+    pub fn write_moment(&mut self, tensor: &str, moment: &str, values: &[f32]) -> Result<()> {
+        Ok(self.0.write_moment(tensor, moment, values)?)
+    }
+
+    #[wasm_bindgen(js_name = readStepCount)]
+    pub fn read_step_count(&self, tensor: &str) -> Promise {
+        fetch(self.0.read_step_count(tensor), |count| (count as f64).into())
+    }
+
+    #[wasm_bindgen(js_name = writeStepCount)]
+    pub fn write_step_count(&mut self, tensor: &str, count: &str) -> Result<()> {
+        Ok(self.0.write_step_count(tensor, parse(count)?)?)
+    }
+
     #[wasm_bindgen(js_name = readAverage)]
     pub fn read_average(&self, tensor: &str) -> Promise {
         fetch(self.0.read_average(tensor), |values| floats(&values))

@@ -102,6 +102,10 @@ impl Tensor {
         Ok(Self(wgfuse::Tensor::from_buffer(&engine.0, "in a buffer", shape, range)?))
     }
 
+    pub fn zeros(engine: &Engine, shape: &str) -> Result<Tensor> {
+        Ok(Self(wgfuse::Tensor::zeros(&engine.0, "of zeros", parse::<Vec<usize>>(shape)?)?))
+    }
+
     pub fn shape(&self) -> Vec<usize> {
         self.0.shape().to_vec()
     }
@@ -120,6 +124,12 @@ impl Tensor {
 
     pub fn read(&self) -> Promise {
         fetch(self.0.read(), |values| floats(&values))
+    }
+
+    #[wasm_bindgen(js_name = readRows)]
+    pub fn read_rows(&self, rows: &str) -> Result<Promise> {
+        let (start, end) = parse(rows)?;
+        Ok(fetch(self.0.read_rows(start..end), |values| floats(&values)))
     }
 
     pub fn pieces(&self) -> Result<Vec<JsValue>> {

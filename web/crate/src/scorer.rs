@@ -90,15 +90,26 @@ impl Dictionary {
     }
 
     pub fn search(&self, rows: Vec<f32>, options: &str) -> Result<Promise> {
-        let SearchOptions { top, by, memory_budget } = parse(options)?;
-        let rank = if let By::Value = by { Rank::Value } else { Rank::Magnitude };
-        let scorer = with(Scorer::new(rank, top), memory_budget, Scorer::memory_budget);
-        let dictionary = self.0.clone();
+        let (scorer, dictionary) = (scorer(options)?, self.0.clone());
         Ok(promise(async move {
             let rows = Matrix::new(&rows, dictionary.width())?;
             Ok(shortlists(&scorer.search_async(&dictionary, rows).await?))
         }))
     }
+
+    #[wasm_bindgen(js_name = searchTensor)]
+    pub fn search_tensor(&self, rows: &Tensor, options: &str) -> Result<Promise> {
+        let (scorer, dictionary, rows) = (scorer(options)?, self.0.clone(), rows.0.clone());
+        Ok(promise(async move {
+            Ok(shortlists(&scorer.search_tensor_async(&dictionary, &rows).await?))
+        }))
+    }
+}
+
+fn scorer(options: &str) -> Result<Scorer> {
+    let SearchOptions { top, by, memory_budget } = parse(options)?;
+    let rank = if let By::Value = by { Rank::Value } else { Rank::Magnitude };
+    Ok(with(Scorer::new(rank, top), memory_budget, Scorer::memory_budget))
 }
 
 impl Dictionary {

@@ -5,25 +5,24 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
 };
 
-use super::variants::common;
 use crate::backend::wgpu::kernel::Kernel;
 
-/// The common kernels, and enough of the others that any two options appear with every pair of
+/// The `common` kernels, and enough of the others that any two options appear with every pair of
 /// values that they have in `kernels`. If `WGFUSE_EXHAUSTIVE` is set, all of them.
-pub fn of(mut kernels: Vec<Kernel>) -> Vec<Kernel> {
+pub fn of(common: &[Kernel], mut kernels: Vec<Kernel>) -> Vec<Kernel> {
     if std::env::var_os("WGFUSE_EXHAUSTIVE").is_some() {
         return kernels;
     }
     // Neighbours differ in one option, so a fixed shuffle covers the pairs with far fewer.
     kernels.sort_by_cached_key(hash);
-    let mut sample = with_new_pairs(kernels);
+    let mut sample = with_new_pairs(common, kernels);
     // Many of the early choices are covered by the later ones.
     sample.reverse();
-    common().chain(with_new_pairs(sample)).collect()
+    [common, &with_new_pairs(common, sample)].concat()
 }
 
-fn with_new_pairs(mut kernels: Vec<Kernel>) -> Vec<Kernel> {
-    let mut seen = HashSet::<_>::from_iter(common().flat_map(pairs));
+fn with_new_pairs(common: &[Kernel], mut kernels: Vec<Kernel>) -> Vec<Kernel> {
+    let mut seen = HashSet::<_>::from_iter(common.iter().copied().flat_map(pairs));
     kernels.retain(|&kernel| {
         let before = seen.len();
         seen.extend(pairs(kernel));

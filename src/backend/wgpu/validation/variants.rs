@@ -65,7 +65,8 @@ pub fn sampled() -> Vec<Variant> {
         [Profile::Hardware, Profile::Software]
             .map(|profile| Variant { kernel, source: kernel.source(profile) })
     };
-    let all = super::sample::of(kernels()).into_iter().flat_map(profiles);
+    let all =
+        super::sample::of(&Vec::from_iter(common()), kernels()).into_iter().flat_map(profiles);
     all.filter(|variant| seen.insert(variant.source.clone())).collect()
 }
 

@@ -41,6 +41,11 @@ impl Search {
 
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
         let Self { rows, atoms, width, top, .. } = *self;
+        let [row_cells, cells] = [rows, atoms].map(|count| count as u128 * width as u128);
+        // The dictionary is a copy of the atoms, with another in 16 bits.
+        let (given, copied) =
+            (cells.saturating_add(row_cells).saturating_mul(4), cells.saturating_mul(6));
+        engine.require_room(&format!("a search of {rows}×{atoms}×{width}"), given, copied)?;
         let [row_values, atom_values] = self.values()?;
         let routing = match engine.backend() {
             BackendKind::Cpu | BackendKind::Reference => Routing::Off,
@@ -101,6 +106,7 @@ impl Search {
             )));
         }
         let first = |count| matrix.slice(0..count).map(|rows| rows.to_f32().into_owned());
-        Ok([first(self.rows)?, first(self.atoms)?])
+        let values = [first(self.rows)?, first(self.atoms)?];
+        array.require_unchanged().map(|()| values)
     }
 }

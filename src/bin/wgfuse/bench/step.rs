@@ -66,6 +66,7 @@ impl Step {
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
         let (Self { len, clip, .. }, tensors) = (*self, self.lens().len());
         let sizes = len.map_or("gpt2".into(), |len| format!("{tensors}×{len}"));
+        self.require_room(engine)?;
         let (timing @ Timing { median_ms, .. }, state_bytes) = self.time(engine, clock)?;
         let is_plain_adam = matches!(self.rule, RuleName::ADAM | RuleName::ADAMW) && !clip;
         let plain_ms = match engine.wgpu() {
@@ -102,6 +103,19 @@ impl Step {
                 "gb_per_s": gb_per_s, "plain_loop_ms": plain_ms,
             }),
         })
+    }
+
+    /// For the model and its moments, and for one tensor's values on their way there.
+    fn require_room(&self, engine: &Engine) -> Outcome {
+        let lens = self.lens().into_iter().map(|len| len as u128);
+        let (elements, largest) = (lens.clone().sum::<u128>(), lens.max().unwrap_or(0));
+        let bits = match self.state {
+            Precision::Int8 => 9,
+            Precision::Bf16 => 16,
+            _ => 32,
+        };
+        let bytes = elements * (64 + bits * self.rule().moments().len() as u128) / 8;
+        Ok(engine.require_room(&format!("a step of {elements} weights"), 4 * largest, bytes)?)
     }
 
     /// A step's time, and the bytes of state that it allocated for each weight.

@@ -33,11 +33,11 @@ impl Train {
         if let Some(dead) = dead.filter(|&dead| dead > atoms) {
             return Err(Failure::Message(format!("{dead} of {atoms} atoms cannot be dead")));
         }
-        let values = random_values(&mut Random::new(1), rows, width)?;
-        let batch = Matrix::new(&values, width)?;
         let builder = Trainer::builder().atoms(atoms).width(width).top(top);
-        let mut trainer =
-            builder.auxiliary_weight(dead.map_or(0.0, |_| 1.0 / 32.0)).build(engine)?;
+        let builder = builder.auxiliary_weight(dead.map_or(0.0, |_| 1.0 / 32.0));
+        builder.require_fit(engine, rows)?;
+        let values = random_values(&mut Random::new(1), rows, width)?;
+        let (batch, mut trainer) = (Matrix::new(&values, width)?, builder.build(engine)?);
 
         // The rows that each atom may yet go unfired. The dead are spread evenly.
         let patience = trainer.params().weights("patience")?;

@@ -30,7 +30,7 @@ pub enum Source {
 }
 
 pub enum Data<'a> {
-    Array(Matrix<'a>),
+    Array(Matrix<'a>, &'a NamedArray),
     Picture(Patches),
 }
 
@@ -58,7 +58,7 @@ impl Source {
     /// Its rows, with patches of `side` pixels square if it is a picture.
     pub fn data(&self, side: usize) -> Outcome<Data<'_>> {
         match self {
-            Self::Array(array) => Ok(Data::Array(array.matrix()?)),
+            Self::Array(array) => Ok(Data::Array(array.matrix()?, array)),
             Self::Picture(picture) => Patches::new(picture, side).map(Data::Picture),
         }
     }
@@ -75,14 +75,14 @@ impl Source {
 impl<'a> Data<'a> {
     pub fn rows(&self) -> usize {
         match self {
-            Self::Array(matrix) => matrix.rows(),
+            Self::Array(matrix, _) => matrix.rows(),
             Self::Picture(patches) => patches.count(),
         }
     }
 
     pub fn width(&self) -> usize {
         match self {
-            Self::Array(matrix) => matrix.width(),
+            Self::Array(matrix, _) => matrix.width(),
             Self::Picture(patches) => patches.width(),
         }
     }
@@ -90,13 +90,14 @@ impl<'a> Data<'a> {
     /// Some consecutive rows, which are checked to be finite, and their squares too.
     pub fn read(&self, rows: Range<usize>) -> Outcome<Cow<'a, [f32]>> {
         let values = match self {
-            Self::Array(matrix) => matrix.slice(rows.clone())?.to_f32(),
+            Self::Array(matrix, _) => matrix.slice(rows.clone())?.to_f32(),
             Self::Picture(patches) => patches.read(rows.clone()).into(),
         };
         let sound = |x: &f32| (x * x).is_finite();
         if values.iter().fold(true, |all, x| all & sound(x)) {
             return Ok(values);
         }
+        self.require_unchanged()?;
         let at = values.iter().take_while(|x| sound(x)).count();
         let (row, column) = (rows.start + at / self.width(), at % self.width());
         let (value, problem) =
@@ -104,6 +105,14 @@ impl<'a> Data<'a> {
         Err(Failure::Message(format!(
             "row {row} of the data is {problem}: it has {value:e} in column {column}"
         )))
+    }
+
+    /// As [`NamedArray::require_unchanged`]. A picture is held in memory.
+    pub fn require_unchanged(&self) -> Outcome {
+        match self {
+            Self::Array(_, array) => array.require_unchanged(),
+            Self::Picture(_) => Ok(()),
+        }
     }
 
     /// Hands over the first `rows` rows in batches, each after its first row's number.
@@ -117,7 +126,9 @@ impl<'a> Data<'a> {
         for first in (0..rows).step_by(batch) {
             interrupt::check()?;
             let end = rows.min(first + batch);
-            each(first, Matrix::new(&self.read(first..end)?, width)?, &bar)?;
+            let values = self.read(first..end)?.into_owned();
+            self.require_unchanged()?;
+            each(first, Matrix::new(&values, width)?, &bar)?;
             bar.set_position(end as u64);
         }
         Ok(())

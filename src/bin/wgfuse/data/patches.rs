@@ -87,8 +87,7 @@ impl Patches {
     /// A grid of atoms as patches, each at full contrast about grey.
     pub fn draw(&self, atoms: &[f32]) -> RgbImage {
         const GAP: usize = 2;
-        const MOST: usize = 4096;
-        let atoms: Vec<_> = atoms.chunks(self.width()).take(MOST).collect();
+        let atoms: Vec<_> = atoms.chunks(self.width()).collect();
         let (zoom, across) = (32_usize.div_ceil(self.side), (2 * atoms.len()).isqrt());
         let across = across.next_power_of_two().min(atoms.len());
         let cell = zoom * self.side + GAP;

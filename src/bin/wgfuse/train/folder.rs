@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use wgfuse::{Autoencoder, Checkpoint, Trainer, io::AtomicFile};
+use wgfuse::{CheckpointFile, Trainer, io::AtomicFile};
 
 use super::recipe::Recipe;
 use crate::{
@@ -54,35 +54,29 @@ impl Folder {
         }
     }
 
-    pub fn open(&self) -> Outcome<(Checkpoint, Recipe)> {
+    pub fn open(&self) -> Outcome<(CheckpointFile, Recipe)> {
         let path = self.path.join(CHECKPOINT);
-        let checkpoint = Checkpoint::open(&path)?;
+        let checkpoint = CheckpointFile::open(&path)?;
         match checkpoint.note(NOTE).and_then(|text| serde_json::from_str(text).ok()) {
             Some(recipe) => Ok((checkpoint, recipe)),
             None => Err(Failure::Message(format!("{path:?} was not written by wgfuse train"))),
         }
     }
 
-    /// Writes all its files, each atomically and the checkpoint first, and returns the model.
-    pub fn save(
-        &self,
-        trainer: &Trainer,
-        recipe: &Recipe,
-        data: &Data<'_>,
-    ) -> Outcome<Autoencoder> {
-        let model = trainer.autoencoder().wait()?;
-        if !model.encoder_weights().iter().chain(model.decoder_weights()).all(|x| x.is_finite()) {
-            return Err(Failure::Message("the weights overflowed: lower --lr".into()));
-        }
+    /// Writes all its files, each atomically and the checkpoint first.
+    pub fn save(&self, trainer: &Trainer, recipe: &Recipe, data: &Data<'_>) -> Outcome {
+        /// The most atoms in the picture.
+        const DRAWN: usize = 4096;
         let note = serde_json::json!(recipe).to_string();
-        trainer.checkpoint().wait()?.with_note(NOTE, &note)?.save(self.path.join(CHECKPOINT))?;
-        model.save(&self.path)?;
+        trainer.save(self.path.join(CHECKPOINT), &[(NOTE, &note)])?;
+        trainer.save_autoencoder(&self.path)?;
 
         let path = self.path.join(PICTURE);
         if let Data::Picture(patches) = data {
             let mut png = Cursor::new(Vec::new());
-            let drawn =
-                patches.draw(model.decoder_weights()).write_to(&mut png, image::ImageFormat::Png);
+            let decoder = trainer.params().weights("W_dec")?;
+            let atoms = decoder.read_rows(0..trainer.atoms().min(DRAWN)).wait()?;
+            let drawn = patches.draw(&atoms).write_to(&mut png, image::ImageFormat::Png);
             drawn.map_err(|cause| failed(&path, cause))?;
             let mut file = AtomicFile::create(path)?;
             file.append(png.get_ref())?;
@@ -91,7 +85,7 @@ impl Folder {
             // It is of the run that this one has overwritten.
             fs::remove_file(&path).map_err(|cause| failed(&path, cause))?;
         }
-        Ok(model)
+        Ok(())
     }
 }
 

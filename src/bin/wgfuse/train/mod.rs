@@ -15,13 +15,14 @@ use clap::Args;
 use evaluation::{Evaluation, evaluate};
 pub use folder::FILES;
 use folder::Folder;
+use indicatif::ProgressBar;
 use recipe::{Recipe, Request};
 use serde_json::json;
 use watch::{HOPELESS, Watch};
-use wgfuse::{Engine, Matrix, Metrics, Trainer};
+use wgfuse::{Autoencoder, Engine, Error, Matrix, Metrics, Trainer};
 
 use crate::{
-    Options,
+    Options, array_name,
     data::{Data, DataName, Survey},
     interrupt,
     output::{Failure, Outcome, note, print_line},
@@ -58,6 +59,9 @@ struct Run<'a> {
 impl Train {
     pub fn run(self, options: &Options) -> Outcome {
         interrupt::defer()?;
+        for output in self.out.iter().flat_map(|out| FILES.map(|file| out.join(file))) {
+            array_name::require_no_input(&output, self.data.path.as_slice())?;
+        }
         let folder = Folder::claim(self.out.as_deref())?;
         let (checkpoint, saved) = self.resume.then(|| folder.open()).transpose()?.unzip();
         let saved = saved.map(|recipe| self.request.resume(recipe)).transpose()?;
@@ -67,33 +71,48 @@ impl Train {
 
         let (engine, source) = (options.engine()?, self.data.open()?);
         let data = source.data(saved.as_ref().map_or(self.request.patch(), |saved| saved.patch))?;
+        let mut recipe = saved.map_or_else(|| self.request.recipe(&data), Ok)?;
+        let (rows, width) = (data.rows(), data.width());
+        let (builder, batch) = (recipe.trainer(width), rows.min(recipe.batch as usize));
+        let explain = |error| too_large(error, &data);
+        builder.require_fit(&engine, batch).map_err(explain)?;
+
         let Survey { mean, checksum } = data.survey()?;
-        let recipe = saved.map_or_else(|| self.request.recipe(&data, checksum), Ok)?;
-        if recipe.data_checksum != checksum {
-            return Err(Failure::Message(
-                "the run was started on other data: give the same DATA".into(),
-            ));
-        }
         let trainer = match checkpoint {
-            Some(checkpoint) => Trainer::from_checkpoint(&engine, &checkpoint)?,
+            Some(_) if recipe.data_checksum != checksum => {
+                return Err(Failure::Message(
+                    "the run was started on other data: give the same DATA".into(),
+                ));
+            }
+            Some(checkpoint) => Trainer::from_file(&engine, &checkpoint)?,
             None => {
-                recipe.trainer(&Vec::from_iter(mean.iter().map(|&x| x as f32))).build(&engine)?
+                recipe.data_checksum = checksum;
+                let mean = Vec::from_iter(mean.iter().map(|&x| x as f32));
+                builder.decoder_bias(&mean).build(&engine).map_err(explain)?
             }
         };
 
         let mut run = Run { folder, recipe, data, trainer };
-        let (rows, width) = (run.data.rows(), run.data.width());
+        let out = run.folder.path.clone();
         note(format_args!("fitting {} atoms to {rows}×{width} on {engine}", run.recipe.atoms));
         let step_ms = run.train(Duration::from_secs(self.save_every));
         let ended = step_ms.and_then(|step_ms| run.conclude(&engine, &mean, step_ms, options.json));
         if let Err(Failure::Interrupted) = ended {
             let data = self.data.path.map_or(String::new(), |path| format!("{path:?} "));
-            note(format_args!(
-                "saved; go on with wgfuse train {data}--resume --out {:?}",
-                run.folder.path
-            ));
+            note(format_args!("saved; go on with wgfuse train {data}--resume --out {out:?}"));
         }
         ended
+    }
+}
+
+/// Adds the likely cause to a refusal of the model's size.
+fn too_large(error: Error, data: &Data<'_>) -> Failure {
+    let (rows, width) = (data.rows(), data.width());
+    match error {
+        Error::OutOfMemory(_) | Error::Limit(_) if (1..width).contains(&rows) => Failure::Message(
+            format!("{error}; the array may be transposed, since it has {rows} rows of {width}"),
+        ),
+        error => error.into(),
     }
 }
 
@@ -102,8 +121,24 @@ impl Run<'_> {
         self.recipe.batch.min(self.data.rows() as u64)
     }
 
-    fn save(&self) -> Outcome<wgfuse::Autoencoder> {
+    fn save(&self) -> Outcome {
+        watch::require_finite(&self.trainer)?;
         self.folder.save(&self.trainer, &self.recipe, &self.data)
+    }
+
+    /// Saves, if the files can be written just now, and says how long to go until the next save.
+    fn try_to_save(&self, every: Duration, bar: &ProgressBar) -> Outcome<Duration> {
+        const RETRY: Duration = Duration::from_secs(10);
+        watch::require_finite(&self.trainer)?;
+        match self.folder.save(&self.trainer, &self.recipe, &self.data) {
+            Err(Failure::Message(cause)) => {
+                bar.suspend(|| {
+                    note(format_args!("warning: not saved, and will try again: {cause}"))
+                });
+                Ok(every.min(RETRY))
+            }
+            saved => saved.map(|()| every),
+        }
     }
 
     /// Takes the steps that are left, and returns the mean time of one in milliseconds.
@@ -130,12 +165,15 @@ impl Run<'_> {
             }
 
             // An early first save finds a full disk before hours are spent.
-            if saved.is_none_or(|saved: Instant| saved.elapsed() >= save_every) {
+            if saved.is_none_or(|(at, gap): (Instant, _)| at.elapsed() >= gap) {
                 watch.catch_up()?;
                 if watch.bad_streak == 0 {
                     let paused = Instant::now();
-                    self.save()?;
-                    (started, saved) = (started + paused.elapsed(), Some(Instant::now()));
+                    let gap = match saved {
+                        None => self.save().map(|()| save_every)?,
+                        Some(_) => self.try_to_save(save_every, &bar)?,
+                    };
+                    (started, saved) = (started + paused.elapsed(), Some((Instant::now(), gap)));
                 }
             }
         }
@@ -150,12 +188,18 @@ impl Run<'_> {
             let row = shuffle::row(self.recipe.seed, self.data.rows() as u64, position) as usize;
             batch.extend_from_slice(&self.data.read(row..row + 1)?);
         }
+        self.data.require_unchanged()?;
         self.trainer.optimizer_mut().set_lr_factor(self.recipe.schedule().factor(step))?;
         Ok(self.trainer.step(Matrix::new(&batch, width)?)?)
     }
 
-    fn conclude(&self, engine: &Engine, mean: &[f64], step_ms: Option<f64>, json: bool) -> Outcome {
-        let (model, report) = (self.save()?, self.trainer.metrics().wait()?.report);
+    fn conclude(self, engine: &Engine, mean: &[f64], step_ms: Option<f64>, json: bool) -> Outcome {
+        self.save()?;
+        let report = self.trainer.metrics().wait()?.report;
+        // The model takes the trainer's place in memory.
+        drop(self.trainer);
+        engine.wait()?;
+        let model = Autoencoder::open(&self.folder.path)?;
         let Evaluation { fvu, dead } = evaluate(engine, &model, &self.data, mean)?;
         if fvu.is_nan() || fvu > HOPELESS.into() {
             return Err(Failure::Message(format!(

@@ -95,16 +95,16 @@ impl Request {
         self.patch.unwrap_or(8)
     }
 
-    /// The settings of a new run, with the defaults that suit the data.
-    pub fn recipe(&self, data: &Data<'_>, data_checksum: u32) -> Outcome<Recipe> {
+    /// The settings of a new run, with the defaults that suit the data. Its checksum is yet to be set.
+    pub fn recipe(&self, data: &Data<'_>) -> Outcome<Recipe> {
         let (atoms, top, lr, auxiliary_weight, dead_after) = match data {
             Data::Picture(_) => (128, 3, 0.01, 0.3, 3000),
-            Data::Array(_) if self.patch.is_some() => {
+            Data::Array(..) if self.patch.is_some() => {
                 return Err(Failure::Message("--patch is for a picture, not an array".into()));
             }
-            Data::Array(_) => {
+            Data::Array(..) => {
                 let (width, rows) = (data.width(), data.rows().clamp(10_000, 1_000_000) as u32);
-                (8 * width, (width / 16).clamp(1, 32), 1e-3, 0.0, rows)
+                (width.saturating_mul(8), (width / 16).clamp(1, 32), 1e-3, 0.0, rows)
             }
         };
         let atoms = self.atoms.unwrap_or(atoms);
@@ -123,7 +123,7 @@ impl Request {
             auxiliary_weight: self.auxiliary_weight.unwrap_or(auxiliary_weight),
             dead_after: self.dead_after.unwrap_or(dead_after),
             patch: self.patch(),
-            data_checksum,
+            data_checksum: 0,
         })
     }
 
@@ -144,15 +144,14 @@ impl Request {
 }
 
 impl Recipe {
-    pub fn trainer<'a>(&self, mean: &'a [f32]) -> TrainerBuilder<'a> {
+    pub fn trainer<'a>(&self, width: usize) -> TrainerBuilder<'a> {
         let optimizer = Optimizer::builder(self.rule.at(self.lr)).state("default", self.state);
-        let sized = Trainer::builder().atoms(self.atoms).width(mean.len()).top(self.top);
+        let sized = Trainer::builder().atoms(self.atoms).width(width).top(self.top);
         sized
             .optimizer(
                 self.clip_norm.into_iter().fold(optimizer, |with, limit| with.clip_norm(limit)),
             )
             .seed(self.seed)
-            .decoder_bias(mean)
             .auxiliary_weight(self.auxiliary_weight)
             .dead_after(self.dead_after)
     }

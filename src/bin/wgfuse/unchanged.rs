@@ -1,0 +1,67 @@
+//! Noticing that a mapped file has been saved again or cut.
+
+use std::{
+    fs::{File, Metadata},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use crate::output::{Failure, Outcome};
+
+/// A file as it was when it was opened.
+pub struct Unchanged {
+    path: PathBuf,
+    file: File,
+    stamp: Stamp,
+    message: String,
+}
+
+type Stamp = (u64, Option<SystemTime>);
+
+fn stamp(about: Metadata) -> Stamp {
+    (about.len(), about.modified().ok())
+}
+
+impl Unchanged {
+    pub fn watch(path: &Path) -> io::Result<Arc<Self>> {
+        let file = File::open(path)?;
+        let message = format!("{path:?} was changed while it was being read");
+        let watch =
+            Arc::new(Self { path: path.into(), stamp: stamp(file.metadata()?), file, message });
+        #[cfg(unix)]
+        watch.clone().explain_bus_errors()?;
+        Ok(watch)
+    }
+
+    /// Fails unless all that has been read so far was of the file as it first was. One that has
+    /// only been moved or removed is still whole.
+    pub fn check(&self) -> Outcome {
+        match self.was_written() || self.path.metadata().is_ok_and(|now| stamp(now) != self.stamp) {
+            true => Err(Failure::Message(self.message.clone())),
+            false => Ok(()),
+        }
+    }
+
+    fn was_written(&self) -> bool {
+        self.file.metadata().is_ok_and(|now| stamp(now) != self.stamp)
+    }
+
+    /// Touching a part of the mapping that has been cut off raises SIGBUS, with no way to go on.
+    #[cfg(unix)]
+    #[expect(unsafe_code, reason = "a signal handler")]
+    fn explain_bus_errors(self: Arc<Self>) -> io::Result<()> {
+        let line = format!("\nerror: {}\n", self.message);
+        let handler = move || {
+            if self.was_written() {
+                // SAFETY: the pointer and the length are those of `line`.
+                unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+                signal_hook::low_level::exit(1);
+            }
+        };
+        // SAFETY: `fstat`, `write` and `_exit` are async-signal-safe, and nothing is allocated. For
+        // a fault of another cause, the standard library's handler has restored the default.
+        unsafe { signal_hook::low_level::register(libc::SIGBUS, handler) }.map(drop)
+    }
+}

@@ -1,0 +1,103 @@
+//! What a file's header says: its arrays, and where their bytes lie.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
+
+use crate::{Error, Result, error::excerpt, numbers::Encoding};
+
+/// One array of a file. Its bytes are known to be there.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub shape: Vec<usize>,
+    /// `None` in an npy file.
+    pub dtype: Option<safetensors::Dtype>,
+    /// `None` for a type that is not floating point.
+    pub encoding: Option<Encoding>,
+    pub fortran_order: bool,
+    pub bytes: Range<usize>,
+}
+
+impl Entry {
+    /// Its shape, for a message.
+    pub fn shown(&self) -> String {
+        excerpt(format_args!("{:?}", self.shape), 60)
+    }
+}
+
+/// A header's entries and metadata, or what is wrong with it.
+pub(super) type Parsed = Result<(BTreeMap<String, Entry>, HashMap<String, String>), String>;
+
+pub(super) fn truncated(promised: impl std::fmt::Display, held: usize) -> String {
+    format!("is truncated: its header promises {promised} bytes, and it holds {held}")
+}
+
+#[derive(Debug)]
+pub(crate) struct Header {
+    /// What error messages call the file.
+    pub origin: String,
+    pub entries: BTreeMap<String, Entry>,
+    pub metadata: HashMap<String, String>,
+}
+
+impl Header {
+    pub(super) fn new(origin: String, parsed: Parsed) -> Result<Self> {
+        match parsed {
+            Ok((entries, metadata)) => Ok(Self { origin, entries, metadata }),
+            Err(problem) => Err(Error::Format { origin, problem: excerpt(problem, 200) }),
+        }
+    }
+
+    pub fn refuse(&self, problem: impl Into<String>) -> Error {
+        Error::Format { origin: self.origin.clone(), problem: problem.into() }
+    }
+
+    /// An array by name or, given `None`, the only one.
+    pub fn entry(&self, name: Option<&str>) -> Result<(&str, &Entry)> {
+        let entries = &self.entries;
+        let found = match name {
+            Some(name) => entries.get_key_value(name),
+            None => entries.first_key_value().filter(|_| entries.len() == 1),
+        };
+        found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| {
+            self.refuse(match name {
+                _ if entries.is_empty() => "holds no tensors".into(),
+                Some(name) if entries.values().all(|entry| entry.dtype.is_none()) => {
+                    format!("is an npy file, whose one array has no name such as {name:?}")
+                }
+                Some(name) => format!("has no tensor {name:?}; it holds {}", self.offer(name)),
+                None => format!("holds several tensors, so name one of {}", self.offer("")),
+            })
+        })
+    }
+
+    /// The same, if it is of floating point.
+    pub fn floats(&self, name: Option<&str>) -> Result<(&str, &Entry, Encoding)> {
+        let (name, entry) = self.entry(name)?;
+        entry.encoding.map(|encoding| (name, entry, encoding)).ok_or_else(|| {
+            let dtype = entry.dtype.map(|dtype| dtype.to_string()).unwrap_or_default();
+            self.refuse(format!("has {} in {dtype}, not F16, BF16, F32 or F64", quoted(name)))
+        })
+    }
+
+    /// Some of the tensors, led by those whose names are most like `wanted`, then by the largest.
+    fn offer(&self, wanted: &str) -> String {
+        const SHOWN: usize = 12;
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        entries.sort_by_key(|(name, entry)| {
+            let alike = !wanted.is_empty() && (name.contains(wanted) || wanted.contains(*name));
+            let prefix = name.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
+            std::cmp::Reverse((alike, prefix, entry.bytes.len()))
+        });
+        let shown = entries.iter().take(SHOWN);
+        let shown = shown.map(|(name, entry)| format!("{} {}", quoted(name), entry.shown()));
+        let more = (entries.len() > SHOWN).then(|| format!("and {} more", entries.len() - SHOWN));
+        shown.chain(more).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// A name from a file, for a message.
+pub(super) fn quoted(name: &str) -> String {
+    excerpt(format_args!("{name:?}"), 120)
+}
