@@ -259,7 +259,8 @@ impl EngineBuilder {
     ) -> Result<Engine> {
         let profile = self.profile.or(info.map(adapter::profile)).unwrap_or(Profile::Hardware);
         let limits = adapter::usable(&device.limits())?;
-        let gpu = Gpu::new(device, queue, limits, profile);
+        let mut gpu = Gpu::new(device, queue, limits, profile);
+        gpu.is_on_host = info.is_some_and(adapter::is_on_host);
         #[cfg(all(feature = "io", not(target_family = "wasm")))]
         let gpu = match self.folder().zip(info) {
             Some((folder, info)) => gpu.with_cache_folder(&folder, info),

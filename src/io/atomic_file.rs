@@ -78,10 +78,11 @@ impl AtomicFile {
         let Self { path, writer, rename, .. } = self;
         let finish = || {
             let file = writer.into_inner()?;
-            let Some((temporary, target)) = rename else { return Ok(()) };
+            let Some((mut temporary, target)) = rename else { return Ok(()) };
             file.sync_all()?;
-            // The file stays open, and so locked, for as long as it has its temporary name.
-            Ok(temporary.persist(target)?)
+            // The file stays open, and so locked, for as long as it has its temporary name. On
+            // Windows this can replace a file that is being read, which `persist` cannot.
+            fs::rename(&temporary, target).map(|()| temporary.disable_cleanup(true))
         };
         finish().map_err(|cause| Error::Io { path, cause })
     }

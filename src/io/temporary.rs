@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tempfile::TempPath;
 
 const PREFIX: &str = ".wgfuse-";
-const RANDOM: usize = 6;
+const SUFFIX: &str = ".unfinished";
 
 /// Makes one in `folder`, once those that were left there have been removed.
 pub(super) fn create(folder: &Path) -> io::Result<(File, TempPath)> {
@@ -20,15 +20,12 @@ pub(super) fn create(folder: &Path) -> io::Result<(File, TempPath)> {
     if SWEPT.lock().replace(folder.into()).is_none_or(|last| last != folder) {
         sweep(folder);
     }
-    let made = tempfile::Builder::new().prefix(PREFIX).rand_bytes(RANDOM).make_in(folder, claim);
+    let made = tempfile::Builder::new().prefix(PREFIX).suffix(SUFFIX).make_in(folder, claim);
     Ok(made?.into_parts())
 }
 
 /// Failing with `AlreadyExists` has another name tried.
 fn claim(path: &Path) -> io::Result<File> {
-    if !is_temporary(path) {
-        return Err(ErrorKind::AlreadyExists.into());
-    }
     // Made this way, the file has the usual permissions, not a temporary file's private ones.
     let file = File::create_new(path)?;
     // Where there are no locks, nothing is swept either.
@@ -49,14 +46,9 @@ fn sweep(folder: &Path) {
     }
 }
 
-/// A plain word, as in `.wgfuse-backup`, is the user's.
 fn is_temporary(path: &Path) -> bool {
-    let random = path.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
-    random.map(str::as_bytes).is_some_and(|random| {
-        random.len() == RANDOM
-            && random.iter().all(u8::is_ascii_alphanumeric)
-            && !random.iter().all(u8::is_ascii_lowercase)
-    })
+    let name = path.file_name().and_then(|name| name.to_str());
+    name.is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX))
 }
 
 #[cfg(test)]
@@ -67,7 +59,7 @@ mod tests {
     fn only_abandoned_files_are_swept() {
         let folder = tempfile::tempdir().unwrap();
         let [(_open, busy), (closed, abandoned)] = [(); 2].map(|()| create(folder.path()).unwrap());
-        let users = [".wgfuse-backup", ".wgfuse-Notes.txt"].map(|name| folder.path().join(name));
+        let users = [".wgfuse-run001", "essay.unfinished"].map(|name| folder.path().join(name));
         users.iter().for_each(|path| fs::write(path, "").unwrap());
         closed.unlock().unwrap();
         sweep(folder.path());

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io::Read,
     os::unix::process::ExitStatusExt,
     process::{Child, Command, ExitStatus, Stdio},
     thread::sleep,
@@ -84,11 +85,14 @@ impl Drop for Running<'_> {
     }
 }
 
+/// A hangup stays ignored in all that `nohup` starts, these tests too.
+fn can_hang_up() -> bool {
+    !Command::new("sh").args(["-c", "kill -HUP $$"]).status().unwrap().success()
+}
+
 #[test]
 fn a_signal_saves_a_run_that_resumes_bit_for_bit() {
-    // A hangup stays ignored in all that `nohup` starts, these tests too.
-    let can_hang_up = !Command::new("sh").args(["-c", "kill -HUP $$"]).status().unwrap().success();
-    for signal in ["INT", "TERM"].into_iter().chain(can_hang_up.then_some("HUP")) {
+    for signal in ["INT", "TERM"].into_iter().chain(can_hang_up().then_some("HUP")) {
         let (folder, _) = with_data();
         let running = folder.training(":", "");
         folder.assert_fails("train data.npy --out run --resume", "another run");
@@ -114,8 +118,9 @@ fn an_ignored_hangup_stays_ignored() {
 }
 
 #[test]
-fn a_second_signal_ends_a_process_that_is_stuck() {
-    for (name, number) in [("INT", 2), ("TERM", 15)] {
+fn signals_end_a_process_that_is_stuck() {
+    let hangup = can_hang_up().then_some(("HUP", 1));
+    for (name, number) in [("INT", 2), ("TERM", 15)].into_iter().chain(hangup) {
         let folder = Folder::new();
         let mut running = folder.start("mkfifo pipe", "train pipe --out run");
         running.until(|| folder.path().join("run/.lock").exists());
@@ -181,6 +186,22 @@ fn an_input_that_changes_is_named_and_the_checkpoint_stays() {
         );
         assert_eq!(folder.saved_steps(), 1);
     }
+}
+
+#[test]
+fn a_search_finishes_on_an_input_that_was_renamed_over() {
+    let (folder, data) = with_data();
+    folder.write("rows.npy", plain_npy("30000, 6", &data.repeat(100)));
+    let search = || folder.after(":", "search --atoms data.npy --rows rows.npy --top 3");
+    let expected = search().output().unwrap().stdout;
+
+    // It cannot finish until its output is read, which is far more than a pipe holds.
+    let mut running = Running(&folder, search().stdout(Stdio::piped()).spawn().unwrap());
+    let (mut output, mut lines) = (running.1.stdout.take().unwrap(), vec![0]);
+    output.read_exact(&mut lines).unwrap();
+    fs::rename(folder.path().join("data.npy"), folder.path().join("rows.npy")).unwrap();
+    output.read_to_end(&mut lines).unwrap();
+    assert!(running.end().success() && lines == expected);
 }
 
 #[test]

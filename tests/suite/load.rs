@@ -51,8 +51,9 @@ fn searches_do_not_starve_a_step(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// So many that a search of the list for each would hold up the whole suite.
 fn each_of_many_groups_is_found_by_name(rig: &Rig) -> Result<()> {
-    let names = Vec::from_iter((0..2000).map(|index| index.to_string()));
+    let names = Vec::from_iter((0..50_000).map(|index| index.to_string()));
     let declared = names.iter().fold(Params::builder(), |all, name| all.add(name, [1]));
     let mut params = declared.build(rig.engine())?;
     let builder = Optimizer::builder(Sgd::new(1.0));

@@ -113,6 +113,16 @@ pub(crate) fn profile(info: &wgpu::AdapterInfo) -> Profile {
     if info.device_type == DeviceType::Cpu { Profile::Software } else { Profile::Hardware }
 }
 
+/// Other integrated GPUs may have memory set aside, which the host's total leaves out. A browser's
+/// adapter is in another process.
+pub(crate) fn is_on_host(info: &wgpu::AdapterInfo) -> bool {
+    match (info.backend, info.device_type) {
+        (wgpu::Backend::BrowserWebGpu, _) => false,
+        (_, DeviceType::Cpu) | (wgpu::Backend::Metal, DeviceType::IntegratedGpu) => true,
+        _ => false,
+    }
+}
+
 pub(crate) fn kind(info: Option<&wgpu::AdapterInfo>, profile: Profile) -> DeviceKind {
     match (profile, info.map(|info| info.device_type)) {
         (Profile::Software, _) => DeviceKind::Software,

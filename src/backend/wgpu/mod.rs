@@ -51,8 +51,8 @@ pub(crate) struct Gpu {
     pub queue: wgpu::Queue,
     limits: Limits,
     profile: Profile,
-    #[cfg(not(target_family = "wasm"))]
-    is_software: bool,
+    /// Whether its buffers are known to take the host's memory.
+    pub is_on_host: bool,
     product: Mutex<ProductKernel>,
     /// Held by a tuning, which changes `product` as it goes.
     pub tuning: futures::lock::Mutex<()>,
@@ -75,12 +75,11 @@ pub(crate) struct Gpu {
 impl Gpu {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, limits: Limits, profile: Profile) -> Self {
         Self {
-            #[cfg(not(target_family = "wasm"))]
-            is_software: device.adapter_info().device_type == wgpu::DeviceType::Cpu,
             device,
             queue,
             limits,
             profile,
+            is_on_host: false,
             product: Mutex::new(ProductKernel::default_for(profile)),
             tuning: Default::default(),
             pipelines: pipelines::Cache::default(),
@@ -168,9 +167,8 @@ impl Backend for Gpu {
         self.limits
     }
 
-    #[cfg(not(target_family = "wasm"))]
     fn is_on_host(&self) -> bool {
-        self.is_software
+        self.is_on_host
     }
 
     fn allocate(&self, label: &str, len: usize, placement: Placement) -> Result<Buffer> {

@@ -33,6 +33,11 @@ impl NamedArray {
         self.unchanged.as_ref().map_or(Ok(()), |unchanged| unchanged.check())
     }
 
+    /// The same, for a run, which could not be resumed if the name led to other data.
+    pub fn require_in_place(&self) -> Outcome {
+        self.unchanged.as_ref().map_or(Ok(()), |unchanged| unchanged.check_in_place())
+    }
+
     pub fn matrix(&self) -> Result<Matrix<'_>> {
         self.file.get(self.tensor.as_deref())?.matrix()
     }

@@ -24,11 +24,16 @@ const ECHO_MS: u64 = 30;
 
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 
-/// From now on Ctrl-C, a polite kill or a hangup only asks to stop. Either of the first two ends
-/// the process if it comes again.
+/// From now on Ctrl-C or a polite kill only asks to stop, and ends the process if it comes again.
 pub fn defer() -> Outcome {
-    let caught = [SIGINT, SIGTERM].into_iter().try_for_each(catch).and_then(|()| catch_hangup());
+    let caught = [SIGINT, SIGTERM].into_iter().try_for_each(catch);
     caught.map_err(|cause| Failure::Message(format!("cannot catch Ctrl-C: {cause}")))
+}
+
+/// From now on a hangup only asks to stop. A terminal that closes may send several, so no number
+/// of them ends the process: call this once the files are open, since a pipe may never open.
+pub fn defer_hangup() -> Outcome {
+    catch_hangup().map_err(|cause| Failure::Message(format!("cannot catch a hangup: {cause}")))
 }
 
 /// Fails if a stop has been asked for.
@@ -51,7 +56,6 @@ fn catch(signal: c_int) -> io::Result<()> {
     unsafe { low_level::register(signal, handler) }.map(drop)
 }
 
-/// A terminal that closes may send several, so no number of them ends the process.
 #[cfg(unix)]
 fn catch_hangup() -> io::Result<()> {
     // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills that in.

@@ -17,12 +17,13 @@ pub struct Lines {
 impl Lines {
     /// A file always gets JSON, and may not be one of the inputs.
     pub fn start(path: Option<&Path>, json: bool, inputs: &[PathBuf]) -> Outcome<Self> {
-        if let Some(path) = path {
-            array_name::require_no_input(path, inputs)?;
-            // Stopping in good order is what removes the unfinished file.
-            interrupt::defer()?;
-        }
-        Ok(Self { file: path.map(AtomicFile::create).transpose()?, json: json || path.is_some() })
+        let Some(path) = path else { return Ok(Self { file: None, json }) };
+        array_name::require_no_input(path, inputs)?;
+        // Stopping in good order is what removes the unfinished file.
+        interrupt::defer()?;
+        let file = AtomicFile::create(path)?;
+        interrupt::defer_hangup()?;
+        Ok(Self { file: Some(file), json: true })
     }
 
     /// Writes the rows from number `first` on.

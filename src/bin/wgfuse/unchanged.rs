@@ -36,12 +36,19 @@ impl Unchanged {
     }
 
     /// Fails unless all that has been read so far was of the file as it first was. One that has
-    /// only been moved or removed is still whole.
+    /// been moved, removed or renamed over is still whole.
     pub fn check(&self) -> Outcome {
-        match self.was_written() || self.path.metadata().is_ok_and(|now| stamp(now) != self.stamp) {
-            true => Err(Failure::Message(self.message.clone())),
-            false => Ok(()),
-        }
+        self.refuse_if(self.was_written())
+    }
+
+    /// Fails too if another file has taken its name.
+    pub fn check_in_place(&self) -> Outcome {
+        self.check()?;
+        self.refuse_if(self.path.metadata().is_ok_and(|now| stamp(now) != self.stamp))
+    }
+
+    fn refuse_if(&self, changed: bool) -> Outcome {
+        if changed { Err(Failure::Message(self.message.clone())) } else { Ok(()) }
     }
 
     fn was_written(&self) -> bool {

@@ -108,7 +108,7 @@ impl<'a> Data<'a> {
     }
 
     /// As [`NamedArray::require_unchanged`]. A picture is held in memory.
-    pub fn require_unchanged(&self) -> Outcome {
+    fn require_unchanged(&self) -> Outcome {
         match self {
             Self::Array(_, array) => array.require_unchanged(),
             Self::Picture(_) => Ok(()),

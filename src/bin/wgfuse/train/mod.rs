@@ -70,6 +70,7 @@ impl Train {
         }
 
         let (engine, source) = (options.engine()?, self.data.open()?);
+        interrupt::defer_hangup()?;
         let data = source.data(saved.as_ref().map_or(self.request.patch(), |saved| saved.patch))?;
         let mut recipe = saved.map_or_else(|| self.request.recipe(&data), Ok)?;
         let (rows, width) = (data.rows(), data.width());
@@ -188,7 +189,9 @@ impl Run<'_> {
             let row = shuffle::row(self.recipe.seed, self.data.rows() as u64, position) as usize;
             batch.extend_from_slice(&self.data.read(row..row + 1)?);
         }
-        self.data.require_unchanged()?;
+        if let Data::Array(_, array) = self.data {
+            array.require_in_place()?;
+        }
         self.trainer.optimizer_mut().set_lr_factor(self.recipe.schedule().factor(step))?;
         Ok(self.trainer.step(Matrix::new(&batch, width)?)?)
     }
