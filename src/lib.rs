@@ -74,8 +74,9 @@ mod tensor;
 mod optim;
 mod score;
 
-pub mod check;
 mod train;
+
+pub mod check;
 
 #[cfg(test)]
 mod imports;

@@ -47,7 +47,6 @@ pub(crate) trait Backend: WasmNotSendSync {
     fn limits(&self) -> Limits;
 
     /// Whether its buffers take the host's memory.
-    #[cfg(not(target_family = "wasm"))]
     fn is_on_host(&self) -> bool {
         true
     }
@@ -108,13 +107,8 @@ impl dyn Backend + '_ {
     }
 
     /// Fails if the host has no room for buffers of `more` bytes beside the `held` that exist. A
-    /// device and a web page need no such check, since they refuse an allocation themselves.
-    #[cfg_attr(target_family = "wasm", expect(unused_variables))]
+    /// device needs no such check, since it refuses an allocation itself.
     pub fn require_room(&self, what: &dyn Display, held: u128, more: u128) -> Result<()> {
-        #[cfg(not(target_family = "wasm"))]
-        if self.is_on_host() {
-            crate::memory::require_room(what, held, more)?;
-        }
-        Ok(())
+        if self.is_on_host() { crate::memory::require_room(what, held, more) } else { Ok(()) }
     }
 }

@@ -14,6 +14,12 @@ pub(crate) use room::require_room;
 
 use crate::{Error, Result};
 
+/// A web page is refused an allocation that does not fit, so it needs no check beforehand.
+#[cfg(target_family = "wasm")]
+pub(crate) fn require_room(_: &dyn std::fmt::Display, _: u128, _: u128) -> Result<()> {
+    Ok(())
+}
+
 /// A tensor as a matrix, with a row for each first index. A scalar is one row.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Shape {

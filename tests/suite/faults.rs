@@ -40,7 +40,11 @@ fn what_the_machine_cannot_hold_is_refused_with_its_size(rig: &Rig) -> Result<()
     let many = (0..10_000).fold(Params::builder(), |all, i| all.add(i.to_string(), [100_000_000]));
     assert_fails!(many.build(rig.engine()), OutOfMemory, "weights would need 4.0 TB");
     let trainer = Trainer::builder().atoms(100_000_000).width(10_000).top(1);
-    assert_fails!(trainer.build(rig.engine()), OutOfMemory, "width 10000 would need 34.0 TB");
+    if rig.tight {
+        assert_fails!(trainer.build(rig.engine()), Limit, "atoms, not 100000000");
+    } else {
+        assert_fails!(trainer.build(rig.engine()), OutOfMemory, "width 10000 would need 34.0 TB");
+    }
     Ok(())
 }
 

@@ -80,7 +80,7 @@ impl Optimizer {
 
     #[wasm_bindgen(js_name = readStepCount)]
     pub fn read_step_count(&self, tensor: &str) -> Promise {
-        fetch(self.0.read_step_count(tensor), |count| (count as f64).into())
+        fetch(self.0.read_step_count(tensor), |count| count as f64)
     }
 
     #[wasm_bindgen(js_name = writeStepCount)]
