@@ -12,7 +12,7 @@ pub(crate) const BLOCK_WORDS: usize = BLOCK / 4 + 1;
 
 /// A code stands for a distance below its block's top, in steps of bf16: 128 to an octave.
 /// Codes are four times as dense above this distance as below it. They reach over 42 octaves, which
-/// holds the squares of gradients a million apart.
+/// holds the squares of gradients a factor of 10⁶ apart.
 pub(crate) const KNEE: u16 = 7 * 128;
 /// A top is a multiple of the widest gap between codes. Every power of two is then a code, so that
 /// bits are linear between neighbours, and rounding on them has no bias.
