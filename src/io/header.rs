@@ -5,7 +5,7 @@ use std::{
     ops::Range,
 };
 
-use crate::{Error, Result, error::excerpt, numbers::Encoding};
+use crate::{Error, Result, error::excerpt, numbers::Encoding, sort::sorted_by};
 
 /// One array of a file. Its bytes are known to be there.
 #[derive(Debug)]
@@ -84,8 +84,7 @@ impl Header {
     /// Some of the tensors, led by those whose names are most like `wanted`, then by the largest.
     fn offer(&self, wanted: &str) -> String {
         const SHOWN: usize = 12;
-        let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_by_key(|(name, entry)| {
+        let entries = sorted_by(&Vec::from_iter(&self.entries), |(name, entry)| {
             let alike = !wanted.is_empty() && (name.contains(wanted) || wanted.contains(*name));
             let prefix = name.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
             std::cmp::Reverse((alike, prefix, entry.bytes.len()))

@@ -7,7 +7,7 @@ use safetensors::{
     tensor::{Metadata, TensorInfo},
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, sort::order_by};
 
 /// A tensor's name, type and shape.
 type Declared<'a> = (&'a str, Dtype, &'a [usize]);
@@ -32,11 +32,8 @@ impl Outline {
         key: impl Fn(usize) -> K,
         metadata: (&str, &str),
     ) -> Result<Self> {
-        let mut order = Vec::from_iter(0..tensors.len());
-        order.sort_unstable_by_key(|&index| (key(index), index));
-
         let (mut places, mut infos, mut end) = (vec![0..0; tensors.len()], Vec::new(), 0_usize);
-        for index in order {
+        for index in order_by(tensors.len(), key) {
             let (name, dtype, shape) = tensors[index];
             let (start, len) = (end, shape.iter().product::<usize>() * (dtype.bitsize() / 8));
             end = start.checked_add(len).ok_or_else(|| unwritable("it is too large"))?;

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     backend::{Array, Buffer, host::huge_page_bytes},
     memory::Alignment,
+    sort::sorted_by,
 };
 
 const CACHE_LINE: u64 = 64;
@@ -122,8 +123,8 @@ impl Optimizer {
             let kept = self.states.iter().filter_map(|state| {
                 Some((kept_in(&self.settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
             });
-            let (mut names, arrays): (Vec<_>, Vec<_>) = kept.unzip();
-            names.sort_unstable();
+            let (names, arrays): (Vec<_>, Vec<_>) = kept.unzip();
+            let mut names = sorted_by(&names, |&name| name);
             names.dedup();
             (names.join(", "), arrays)
         });

@@ -7,6 +7,7 @@ use crate::{
     memory::Shape,
     numbers::{BLOCK, Packing},
     shader::Shared,
+    sort::order_by,
     step::{Group, GuardState, NO_AVERAGE, Settings, Slots, slot},
 };
 
@@ -178,8 +179,7 @@ pub(super) fn stepper(
     let tensors = tensors.collect::<Result<_>>()?;
 
     // Summing by name makes a norm's rounding independent of the order of declaration.
-    let mut order: Vec<_> = (0..states.len()).collect();
-    order.sort_unstable_by_key(|&index| &model.entries[index].name);
+    let order = order_by(states.len(), |index| &model.entries[index].name);
     let (guard, counts) = (guard.clone(), counts.clone());
     model.engine.shared_backend().stepper(StepJob { settings, tensors, order, guard, counts })
 }

@@ -17,6 +17,7 @@ use crate::{
     },
     rules::Rule,
     shader::Shared,
+    sort::order_by,
     step::{Chunks, Settings, slot},
 };
 
@@ -41,8 +42,7 @@ pub(super) struct Steps {
 impl Steps {
     pub fn new(level: Level, job: StepJob<'_>) -> Self {
         let (plan, buffers) = job.chunks(CHUNK);
-        let mut lock_order: Vec<_> = (0..buffers.len()).collect();
-        lock_order.sort_by_key(|&index| buffers[index].host().address());
+        let lock_order = order_by(buffers.len(), |index| buffers[index].host().address());
         let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
         let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
         let (groups, norms) = job.tensors.into_iter().map(|t| (t.group, t.norms)).unzip();
