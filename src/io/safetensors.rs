@@ -1,5 +1,7 @@
 //! The safetensors format. The data may start at any offset.
 
+use std::collections::BTreeMap;
+
 use safetensors::{Dtype, tensor::Metadata};
 
 use super::{
@@ -58,7 +60,8 @@ fn parse(json: &[u8], file_len: usize) -> Parsed {
         return Err(format!("holds {} bytes after its last tensor", held - header.data_len()));
     }
 
-    let entries = header.tensors().into_iter().map(|(name, info)| {
+    let mut entries = BTreeMap::new();
+    for (name, info) in header.tensors() {
         element_count(&info.shape).ok_or_else(|| format!("gives {name:?} an absurd shape"))?;
         let float = match info.dtype {
             Dtype::F16 => Some(Float::F16),
@@ -74,8 +77,7 @@ fn parse(json: &[u8], file_len: usize) -> Parsed {
             fortran_order: false,
             bytes: start + info.data_offsets.0..start + info.data_offsets.1,
         };
-        Ok((name, entry))
-    });
-    let entries = entries.collect::<Result<_, String>>()?;
+        entries.insert(name, entry);
+    }
     Ok((entries, header.metadata().clone().unwrap_or_default()))
 }

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     Error, Result,
     backend::{Stepper, Target, View},
+    sort::sorted_by,
     step::{GroupIndex, Settings},
     tensor::Lease,
 };
@@ -134,8 +135,8 @@ impl Optimizer {
         target: Target<'_>,
     ) -> Result<()> {
         self.require_own(params)?;
-        let mut excluded: Vec<_> = excluded.into_iter().map(|index| index as u32).collect();
-        excluded.sort_unstable();
+        let excluded: Vec<_> = excluded.into_iter().map(|index| index as u32).collect();
+        let mut excluded = sorted_by(&excluded, |&index| index);
         excluded.dedup();
         self.stepper.step(&self.settings, &excluded, target)
     }

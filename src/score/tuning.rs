@@ -11,6 +11,7 @@ use crate::{
     hardware::ProductKernel,
     numbers::{Matrix, Random},
     search::{Rates, Shortlists},
+    sort::sorted_by,
 };
 
 /// Wide, so that the product outweighs the selection.
@@ -140,7 +141,7 @@ impl Trial {
         for _ in 0..runs {
             times.push(self.run().await?.1);
         }
-        Ok((flops as f64, median_seconds(times)))
+        Ok((flops as f64, median_seconds(&times)))
     }
 
     async fn race(&self, gpu: &Gpu) -> Result<Vec<(ProductKernel, f64)>> {
@@ -159,13 +160,12 @@ impl Trial {
             }
         }
         let speeds = times.into_iter().map(|(kernel, times)| {
-            (kernel, want.statistics().flops as f64 / median_seconds(times) / 1e9)
+            (kernel, want.statistics().flops as f64 / median_seconds(&times) / 1e9)
         });
         Ok(speeds.collect())
     }
 }
 
-fn median_seconds(mut times: Vec<Duration>) -> f64 {
-    times.sort_unstable();
-    times[times.len() / 2].as_secs_f64()
+fn median_seconds(times: &[Duration]) -> f64 {
+    sorted_by(times, |&time| time)[times.len() / 2].as_secs_f64()
 }

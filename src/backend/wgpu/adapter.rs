@@ -8,6 +8,7 @@ use crate::{
     Error, Result,
     hardware::{Limits, Profile},
     search::DeviceKind,
+    sort::sorted_by,
 };
 
 /// Some drivers crash when several threads start them at once.
@@ -25,7 +26,7 @@ pub(crate) async fn list() -> Vec<Adapter> {
     });
 
     let saves_power = PowerPreference::from_env() == Some(PowerPreference::LowPower);
-    adapters.sort_by_cached_key(|adapter| {
+    sorted_by(&adapters, |adapter| {
         let info = adapter.get_info();
         let place = match info.device_type {
             DeviceType::DiscreteGpu => u8::from(saves_power),
@@ -34,8 +35,7 @@ pub(crate) async fn list() -> Vec<Adapter> {
             DeviceType::Cpu => 3,
         };
         (place, info.backend == wgpu::Backend::Gl)
-    });
-    adapters
+    })
 }
 
 /// All engines share one instance, since wgpu tells another device's buffer only within one. They
