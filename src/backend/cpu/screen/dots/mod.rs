@@ -109,10 +109,10 @@ mod tests {
 
     /// Also those that this CPU can run but would not choose.
     fn kernels(set: InstructionSet) -> Vec<Dots> {
-        let mut all = vec![Dots::Portable, Dots::new(set)];
+        let all = [Dots::Portable, Dots::new(set)].into_iter();
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        all.extend(x86::X86::wide().map(Dots::X86));
-        all
+        let all = all.chain(x86::X86::wide().map(Dots::X86));
+        all.collect()
     }
 
     #[inline(always)]
