@@ -20,7 +20,7 @@ pub(super) trait Pass {
 
 /// Sixteen elements of a tensor.
 #[derive(Clone, Copy)]
-pub(super) struct Site<S: Simd> {
+pub(super) struct Site<'a, S: Simd> {
     pub p: f32x16<S>,
     /// Unscaled, clipped, and negated under `maximize`.
     pub g: f32x16<S>,
@@ -29,10 +29,11 @@ pub(super) struct Site<S: Simd> {
     pub kept: usize,
     /// What their columns multiply the learning rate by.
     pub scale: f32x16<S>,
-    pub tensor: Progress,
+    /// Borrowed, since a copy in each site costs the loop registers.
+    pub tensor: &'a Progress,
 }
 
-impl<S: Simd> Site<S> {
+impl<S: Simd> Site<'_, S> {
     #[inline(always)]
     pub fn has(&self, moment: usize) -> bool {
         moment < self.kept

@@ -98,7 +98,7 @@ fn apply<S: Simd, F: State, R: Formula>(
 
     for block in 0..run.weights.len() / BLOCK {
         let at = block * BLOCK..(block + 1) * BLOCK;
-        let mut sites = load::<S, F, R>(simd, &run, block, kept, tensor);
+        let mut sites = load::<S, F, R>(simd, &run, block, kept, &tensor);
         if columns > 0 {
             for (half, site) in sites.iter_mut().enumerate() {
                 site.scale = f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]);
@@ -131,7 +131,7 @@ fn measure<S: Simd, F: State>(simd: S, mut run: Run<'_>, rule: Lamb, tensor: Pro
     let (mut weights, mut update, c) =
         (Squares::new(simd), Squares::new(simd), rule.coefficients());
     for block in 0..run.weights.len() / BLOCK {
-        let mut sites = load::<S, F, Lamb>(simd, &run, block, Lamb::SLOTS.most, tensor);
+        let mut sites = load::<S, F, Lamb>(simd, &run, block, Lamb::SLOTS.most, &tensor);
         let [low, high] = &mut sites;
         let raw =
             trimmed(simd, [rules::lamb_moments(&c, low), rules::lamb_moments(&c, high)], run.len);
@@ -162,13 +162,13 @@ macro_rules! each_moment {
 }
 
 #[inline(always)]
-fn load<S: Simd, F: State, R: Formula>(
+fn load<'a, S: Simd, F: State, R: Formula>(
     simd: S,
     run: &Run<'_>,
     block: usize,
     kept: usize,
-    tensor: Progress,
-) -> [Site<S>; 2] {
+    tensor: &'a Progress,
+) -> [Site<'a, S>; 2] {
     let p = streamed::<S, F32>(simd, run.weights, block, true);
     let g = streamed::<S, F32>(simd, run.gradient, block, true);
     let (moments, scale) = ([f32x16::splat(simd, 0.0); MAX_MOMENTS], f32x16::splat(simd, 1.0));
