@@ -86,15 +86,32 @@ pub(super) fn lamb_moments(
 #[inline(always)]
 fn apply<S: Simd, F: State, R: Formula>(
     simd: S,
+    run: Run<'_>,
+    c: R::Coefficients,
+    tensor: Progress,
+    group: &GroupStep,
+) {
+    let present = run.moments.iter().filter(|moment| !moment.is_empty()).count();
+    let kept = present.clamp(R::SLOTS.fewest, R::SLOTS.most);
+    // With no moments there is so little arithmetic that testing for them would slow the loop.
+    if const { R::SLOTS.fewest == 0 } && kept == 0 {
+        apply_keeping::<S, F32, R>(simd, run, 0, c, tensor, group);
+    } else {
+        apply_keeping::<S, F, R>(simd, run, kept, c, tensor, group);
+    }
+}
+
+#[inline(always)]
+fn apply_keeping<S: Simd, F: State, R: Formula>(
+    simd: S,
     mut run: Run<'_>,
+    kept: usize,
     c: R::Coefficients,
     tensor: Progress,
     GroupStep { scales, average_rate, .. }: &GroupStep,
 ) {
     let (columns, average_rate) = (scales.len().saturating_sub(BLOCK), *average_rate);
     let (mut column, stride) = (run.first % columns.max(1), BLOCK % columns.max(1));
-    let present = run.moments.iter().filter(|moment| !moment.is_empty()).count();
-    let kept = present.clamp(R::SLOTS.fewest, R::SLOTS.most);
 
     for block in 0..run.weights.len() / BLOCK {
         let at = block * BLOCK..(block + 1) * BLOCK;
