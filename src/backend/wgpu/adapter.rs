@@ -8,7 +8,7 @@ use crate::{
     Error, Result,
     hardware::{Limits, Profile},
     search::DeviceKind,
-    sort::sorted_by,
+    sort::order_by,
 };
 
 /// Some drivers crash when several threads start them at once.
@@ -26,7 +26,7 @@ pub(crate) async fn list() -> Vec<Adapter> {
     });
 
     let saves_power = PowerPreference::from_env() == Some(PowerPreference::LowPower);
-    sorted_by(&adapters, |adapter| {
+    let ranks = Vec::from_iter(adapters.iter().map(|adapter| {
         let info = adapter.get_info();
         let place = match info.device_type {
             DeviceType::DiscreteGpu => u8::from(saves_power),
@@ -35,7 +35,9 @@ pub(crate) async fn list() -> Vec<Adapter> {
             DeviceType::Cpu => 3,
         };
         (place, info.backend == wgpu::Backend::Gl)
-    })
+    }));
+    let order = order_by(ranks.len(), |index| ranks[index]);
+    order.into_iter().map(|index| adapters[index].clone()).collect()
 }
 
 /// All engines share one instance, since wgpu tells another device's buffer only within one. They
