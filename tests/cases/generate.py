@@ -6,6 +6,8 @@ usage: generate.py OUT_DIR        needs: torch, timm, safetensors
 
 import json
 import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ Tensors = dict[str, torch.Tensor]
 
 # Ragged on purpose: vector tails, a scalar, and an empty tensor between full ones.
 SHAPES = {"w": [9, 7], "none": [0], "bias": [5], "gain": [], "table": [67]}
+# For lookups of rows: narrower than a vector, a single column, whole vectors, and not flat.
+TABLES = {"words": [23, 5], "counts": [40, 1], "wide": [9, 48], "patches": [11, 2, 3]}
 
 DEFAULTS: dict[str, Settings] = {
     "adam": {
@@ -123,7 +127,7 @@ def write_case(
     seed: int = 0,
     **guard: Any,
 ) -> None:
-    """Draw inputs, run the peer in f64 for the answer and in f32 for the tolerance, and save."""
+    """Draw inputs, and record the peers on them."""
     torch.manual_seed(seed)
     case = {"groups": groups, "lr_factors": [1.0] * steps, "clip_norm": None, "loss_scale": 1.0}
     case = case | {"skip_non_finite": False} | guard
@@ -135,13 +139,77 @@ def write_case(
         del grads[step][name]
     for step, name, value in poison:
         grads[step][name].view(-1)[-1] = value
+    save_case(path, case, init, grads, partial(run, case, init, grads))
 
-    want, single = run(case, init, grads, torch.float64), run(case, init, grads, torch.float32)
+
+def run_sparse(
+    spec: Settings, init: Tensors, rows: list[Tensors], grads: list[Tensors], dtype: torch.dtype
+) -> Tensors:
+    """The tables after SparseAdam's last step. It sums the gradients of a repeated row."""
+    params = {name: value.to(dtype).clone().requires_grad_() for name, value in init.items()}
+    options = {key: spec[key] for key in ("lr", "betas", "eps", "maximize")}
+    optimizer = torch.optim.SparseAdam(list(params.values()), **options)
+    for lookups, step in zip(rows, grads, strict=True):
+        optimizer.zero_grad()
+        for name, grad in step.items():
+            params[name].grad = torch.sparse_coo_tensor(
+                lookups[name][None], grad.to(dtype), init[name].shape, check_invariants=True
+            )
+        optimizer.step()
+    return {name: param.detach() for name, param in params.items()}
+
+
+def write_sparse_case(
+    path: Path,
+    *,
+    steps: int = 8,
+    grad_size: float = 1.0,
+    absent: tuple[tuple[int, str], ...] = (),
+    empty: tuple[tuple[int, str], ...] = (),
+    **settings: Any,
+) -> None:
+    """As `write_case`, for SparseAdam: each gradient is that of some rows of its table."""
+    torch.manual_seed(0)
+    spec = group("adam", list(TABLES), eps_hat=True, **settings)
+    case = {"groups": [spec], "lr_factors": [1.0] * steps, "clip_norm": None, "loss_scale": 1.0}
+    case["skip_non_finite"] = False
+    init = {name: torch.randn(shape) for name, shape in TABLES.items()}
+
+    def look_up(step: int, name: str) -> torch.Tensor:
+        """Odd rows only come in the second half of the run, and every fourth row never does."""
+        late = step >= steps // 2
+        pool = torch.tensor([i for i in range(len(init[name])) if i % 2 == 0 or late and i % 4 < 3])
+        drawn = pool[torch.randint(len(pool), [3 + len(init[name]) // 8 + step % 3])]
+        return drawn[:0] if (step, name) in empty else torch.cat([drawn, drawn[:1]])
+
+    rows = [
+        {name: look_up(step, name) for name in TABLES if (step, name) not in absent}
+        for step in range(steps)
+    ]
+    grads = [
+        {name: torch.randn(len(ids), *TABLES[name][1:]) * size for name, ids in lookups.items()}
+        for lookups, size in zip(rows, torch.logspace(0, -1, steps) * grad_size, strict=True)
+    ]
+    save_case(path, case, init, grads, partial(run_sparse, spec, init, rows, grads), rows)
+
+
+def save_case(
+    path: Path,
+    case: Settings,
+    init: Tensors,
+    grads: list[Tensors],
+    peer: Callable[[torch.dtype], Tensors],
+    rows: Sequence[Tensors] = (),
+) -> None:
+    """Run the peer in f64 for the answer and in f32 for the tolerance, and save."""
+    want, single = peer(torch.float64), peer(torch.float32)
     error = torch.cat([(want[name] - single[name]).abs().view(-1) for name in want]).max()
     case["tolerance"] = float(f"{max(8 * error.item(), 4e-6):.1e}")
     tensors = {f"init/{name}": value for name, value in init.items()}
     tensors |= {f"want/{name}": value.float() for name, value in want.items()}
     tensors |= {f"grad/{i}/{name}": g for i, step in enumerate(grads) for name, g in step.items()}
+    for i, lookups in enumerate(rows):
+        tensors |= {f"rows/{i}/{name}": ids.float() for name, ids in lookups.items()}
     save_file(tensors, path.with_suffix(".safetensors"), {"case": json.dumps(case)})
 
 
@@ -199,6 +267,14 @@ def main(out: Path) -> None:
         clip_norm=1.0,
     )
     case("mixed_rules", group("adamw", decayed), group("sgd", plain, **heavy_ball), clip_norm=3.0)
+    write_sparse_case(out / "sparse_adam")
+    write_sparse_case(out / "sparse_adam_tiny_gradients", grad_size=1e-7)
+    write_sparse_case(
+        out / "sparse_adam_maximize",
+        maximize=True,
+        absent=((0, "wide"), (3, "words")),
+        empty=((0, "patches"), (2, "counts")),
+    )
 
 
 if __name__ == "__main__":
