@@ -41,6 +41,13 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: scripts/test-api
 
+  # The script that moves checkpoints to PyTorch and back.
+  pytorch:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/test-pytorch
+
   suite:
     name: ${{ matrix.name }}
     strategy:
