@@ -99,8 +99,8 @@ pub use crate::{
     memory::Alignment,
     numbers::{Element, Matrix, Precision},
     optim::{
-        Advice, ArenaLayout, Edit, Layout, Optimizer, OptimizerBuilder, Params, ParamsBuilder,
-        Report, RowSource, Schedule, stateless,
+        ActiveRows, Advice, ArenaLayout, Edit, Layout, Optimizer, OptimizerBuilder, Params,
+        ParamsBuilder, Report, RowSet, RowSource, Schedule, stateless,
     },
     rules::public::*,
     score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers, Tuning},

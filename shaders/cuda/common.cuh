@@ -44,6 +44,9 @@ __device__ inline T most(T a, T b) {
     return a > b ? a : b;
 }
 
+// For a count of up to 32.
+__device__ inline u32 low_bits(u32 count) { return u32((u64(1) << count) - 1); }
+
 template <u32 BYTES>
 __device__ inline bool is_aligned(const void* at) {
     return reinterpret_cast<u64>(at) % BYTES == 0;

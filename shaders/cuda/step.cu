@@ -1,5 +1,5 @@
 // The stages of a step before its update. Norms are summed in f64, which no f32 overflows.
-#include "table.cuh"
+#include "site.cuh"
 
 // Counters stop at their limit rather than wrap.
 __device__ inline u32 incremented(u32 count) { return most(count, count + 1); }
@@ -27,36 +27,41 @@ KERNEL(exclude, StepArgs, THREADS) {
 
 // The first stage of the gradients' norm.
 KERNEL(measure, StepArgs, THREADS) {
-    const ChunkRecord& chunk = args.chunks[blockIdx.x];
-    const u32* gradient = chunk.arrays[GRADIENT];
-    const Packing packing = Packing(chunk.packings[GRADIENT]);
-    const u32 len = args.tensors[chunk.tensor].excluded ? 0 : chunk.len;
+    const Site& site = enter(args);
+    const float unscale = args.guard->skips ? float(1.0 / args.state->scale) : 1;
     double sum = 0;
-    walk(len, [&](u32 i) { sum += squares(load(packing, gradient, i, len), 4); });
+    walk(site.tensor.excluded ? 0 : site.chunk.len, [&](u32 i) {
+        Quad gradient = site.gradient(i, site.active_lanes(i, 4));
+        // One that overflows once it is unscaled counts as infinite.
+#pragma unroll
+        for (float& g : gradient.x) g = isfinite(g * unscale) ? g : g * unscale;
+        sum += squares(gradient, 4);
+    });
     sum = block_sum(sum);
     if (threadIdx.x == 0) args.partials[2 * u64(blockIdx.x)] = sum;
 }
 
 // Finishes that norm, decides the step's fate and moves the loss scale. One block.
 KERNEL(guard, StepArgs, THREADS) {
-    const double scaled_norm = norm_of(args.partials, args.count);
+    const double measured = norm_of(args.partials, args.count);
     if (threadIdx.x != 0) return;
     const GuardConstants guard = *args.guard;
     GuardState state = *args.state;
 
     double factor = 1.0 / state.scale;
-    const double norm = scaled_norm * factor;
+    const bool is_given = guard.norm_is_given && guard.measures;
+    const double norm = is_given ? state.given_norm * float(factor) : measured * factor;
     if (guard.clip_norm != 0 && !(norm + 1e-6 <= guard.clip_norm))
         factor *= guard.clip_norm / (norm + 1e-6);
     state.factor = float(factor);
     state.norm = float(norm);
     state.measured = guard.measures;
-    state.skip = guard.skips && !isfinite(norm);
+    state.skip = (guard.skips && !isfinite(norm)) || __float_as_uint(state.given_skip) & MAGNITUDE;
 
     if (state.skip) {
         state.skipped = incremented(state.skipped);
         state.streak = 0;
-        state.scale = most(state.scale * guard.backoff_factor, MIN_NORMAL);
+        state.scale = most(state.scale * guard.backoff_factor, guard.floor);
     } else {
         state.applied = incremented(state.applied);
         if (++state.streak >= guard.growth_interval) {
@@ -105,4 +110,27 @@ KERNEL(lamb_trust, StepArgs, THREADS) {
     tensor.update_norm = float(update);
     tensor.trust_ratio =
         limit != 0 && weights > 0 && update > 0 ? float(least(weights / update, limit)) : 1;
+}
+
+// Starts from the weights each active average that has not begun. One thread for each block, which
+// has one word of flags or else a word for each element.
+KERNEL(begin_average, StepArgs, THREADS) {
+    const Site& site = enter(args);
+    if (site.tensor.action != APPLY) return;
+    u32* begun = site.arrays[BEGUN];
+    const bool has_bits = site.packing(BEGUN) == BITS;
+    for (u32 first = threadIdx.x * BLOCK; first < site.chunk.len; first += THREADS * BLOCK) {
+        u32 lanes = site.active_lanes(first, BLOCK);
+        if (has_bits) {
+            lanes &= ~begun[first / BLOCK];
+            if (lanes) begun[first / BLOCK] |= lanes;
+        }
+        for (u32 i = first; lanes; i++, lanes >>= 1) {
+            if (!(lanes & 1) || (!has_bits && begun[i])) continue;
+            if (!has_bits) begun[i] = 1;
+            const u32* weights = site.arrays[WEIGHTS];
+            site.arrays[AVERAGE][i] =
+                site.packing(WEIGHTS) == F32 ? weights[i] : weights[i / 2] >> i % 2 * 16 << 16;
+        }
+    }
 }

@@ -2,7 +2,16 @@
 
 @group(0) @binding(0) var<uniform> args: ConvertArgs;
 @group(0) @binding(1) var<storage, read> given: array<u32>;
-@group(0) @binding(2) var<storage, read_write> converted: array<u32>;
+// If `keep_bits` is not 0, a flag of that size for each number that is to be left as it is.
+@group(0) @binding(2) var<storage, read> keep: array<u32>;
+@group(0) @binding(3) var<storage, read_write> converted: array<u32>;
+
+fn is_kept(i: u32) -> bool {
+    if args.keep_bits == 1 {
+        return ((keep[args.keep_at + i / BLOCK] >> (i % BLOCK)) & 1) != 0;
+    }
+    return args.keep_bits != 0 && keep[args.keep_at + i] != 0;
+}
 
 // Elements i to i+3, which are 0 past the end.
 fn load(i: u32) -> vec4f {
@@ -15,6 +24,8 @@ fn load(i: u32) -> vec4f {
     } else if args.from_packing < SIGNED_BYTES {
         let at = args.from_at + within / 2;
         x = from_halves(args.from_packing, split_halves(vec2(given[at.x], given[at.z])));
+    } else if args.from_packing == BITS {
+        x = vec4f((vec4(given[args.from_at + i / BLOCK]) >> (each % BLOCK)) & vec4(1u));
     } else {
         let at = args.from_at + i / BLOCK * BLOCK_WORDS;
         x = from_bytes(args.from_packing, given[at + i % BLOCK / 4], given[at + BLOCK / 4] & 0xffff);
@@ -40,10 +51,23 @@ fn store_bytes(first: u32) {
     converted[at + BLOCK / 4] = top;
 }
 
+// From f32 alone, and never through a float: a mask's 1 may be an integer, which is subnormal.
+fn store_flags(first: u32) {
+    var word = 0u;
+    for (var i = first; i < min(first + BLOCK, args.len); i++) {
+        word |= u32((given[args.from_at + i] & MAGNITUDE) != 0) << (i - first);
+    }
+    converted[args.to_at + first / BLOCK] = word;
+}
+
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let first = (workgroup_index(here.id, here.grid) * THREADS + thread) * BLOCK;
     if first >= args.len {
+        return;
+    }
+    if args.to_packing == BITS {
+        store_flags(first);
         return;
     }
     if args.to_packing >= SIGNED_BYTES {
@@ -54,6 +78,9 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         let x = load(i);
         let words = join_halves(to_halves(args.to_packing, x));
         for (var lane = 0u; lane < min(4u, args.len - i); lane++) {
+            if is_kept(i + lane) {
+                continue;
+            }
             if args.to_packing == F32 {
                 converted[args.to_at + i + lane] = bitcast<u32>(x[lane]);
             } else if lane % 2 == 0 {

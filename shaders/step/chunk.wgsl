@@ -2,7 +2,8 @@
 //
 // The header binds the chunk's arrays and defines reads and writes of their cells and words, because
 // arrays that overlap share a binding. `vector.wgsl` or `scalar.wgsl` builds `load_bits` and
-// `store_bits` on those. A file in `state/` supplies `load_moment`, `keep_moment` and `SPAN`.
+// `store_bits` on those. A file in `state/` supplies `load_moment`, `keep_moment` and `SPAN`, and
+// one in `rows/` says which elements are active.
 
 @group(0) @binding(1) var<storage, read> table: array<u32>;
 
@@ -18,6 +19,16 @@ fn enter_chunk(index: u32) {
     chunk = chunk_at(args.first + index);
     tensor = tensor_at(chunk.tensor);
     group = group_at(tensor.group);
+    enter_rows();
+}
+
+fn low_bits(count: u32) -> u32 {
+    return select((1u << (count % 32)) - 1, 0xffffffffu, count == 32);
+}
+
+// The lowest four bits.
+fn quad_of(bits: u32) -> vec4<bool> {
+    return ((vec4(bits) >> LANES) & vec4(1u)) != vec4u();
 }
 
 fn has(slot: u32) -> bool {
@@ -43,8 +54,13 @@ fn load(slot: u32, i: u32) -> vec4f {
     return bitcast<vec4f>(load_bits(slot, i));
 }
 
+// Stores change only active elements.
 fn store(slot: u32, i: u32, x: vec4f) {
-    store_bits(slot, i, bitcast<vec4u>(x));
+    var bits = bitcast<vec4u>(x);
+    if SPARSE {
+        bits = select(load_bits(slot, i), bits, is_active(i));
+    }
+    store_bits(slot, i, bits);
 }
 
 fn load_halves(slot: u32, i: u32) -> vec4u {
@@ -53,16 +69,21 @@ fn load_halves(slot: u32, i: u32) -> vec4u {
 }
 
 fn store_halves(slot: u32, i: u32, halves: vec4u) {
-    let words = join_halves(select(vec4u(), halves, inside(i)));
+    var others = vec4u();
+    if SPARSE {
+        others = load_halves(slot, i);
+    }
+    let words = join_halves(select(select(vec4u(), others, inside(i)), halves, is_active(i)));
     write_word(slot, chunk.offsets[slot] + i / 2, words.x);
     if inside(i).z {
         write_word(slot, chunk.offsets[slot] + i / 2 + 1, words.y);
     }
 }
 
-fn load_gradient(i: u32) -> vec4f {
-    if GRADIENT_PACKING == F32 {
-        return load(GRADIENT, i);
+// From an array of f32 or of halves.
+fn load_as(packing: u32, slot: u32, i: u32) -> vec4f {
+    if packing == F32 {
+        return load(slot, i);
     }
-    return from_halves(GRADIENT_PACKING, load_halves(GRADIENT, i));
+    return from_halves(packing, load_halves(slot, i));
 }

@@ -22,6 +22,22 @@ fn with_decay(x: vec4f, weight_decay: f32, p: vec4f) -> vec4f {
     return select(x, x + weight_decay * p, !is_zero(weight_decay));
 }
 
+// `p`, less the sum of `update` and its share `decay` under the column scales.
+fn descend(p: vec4f, update: vec4f, decay: f32, scale: vec4f) -> vec4f {
+    return p - select(update, update + (decay * scale) * p, !is_zero(decay));
+}
+
+// `share·g²`, for a moment whose root will divide `dividend`. Unless that is 0, it does not underflow.
+fn square(share: f32, g: vec4f, dividend: vec4f) -> vec4f {
+    let least = min(bitcast<vec4u>(dividend) & vec4(INFINITY), vec4(MIN_NORMAL));
+    // The share's power of two comes first, so that g·g cannot overflow. Taking the magnitude's bits
+    // keeps a compiler to that order.
+    let power = bitcast<u32>(share) & INFINITY;
+    let rest = bitcast<f32>(bitcast<u32>(share) - power + 0x3f800000u);
+    let part = bitcast<vec4f>(magnitude_bits(bitcast<f32>(power) * g));
+    return bitcast<vec4f>(max(magnitude_bits(part * g * rest), least));
+}
+
 // −1, 0 or 1. A NaN stays one.
 fn sign_of(x: vec4f) -> vec4f {
     let bits = bitcast<vec4u>(x);

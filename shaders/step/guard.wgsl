@@ -9,7 +9,8 @@ fn decide(guard: GuardConstants, total: Norm) {
     let norm = finish(total, unscale);
     state.norm = norm;
     state.measured = guard.measures;
-    state.skip = u32(!finite && guard.skips != 0);
+    let overflows = !finite || (bitcast<u32>(bitcast<f32>(total.largest) * unscale) & MAGNITUDE) >= INFINITY;
+    state.skip = u32((overflows && guard.skips != 0) || !is_zero(state.given_skip));
 
     state.factor = unscale;
     if !is_zero(guard.clip_norm) {
@@ -26,7 +27,7 @@ fn move_scale(guard: GuardConstants) {
     if state.skip != 0 {
         state.skipped = incremented(state.skipped);
         state.streak = 0;
-        state.scale = max(state.scale * guard.backoff_factor, bitcast<f32>(MIN_NORMAL));
+        state.scale = max(state.scale * guard.backoff_factor, guard.floor);
         return;
     }
     state.applied = incremented(state.applied);
@@ -41,9 +42,12 @@ fn move_scale(guard: GuardConstants) {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let total = join_partials(thread, 0u, 1u, args.count);
+    var total = join_partials(thread, 0u, 1u, args.count);
     if thread == 0 {
         let guard = load_guard(0u);
+        if guard.norm_is_given != 0 && guard.measures != 0 {
+            total = norm_of(vec4(state.given_norm), vec4(true, false, false, false));
+        }
         decide(guard, total);
         move_scale(guard);
     }

@@ -16,10 +16,10 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     var update = Norm();
     if tensor.action == APPLY {
         for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
-            let p = load(WEIGHTS, i);
+            let p = load_as(WEIGHTS_PACKING, WEIGHTS, i);
             let g = gradient(i);
             let m = store_moment(MOMENT_1, i, c.beta1 * load_moment(MOMENT_1, i) + c.one_minus_beta1 * g);
-            let v = store_moment(MOMENT_2, i, c.beta2 * load_moment(MOMENT_2, i) + c.one_minus_beta2 * (g * g));
+            let v = store_moment(MOMENT_2, i, c.beta2 * load_moment(MOMENT_2, i) + square(c.one_minus_beta2, g, m));
             let u = raw_update(p, m, v);
             if has(RAW_UPDATE) {
                 store(RAW_UPDATE, i, u);

@@ -13,7 +13,9 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     var norm = Norm();
     if tensor.excluded == 0 {
         for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
-            norm = join(norm, norm_of(load_gradient(i), inside(i)));
+            if visit(i) {
+                norm = join(norm, norm_of(load_gradient(i), is_active(i)));
+            }
         }
     }
     norm = join_workgroup(thread, norm);

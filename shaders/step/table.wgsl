@@ -1,5 +1,5 @@
-// A step's table: the guard's constants, the groups', the column scales, the tensors, the chunks.
-// It is one array of words so that it takes one binding. Each stage declares `table` for itself, and
+// A step's table: the guard's constants, the groups', the column scales, the tensors, the chunks,
+// and any active rows. It is one array of words so that it takes one binding. Each stage declares `table` for itself, and
 // the header has the structs and their loads.
 
 @group(0) @binding(0) var<uniform> args: StepArgs;

@@ -11,19 +11,20 @@ fn column_scales(i: u32) -> vec4f {
     return bitcast<vec4f>(vec4(table[at.x], table[at.y], table[at.z], table[at.w]));
 }
 
-fn move_average(i: u32, before: vec4f, after: vec4f) {
-    let bits = load_bits(AVERAGE, i);
-    let average = select(bitcast<vec4f>(bits), before, bits == vec4(NO_AVERAGE));
-    store(AVERAGE, i, average + group.average_rate * (after - average));
-}
-
 fn apply(thread: u32) {
+    let rate = average_rate();
     for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
-        let before = load(WEIGHTS, i);
-        let after = rule(i, before, column_scales(i));
-        store(WEIGHTS, i, after);
+        if !visit(i) {
+            continue;
+        }
+        let after = rule(i, load_as(WEIGHTS_PACKING, WEIGHTS, i), column_scales(i));
+        if WEIGHTS_PACKING == F32 {
+            store(WEIGHTS, i, after);
+        } else {
+            store_halves(WEIGHTS, i, dithered(after, noise(i)));
+        }
         if has(AVERAGE) {
-            move_average(i, before, after);
+            move_average(i, after, rate);
         }
         if has(COPY) {
             store_halves(COPY, i, to_halves(COPY_PACKING, after));
@@ -49,8 +50,11 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
             apply(thread);
         }
     }
-    if tensor.action != LEAVE && group.zero_gradients != 0 {
+    if tensor.action != LEAVE && group.zero_gradients != 0 && has_own_gradient() {
         for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
+            if !visit(i) {
+                continue;
+            }
             if GRADIENT_PACKING == F32 {
                 store(GRADIENT, i, vec4f());
             } else {

@@ -5,13 +5,13 @@ use std::{collections::HashMap, ops::Range};
 use super::{Backend, Readback, host::HostBuffer, wgpu::WgpuBuffer};
 use crate::{
     Result,
-    memory::{Alignment, Arena, Extent, Size},
-    numbers::Packing,
+    memory::{Alignment, Arena, Extent, Size, split},
+    numbers::{BLOCK, Packing},
     sort::sorted_by,
 };
 
 /// How an arena's memory is laid out and obtained.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Placement {
     pub alignment: Alignment,
     pub huge_pages: bool,
@@ -98,7 +98,7 @@ impl View {
 }
 
 /// A sequence of words that may lie in several pieces, none of them empty.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Array {
     views: Vec<View>,
     pub packing: Packing,
@@ -173,6 +173,38 @@ impl Array {
         self.slice(rows.start * width..rows.end * width)
     }
 
+    /// Its first `len` numbers in runs of at most `most_words`, each after the numbers that it holds. A
+    /// run is short enough for a kernel to index in 32 bits.
+    pub fn parts(
+        &self,
+        len: usize,
+        most_words: usize,
+    ) -> impl Iterator<Item = (Range<usize>, View)> {
+        let packing = self.packing;
+        let most = packing.room(most_words).min(1 << 30) / BLOCK * BLOCK;
+        self.pieces().flat_map(move |(held, view)| {
+            split(packing.room(held.start)..packing.room(held.end).min(len), most).map(
+                move |part| {
+                    let [start, end] =
+                        [part.start, part.end].map(|at| packing.words(at) - held.start);
+                    (part, view.slice(start..end))
+                },
+            )
+        })
+    }
+
+    /// Whether it is in slices of the caller's that are not lent just now.
+    pub fn is_away(&self) -> bool {
+        let is_away =
+            |view: &View| matches!(&view.buffer, Buffer::Host(b) if b.read().words().is_err());
+        self.views.iter().any(is_away)
+    }
+
+    /// Whether it is cut only between blocks.
+    pub fn has_whole_blocks(&self) -> bool {
+        self.packing.is_packed() || self.pieces().all(|(held, _)| held.start % BLOCK == 0)
+    }
+
     /// The longest view that starts at word `start`, which must exist.
     pub fn run_from(&self, start: usize) -> View {
         let (held, view) = self.pieces().find(|(held, _)| start < held.end).expect("in the array");
@@ -202,10 +234,11 @@ impl Array {
     /// Fetches its first `len` numbers.
     pub fn read(&self, backend: &dyn Backend, len: usize) -> Result<Readback<Vec<f32>>> {
         let packing = self.packing;
-        Ok(backend.read(&self.views)?.map(move |words| match packing {
-            Packing::F32 => Ok(bytemuck::cast_vec(words)),
-            _ => Ok(packing.unpack(&words, len)),
-        }))
+        let words = backend.read(&self.views)?;
+        Ok(match packing {
+            Packing::F32 => words.map(|words| Ok(bytemuck::cast_vec(words))),
+            _ => words.map(move |words| Ok(packing.unpack(&words, len))).handling(len),
+        })
     }
 
     pub fn write(&self, backend: &dyn Backend, words: &[u32]) -> Result<()> {
@@ -219,8 +252,7 @@ impl Array {
             return Ok(());
         }
         let words = vec![word; self.len().min(BATCH)];
-        crate::memory::split(0..self.len(), BATCH)
-            .try_for_each(|part| self.slice(part).write(backend, &words))
+        split(0..self.len(), BATCH).try_for_each(|part| self.slice(part).write(backend, &words))
     }
 }
 

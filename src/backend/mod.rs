@@ -23,12 +23,12 @@ use std::{fmt::Display, sync::Arc};
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
 pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
-pub(crate) use op::{Convert, Copies, Gather, Op};
+pub(crate) use op::{Convert, Copies, Fill, Gather, GatherPart, Op};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
 pub(crate) use search::{Atoms, Results, Search, Searcher};
 use spares::Spares;
-pub(crate) use step::{StepJob, StepTensor, Stepper};
+pub(crate) use step::{Selection, StepJob, StepTensor, Stepper, Subset};
 pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains};
 
 use crate::{
@@ -66,6 +66,9 @@ pub(crate) trait Backend: WasmNotSendSync {
 
     /// Each dictionary has one of its own.
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher>;
+
+    /// Calls `settled` as `encoder` is submitted, with true, or as it is dropped, with false.
+    fn watch(&self, _encoder: &CommandEncoder, _settled: Box<dyn FnOnce(bool) + Send>) {}
 
     /// Times every kernel from now on, forgetting any earlier times.
     fn start_timing(&self) -> Result<()>;

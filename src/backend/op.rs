@@ -1,9 +1,9 @@
 //! The operations that move numbers about, as data.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap, ops::Range};
 
 use super::{Array, Backend, Buffer, MatrixView, Placement, View};
-use crate::numbers::BLOCK;
+use crate::numbers::{BLOCK, Packing};
 
 /// One operation. No dispatch of it reads from a buffer that it also writes to.
 pub(crate) enum Op<'a> {
@@ -11,8 +11,14 @@ pub(crate) enum Op<'a> {
         from: Array,
         to: Array,
     },
+    /// Unlike [`Backend::write`], it can be recorded.
+    Write {
+        to: View,
+        words: Cow<'a, [u32]>,
+    },
     Convert(Convert),
-    Gather(Gather<'a>),
+    Fill(Fill),
+    Gather(Gather),
     /// Writes each row at unit length.
     Normalise {
         from: MatrixView,
@@ -24,7 +30,9 @@ impl Op<'_> {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Copy { .. } => "copy",
+            Self::Write { .. } => "write",
             Self::Convert(_) => "convert",
+            Self::Fill(_) => "fill",
             Self::Gather(_) => "gather",
             Self::Normalise { .. } => "normalise",
         }
@@ -69,17 +77,25 @@ impl Copies {
     }
 }
 
-/// Copies `len` numbers between arrays that are cut between blocks, rounding to the nearest.
+/// Copies `len` numbers, rounding to the nearest. If any array is packed, all are cut between blocks.
 pub(crate) struct Convert {
     pub from: Array,
     pub to: Array,
     pub len: usize,
+    /// A flag for each number, in bits or in words. Where it is set `to`, which is then f32, is kept.
+    pub keep: Option<Array>,
 }
 
 impl Convert {
-    /// Runs of at most `most` numbers that are contiguous in both: how many, and their two views.
-    pub fn runs(&self, most: usize) -> impl Iterator<Item = (usize, [View; 2])> {
-        let (arrays, mut start) = ([&self.from, &self.to], 0);
+    pub fn new(from: &Array, to: &Array, len: usize) -> Self {
+        Self { from: from.clone(), to: to.clone(), len, keep: None }
+    }
+
+    /// Runs of at most `most` numbers that are contiguous in every array: how many, and the views of
+    /// `from`, `to` and `keep`. With no `keep`, the last is `from`'s again.
+    pub fn runs(&self, most: usize) -> impl Iterator<Item = (usize, [View; 3])> {
+        let arrays = [&self.from, &self.to, self.keep.as_ref().unwrap_or(&self.from)];
+        let mut start = 0;
         std::iter::from_fn(move || {
             let left = self.len.checked_sub(start).filter(|&left| left > 0)?;
             let runs =
@@ -90,19 +106,76 @@ impl Convert {
             Some((len, runs.map(|(packing, run)| run.slice(0..packing.words(len)))))
         })
     }
+
+    /// The bits in each flag of `keep`, or 0.
+    pub fn keep_bits(&self) -> u32 {
+        self.keep.as_ref().map_or(0, |keep| keep.packing.bits() as u32)
+    }
 }
 
-/// Copies row `sources[i]` of `from` to row `i` of `to`.
-pub(crate) struct Gather<'a> {
+/// Sets some numbers to their bits in `word`, and changes no other. A block of bytes whose codes are
+/// all set gets a top of 0, so there `numbers` must end with a block.
+pub(crate) struct Fill {
+    pub to: Array,
+    pub word: u32,
+    pub numbers: Range<usize>,
+    /// If given, only those of them in rows of this width whose bits are set here.
+    pub rows: Option<(usize, View)>,
+}
+
+impl Fill {
+    /// Sets every word.
+    pub fn words(to: &Array, word: u32) -> Self {
+        Self { to: to.clone().packed(Packing::F32), word, numbers: 0..to.len(), rows: None }
+    }
+
+    /// The [parts](Array::parts) that it reaches, each with the first number to set, counted from its start.
+    pub fn parts(&self, most_words: usize) -> impl Iterator<Item = (Range<usize>, usize, View)> {
+        let parts = self.to.parts(self.numbers.end, most_words);
+        parts.filter(|(part, _)| part.end > self.numbers.start).map(|(part, view)| {
+            // Only whole blocks may be passed over.
+            let before = self.numbers.start.saturating_sub(part.start);
+            let passed = before - before % BLOCK;
+            let view = view.slice(self.to.packing.words(passed)..view.len);
+            (part.start + passed..part.end, before - passed, view)
+        })
+    }
+}
+
+/// Copies a row of `from` to each row of `to`. The two have the same packing, which is not of bytes.
+pub(crate) struct Gather {
     pub from: Array,
+    pub from_rows: usize,
     pub to: Array,
     pub width: usize,
-    pub sources: &'a [u32],
+    /// For each row of `to`, a word whose bits under `source_mask` give its row of `from`. If there
+    /// is no such row, it is left as it is.
+    pub sources: Array,
+    pub source_mask: u32,
 }
 
-impl Gather<'_> {
-    /// The source of a row that is to be left as it is.
-    pub const NONE: u32 = u32::MAX;
+/// A dispatch's share of a [`Gather`]: each view follows the numbers that it holds.
+pub(crate) struct GatherPart {
+    pub sources: (Range<usize>, View),
+    pub from: (Range<usize>, View),
+    pub to: (Range<usize>, View),
+}
+
+impl Gather {
+    /// Any new part may draw on any old one, so each pair takes a dispatch.
+    pub fn parts(&self, most_words: usize) -> Vec<GatherPart> {
+        let (mut parts, width) = (Vec::new(), self.width);
+        for to in self.to.parts(self.sources.len() * width, most_words) {
+            let rows = to.0.start / width..to.0.end.div_ceil(width);
+            for (held, view) in self.sources.slice(rows.clone()).parts(rows.len(), most_words) {
+                let sources = (rows.start + held.start..rows.start + held.end, view);
+                for from in self.from.parts(self.from_rows * width, most_words) {
+                    parts.push(GatherPart { sources: sources.clone(), from, to: to.clone() });
+                }
+            }
+        }
+        parts
+    }
 }
 
 #[cfg(test)]

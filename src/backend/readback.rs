@@ -22,6 +22,9 @@ pub(crate) type Boxed<T> = futures::future::LocalBoxFuture<'static, T>;
 /// them polls the device itself. It holds what had been submitted when it was made, whatever is
 /// submitted later, and it may be dropped at any time.
 ///
+/// On native targets, a value of over a megabyte is put together on a thread of its own, unless it is
+/// waited for. So no try takes long, and an executor is not held up.
+///
 /// ```
 /// use wgfuse::{Engine, Params};
 ///
@@ -45,6 +48,9 @@ pub struct Readback<T> {
     /// The outcome of the waiter's driving the device while a task awaits.
     #[cfg(not(target_family = "wasm"))]
     helper: Option<futures::channel::oneshot::Receiver<Result<()>>>,
+    /// Set while finishing it would take long. It is [`Self::offload`], whose bounds a poll lacks.
+    #[cfg(not(target_family = "wasm"))]
+    offload: Option<fn(Self) -> Self>,
 }
 
 impl<T: WasmNotSend + 'static> Readback<T> {
@@ -57,6 +63,38 @@ impl<T: WasmNotSend + 'static> Readback<T> {
             turn,
             #[cfg(not(target_family = "wasm"))]
             helper: None,
+            #[cfg(not(target_family = "wasm"))]
+            offload: None,
+        }
+    }
+
+    /// Notes that finishing it goes through about this many words on the host.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn handling(mut self, words: usize) -> Self {
+        /// These take a fraction of a millisecond.
+        const FEW: usize = 1 << 18;
+        if words > FEW {
+            self.offload = Some(Self::offload);
+        }
+        self
+    }
+
+    #[cfg(target_family = "wasm")]
+    pub(crate) fn handling(self, _: usize) -> Self {
+        self
+    }
+
+    /// The same value, from a thread that waits for it.
+    #[cfg(not(target_family = "wasm"))]
+    fn offload(self) -> Self {
+        let (sender, value) = futures::channel::oneshot::channel();
+        let thread = std::thread::Builder::new().name("wgfuse large read".into());
+        let failed = |cause: &dyn fmt::Display| {
+            Error::Device(format!("a readback's thread failed: {cause}"))
+        };
+        match thread.spawn(move || _ = sender.send(self.wait())) {
+            Ok(_) => Self::new(async move { value.await.map_err(|cause| failed(&cause))? }, None),
+            Err(cause) => Self::ready(Err(failed(&cause))),
         }
     }
 
@@ -74,7 +112,11 @@ impl<T: WasmNotSend + 'static> Readback<T> {
         convert: impl FnOnce(T) -> Result<U> + WasmNotSend + 'static,
     ) -> Readback<U> {
         let turn = self.turn.take();
-        Readback::new(async { convert(self.await?) }, turn)
+        #[cfg(not(target_family = "wasm"))]
+        let words = self.offload.take().map_or(0, |_| usize::MAX);
+        #[cfg(target_family = "wasm")]
+        let words = 0;
+        Readback::new(async { convert(self.await?) }, turn).handling(words)
     }
 }
 
@@ -93,6 +135,7 @@ impl<T> Readback<T> {
     /// Whatever the call that made this handle documents, or a late error of the device's.
     #[cfg(not(target_family = "wasm"))]
     pub fn wait(mut self) -> Result<T> {
+        self.offload = None;
         if let Some(turn) = self.turn.take() {
             turn.driver.drive(true)?;
         }
@@ -100,6 +143,11 @@ impl<T> Readback<T> {
     }
 
     fn check(&mut self, context: &mut Context<'_>) -> Poll<Result<T>> {
+        #[cfg(not(target_family = "wasm"))]
+        if let Some(offload) = self.offload.take() {
+            let future = Mutex::new(self.future.get_mut().take());
+            *self = offload(Self { future, turn: self.turn.take(), helper: None, offload: None });
+        }
         let slot = self.future.get_mut();
         let Some(future) = slot else {
             return Poll::Ready(Err(Error::Stale("the readback has already been taken".into())));

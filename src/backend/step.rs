@@ -8,13 +8,13 @@ use super::{Array, Buffer, Target, View};
 use crate::{
     Result,
     memory::{Extent, Shape},
-    step::{Chunks, Settings, Slots},
+    step::{Chunks, Lookup, Settings, Slots},
 };
 
 /// The memory that steps will work on.
 pub(crate) struct StepJob<'a> {
     /// Later steps' settings may differ from these in their numbers, but not in a group's family or
-    /// number of column scales, nor in whether the guard measures.
+    /// number of column scales, nor in whether the guard measures or an average is kept.
     pub settings: &'a Settings,
     pub tensors: Vec<StepTensor>,
     /// The tensors, in the order in which their norms are summed.
@@ -25,9 +25,8 @@ pub(crate) struct StepJob<'a> {
     pub counts: View,
 }
 
-/// One tensor of a [`StepJob`]. No two arrays of a job share a word. On the host, the arrays in any
-/// one buffer ascend from tensor to tensor.
-#[derive(Clone, Default)]
+/// One tensor of a [`StepJob`]. No two arrays of a job share a word.
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct StepTensor {
     /// `None` for a frozen tensor, which has no arrays either.
     pub group: Option<usize>,
@@ -37,10 +36,31 @@ pub(crate) struct StepTensor {
     pub norms: Option<View>,
 }
 
+/// What takes part in one step. By default, everything does.
+#[derive(Default)]
+pub(crate) struct Subset<'a> {
+    /// The tensors that have no gradient, ascending and without repeats.
+    pub excluded: Vec<u32>,
+    /// Each with the tensors that it serves. None of those is frozen, empty or LAMB's, or is served twice.
+    pub selections: Vec<(Selection<'a>, Vec<usize>)>,
+}
+
+/// A tensor's active rows.
+pub(crate) enum Selection<'a> {
+    /// A word for each row, which is ±0 if it is idle.
+    Mask(Array),
+    /// It takes the place of the tensor's own gradient.
+    Lookup(Lookup<'a>),
+}
+
 /// Takes steps over the memory of one [`StepJob`].
 pub(crate) trait Stepper: WasmNotSendSync {
-    /// `excluded` lists the tensors that have no gradient, ascending and without repeats.
-    fn step(&self, settings: &Settings, excluded: &[u32], target: Target<'_>) -> Result<()>;
+    fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()>;
+
+    /// Turns to the same tensors at other addresses, and says whether it could without a new plan.
+    fn readdress(&mut self, _tensors: &[StepTensor]) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 impl StepJob<'_> {

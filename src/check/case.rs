@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Outcome;
-use crate::{Engine, LossScale, Optimizer, Params, Result, Rule, Sgd, io::ArrayFile};
+use crate::{ActiveRows, Engine, LossScale, Optimizer, Params, Result, Rule, Sgd, io::ArrayFile};
 
 #[derive(Clone, Debug)]
 pub(super) struct Case {
@@ -36,6 +36,8 @@ struct Recorded {
     init: Vec<f32>,
     /// One for each step, absent where the tensor had no gradient.
     gradients: Vec<Option<Vec<f32>>>,
+    /// One for each step, present where the gradient is of just those rows.
+    rows: Vec<Option<Vec<u32>>>,
     want: Vec<f32>,
 }
 
@@ -53,7 +55,17 @@ impl Case {
                 let key = format!("grad/{step}/{name}");
                 file.holds(&key).then(|| values(key)).transpose()
             });
+            let rows = (0..script.lr_factors.len()).map(|step| {
+                let key = format!("rows/{step}/{name}");
+                let row = |row: f32| match f64::from(row) == f64::from(row as u32) {
+                    true => Ok(row as u32),
+                    false => Err(file.refuse(format!("has {row} among the rows of {key:?}"))),
+                };
+                let is_used = file.holds(&key) && file.holds(&format!("grad/{step}/{name}"));
+                is_used.then(|| values(key.clone())?.into_iter().map(row).collect()).transpose()
+            });
             Ok(Recorded {
+                rows: rows.collect::<Result<_>>()?,
                 name: name.clone(),
                 shape: file.get(Some(&format!("init/{name}")))?.shape().to_vec(),
                 init: values(format!("init/{name}"))?,
@@ -63,8 +75,10 @@ impl Case {
         });
         let tensors: Vec<_> = recorded.collect::<Result<_>>()?;
 
-        let used: usize =
-            tensors.iter().map(|tensor| 2 + tensor.gradients.iter().flatten().count()).sum();
+        let arrays = |Recorded { gradients, rows, .. }: &Recorded| {
+            2 + gradients.iter().flatten().count() + rows.iter().flatten().count()
+        };
+        let used: usize = tensors.iter().map(arrays).sum();
         if used == 0 || used != file.names().len() {
             return Err(
                 file.refuse("has tensors that its groups and steps do not account for, or none")
@@ -91,15 +105,16 @@ impl Case {
         let mut optimizer = builder.skip_non_finite(script.skip_non_finite).build(&params)?;
 
         for (step, &factor) in script.lr_factors.iter().enumerate() {
-            let mut excluded = Vec::new();
-            for Recorded { name, gradients, .. } in tensors {
-                match &gradients[step] {
-                    Some(gradient) => params.gradient(name)?.write(gradient)?,
-                    None => excluded.push(name),
+            let mut active = ActiveRows::new();
+            for Recorded { name, gradients, rows, .. } in tensors {
+                match (&gradients[step], &rows[step]) {
+                    (Some(gradient), Some(rows)) => active = active.indices(name, rows, gradient),
+                    (Some(gradient), None) => params.gradient(name)?.write(gradient)?,
+                    (None, _) => active = active.except([name]),
                 }
             }
             optimizer.set_lr_factor(factor)?;
-            optimizer.step_except(&mut params, excluded)?;
+            optimizer.step_rows(&mut params, &active)?;
         }
 
         let mut outcome = Outcome::default();

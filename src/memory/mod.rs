@@ -21,13 +21,16 @@ pub(crate) fn require_room(_: &dyn std::fmt::Display, _: u128, _: u128) -> Resul
 }
 
 /// A tensor as a matrix, with a row for each first index. A scalar is one row.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Shape {
     pub rows: usize,
     pub width: usize,
 }
 
 impl Shape {
+    /// The most rows or columns for work that picks rows, whose arithmetic on a device is in 32 bits.
+    pub const MAX_EXTENT: usize = 1 << 30;
+
     pub fn of(dimensions: &[usize]) -> Self {
         let (&rows, rest) = dimensions.split_first().unwrap_or((&1, &[]));
         Self { rows, width: rest.iter().product() }

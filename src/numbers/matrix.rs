@@ -1,6 +1,6 @@
 use std::{borrow::Cow, fmt, ops::Range};
 
-use super::{Encoding, Float, Packing};
+use super::{Encoding, Float, Packing, Precision};
 use crate::{Error, Result};
 
 /// A number type that a [`Matrix`] can borrow: `f32`, [`half::f16`] or [`half::bf16`].
@@ -24,6 +24,14 @@ impl Sealed for half::f16 {
 impl Element for half::bf16 {}
 impl Sealed for half::bf16 {
     const FLOAT: Float = Float::Bf16;
+}
+
+pub(crate) fn precision_of<T: Element>() -> Precision {
+    match T::FLOAT {
+        Float::F16 => Precision::F16,
+        Float::Bf16 => Precision::Bf16,
+        _ => Precision::F32,
+    }
 }
 
 /// Borrowed rows of equal width. Other formats are widened to f32 a batch at a time, as needed.
@@ -77,7 +85,7 @@ impl<'a> Matrix<'a> {
             Packing::F32 => Some(Float::F32),
             Packing::F16 => Some(Float::F16),
             Packing::Bf16 => Some(Float::Bf16),
-            Packing::SignedBytes | Packing::UnsignedBytes => None,
+            Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits => None,
         };
         if self.column_stride.is_some() || as_it_is.map(Encoding::native) != Some(self.encoding) {
             return packing.pack(&self.to_f32(), None).into();

@@ -7,9 +7,10 @@ mod precision;
 mod random;
 
 pub(crate) use encoding::{Encoding, Float};
+pub(crate) use matrix::precision_of;
 pub use matrix::{Element, Matrix};
 pub(crate) use packing::{
-    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP, block_noise,
+    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP, block_noise, noise,
 };
 pub use precision::Precision;
 pub use random::Random;

@@ -22,6 +22,9 @@ pub(crate) const NEAREST: u16 = 0x8020;
 /// What the noise moves by from one number of a block to the next: the golden ratio of 2¹⁶.
 pub(crate) const NOISE_STRIDE: u16 = 0x9e37;
 
+/// A change to an average is rounded at random if its bits lie this far below the average's: 12 octaves.
+pub(crate) const SLIGHT: u32 = 12 << 23;
+
 /// How an array's numbers lie in its words.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Packing {
@@ -34,6 +37,8 @@ pub(crate) enum Packing {
     SignedBytes,
     /// 8 bits of code, of which the last is the least that it can say. Rounding never makes a 0.
     UnsignedBytes,
+    /// A word for each block, with a bit set for each number that is not ±0, the first lowest.
+    Bits,
 }
 
 impl From<Precision> for Packing {
@@ -54,11 +59,33 @@ impl Packing {
             Self::F16 => Precision::F16,
             Self::Bf16 => Precision::Bf16,
             Self::SignedBytes | Self::UnsignedBytes => Precision::Int8,
+            Self::Bits => unreachable!("callers are shown no array of bits"),
         }
     }
 
     pub fn is_packed(self) -> bool {
         self != Self::F32
+    }
+
+    /// Whether it has blocks of codes, each with a top.
+    pub fn is_bytes(self) -> bool {
+        matches!(self, Self::SignedBytes | Self::UnsignedBytes)
+    }
+
+    /// The bits in each number or code.
+    pub fn bits(self) -> usize {
+        match self {
+            Self::F32 => 32,
+            Self::F16 | Self::Bf16 => 16,
+            Self::SignedBytes | Self::UnsignedBytes => 8,
+            Self::Bits => 1,
+        }
+    }
+
+    /// The word that holds number `i`, and which of its bits do.
+    pub fn field(self, i: usize) -> (usize, u32) {
+        let (bits, within) = (self.bits(), i % BLOCK * self.bits());
+        (self.words(i - i % BLOCK) + within / 32, u32::MAX >> (32 - bits) << (within % 32))
     }
 
     /// The words that hold `len` numbers.
@@ -68,6 +95,7 @@ impl Packing {
             Self::F32 => len,
             Self::F16 | Self::Bf16 => len.div_ceil(2),
             Self::SignedBytes | Self::UnsignedBytes => len.div_ceil(BLOCK) * BLOCK_WORDS,
+            Self::Bits => len.div_ceil(BLOCK),
         }
     }
 
@@ -77,6 +105,7 @@ impl Packing {
             Self::F32 => words,
             Self::F16 | Self::Bf16 => words.saturating_mul(2),
             Self::SignedBytes | Self::UnsignedBytes => (words / BLOCK_WORDS).saturating_mul(BLOCK),
+            Self::Bits => words.saturating_mul(BLOCK),
         }
     }
 
@@ -91,15 +120,9 @@ impl Packing {
         largest.min(0x8000 - TOP_STEP).next_multiple_of(TOP_STEP)
     }
 
-    /// Rounds to the nearest or, for moments at their `step`-th update, at random with no bias.
+    /// Rounds to the nearest or, in a tensor's `step`-th update, at random with no bias.
     pub fn pack(self, values: &[f32], step: Option<u32>) -> Vec<u32> {
-        let noise = |index: usize| match step {
-            Some(step) => {
-                let offset = NOISE_STRIDE.wrapping_mul((index % BLOCK) as u16);
-                block_noise(step, (index / BLOCK) as u32).wrapping_add(offset)
-            }
-            None => NEAREST,
-        };
+        let noise = |index: usize| step.map_or(NEAREST, |step| noise(step, index));
         let half = |(index, &x): (usize, &f32)| match self {
             Self::F16 => f16::from_f32(x).to_bits(),
             Self::Bf16 if step.is_none() => bf16::from_f32(x).to_bits(),
@@ -121,7 +144,16 @@ impl Packing {
                     .flat_map(|(n, block)| self.pack_block(block, |i| noise(n * BLOCK + i)))
                     .collect()
             }
+            Self::Bits => values.chunks(BLOCK).map(Self::pack_bits).collect(),
         }
+    }
+
+    #[inline]
+    pub fn pack_bits(block: &[f32]) -> u32 {
+        block
+            .iter()
+            .zip(0..)
+            .fold(0, |word, (x, bit)| word | u32::from(x.to_bits() << 1 != 0) << bit)
     }
 
     fn pack_block(self, halves: &[u16], noise: impl Fn(usize) -> u16) -> [u32; BLOCK_WORDS] {
@@ -153,6 +185,7 @@ impl Packing {
                 let byte = u16::from((block[i % BLOCK / 4] >> (8 * (i % 4))) as u8);
                 self.unpack_byte(byte, block[BLOCK_WORDS - 1] as u16)
             }
+            Self::Bits => (words[i / BLOCK] >> (i % BLOCK) & 1) as f32,
         };
         (0..len).map(number).collect()
     }
@@ -166,6 +199,12 @@ impl Packing {
             u32::from(sign | if is_zero { 0 } else { top.saturating_sub(distance) }) << 16,
         )
     }
+}
+
+/// The noise of a tensor's number `index` at one of its updates.
+pub(crate) fn noise(step: u32, index: usize) -> u16 {
+    let offset = NOISE_STRIDE.wrapping_mul((index % BLOCK) as u16);
+    block_noise(step, (index / BLOCK) as u32).wrapping_add(offset)
 }
 
 /// A block's noise at one update of its tensor. It depends on nothing else, so runs repeat.

@@ -14,7 +14,7 @@ pub enum Precision {
     F32,
     /// 2 bytes, with 11 bits of precision up to 65,504. For gradients and copies of weights.
     F16,
-    /// 2 bytes, with 8 bits of precision over the range of f32.
+    /// 2 bytes, with 8 bits of precision over the range of f32. For any array but an average.
     Bf16,
     /// 1.125 bytes: logarithmic codes in blocks of 32, each with a scale. For moments.
     Int8,

@@ -126,6 +126,13 @@ impl OptimizerBuilder {
         self
     }
 
+    /// Has the average forget its start sooner: at a tensor's `t`-th update, its decay is at most
+    /// `(1 + t) / (10 + t)`.
+    pub fn average_warm_up(mut self, warm_up: bool) -> Self {
+        self.settings.average_warm_up = warm_up;
+        self
+    }
+
     /// Allocates the state, plans the steps and compiles their kernels.
     ///
     /// # Errors
@@ -134,20 +141,33 @@ impl OptimizerBuilder {
     /// group's columns; [`Error::OutOfMemory`].
     pub fn build(self, params: &Params) -> Result<Optimizer> {
         let (model, settings) = (params.model.clone(), self.settings()?);
-        let mut states = vec![TensorState::default(); model.entries.len()];
-        for (name, group) in &self.members {
-            let earlier = std::mem::replace(&mut states[model.find(name)?].group, *group);
-            if earlier != 0 && earlier != *group {
-                return Err(Error::tensor(name, "is in two groups"));
-            }
-        }
-        model.find_all(&self.frozen)?.into_iter().for_each(|index| states[index].frozen = true);
-
+        let states = self.states(model.entries.len(), &|name| model.find(name))?;
+        model.lease.require_filled()?;
         let backend = model.engine.as_backend();
         let guard = state::new_guard(backend, &settings)?;
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
         let optimizer = Optimizer::assemble(model, settings, states, [guard, counts])?;
+        optimizer.model.run(&optimizer.showing_all_weights(0..optimizer.states.len()))?;
         optimizer.refresh_half_copies().map(|()| optimizer)
+    }
+
+    /// The group of each of `count` tensors, and whether it is frozen.
+    pub(super) fn states(
+        &self,
+        count: usize,
+        find: &dyn Fn(&str) -> Result<usize>,
+    ) -> Result<Vec<TensorState>> {
+        let mut states = vec![TensorState::default(); count];
+        for (name, group) in &self.members {
+            let earlier = std::mem::replace(&mut states[find(name)?].group, *group);
+            if earlier != 0 && earlier != *group {
+                return Err(Error::tensor(name, "is in two groups"));
+            }
+        }
+        for name in &self.frozen {
+            states[find(name)?].frozen = true;
+        }
+        Ok(states)
     }
 
     /// The bytes of state that a tensor of `len` elements would have.
@@ -159,7 +179,7 @@ impl OptimizerBuilder {
     }
 
     /// With the groups' options applied, and checked.
-    fn settings(&self) -> Result<Settings> {
+    pub(super) fn settings(&self) -> Result<Settings> {
         let (mut settings, groups) = (self.settings.clone(), GroupIndex::of(&self.settings));
         for (group, option) in &self.options {
             let group = &mut settings.groups[groups.find(group)?];

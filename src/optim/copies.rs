@@ -27,13 +27,13 @@ impl Optimizer {
     /// # Errors
     /// [`Error::Device`].
     pub fn refresh_half_copies(&self) -> Result<()> {
-        let copies = self.model.entries.iter().zip(&self.states).filter_map(|(entry, state)| {
-            let (from, to) = (entry.weights.clone(), state.arrays[slot::COPY].clone()?);
-            Some(Op::Convert(Convert { len: from.len(), from, to }))
-        });
-        match Vec::from_iter(copies) {
-            ops if ops.is_empty() => Ok(()),
-            ops => self.model.engine.as_backend().run(&ops, None),
-        }
+        self.model.run(&Vec::from_iter(self.half_copying()))
+    }
+
+    pub(super) fn half_copying<'a>(&self) -> impl Iterator<Item = Op<'a>> {
+        self.model.entries.iter().zip(&self.states).filter_map(|(entry, state)| {
+            let copy = state.arrays[slot::COPY].as_ref()?;
+            Some(Op::Convert(Convert::new(&entry.weights, copy, entry.len())))
+        })
     }
 }

@@ -1,5 +1,9 @@
-use super::{ParamsBuilder, model::Home};
-use crate::tensor::BufferRange;
+use super::{
+    ParamsBuilder, RowSet,
+    model::Home,
+    reset::{Forget, Reset},
+};
+use crate::{BufferRange, Tensor};
 
 /// Changes to a model's tensors, which [`Optimizer::edit`](crate::Optimizer::edit) makes together.
 /// Each tensor may have one.
@@ -28,9 +32,24 @@ pub struct Edit {
 #[derive(Clone, Debug)]
 pub(super) enum Change {
     Remove,
-    Reset,
+    Reset(Reset),
     /// With the new buffers of a tensor that is in the caller's.
-    Rebuild(Vec<RowSource>, Option<Home>),
+    Rebuild(Sources, Option<Home>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Sources {
+    Listed(Vec<RowSource>),
+    InMemory(Tensor),
+}
+
+impl Sources {
+    /// The bit of a source's word that makes it a [`RowSource::Copy`].
+    pub const COPY: u32 = 1 << 31;
+
+    fn listed(rows: impl IntoIterator<Item = impl Into<RowSource>>) -> Self {
+        Self::Listed(rows.into_iter().map(Into::into).collect())
+    }
 }
 
 /// Where a row of a rebuilt tensor comes from. A bare index converts into [`Self::Keep`].
@@ -69,9 +88,20 @@ impl Edit {
         self.change(tensor, Change::Remove)
     }
 
-    /// Makes a tensor's moments, step count and average fresh. Its weights stay.
+    /// Makes a tensor's moments, step count and average fresh, in place. Its weights stay.
     pub fn reset(self, tensor: &str) -> Self {
-        self.change(tensor, Change::Reset)
+        self.change(tensor, Change::Reset(Reset { rows: (..).into(), forget: Forget::All }))
+    }
+
+    /// Makes the moments and the average of some rows fresh, in place. The step count stays.
+    pub fn reset_rows(self, tensor: &str, rows: impl Into<RowSet>) -> Self {
+        let forget = Forget::MomentsAndAverage;
+        self.change(tensor, Change::Reset(Reset { rows: rows.into(), forget }))
+    }
+
+    /// As [`Self::reset_rows`], but the average stays too. For all rows, pass `..`.
+    pub fn reset_moments(self, tensor: &str, rows: impl Into<RowSet>) -> Self {
+        self.change(tensor, Change::Reset(Reset { rows: rows.into(), forget: Forget::Moments }))
     }
 
     /// Gives a tensor one row, along its first dimension, for each of `rows`. It keeps its step
@@ -81,7 +111,15 @@ impl Edit {
         tensor: &str,
         rows: impl IntoIterator<Item = impl Into<RowSource>>,
     ) -> Self {
-        self.change(tensor, Change::Rebuild(rows.into_iter().map(Into::into).collect(), None))
+        self.change(tensor, Change::Rebuild(Sources::listed(rows), None))
+    }
+
+    /// As [`Self::rebuild`], with sources that a shader wrote, and that are read where they lie. There
+    /// is one `u32` for each new row: `i` for [`Keep(i)`](RowSource::Keep), `i | 0x80000000` for
+    /// [`Copy(i)`](RowSource::Copy), and any that names no old row, such as `0xffffffff`, for
+    /// [`Zero`](RowSource::Zero).
+    pub fn rebuild_from(self, tensor: &str, sources: &Tensor) -> Self {
+        self.change(tensor, Change::Rebuild(Sources::InMemory(sources.clone()), None))
     }
 
     /// As [`Self::rebuild`], for a tensor in the caller's buffers. Only its state moves: the caller
@@ -93,8 +131,22 @@ impl Edit {
         weights: impl Into<BufferRange>,
         gradient: impl Into<BufferRange>,
     ) -> Self {
-        let rows = rows.into_iter().map(Into::into).collect();
-        self.change(tensor, Change::Rebuild(rows, Some(Home::buffers(weights, gradient))))
+        self.change(
+            tensor,
+            Change::Rebuild(Sources::listed(rows), Some(Home::buffers(weights, gradient))),
+        )
+    }
+
+    /// As [`Self::rebuild_buffers`], with sources as for [`Self::rebuild_from`].
+    pub fn rebuild_buffers_from(
+        self,
+        tensor: &str,
+        sources: &Tensor,
+        weights: impl Into<BufferRange>,
+        gradient: impl Into<BufferRange>,
+    ) -> Self {
+        let sources = Sources::InMemory(sources.clone());
+        self.change(tensor, Change::Rebuild(sources, Some(Home::buffers(weights, gradient))))
     }
 
     fn change(mut self, tensor: &str, change: Change) -> Self {

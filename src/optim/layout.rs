@@ -11,6 +11,7 @@ use crate::{
     backend::{Array, Buffer, host::huge_page_bytes},
     memory::Alignment,
     sort::sorted_by,
+    step::slot,
 };
 
 const CACHE_LINE: u64 = 64;
@@ -117,9 +118,10 @@ impl Params {
 }
 
 impl Optimizer {
-    /// The arenas of the model, and of this optimizer's state.
+    /// The arenas of the model, and of this optimizer's state. The one bit for each weight that says
+    /// whether its average has begun is not counted.
     pub fn layout(&self) -> Layout {
-        let arenas = OWN_SLOTS.map(|slot| {
+        let arenas = OWN_SLOTS.filter(|&slot| slot != slot::BEGUN).map(|slot| {
             let kept = self.states.iter().filter_map(|state| {
                 Some((kept_in(&self.settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
             });

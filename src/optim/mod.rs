@@ -1,5 +1,7 @@
 //! A model's tensors, and the optimizer that steps them.
 
+mod active_rows;
+mod average;
 mod builder;
 #[cfg(feature = "io")]
 mod checkpoint;
@@ -9,13 +11,16 @@ mod layout;
 mod model;
 mod optimizer;
 mod params;
+mod recording;
 mod report;
+mod reset;
 mod reshape;
 mod schedule;
 mod settings;
 mod state;
 pub mod stateless;
 
+pub use active_rows::ActiveRows;
 pub use builder::OptimizerBuilder;
 #[cfg(feature = "io")]
 pub use checkpoint::Checkpoint;
@@ -28,4 +33,5 @@ pub use layout::{Advice, ArenaLayout, Layout};
 pub use optimizer::Optimizer;
 pub use params::{Params, ParamsBuilder};
 pub use report::Report;
+pub use reset::RowSet;
 pub use schedule::Schedule;

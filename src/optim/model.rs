@@ -1,10 +1,11 @@
 //! A list of tensors and their memory. It never changes; an edit makes a new one.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
+use super::recording::Recorded;
 use crate::{
     Engine, Error, Precision, Result,
-    backend::{Array, Buffer, Placement, find_overlap, host::HostBuffer},
+    backend::{Array, Buffer, Op, Placement, find_overlap, host::HostBuffer},
     memory::{Arena, Size},
     numbers::Packing,
     tensor::{BufferRange, Lease, Tensor, checked_len},
@@ -30,7 +31,29 @@ pub(super) struct Declaration {
     pub name: String,
     pub shape: Vec<usize>,
     pub home: Home,
+    pub weights: Precision,
     pub gradient: Precision,
+}
+
+impl Declaration {
+    /// Its number of elements, once its shape and precisions have been checked.
+    pub fn checked_len(&self) -> Result<usize> {
+        let in_slices = matches!(self.home, Home::Slices);
+        let (role, precision) = match (self.weights, self.gradient) {
+            (Precision::F32, Precision::F32) => return checked_len(&self.name, &self.shape),
+            (Precision::F32 | Precision::Bf16, gradient)
+                if !in_slices && gradient != Precision::Int8 =>
+            {
+                return checked_len(&self.name, &self.shape);
+            }
+            (Precision::F32, gradient) | (Precision::Bf16, gradient @ Precision::Int8) => {
+                ("a gradient", gradient)
+            }
+            (weights, _) => ("weights", weights),
+        };
+        let place = if in_slices { " in a slice" } else { "" };
+        Err(Error::tensor(&self.name, format!("cannot have {role} of {precision}{place}")))
+    }
 }
 
 pub(super) struct Entry {
@@ -45,6 +68,18 @@ impl Entry {
     pub fn size(&self) -> Size {
         Size::of(&self.shape)
     }
+
+    /// In elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn declaration(&self) -> Declaration {
+        let (name, shape, home) = (self.name.clone(), self.shape.clone(), self.home.clone());
+        let [weights, gradient] =
+            [&self.weights, &self.gradient].map(|array| array.packing.precision());
+        Declaration { name, shape, home, weights, gradient }
+    }
 }
 
 pub(super) struct Model {
@@ -52,6 +87,8 @@ pub(super) struct Model {
     pub placement: Placement,
     pub entries: Vec<Entry>,
     pub lease: Lease,
+    /// Shared with the models that edits make of it.
+    pub recorded: Arc<Recorded>,
     index: HashMap<String, usize>,
 }
 
@@ -65,24 +102,18 @@ impl Model {
             engine.require_host("huge_pages")?;
         }
         let (mut entries, mut index) = (Vec::new(), HashMap::new());
-        for Declaration { name, shape, home, gradient: precision } in declarations {
-            if index.insert(name.clone(), entries.len()).is_some() {
-                return Err(Error::tensor(&name, "is declared twice"));
+        for declaration in declarations {
+            if index.insert(declaration.name.clone(), entries.len()).is_some() {
+                return Err(Error::tensor(&declaration.name, "is declared twice"));
             }
-            let len = checked_len(&name, &shape)?;
-            let (packing, in_slices) = (Packing::from(precision), matches!(home, Home::Slices));
-            if precision == Precision::Int8 || (packing.is_packed() && in_slices) {
-                let place = if in_slices { " in a slice" } else { "" };
-                return Err(Error::tensor(
-                    &name,
-                    format!("cannot have a gradient of {precision}{place}"),
-                ));
-            }
+            let len = declaration.checked_len()?;
+            let Declaration { name, shape, home, weights, gradient } = declaration;
+            let packings = [weights, gradient].map(Packing::from);
             let [weights, gradient]: [Array; 2] = match &home {
                 Home::Arena => Default::default(),
                 Home::Buffers(ranges) => [
-                    ranges[0].array(engine, &name, "weights", len)?,
-                    ranges[1].array(engine, &name, "gradient", packing.words(len))?,
+                    ranges[0].array(engine, &name, "weights", packings[0].words(len))?,
+                    ranges[1].array(engine, &name, "gradient", packings[1].words(len))?,
                 ],
                 Home::Slices => {
                     engine.require_host("a tensor in the caller's slices")?;
@@ -92,14 +123,16 @@ impl Model {
                     [(); 2].map(|()| Buffer::Host(HostBuffer::vacant(len)).whole().into())
                 }
             };
-            entries.push(Entry { name, shape, home, weights, gradient: gradient.packed(packing) });
+            let (weights, gradient) = (weights.packed(packings[0]), gradient.packed(packings[1]));
+            entries.push(Entry { name, shape, home, weights, gradient });
         }
         refuse_overlaps(entries.iter().flat_map(|entry| {
             [(&*entry.name, "weights", &entry.weights), (&*entry.name, "gradient", &entry.gradient)]
         }))?;
 
         let owned: Vec<_> = entries.iter_mut().filter(|e| matches!(e.home, Home::Arena)).collect();
-        let sizes: Vec<_> = owned.iter().map(|entry| entry.size()).collect();
+        let sizes: Vec<_> =
+            owned.iter().map(|entry| entry.size().packed(entry.weights.packing)).collect();
         let weights = Array::arena(engine.as_backend(), "weights", &sizes, placement)?;
         let sizes: Vec<_> =
             owned.iter().map(|entry| entry.size().packed(entry.gradient.packing)).collect();
@@ -107,7 +140,8 @@ impl Model {
         for (entry, arrays) in owned.into_iter().zip(weights.into_iter().zip(gradients)) {
             (entry.weights, entry.gradient) = arrays;
         }
-        Ok(Self { engine: engine.clone(), placement, entries, lease: Lease::default(), index })
+        let (lease, recorded) = Default::default();
+        Ok(Self { engine: engine.clone(), placement, entries, lease, recorded, index })
     }
 
     pub fn find(&self, name: &str) -> Result<usize> {
@@ -118,16 +152,17 @@ impl Model {
         names.into_iter().map(|name| self.find(name.as_ref())).collect()
     }
 
+    /// Runs some operations at once, with no submit if there are none.
+    pub fn run(&self, ops: &[Op<'_>]) -> Result<()> {
+        if ops.is_empty() { Ok(()) } else { self.engine.as_backend().run(ops, None) }
+    }
+
     /// A handle to one of the arrays that have the shape of tensor `index`.
     pub fn handle(&self, index: usize, array: &Array, lease: &Lease) -> Tensor {
         let Entry { name, shape, .. } = &self.entries[index];
-        let (name, shape) = (name.clone(), shape.clone());
         Tensor {
-            engine: self.engine.clone(),
-            name,
-            shape,
-            array: array.clone(),
             lease: lease.clone(),
+            ..Tensor::over(&self.engine, name, shape.clone(), array.clone())
         }
     }
 }

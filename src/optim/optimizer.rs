@@ -1,16 +1,17 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    Params,
+    ActiveRows, Params,
+    active_rows::Chosen,
     model::Model,
     state::{self, TensorState},
 };
 use crate::{
     Error, Result,
-    backend::{Stepper, Target, View},
+    backend::{Stepper, Subset, Target, View},
     sort::sorted_by,
     step::{GroupIndex, Settings},
-    tensor::Lease,
+    tensor::{Lease, Mark},
 };
 
 /// Updates all the tensors of one [`Params`] in a fused step, and keeps their moments.
@@ -44,6 +45,8 @@ pub struct Optimizer {
     /// For handles to the averages.
     pub(super) lease: Lease,
     stepper: Box<dyn Stepper>,
+    /// What it was before a recorded edit, until that is known to have been submitted.
+    pub(super) before_edit: Option<Box<Self>>,
 }
 
 impl Optimizer {
@@ -58,8 +61,18 @@ impl Optimizer {
         settings.validate()?;
         state::allocate(&model, &settings, &mut states)?;
         let stepper = state::stepper(&model, &settings, &states, [&guard, &counts])?;
-        let (groups, lease) = (GroupIndex::of(&settings), Lease::default());
-        Ok(Self { model, settings, groups, states, guard, counts, lease, stepper })
+        let (groups, lease) = (GroupIndex::of(&settings), Lease::within(&model.lease));
+        Ok(Self {
+            model,
+            settings,
+            groups,
+            states,
+            guard,
+            counts,
+            lease,
+            stepper,
+            before_edit: None,
+        })
     }
 
     /// Takes one step, on every tensor that is not frozen.
@@ -68,7 +81,7 @@ impl Optimizer {
     /// [`Error::Stale`] if `params` is not this optimizer's model, or has slices that are not lent;
     /// [`Error::Device`].
     pub fn step(&mut self, params: &mut Params) -> Result<()> {
-        self.run(params, Vec::new(), None)
+        self.step_rows(params, &ActiveRows::new())
     }
 
     /// Takes one step in which some tensors have no gradient. They are left wholly alone: their
@@ -81,7 +94,17 @@ impl Optimizer {
         params: &mut Params,
         excluded: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<()> {
-        self.run(params, self.model.find_all(excluded)?, None)
+        self.step_rows(params, &ActiveRows::new().except(excluded))
+    }
+
+    /// Takes one step in which only some rows of some tensors take part.
+    ///
+    /// # Errors
+    /// As [`Self::step_except`]; [`Error::Tensor`] if rows do not suit their tensor, or it is LAMB's;
+    /// [`Error::Limit`] on wgpu, if the gradients given with indices do not fit one binding.
+    pub fn step_rows(&mut self, params: &mut Params, rows: &ActiveRows<'_>) -> Result<()> {
+        self.catch_up(params)?;
+        self.run(params, &self.subset(rows)?, None)
     }
 
     /// Records one step, with the settings as they are now, into an encoder of the engine's device.
@@ -112,7 +135,7 @@ impl Optimizer {
         encoder: &mut wgpu::CommandEncoder,
         params: &mut Params,
     ) -> Result<()> {
-        self.run(params, Vec::new(), self.model.engine.recording(encoder)?)
+        self.record_rows(encoder, params, &ActiveRows::new())
     }
 
     /// Records a step as [`Self::step_except`] takes one.
@@ -125,20 +148,58 @@ impl Optimizer {
         params: &mut Params,
         excluded: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<()> {
-        self.run(params, self.model.find_all(excluded)?, self.model.engine.recording(encoder)?)
+        self.record_rows(encoder, params, &ActiveRows::new().except(excluded))
+    }
+
+    /// Records a step as [`Self::step_rows`] takes one. A mask may be written earlier in the same encoder.
+    ///
+    /// # Errors
+    /// As [`Self::record`] and [`Self::step_rows`].
+    pub fn record_rows(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        params: &mut Params,
+        rows: &ActiveRows<'_>,
+    ) -> Result<()> {
+        self.catch_up(params)?;
+        self.run(params, &self.subset(rows)?, self.model.engine.recording(encoder)?)
+    }
+
+    fn subset<'a>(&self, rows: &ActiveRows<'a>) -> Result<Subset<'a>> {
+        let named = rows.tensors.iter().map(|(name, choice)| Ok((self.model.find(name)?, choice)));
+        let named = sorted_by(&named.collect::<Result<Vec<_>>>()?, |&(index, _)| index);
+        let mut subset = Subset::default();
+        for same in named.chunk_by(|a, b| a.0 == b.0) {
+            let (index, choice) = same[0];
+            let (entry, state) = (&self.model.entries[index], &self.states[index]);
+            if same.len() > 1 && same.iter().any(|(_, choice)| choice.is_some()) {
+                return Err(Error::tensor(&entry.name, "is named twice in one step's rows"));
+            }
+            let rule = (!state.frozen).then(|| self.settings.rule(state.group));
+            let tensor = Chosen { index, name: &entry.name, shape: &entry.shape, rule };
+            match choice {
+                Some(choice) => choice.add_to(&mut subset, &self.model.engine, tensor)?,
+                None => subset.excluded.push(index as u32),
+            }
+        }
+        Ok(subset)
     }
 
     pub(crate) fn run(
         &self,
         params: &Params,
-        excluded: Vec<usize>,
+        subset: &Subset<'_>,
         target: Target<'_>,
     ) -> Result<()> {
         self.require_own(params)?;
-        let excluded: Vec<_> = excluded.into_iter().map(|index| index as u32).collect();
-        let mut excluded = sorted_by(&excluded, |&index| index);
-        excluded.dedup();
-        self.stepper.step(&self.settings, &excluded, target)
+        let Model { engine, lease, recorded, .. } = &*self.model;
+        let Some(encoder) = target else {
+            lease.require_filled()?;
+            return self.stepper.step(&self.settings, subset, None);
+        };
+        self.stepper.step(&self.settings, subset, Some(encoder))?;
+        recorded.follow((engine, encoder), lease, None);
+        Ok(())
     }
 
     pub(crate) fn require_own(&self, params: &Params) -> Result<()> {
@@ -147,7 +208,27 @@ impl Optimizer {
                 "the optimizer was built for other Params, or another has since edited them";
             return Err(Error::Stale(problem.into()));
         }
-        Ok(())
+        self.model.recorded.require_none_misplaced()
+    }
+
+    /// Acts on what has become of recorded edits: undoes those that never ran, and says so.
+    pub(super) fn catch_up(&mut self, params: &mut Params) -> Result<()> {
+        self.require_own(params)?;
+        if !self.model.lease.is(Mark::Awaited) {
+            self.before_edit = None;
+        }
+        let mut outcome = Ok(());
+        while self.model.lease.is(Mark::Abandoned) {
+            let Some(before) = self.before_edit.take() else {
+                return self.model.lease.require_filled();
+            };
+            *self = *before;
+            params.model = self.model.clone();
+            let problem = "a recorded edit never ran, since its encoder was dropped or submitted out of \
+                           turn: the model and its optimizer are back as they were before it";
+            outcome = Err(Error::Stale(problem.into()));
+        }
+        outcome.inspect_err(|_| self.model.lease.clear(Mark::Ended))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     tensor::{BufferRange, Tensor},
 };
 
-/// A model's named f32 tensors, each with a gradient of the same shape.
+/// A model's named tensors, each with a gradient of the same shape.
 ///
 /// A tensor lives in wgfuse's arenas, in the caller's `wgpu::Buffer`s or in the caller's slices.
 /// One model may mix them.
@@ -125,7 +125,8 @@ impl fmt::Debug for Params {
 #[must_use]
 pub struct ParamsBuilder {
     pub(super) declarations: Vec<Declaration>,
-    placement: Placement,
+    pub(super) placement: Placement,
+    weights: Precision,
     gradient: Precision,
 }
 
@@ -153,7 +154,8 @@ impl ParamsBuilder {
     }
 
     fn declare(mut self, name: String, shape: Vec<usize>, home: Home) -> Self {
-        self.declarations.push(Declaration { name, shape, home, gradient: self.gradient });
+        let Self { weights, gradient, .. } = self;
+        self.declarations.push(Declaration { name, shape, home, weights, gradient });
         self
     }
 
@@ -162,6 +164,13 @@ impl ParamsBuilder {
     /// number of elements has 2 bytes of padding. Slices are always f32.
     pub fn gradient_precision(self, precision: Precision) -> Self {
         Self { gradient: precision, ..self }
+    }
+
+    /// Stores the weights of the tensors that are declared after this in bf16, or again in f32. A step
+    /// computes in f32 and rounds at random, with no bias and repeatably, so that updates too small
+    /// to show still add up. Ranges and slices are as for [gradients](Self::gradient_precision).
+    pub fn weight_precision(self, precision: Precision) -> Self {
+        Self { weights: precision, ..self }
     }
 
     /// Aligns each tensor in every arena, the optimizer's too.

@@ -1,15 +1,13 @@
 //! Reading and writing an optimizer's state, without stalling it.
 
-use wgpu::BufferUsages;
-
 use super::Optimizer;
 use crate::{
     Error, Matrix, Result,
     backend::{Array, Readback},
     numbers::Packing,
     shader::Shared,
-    step::{GuardState, NO_AVERAGE, slot},
-    tensor::{Lease, Tensor, require_usage},
+    step::{GuardState, slot},
+    tensor::Tensor,
 };
 
 /// What the guard has seen, as of the last step that had been submitted.
@@ -51,19 +49,13 @@ impl Optimizer {
     /// The current loss scale, as a scalar for the caller's backward pass to read: in a shader,
     /// `var<storage, read> scale: f32`. It never goes stale.
     pub fn loss_scale(&self) -> Tensor {
-        let (engine, array) = (self.model.engine.clone(), self.guard.slice(0..1).into());
-        Tensor {
-            engine,
-            name: "loss scale".into(),
-            shape: Vec::new(),
-            array,
-            lease: Lease::default(),
-        }
+        Tensor::over(&self.model.engine, "loss scale", Vec::new(), self.guard.slice(0..1).into())
     }
 
     /// Fetches the number of updates that a tensor has had, or [`Error::UnknownTensor`].
     pub fn read_step_count(&self, tensor: &str) -> Readback<u64> {
         Readback::start(|| {
+            self.lease.require_filled()?;
             let index = self.model.find(tensor)?;
             let group = self.settings.groups[self.states[index].group].clone();
             let words = self.fetch(&self.counts.slice(2 * index..2 * index + 2).into());
@@ -87,6 +79,7 @@ impl Optimizer {
     /// [`Error::UnknownTensor`]; [`Error::Tensor`] if the count is above `u32::MAX`, or if the tensor
     /// has always been frozen and so has no state.
     pub fn write_step_count(&mut self, tensor: &str, count: u64) -> Result<()> {
+        self.lease.require_filled()?;
         let index = self.model.find(tensor)?;
         let state = &self.states[index];
         if !state.allocated {
@@ -134,11 +127,12 @@ impl Optimizer {
 
     /// A moment's memory, and the number of its elements.
     fn moment(&self, tensor: &str, moment: &str) -> Result<(&Array, usize)> {
+        self.lease.require_filled()?;
         let index = self.model.find(tensor)?;
         let state = &self.states[index];
         let names = self.settings.groups[state.group].settings.moments();
         match names.iter().zip(&state.arrays[slot::MOMENTS]).find(|(name, _)| **name == moment) {
-            Some((_, Some(array))) => Ok((array, self.model.entries[index].weights.len())),
+            Some((_, Some(array))) => Ok((array, self.model.entries[index].len())),
             Some(_) => Err(Error::tensor(
                 tensor,
                 format!("has no moment named {moment:?}, since it has always been frozen"),
@@ -147,51 +141,7 @@ impl Optimizer {
         }
     }
 
-    /// Fetches the average of a tensor's weights. A weight that has had no update is its own.
-    /// It fails as [`Self::average`] and [`Tensor::read`] do.
-    pub fn read_average(&self, tensor: &str) -> Readback<Vec<f32>> {
-        Readback::start(|| {
-            let (average, weights) =
-                (self.average(tensor)?, &self.model.entries[self.model.find(tensor)?].weights);
-            require_usage(weights, tensor, BufferUsages::COPY_SRC)?;
-            let views = [average.array.views(), weights.views()].concat();
-            Ok(self.model.engine.as_backend().read(&views)?.map(|mut words| {
-                let len = words.len() / 2;
-                let (average, weights) = words.split_at_mut(len);
-                fill_in_average(average, weights);
-                Ok(bytemuck::cast_slice(average).to_vec())
-            }))
-        })
-    }
-
-    /// The average of a tensor's weights where it lies, to bind or to search. It holds NaN for each
-    /// weight that has had no update; for a tensor that has always been frozen, it is the weights.
-    ///
-    /// # Errors
-    /// [`Error::UnknownTensor`]; [`Error::Setting`] if no average is kept; [`Error::Stale`].
-    pub fn average(&self, tensor: &str) -> Result<Tensor> {
-        if self.settings.average_decay.is_none() {
-            return Err(Error::setting("average", "is not kept"));
-        }
-        if self.model.lease.has_ended() {
-            return Err(Error::Stale("another optimizer has since edited the Params".into()));
-        }
-        let index = self.model.find(tensor)?;
-        let array = self.states[index].arrays[slot::AVERAGE].as_ref();
-        Ok(self.model.handle(
-            index,
-            array.unwrap_or(&self.model.entries[index].weights),
-            &self.lease,
-        ))
-    }
-
     fn fetch(&self, array: &Array) -> Readback<Vec<u32>> {
         Readback::start(|| self.model.engine.as_backend().read(array.views()))
     }
-}
-
-/// Replaces the averages that have not begun by their weights.
-fn fill_in_average(average: &mut [u32], weights: &[u32]) {
-    let unbegun = average.iter_mut().zip(weights).filter(|(average, _)| **average == NO_AVERAGE);
-    unbegun.for_each(|(average, &weight)| *average = weight);
 }

@@ -1,231 +1,306 @@
-//! Carries out an [`Edit`]: builds the new model and state beside the old, then moves the values.
+//! Carries out an [`Edit`]. One that moves tensors builds the new model and state beside the old, and
+//! then copies the values over.
 
 use std::sync::Arc;
 
 use super::{
     Edit, Optimizer, Params, RowSource,
-    edit::Change,
+    active_rows::{require_row, rows_of},
+    edit::{Change, Sources},
     model::{Declaration, Entry, Home, Model},
+    reset::Reset,
     state::{self, STATE_SLOTS, TensorState},
 };
 use crate::{
     Error, Result,
-    backend::{Array, Backend, Convert, Copies, Gather, Op},
+    backend::{Array, Backend, Convert, Copies, Gather, Op, Target},
+    memory::Shape,
     numbers::BLOCK,
     step::{Slots, slot},
+    tensor::Mark,
 };
 
-/// Rows and widths beyond this would overflow the arithmetic of a gather on a device.
-const MAX_EXTENT: usize = 1 << 30;
-
-/// What a tensor of the new model takes from the old.
-enum Origin {
-    Nothing,
-    All(usize),
-    WeightsAndGradient(usize),
-    /// For each new row, the old row of its weights and of its state.
-    Rows {
-        tensor: usize,
-        weights: Vec<u32>,
-        state: Vec<u32>,
-    },
+/// A tensor as it will be after an edit.
+struct Successor {
+    declaration: Declaration,
+    state: TensorState,
+    /// The old tensor, unless it is new.
+    origin: Option<usize>,
+    /// A word for each row, if it is rebuilt.
+    sources: Option<Array>,
+    reset: Option<Reset>,
 }
 
 impl Optimizer {
     /// Adds, removes, resets and rebuilds tensors, on the device and with no readback.
     ///
-    /// The arenas are packed anew, so this briefly takes twice their memory, and 8 bytes more for
-    /// each weight that is rebuilt with compact state or gradients. Make all of one moment's changes
-    /// in one edit.
-    ///
-    /// Unless it only resets, every [`Tensor`](crate::Tensor) handle
-    /// goes [stale](crate::Tensor::is_stale), as does any other optimizer of these `params`.
-    ///
-    /// It takes its place in the queue at once: **submit recorded steps first**, or they will update
-    /// the memory that the tensors have left. Inside [`Params::lend`], it ends the loans.
+    /// An edit that only resets works in place. Any other packs the arenas anew, which briefly takes
+    /// twice their memory, and 8 bytes more for each weight that is rebuilt with int8 state. So make
+    /// all of one moment's changes in one edit. Every [`Tensor`](crate::Tensor) handle then goes
+    /// [stale](crate::Tensor::is_stale), as does any other optimizer of these `params`, and inside
+    /// [`Params::lend`] the loans end. An empty edit packs only the optimizer's state.
     ///
     /// # Errors
     /// [`Error::UnknownTensor`], [`Error::UnknownGroup`], [`Error::Tensor`] for a change that does
     /// not suit its tensor, and those of [`ParamsBuilder::build`](crate::ParamsBuilder::build).
+    /// [`Error::Stale`] while a recorded step has yet to be submitted: see [`Self::record_edit`].
     /// Nothing has changed then.
     pub fn edit(&mut self, params: &mut Params, edit: Edit) -> Result<()> {
-        self.require_own(params)?;
-        let only_resets = edit.changes.iter().all(|(_, change)| matches!(change, Change::Reset));
-        let moves = !only_resets || !edit.additions.is_empty();
-        let (declarations, (states, origins)): (Vec<_>, (Vec<_>, Vec<_>)) = self
-            .after(edit, moves)?
-            .into_iter()
-            .map(|(tensor, state, origin)| (tensor, (state, origin)))
-            .unzip();
-
-        let (old, backend) = (&self.model, self.model.engine.as_backend());
-        let model = match moves {
-            true => Arc::new(Model::new(&old.engine, old.placement, declarations)?),
-            false => old.clone(),
-        };
-        let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
-        let next =
-            Self::assemble(model, self.settings.clone(), states, [self.guard.clone(), counts])?;
-        self.move_values(&next, &origins, moves)?;
-        next.refresh_half_copies()?;
-
-        if moves {
-            self.model.lease.end();
-            params.model = next.model.clone();
-        }
-        self.lease.end();
-        *self = next;
-        Ok(())
+        self.catch_up(params)?;
+        self.model.recorded.require_submitted("an edit")?;
+        self.apply(params, edit, None)
     }
 
-    /// The tensors that there will be.
-    fn after(&self, edit: Edit, moves: bool) -> Result<Vec<(Declaration, TensorState, Origin)>> {
+    /// Records an edit into an encoder of the engine's device, among the steps and the caller's own passes.
+    ///
+    /// If it moves the tensors, as all but resets do, `params` has their new shapes and memory at
+    /// once. Passes and steps that are recorded from then on can bind that, but until the encoder is
+    /// submitted, whatever would go straight to the queue fails with [`Error::Stale`]. If the encoder
+    /// is dropped instead, the next step or edit undoes this one and fails to say so.
+    ///
+    /// ```
+    /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params};
+    ///
+    /// let engine = Engine::auto()?;
+    /// let mut params = Params::builder().add("splats", [3, 8]).build(&engine)?;
+    /// let mut adam = Optimizer::builder(Adam::new(0.01)).build(&params)?;
+    /// if let Some((device, queue)) = engine.wgpu() {
+    ///     let mut encoder = device.create_command_encoder(&Default::default());
+    ///     adam.record(&mut encoder, &mut params)?;
+    ///     adam.record_edit(&mut encoder, &mut params, Edit::new().rebuild("splats", [0, 2]))?;
+    ///     adam.record(&mut encoder, &mut params)?;
+    ///     queue.submit([encoder.finish()]);
+    /// }
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`Self::edit`], and [`Error::Unsupported`] unless the engine is wgpu's.
+    pub fn record_edit(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        params: &mut Params,
+        edit: Edit,
+    ) -> Result<()> {
+        self.catch_up(params)?;
+        self.apply(params, edit, self.model.engine.recording(encoder)?)
+    }
+
+    fn apply(&mut self, params: &mut Params, edit: Edit, mut target: Target<'_>) -> Result<()> {
+        let (old, resets) = (
+            self.model.clone(),
+            edit.changes.iter().filter(|(_, c)| matches!(c, Change::Reset(_))),
+        );
+        let only_resets = resets.count() == edit.changes.len() && edit.additions.is_empty();
+        let (in_place, mut ops) = (only_resets && !edit.changes.is_empty(), Vec::new());
         let mut changes = vec![None; self.states.len()];
         for (name, change) in edit.changes {
-            if changes[self.model.find(&name)?].replace(change).is_some() {
+            if changes[old.find(&name)?].replace(change).is_some() {
                 return Err(Error::tensor(&name, "is changed twice in one edit"));
             }
         }
 
-        let mut tensors = Vec::new();
-        for (index, (entry, change)) in self.model.entries.iter().zip(changes).enumerate() {
-            let (name, shape, home) = (entry.name.clone(), entry.shape.clone(), entry.home.clone());
-            let mut tensor =
-                Declaration { name, shape, home, gradient: entry.gradient.packing.precision() };
-            let origin = match change {
-                None => Origin::All(index),
-                Some(Change::Remove) => continue,
-                Some(Change::Reset) => Origin::WeightsAndGradient(index),
-                Some(Change::Rebuild(rows, home)) => {
-                    let origin = rows_of(entry, index, &rows, home.is_some())?;
-                    (tensor.shape[0], tensor.home) = (rows.len(), home.unwrap_or(tensor.home));
-                    origin
+        let mut next = None;
+        if in_place {
+            for (index, change) in changes.iter().enumerate() {
+                if let Some(Change::Reset(reset)) = change {
+                    self.resetting(index, reset, &mut ops)?;
                 }
-            };
-            let mut state = TensorState { arrays: Slots::default(), ..self.states[index] };
-            if !moves {
-                state.arrays[slot::COPY] = self.states[index].arrays[slot::COPY].clone();
             }
-            tensors.push((tensor, state, origin));
+        } else {
+            let successors = self.successors(changes, edit.additions)?;
+            next = Some(self.moved(&successors, only_resets && target.is_none(), &mut ops)?);
         }
-        for (group, added) in edit.additions {
-            let state = TensorState { group: self.groups.find(&group)?, ..TensorState::default() };
-            tensors.extend(
-                added.declarations.into_iter().map(|new| (new, state.clone(), Origin::Nothing)),
-            );
-        }
-        Ok(tensors)
+        old.engine.as_backend().run(&ops, target.as_deref_mut())?;
+
+        let new_lease = next.as_ref().map(|next| &next.model.lease);
+        target
+            .iter()
+            .for_each(|encoder| old.recorded.follow((&old.engine, encoder), &old.lease, new_lease));
+        let Some(next) = next else { return Ok(()) };
+        params.model = next.model.clone();
+        let before = std::mem::replace(self, next);
+        if Arc::ptr_eq(&old, &self.model) { &before.lease } else { &old.lease }.mark(Mark::Ended);
+        self.before_edit = target.map(|_| before.into());
+        Ok(())
     }
 
-    fn move_values(&self, next: &Self, origins: &[Origin], model_moves: bool) -> Result<()> {
-        let backend = self.model.engine.as_backend();
-        let mut copies = Copies::new(backend, self.model.placement);
-        let (mut ops, mut counted) = (Vec::new(), vec![Gather::NONE; origins.len()]);
-        for (index, origin) in origins.iter().enumerate() {
-            let (tensor, rows) = match origin {
-                Origin::Nothing => continue,
-                Origin::All(tensor) | Origin::WeightsAndGradient(tensor) => (*tensor, None),
-                Origin::Rows { tensor, weights, state } => {
-                    (*tensor, Some((&weights[..], &state[..])))
+    fn successors(
+        &self,
+        changes: Vec<Option<Change>>,
+        additions: Vec<(String, super::ParamsBuilder)>,
+    ) -> Result<Vec<Successor>> {
+        let mut all = Vec::new();
+        for (index, (entry, change)) in self.model.entries.iter().zip(changes).enumerate() {
+            let (mut declaration, mut sources, mut reset) = (entry.declaration(), None, None);
+            match change {
+                None => {}
+                Some(Change::Remove) => continue,
+                Some(Change::Reset(wanted)) => reset = Some(wanted),
+                Some(Change::Rebuild(rows, home)) => {
+                    let rows = sources.insert(self.sources(entry, rows, home.is_some())?);
+                    (declaration.shape[0], declaration.home) =
+                        (rows.len(), home.unwrap_or(declaration.home));
                 }
-            };
-            let (old, new) = (&self.model.entries[tensor], &next.model.entries[index]);
-            let (weight_rows, state_rows) = rows.unzip();
-            let mut stand_ins = [None, None];
-            let mut carry = |from: &Array, to: &Array, rows| {
-                match rows {
-                    Some(sources) => {
-                        let (from, to) = (from.clone(), to.clone());
-                        let gather = Gather { from, to, width: new.size().width, sources };
-                        ops.extend(through_f32(
-                            backend,
-                            gather,
-                            old.weights.len(),
-                            &mut stand_ins,
-                        )?);
-                    }
-                    None => copies.add(from, to),
-                }
-                Result::<()>::Ok(())
-            };
-
-            if model_moves && matches!(new.home, Home::Arena) {
-                carry(&old.weights, &new.weights, weight_rows)?;
-                carry(&old.gradient, &new.gradient, state_rows)?;
             }
-            if !matches!(origin, Origin::WeightsAndGradient(_)) {
-                counted[index] = tensor as u32;
-                let (old, new) = (&self.states[tensor].arrays, &next.states[index].arrays);
-                for pair in old[STATE_SLOTS].iter().zip(&new[STATE_SLOTS]) {
-                    if let (Some(from), Some(to)) = pair {
-                        carry(from, to, state_rows)?;
-                    }
-                }
+            let state = TensorState { arrays: Slots::default(), ..self.states[index] };
+            all.push(Successor { declaration, state, origin: Some(index), sources, reset });
+        }
+        for (group, added) in additions {
+            let state = TensorState { group: self.groups.find(&group)?, ..TensorState::default() };
+            for declaration in added.declarations {
+                let (origin, sources, reset) = Default::default();
+                all.push(Successor { declaration, state: state.clone(), origin, sources, reset });
+            }
+        }
+        Ok(all)
+    }
+
+    /// A word for each new row of a tensor.
+    fn sources(&self, entry: &Entry, rows: Sources, has_new_buffers: bool) -> Result<Array> {
+        let (engine, name) = (&self.model.engine, &*entry.name);
+        let shape = rows_of(name, &entry.shape)?;
+        match (matches!(entry.home, Home::Buffers(_)), has_new_buffers) {
+            (true, false) => {
+                return Err(Error::tensor(
+                    name,
+                    "is in the caller's buffers, so it needs rebuild_buffers",
+                ));
+            }
+            (false, true) => {
+                return Err(Error::tensor(
+                    name,
+                    "is not in the caller's buffers, so it needs rebuild",
+                ));
+            }
+            _ => {}
+        }
+        let rows = match rows {
+            Sources::Listed(rows) => rows,
+            Sources::InMemory(sources) if Shape::of(sources.shape()).width == 1 => {
+                return sources.on(engine).cloned();
+            }
+            Sources::InMemory(sources) => {
+                let problem = format!(
+                    "needs a source for each new row, not a shape of {:?}",
+                    sources.shape()
+                );
+                return Err(Error::tensor(name, problem));
+            }
+        };
+        let old = |row: usize| require_row(name, shape, Some(row)).map(|()| row as u32);
+        let words = rows.into_iter().map(|source| match source {
+            RowSource::Keep(row) => old(row),
+            RowSource::Copy(row) => old(row).map(|row| row | Sources::COPY),
+            RowSource::Zero => Ok(u32::MAX),
+        });
+        uploaded(engine.as_backend(), &words.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The optimizer of the new model, which is the old one if that `stays`. It adds to `ops` what fills them.
+    fn moved(&self, successors: &[Successor], stays: bool, ops: &mut Vec<Op<'_>>) -> Result<Self> {
+        let (old, backend) = (&self.model, self.model.engine.as_backend());
+        let mut states = Vec::from_iter(successors.iter().map(|tensor| tensor.state.clone()));
+        let model = if stays {
+            for (state, old) in states.iter_mut().zip(&self.states) {
+                state.arrays[slot::COPY] = old.arrays[slot::COPY].clone();
+            }
+            old.clone()
+        } else {
+            let declarations = successors.iter().map(|tensor| tensor.declaration.clone());
+            let mut model = Model::new(&old.engine, old.placement, declarations.collect())?;
+            model.recorded = old.recorded.clone();
+            Arc::new(model)
+        };
+        let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
+        let next =
+            Self::assemble(model, self.settings.clone(), states, [self.guard.clone(), counts])?;
+
+        let mut copies = Copies::new(backend, old.placement);
+        for (index, Successor { origin, sources, .. }) in successors.iter().enumerate() {
+            let Some(origin) = *origin else { continue };
+            let (from, to) = (&old.entries[origin], &next.model.entries[index]);
+            let mut pairs = Vec::new();
+            if !stays && matches!(to.home, Home::Arena) {
+                pairs.push((&from.weights, &to.weights, !Sources::COPY));
+                pairs.push((&from.gradient, &to.gradient, u32::MAX));
+            }
+            for slot in STATE_SLOTS.chain([slot::BEGUN]) {
+                let [from, to] =
+                    [&self.states[origin], &next.states[index]].map(|s| s.arrays[slot].as_ref());
+                pairs.extend(from.zip(to).map(|(from, to)| (from, to, u32::MAX)));
+            }
+            let (Shape { rows: from_rows, width }, mut stand_ins) =
+                (Shape::of(&from.shape), [None, None]);
+            for (from, to, source_mask) in pairs {
+                let Some(sources) = sources.clone() else {
+                    copies.add(from, to);
+                    continue;
+                };
+                let (from, to) = (from.clone(), to.clone());
+                let gather = Gather { from, from_rows, to, width, sources, source_mask };
+                ops.extend(gathering(backend, gather, &mut stand_ins)?);
             }
         }
         ops.extend(copies.into_ops());
-        let (from, to) = (self.counts.clone().into(), next.counts.clone().into());
-        ops.push(Op::Gather(Gather { from, to, width: 2, sources: &counted }));
-        backend.run(&ops, None)
+
+        let origins =
+            successors.iter().map(|tensor| tensor.origin.map_or(u32::MAX, |old| old as u32));
+        let sources = uploaded(backend, &Vec::from_iter(origins))?;
+        let [from, to] = [self, &next].map(|optimizer| optimizer.counts.clone().into());
+        let from_rows = self.states.len();
+        ops.push(Op::Gather(Gather {
+            from,
+            from_rows,
+            to,
+            width: 2,
+            sources,
+            source_mask: u32::MAX,
+        }));
+
+        for (index, Successor { sources, reset, .. }) in successors.iter().enumerate() {
+            ops.extend(sources.as_ref().and_then(|_| next.showing_weights(index)));
+            reset.iter().try_for_each(|reset| next.resetting(index, reset, ops))?;
+        }
+        let added = (0..successors.len()).filter(|&index| successors[index].origin.is_none());
+        ops.extend(next.showing_all_weights(added).into_iter().chain(next.half_copying()));
+        Ok(next)
     }
 }
 
-/// A gather from `old_len` elements, by way of f32 arrays on any side that is packed. One
-/// tensor's arrays share those: all skip the same rows, which so stay 0.
-fn through_f32<'a>(
+fn uploaded(backend: &dyn Backend, sources: &[u32]) -> Result<Array> {
+    let array = Array::matrix(backend, "row sources", sources.len(), 1)?;
+    array.write(backend, sources).map(|()| array)
+}
+
+/// A gather, by way of f32 arrays if it is of bytes or between two packings. One tensor's arrays share
+/// those: all skip the same rows, which so stay 0.
+fn gathering<'a>(
     backend: &dyn Backend,
-    mut gather: Gather<'a>,
-    old_len: usize,
+    mut gather: Gather,
     [old, new]: &mut [Option<Array>; 2],
 ) -> Result<Vec<Op<'a>>> {
+    if gather.from.packing == gather.to.packing && !gather.to.packing.is_bytes() {
+        return Ok(vec![Op::Gather(gather)]);
+    }
     let stand_in = |array: &mut Array, len: usize, shared: &mut Option<Array>| {
         let plain = match shared {
             Some(plain) => plain.clone(),
             None => Array::matrix(backend, "rows", len.div_ceil(BLOCK), BLOCK)?.slice(0..len),
         };
         *shared = Some(plain.clone());
-        Result::<_>::Ok((std::mem::replace(array, plain.clone()), plain))
+        Result::<_>::Ok(std::mem::replace(array, plain))
     };
     let (mut before, mut after) = (None, None);
     if gather.from.packing.is_packed() {
-        let (from, to) = stand_in(&mut gather.from, old_len, old)?;
-        before = Some(Op::Convert(Convert { from, to, len: old_len }));
+        let len = gather.from_rows * gather.width;
+        let packed = stand_in(&mut gather.from, len, old)?;
+        before = Some(Op::Convert(Convert::new(&packed, &gather.from, len)));
     }
     if gather.to.packing.is_packed() {
         let len = gather.sources.len() * gather.width;
-        let (to, from) = stand_in(&mut gather.to, len, new)?;
-        after = Some(Op::Convert(Convert { from, to, len }));
+        let packed = stand_in(&mut gather.to, len, new)?;
+        after = Some(Op::Convert(Convert::new(&gather.to, &packed, len)));
     }
     Ok([before, Some(Op::Gather(gather)), after].into_iter().flatten().collect())
-}
-
-fn rows_of(
-    entry: &Entry,
-    tensor: usize,
-    rows: &[RowSource],
-    has_new_buffers: bool,
-) -> Result<Origin> {
-    let refuse = |problem: &str| Error::tensor(&entry.name, problem);
-    let &old_rows = entry.shape.first().ok_or_else(|| refuse("is a scalar, which has no rows"))?;
-    if old_rows.max(entry.size().width) > MAX_EXTENT {
-        return Err(refuse("has over 2³⁰ rows or columns, too many to rebuild"));
-    }
-    match (matches!(entry.home, Home::Buffers(_)), has_new_buffers) {
-        (true, false) => {
-            return Err(refuse("is in the caller's buffers, so it needs rebuild_buffers"));
-        }
-        (false, true) => return Err(refuse("is not in the caller's buffers, so it needs rebuild")),
-        _ => {}
-    }
-    let old = |row: usize| match row < old_rows {
-        true => Ok(row as u32),
-        false => Err(refuse(&format!("has {old_rows} rows, so no row {row}"))),
-    };
-    let sources = rows.iter().map(|&source| match source {
-        RowSource::Keep(row) => old(row).map(|row| (row, row)),
-        RowSource::Copy(row) => old(row).map(|row| (row, Gather::NONE)),
-        RowSource::Zero => Ok((Gather::NONE, Gather::NONE)),
-    });
-    let (weights, state) = sources.collect::<Result<_>>()?;
-    Ok(Origin::Rows { tensor, weights, state })
 }

@@ -8,6 +8,7 @@ use crate::{
     rules::Rule,
     shader::Shared,
     step::{Group, Guard, GuardState, LossScale, Settings, slot},
+    tensor::Mark,
 };
 
 /// Each change applies from the next step that is taken or recorded, and to no earlier one, even if
@@ -109,7 +110,18 @@ impl Optimizer {
     /// # Errors
     /// [`Error::Setting`] or [`Error::OutOfMemory`].
     pub fn set_average(&mut self, decay: Option<f64>) -> Result<()> {
-        self.replan(Settings { average_decay: decay, ..self.settings.clone() }, self.states.clone())
+        let average_warm_up = self.settings.average_warm_up && decay.is_some();
+        let settings = Settings { average_decay: decay, average_warm_up, ..self.settings.clone() };
+        self.replan(settings, self.states.clone())
+    }
+
+    /// Starts or stops [warming up the average](crate::OptimizerBuilder::average_warm_up).
+    ///
+    /// # Errors
+    /// [`Error::Setting`] if there is no average to warm up.
+    pub fn set_average_warm_up(&mut self, warm_up: bool) -> Result<()> {
+        let settings = Settings { average_warm_up: warm_up, ..self.settings.clone() };
+        settings.validate().map(|()| self.settings = settings)
     }
 
     fn set_guard(&mut self, guard: Guard) -> Result<()> {
@@ -163,14 +175,19 @@ impl Optimizer {
         let memory = [self.guard.clone(), self.counts.clone()];
         let mut next = Self::assemble(self.model.clone(), settings, states, memory)?;
         // Averages stay where they are, but a tensor's first thaw gives it one of its own.
-        let averages = |optimizer: &Self| {
-            optimizer.states.iter().filter(|state| state.arrays[slot::AVERAGE].is_some()).count()
+        let has_average = |optimizer: &Self, index: usize| {
+            optimizer.states[index].arrays[slot::AVERAGE].is_some()
         };
-        if averages(&next) == averages(self) {
+        let changed =
+            (0..self.states.len()).filter(|&i| has_average(self, i) != has_average(&next, i));
+        let changed = Vec::from_iter(changed);
+        self.model.run(&next.showing_all_weights(changed.iter().copied()))?;
+        if changed.is_empty() {
             next.lease = self.lease.clone();
         } else {
-            self.lease.end();
+            self.lease.mark(Mark::Ended);
         }
+        next.before_edit = self.before_edit.take();
         *self = next;
         Ok(())
     }

@@ -1,14 +1,14 @@
 //! What an optimizer keeps for each tensor, and the memory that all share.
 
-use super::model::{Entry, Home, Model};
+use super::model::{Home, Model};
 use crate::{
     Error, Result,
     backend::{Array, Backend, Placement, StepJob, StepTensor, Stepper, View},
     memory::Shape,
-    numbers::{BLOCK, Packing},
+    numbers::Packing,
     shader::Shared,
     sort::order_by,
-    step::{Group, GuardState, NO_AVERAGE, Settings, Slots, slot},
+    step::{Group, GuardState, Settings, Slots, slot},
 };
 
 #[derive(Clone, Default)]
@@ -17,7 +17,7 @@ pub(super) struct TensorState {
     pub frozen: bool,
     /// Whether it has state. A tensor that has always been frozen does not.
     pub allocated: bool,
-    /// The moments, the average and the half copy. The model has the first two slots.
+    /// The moments, the average with its flags, and the half copy. The model has the first two slots.
     pub arrays: Slots<Array>,
 }
 
@@ -40,7 +40,7 @@ impl TensorState {
 
 /// The slots that the optimizer owns.
 pub(super) const OWN_SLOTS: std::ops::Range<usize> = slot::MOMENTS.start..slot::COUNT;
-/// Those of them that hold state, which a half copy does not.
+/// Those of them that a checkpoint has an array for.
 pub(super) const STATE_SLOTS: std::ops::Range<usize> = slot::MOMENTS.start..slot::COPY;
 
 /// The name of what a group keeps in a slot, if anything, and the word that it starts as.
@@ -51,7 +51,7 @@ pub(super) fn kept_in(
 ) -> Option<(&'static str, u32)> {
     let Group { settings: rule, half_copy, .. } = &settings.groups[group];
     match slot {
-        slot::AVERAGE => settings.average_decay.map(|_| ("average", NO_AVERAGE)),
+        slot::AVERAGE | slot::BEGUN => settings.average_decay.map(|_| ("average", 0)),
         slot::COPY => half_copy.map(|_| ("half copy", 0)),
         _ => {
             Some((rule.moments().get(slot - slot::MOMENTS.start)?, rule.initial_moment().to_bits()))
@@ -63,6 +63,7 @@ pub(super) fn kept_in(
 pub(super) fn packing_in(group: &Group, slot: usize, len: usize) -> Packing {
     match slot {
         slot::AVERAGE => Packing::F32,
+        slot::BEGUN => Packing::Bits,
         slot::COPY => group.half_copy.unwrap_or_default().into(),
         _ => group.packing(slot - slot::MOMENTS.start, len),
     }
@@ -84,7 +85,13 @@ pub(super) fn allocate(
             match state.wants(settings, slot) {
                 Some((_, fresh)) if state.arrays[slot].is_none() => {
                     let (size, group) = (entry.size(), &settings.groups[state.group]);
-                    sizes.push(size.packed(packing_in(group, slot, size.len)));
+                    // Chunks that end inside a block could not each have their own words of bits.
+                    let is_cut =
+                        |average: &Array| slot == slot::BEGUN && !average.has_whole_blocks();
+                    sizes.push(match state.arrays[slot::AVERAGE].as_ref().is_some_and(is_cut) {
+                        true => size,
+                        false => size.packed(packing_in(group, slot, size.len)),
+                    });
                     lacking.push((&mut state.arrays[slot], fresh));
                 }
                 Some(_) => {}
@@ -97,10 +104,20 @@ pub(super) fn allocate(
         }
     }
     states.iter().zip(&model.entries).try_for_each(|(state, entry)| {
-        if matches!(entry.home, Home::Slices) && state.arrays[slot::COPY].is_some() {
-            return Err(Error::tensor(&entry.name, "is in slices, so it cannot have a half_copy"));
+        let unsuited = match entry.home {
+            Home::Slices => Some("is in slices"),
+            _ => entry.weights.packing.is_packed().then_some("has bf16 weights"),
+        };
+        if let Some((problem, _)) = unsuited.zip(state.arrays[slot::COPY].as_ref()) {
+            return Err(Error::tensor(
+                &entry.name,
+                format!("{problem}, so it cannot have a half_copy"),
+            ));
         }
-        require_whole_blocks(state, entry)
+        require_whole_blocks(
+            &entry.name,
+            state.arrays.iter().flatten().chain([&entry.weights, &entry.gradient]),
+        )
     })
 }
 
@@ -108,7 +125,7 @@ pub(super) fn allocate(
 fn require_room(model: &Model, settings: &Settings, states: &[TensorState]) -> Result<()> {
     let (mut held, mut more) = (0, 0);
     for (state, entry) in states.iter().zip(&model.entries) {
-        let [has, lacks] = state.bytes(settings, entry.weights.len());
+        let [has, lacks] = state.bytes(settings, entry.len());
         let gradient = if state.frozen { 0 } else { entry.gradient.len() };
         // The caller's slices may be a mapped file.
         let own =
@@ -118,13 +135,14 @@ fn require_room(model: &Model, settings: &Settings, states: &[TensorState]) -> R
     model.engine.as_backend().require_room(&"the model and its optimizer", held, more)
 }
 
-fn require_whole_blocks(state: &TensorState, entry: &Entry) -> Result<()> {
-    let mut arrays = state.arrays.iter().flatten().chain([&entry.gradient]);
-    let cut = arrays.clone().chain([&entry.weights]).filter(|array| !array.packing.is_packed());
-    let mut cuts = cut.flat_map(|array| array.pieces()).map(|(held, _)| held.start);
-    if cuts.any(|cut| cut % BLOCK != 0) && arrays.any(|array| array.packing.is_packed()) {
+pub(super) fn require_whole_blocks<'a>(
+    tensor: &str,
+    mut arrays: impl Iterator<Item = &'a Array> + Clone,
+) -> Result<()> {
+    if !arrays.clone().all(Array::has_whole_blocks) && arrays.any(|array| array.packing.is_packed())
+    {
         let problem = "must be all f32, since 32 of its rows do not fit a binding: flatten it";
-        return Err(Error::tensor(&entry.name, problem));
+        return Err(Error::tensor(tensor, problem));
     }
     Ok(())
 }
@@ -147,6 +165,16 @@ pub(super) fn new_counts(backend: &dyn Backend, counts: impl Iterator<Item = u32
     holding(backend, "the step counts", &counts.flat_map(|count| [count, 0]).collect::<Vec<_>>())
 }
 
+pub(super) fn require_columns(group: &Group, tensor: &str, shape: &[usize]) -> Result<()> {
+    let scales = group.column_scales.len();
+    let mut trailing = (0..shape.len()).map(|axis| shape[axis..].iter().product::<usize>());
+    if scales > 0 && !trailing.any(|len| len == scales) {
+        let problem = format!("of shape {shape:?} does not have its group's {scales} columns");
+        return Err(Error::tensor(tensor, problem));
+    }
+    Ok(())
+}
+
 /// Plans the steps over a model and its state.
 pub(super) fn stepper(
     model: &Model,
@@ -155,14 +183,7 @@ pub(super) fn stepper(
     [guard, counts]: [&View; 2],
 ) -> Result<Box<dyn Stepper>> {
     let tensors = states.iter().zip(&model.entries).map(|(state, entry)| {
-        let scales = settings.groups[state.group].column_scales.len();
-        let mut trailing =
-            (0..entry.shape.len()).map(|axis| entry.shape[axis..].iter().product::<usize>());
-        if scales > 0 && !trailing.any(|len| len == scales) {
-            let problem =
-                format!("of shape {:?} does not have its group's {scales} columns", entry.shape);
-            return Err(Error::tensor(&entry.name, problem));
-        }
+        require_columns(&settings.groups[state.group], &entry.name, &entry.shape)?;
         if state.frozen {
             return Ok(StepTensor::default());
         }

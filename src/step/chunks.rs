@@ -15,7 +15,9 @@ pub(crate) mod slot {
     pub const AVERAGE: usize = 5;
     /// Of the weights, in half precision.
     pub const COPY: usize = 6;
-    pub const COUNT: usize = 7;
+    /// For each weight, whether its average has begun: a bit, or a word where cuts fall inside blocks.
+    pub const BEGUN: usize = 7;
+    pub const COUNT: usize = 8;
 }
 
 /// One value for each of a tensor's arrays that exists.
@@ -83,12 +85,12 @@ mod tests {
         let gradient = vec![extent(2, 1, 13)];
         let mut plan = Chunks::default();
         plan.push(
-            [Some(vec![]), Some(vec![]), None, None, None, None, None],
+            [Some(vec![]), Some(vec![]), None, None, None, None, None, None],
             Packings::default(),
             8,
         );
         plan.push(
-            [Some(weights), Some(gradient), None, None, None, None, None],
+            [Some(weights), Some(gradient), None, None, None, None, None, None],
             Packings::default(),
             8,
         );

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    Result,
+    Error, Result,
     shader::layout,
     validate::{positive, require},
 };
@@ -27,6 +27,9 @@ pub struct LossScale {
     pub(crate) growth_factor: f64,
     pub(crate) growth_interval: u32,
     pub(crate) backoff_factor: f64,
+    /// `None` for the default.
+    #[cfg_attr(feature = "io", serde(default = "LossScale::absent_floor"))]
+    pub(crate) floor: Option<f64>,
 }
 
 impl LossScale {
@@ -35,10 +38,10 @@ impl LossScale {
 
     /// A scale that never changes.
     pub fn fixed(scale: f64) -> Self {
-        Self { initial: scale, growth_factor: 1.0, growth_interval: 2000, backoff_factor: 1.0 }
+        Guard::NONE.loss_scale.initial(scale)
     }
 
-    /// A scale that starts at 65,536, doubles after 2,000 good steps and halves at a bad one.
+    /// A scale that starts at 65,536, doubles after 2,000 good steps and halves at a bad one, down to 1.
     pub fn dynamic() -> Self {
         Self::fixed(65536.0).growth(2.0, 2000).backoff(0.5)
     }
@@ -58,10 +61,38 @@ impl LossScale {
         Self { backoff_factor: factor, ..self }
     }
 
+    /// Backs off no further than `scale`, so that a run of NaN steps cannot leave the scale too small
+    /// for half gradients. Default: the lesser of 1 and the initial scale.
+    pub fn floor(self, scale: f64) -> Self {
+        Self { floor: Some(scale), ..self }
+    }
+
+    /// What a run keeps that was stored without one.
+    #[cfg(feature = "io")]
+    fn absent_floor() -> Option<f64> {
+        Some(Self::MIN.into())
+    }
+
+    /// The least that a skipped step leaves the scale at.
+    pub(crate) fn least(&self) -> f32 {
+        match self.backoff_factor < 1.0 {
+            true => self.floor.unwrap_or(self.initial.min(1.0)) as f32,
+            false => Self::MIN,
+        }
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
-        let Self { initial, growth_factor: growth, growth_interval, backoff_factor: backoff } =
-            *self;
+        let Self {
+            initial, growth_factor: growth, growth_interval, backoff_factor: backoff, ..
+        } = *self;
         positive("loss_scale", initial)?;
+        if let Some(floor) = self.floor.filter(|&floor| floor != f64::from(Self::MIN)) {
+            positive("floor", floor)?;
+            require("floor", floor, floor <= initial, "at most the initial loss scale")?;
+            if backoff == 1.0 {
+                return Err(Error::setting("floor", "needs a loss scale that backs off"));
+            }
+        }
         positive("growth_factor", growth)?;
         positive("backoff_factor", backoff)?;
         require("growth_factor", growth, growth >= 1.0, "at least 1")?;
@@ -78,6 +109,9 @@ pub(crate) struct Guard {
     pub clip_norm: Option<f64>,
     pub loss_scale: LossScale,
     pub skip_non_finite: bool,
+    /// Whether the gradients' norm is [`GuardState::given_norm`], in place of a measured one.
+    #[cfg_attr(feature = "io", serde(skip))]
+    pub norm_is_given: bool,
 }
 
 impl Guard {
@@ -88,8 +122,10 @@ impl Guard {
             growth_factor: 1.0,
             growth_interval: 2000,
             backoff_factor: 1.0,
+            floor: None,
         },
         skip_non_finite: false,
+        norm_is_given: false,
     };
 
     pub fn validate(&self) -> Result<()> {
@@ -112,11 +148,13 @@ impl Guard {
         let scale = self.loss_scale;
         GuardConstants {
             measures: self.measures().into(),
+            norm_is_given: self.norm_is_given.into(),
             skips: self.skips().into(),
             clip_norm: self.clip_norm.unwrap_or(0.0) as f32,
             growth_factor: scale.growth_factor as f32,
             growth_interval: scale.growth_interval,
             backoff_factor: scale.backoff_factor as f32,
+            floor: scale.least(),
             growth_limit: (1.0 / f64::from(LossScale::MIN) / scale.growth_factor) as f32,
         }
     }
@@ -127,12 +165,14 @@ layout! {
     #[derive(Pod, Zeroable)]
     pub(crate) struct GuardConstants {
         measures: u32,
+        norm_is_given: u32,
         skips: u32,
         /// 0 for no clipping.
         clip_norm: f32,
         growth_factor: f32,
         growth_interval: u32,
         backoff_factor: f32,
+        floor: f32,
         /// The largest scale that may still grow.
         growth_limit: f32,
     }
@@ -142,6 +182,10 @@ layout! {
     pub(crate) struct GuardState {
         /// First, because callers bind it.
         scale: f32,
+        /// These two come from a prepared step's caller. The norm is of the scaled gradients.
+        given_norm: f32,
+        /// Skips the step unless it is ±0.
+        given_skip: f32,
         /// Good steps since the scale last moved.
         streak: u32,
         applied: u32,

@@ -17,10 +17,10 @@ pub(crate) struct Segment {
     pub chunks: Vec<usize>,
 }
 
-/// The longest chunk that fits one binding even if all its arrays lie side by side.
+/// The longest chunk that fits one binding even if all its numbers lie side by side.
 pub(crate) fn max_chunk_len(limits: &Limits) -> usize {
     const PREFERRED: usize = 4096;
-    (limits.binding / slot::COUNT - limits.alignment).min(PREFERRED) / BLOCK * BLOCK
+    (limits.binding / slot::BEGUN - limits.alignment).min(PREFERRED) / BLOCK * BLOCK
 }
 
 /// Plans the dispatches for `chunks`, given each tensor's family and each buffer's length.

@@ -10,9 +10,6 @@ use crate::{
     validate::{below_one, non_negative},
 };
 
-/// The bits of a weight's average before its first update: a NaN that arithmetic does not produce.
-pub(crate) const NO_AVERAGE: u32 = u32::MAX;
-
 /// The settings that a group's tensors share.
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
@@ -79,6 +76,8 @@ pub(crate) struct Settings {
     pub guard: Guard,
     pub zero_gradients: bool,
     pub average_decay: Option<f64>,
+    #[cfg_attr(feature = "io", serde(default))]
+    pub average_warm_up: bool,
 }
 
 /// Finds groups by name.
@@ -103,6 +102,7 @@ impl Settings {
             guard: Guard::NONE,
             zero_gradients: false,
             average_decay: None,
+            average_warm_up: false,
         }
     }
 
@@ -113,6 +113,9 @@ impl Settings {
         }
         self.validate_with(self.lr_factor)?;
         self.average_decay.map_or(Ok(()), |decay| below_one("average", decay))?;
+        if self.average_warm_up && self.average_decay.is_none() {
+            return Err(Error::setting("average_warm_up", "needs an average"));
+        }
         self.guard.validate()
     }
 
@@ -126,11 +129,6 @@ impl Settings {
     pub fn rule(&self, group: usize) -> Rule {
         let rule = self.groups[group].settings;
         rule.with_lr(rule.lr() * self.lr_factor)
-    }
-
-    /// `1 − decay` of the average.
-    pub fn average_rate(&self) -> f32 {
-        (1.0 - self.average_decay.unwrap_or(1.0)) as f32
     }
 
     /// Whether a step needs LAMB's norms.

@@ -3,27 +3,21 @@
 mod buffer_range;
 #[cfg(feature = "cudarc")]
 mod cuda;
+mod lease;
 mod piece;
+mod transfer;
 
-use std::{
-    fmt,
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::fmt;
 
 pub use buffer_range::BufferRange;
 pub(crate) use buffer_range::require_usage;
+pub(crate) use lease::{Lease, Mark};
 pub use piece::Piece;
-use wgpu::BufferUsages;
 
 use crate::{
-    Element, Engine, Error, Matrix, Precision, Result,
-    backend::{Array, Placement, Readback, View},
-    memory::{Shape, Size, element_count},
-    numbers::BLOCK,
+    Engine, Error, Precision, Result,
+    backend::{Array, Placement, View},
+    memory::{Size, element_count},
 };
 
 /// A handle to one array in an engine's memory: some weights, their gradient or half copy, a
@@ -48,20 +42,8 @@ pub struct Tensor {
     pub(crate) shape: Vec<usize>,
     pub(crate) array: Array,
     pub(crate) lease: Lease,
-}
-
-/// Shared by all handles to some memory, and ended when its contents move elsewhere.
-#[derive(Clone, Default)]
-pub(crate) struct Lease(Arc<AtomicBool>);
-
-impl Lease {
-    pub fn end(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
+    /// Of an average, the flags that say where it has begun. A write sets them.
+    pub(crate) begun: Option<Array>,
 }
 
 /// The elements in a tensor of this shape.
@@ -90,13 +72,7 @@ impl Tensor {
         let sizes = [Size::of(&shape)];
         let array =
             Array::arena(engine.as_backend(), name, &sizes, Placement::default())?.remove(0);
-        Ok(Self {
-            engine: engine.clone(),
-            name: name.into(),
-            shape,
-            array,
-            lease: Lease::default(),
-        })
+        Ok(Self::over(engine, name, shape, array))
     }
 
     /// Views a range of the caller's buffer as a tensor. `name` is for error messages.
@@ -112,13 +88,13 @@ impl Tensor {
     ) -> Result<Self> {
         let shape = shape.into();
         let array = range.into().array(engine, name, "values", checked_len(name, &shape)?)?;
-        Ok(Self {
-            engine: engine.clone(),
-            name: name.into(),
-            shape,
-            array,
-            lease: Lease::default(),
-        })
+        Ok(Self::over(engine, name, shape, array))
+    }
+
+    /// A handle that never goes stale.
+    pub(crate) fn over(engine: &Engine, name: &str, shape: Vec<usize>, array: Array) -> Self {
+        let (engine, lease) = (engine.clone(), Lease::default());
+        Self { engine, name: name.into(), shape, array, lease, begun: None }
     }
 
     /// Its dimensions, outermost first.
@@ -129,7 +105,7 @@ impl Tensor {
     /// Whether the tensor has since moved, so that this handle and any bind group made from its
     /// pieces must be made anew. A stale handle refuses all other use.
     pub fn is_stale(&self) -> bool {
-        self.lease.has_ended()
+        self.lease.is(Mark::Ended)
     }
 
     /// How its numbers are stored. Halves are two to a word, the first in its low bits.
@@ -137,61 +113,8 @@ impl Tensor {
         self.array.packing.precision()
     }
 
-    fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.shape.iter().product()
-    }
-
-    /// Replaces all its values, rounding them to the nearest if its precision is less.
-    ///
-    /// # Errors
-    /// [`Error::Tensor`] if the length is wrong, or the caller's buffer lacks `COPY_DST`.
-    pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
-        let array = self.current()?;
-        if values.len() != self.len() {
-            let problem = format!("has {} elements, not {}", self.len(), values.len());
-            return Err(Error::tensor(&self.name, problem));
-        }
-        require_usage(array, &self.name, BufferUsages::COPY_DST)?;
-        array.write(self.engine.as_backend(), &Matrix::new(values, 1)?.packed(array.packing))
-    }
-
-    /// Fetches all its values. It fails with [`Error::Stale`], or with [`Error::Tensor`] if the
-    /// caller's buffer lacks `COPY_SRC`.
-    pub fn read(&self) -> Readback<Vec<f32>> {
-        Readback::start(|| {
-            require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
-            self.array.read(self.engine.as_backend(), self.len())
-        })
-    }
-
-    /// Fetches some of its rows, of which it has one for each first index. It fails as
-    /// [`Self::read`] does, or with [`Error::Tensor`] for rows that it lacks.
-    ///
-    /// ```
-    /// let x = wgfuse::Tensor::zeros(&wgfuse::Engine::auto()?, "x", [3, 2])?;
-    /// x.write(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
-    /// assert_eq!(x.read_rows(1..2).wait()?, [3.0, 4.0]);
-    /// # Ok::<(), wgfuse::Error>(())
-    /// ```
-    pub fn read_rows(&self, rows: Range<usize>) -> Readback<Vec<f32>> {
-        Readback::start(|| {
-            require_usage(self.current()?, &self.name, BufferUsages::COPY_SRC)?;
-            let Shape { rows: count, width } = Shape::of(&self.shape);
-            if rows.start > rows.end || rows.end > count {
-                return Err(Error::tensor(
-                    &self.name,
-                    format!("has {count} rows, so not {rows:?}"),
-                ));
-            }
-            // A packed array can be cut only between blocks.
-            let (start, end, packing) = (rows.start * width, rows.end * width, self.array.packing);
-            let lead = start % BLOCK;
-            let blocks = self.array.slice(packing.words(start - lead)..packing.words(end));
-            Ok(blocks.read(self.engine.as_backend(), end - start + lead)?.map(move |mut values| {
-                values.drain(..lead);
-                Ok(values)
-            }))
-        })
     }
 
     /// Where it lies on the device: no piece if it is empty, one if it fits a binding, else several,
@@ -237,11 +160,18 @@ impl Tensor {
 
     /// Its memory, as f32 for work on `engine`.
     pub(crate) fn on(&self, engine: &Engine) -> Result<&Array> {
+        self.in_precision_on(engine, Precision::F32)
+    }
+
+    pub(crate) fn in_precision_on(&self, engine: &Engine, wanted: Precision) -> Result<&Array> {
         if !self.engine.is(engine) {
             return Err(Error::tensor(&self.name, "belongs to another engine"));
         }
-        if self.array.packing.is_packed() {
-            return Err(Error::tensor(&self.name, format!("is {}, not f32", self.precision())));
+        if self.precision() != wanted {
+            return Err(Error::tensor(
+                &self.name,
+                format!("is {}, not {wanted}", self.precision()),
+            ));
         }
         self.current()
     }

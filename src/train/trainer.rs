@@ -61,8 +61,9 @@ impl Trainer {
             ));
         }
         let layers = |get: fn(&Params, &str) -> Result<Tensor>| {
-            let [encoder, encoder_bias, decoder, decoder_bias] =
-                LAYERS.map(|name| get(&params, name).map(|tensor| tensor.array));
+            let [encoder, encoder_bias, decoder, decoder_bias] = LAYERS.map(|name| {
+                get(&params, name).and_then(|tensor| tensor.on(params.engine()).cloned())
+            });
             Result::<_>::Ok(Layers {
                 encoder: encoder?,
                 encoder_bias: encoder_bias?.run_from(0),
@@ -241,7 +242,7 @@ impl Trainer {
 
         self.learner.train(&ops, callers, target.as_deref_mut())?;
         drop(ops);
-        self.optimizer.run(&self.params, Vec::new(), target.as_deref_mut())?;
+        self.optimizer.run(&self.params, &Default::default(), target.as_deref_mut())?;
         self.learner.train(&[TrainOp::NormaliseDecoder(&pass)], callers, target)
     }
 

@@ -12,7 +12,7 @@ struct RowState;
 struct Term;
 
 constexpr u32 FROZEN = 4294967295;
-constexpr u32 NO_AVERAGE = 4294967295;
+constexpr u32 SLOTS = 8;
 constexpr u32 MAX_MOMENTS = 3;
 constexpr u32 BLOCK = 32;
 constexpr u32 BLOCK_WORDS = 9;
@@ -20,17 +20,18 @@ constexpr u32 KNEE = 896;
 constexpr u32 TOP_STEP = 64;
 constexpr u32 NEAREST = 32800;
 constexpr u32 NOISE_STRIDE = 40503;
+constexpr u32 SLIGHT = 100663296;
 constexpr u32 ABSENT = 4294967295;
 constexpr u32 RUN = 1024;
 constexpr u32 BUCKET_HEAD = 3;
 constexpr u32 PICKS = 64;
 constexpr u32 ATOM_BLOCK = 1024;
 
-enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, AVERAGE = 5, COPY = 6 };
+enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, AVERAGE = 5, COPY = 6, BEGUN = 7 };
 
 enum Action : u32 { LEAVE = 0, SKIP = 1, APPLY = 2 };
 
-enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4 };
+enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4, BITS = 5 };
 
 enum CountedBy : u32 { HOST = 0, PRODUCT = 1, SUBSET = 2 };
 
@@ -48,11 +49,26 @@ static_assert(sizeof(StageArgs) == 3088);
 struct ConvertArgs {
     const u32* from;
     u32* to;
+    const u32* keep;
     u64 len;
     Packing from_packing;
     Packing to_packing;
+    u32 keep_bits;
 };
-static_assert(sizeof(ConvertArgs) == 32);
+static_assert(sizeof(ConvertArgs) == 48);
+
+struct FillArgs {
+    u32* to;
+    const u32* rows;
+    u64 first;
+    u64 width;
+    u32 word;
+    u32 bits;
+    u32 words;
+    u32 start;
+    u32 end;
+};
+static_assert(sizeof(FillArgs) == 56);
 
 struct GatherArgs {
     const u32* sources;
@@ -63,8 +79,12 @@ struct GatherArgs {
     u64 from_len;
     u64 to_first;
     u64 to_len;
+    u64 sources_first;
+    u64 sources_len;
+    u32 source_mask;
+    u32 bits;
 };
-static_assert(sizeof(GatherArgs) == 64);
+static_assert(sizeof(GatherArgs) == 88);
 
 struct NormaliseArgs {
     const float* from;
@@ -76,17 +96,21 @@ static_assert(sizeof(NormaliseArgs) == 32);
 
 struct GuardConstants {
     u32 measures;
+    u32 norm_is_given;
     u32 skips;
     float clip_norm;
     float growth_factor;
     u32 growth_interval;
     float backoff_factor;
+    float floor;
     float growth_limit;
 };
-static_assert(sizeof(GuardConstants) == 28);
+static_assert(sizeof(GuardConstants) == 36);
 
 struct GuardState {
     float scale;
+    float given_norm;
+    float given_skip;
     u32 streak;
     u32 applied;
     u32 skipped;
@@ -95,7 +119,7 @@ struct GuardState {
     u32 skip;
     float factor;
 };
-static_assert(sizeof(GuardState) == 32);
+static_assert(sizeof(GuardState) == 40);
 
 struct GroupConstants {
     Family family;
@@ -104,6 +128,7 @@ struct GroupConstants {
     u32 scales;
     u32 zero_gradients;
     float average_rate;
+    float average_warm_up;
     float direction;
     float lr;
     float lr_decay;
@@ -113,7 +138,7 @@ struct GroupConstants {
     u32 eps_hat;
     u32 coefficients[8];
 };
-static_assert(sizeof(GroupConstants) == 84);
+static_assert(sizeof(GroupConstants) == 88);
 
 struct TensorRecord {
     u32 group;
@@ -132,14 +157,24 @@ struct TensorRecord {
 static_assert(sizeof(TensorRecord) == 48);
 
 struct ChunkRecord {
-    u32* arrays[7];
+    u64 offsets[8];
     u32 tensor;
     u32 len;
     u32 first_scale;
     u32 first_block;
+    u32 first_row;
+    u32 first_column;
     u8 packings[8];
 };
-static_assert(sizeof(ChunkRecord) == 80);
+static_assert(sizeof(ChunkRecord) == 96);
+
+struct RowsRecord {
+    u32 width;
+    u32 bits_at;
+    u32 ranks_at;
+    u32 gradient_at;
+};
+static_assert(sizeof(RowsRecord) == 16);
 
 struct StepArgs {
     const GuardConstants* guard;
@@ -147,13 +182,15 @@ struct StepArgs {
     const float* scales;
     TensorRecord* tensors;
     const ChunkRecord* chunks;
+    const u64* bases;
+    const RowsRecord* rows;
     double* partials;
     GuardState* state;
     u32* counts;
     const u32* excluded;
     u64 count;
 };
-static_assert(sizeof(StepArgs) == 80);
+static_assert(sizeof(StepArgs) == 96);
 
 struct ProductArgs {
     u32 rows;

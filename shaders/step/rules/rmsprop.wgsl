@@ -2,7 +2,7 @@
 
 fn rule(i: u32, p: vec4f, scale: vec4f) -> vec4f {
     let g = with_decay(gradient(i), c.weight_decay, p);
-    var v = store_moment(MOMENT_1, i, c.alpha * load_moment(MOMENT_1, i) + c.one_minus_alpha * (g * g));
+    var v = store_moment(MOMENT_1, i, c.alpha * load_moment(MOMENT_1, i) + square(c.one_minus_alpha, g, g));
     if has(MOMENT_2) && c.centered != 0 {
         let slot = select(MOMENT_2, MOMENT_3, has(MOMENT_3));
         let mean = store_moment(slot, i, c.alpha * load_moment(slot, i) + c.one_minus_alpha * g);

@@ -19,7 +19,11 @@ fn load_moment(slot: u32, i: u32) -> vec4f {
 
 fn keep_moment(slot: u32, i: u32, x: vec4f) {
     let block = i / BLOCK;
-    hold(slot, block, i % BLOCK / 4, select(vec4u(), dithered(x, noise(i)), inside(i)));
+    var kept = x;
+    if SPARSE {
+        kept = select(load_moment(slot, i), x, is_active(i));
+    }
+    hold(slot, block, i % BLOCK / 4, select(vec4u(), dithered(kept, noise(i)), inside(i)));
     if (i + 4) % BLOCK != 0 && i + 4 < chunk.len {
         return;
     }

@@ -53,10 +53,10 @@ impl<S: Simd> Site<'_, S> {
         self.scale * self.tensor.rate
     }
 
-    /// The weights, less the share `decay` under the column scales.
+    /// The weights, less the sum of `update` and their share `decay` under the column scales.
     #[inline(always)]
-    pub fn decayed(&self, decay: f32) -> f32x16<S> {
-        self.p * (f32x16::splat(self.p.simd, 1.0) - self.scale * decay)
+    pub fn descend(&self, update: f32x16<S>, decay: f32) -> f32x16<S> {
+        self.p - if decay == 0.0 { update } else { update + self.scale * decay * self.p }
     }
 
     /// `x + weight_decay·p`, even where the decay is 0 and a weight infinite.
@@ -64,6 +64,14 @@ impl<S: Simd> Site<'_, S> {
     pub fn with_decay(&self, x: f32x16<S>, weight_decay: f32) -> f32x16<S> {
         if weight_decay == 0.0 { x } else { x + self.p * weight_decay }
     }
+}
+
+/// `share·g²`, for a moment whose root will divide `dividend`. Unless that is 0, it does not underflow.
+#[inline(always)]
+pub(super) fn square<S: Simd>(share: f32, g: f32x16<S>, dividend: f32x16<S>) -> f32x16<S> {
+    let least = (dividend.to_bits() & 0x7f80_0000).min(f32::MIN_POSITIVE.to_bits());
+    let power = f32::from_bits(share.to_bits() & 0x7f80_0000);
+    (g * power * g * (share / power)).to_bits().max(least).bitcast()
 }
 
 /// −1, 0 or 1. A NaN stays one.

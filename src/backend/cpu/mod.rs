@@ -7,6 +7,9 @@
 //! Everything that a `dispatch!` reaches is `#[inline(always)]`: only so is it compiled for the
 //! instruction set that was chosen at run time.
 
+mod active;
+mod average;
+mod format;
 mod formula;
 mod instruction_set;
 mod lanes;
@@ -72,14 +75,7 @@ impl Backend for Cpu {
     }
 
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
-        self.timer.each(ops, |op| match op {
-            Op::Copy { from, to } => host::copy(from, to),
-            Op::Convert(op) => host::convert(op),
-            Op::Gather(gather) => host::gather(gather),
-            Op::Normalise { from, to } => {
-                host::map_rows([from, to], |rows| normalise::normalise(rows, from.width()))
-            }
-        })
+        self.timer.each(ops, |op| host::run(op, &normalise::normalise))
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {

@@ -1,27 +1,44 @@
 //! The scalar part of a step: the guard's decision, and each tensor's coefficients.
 
 use crate::{
-    rules::{Lamb, Rate, Rule},
-    step::{GuardState, LossScale, Settings},
+    rules::{Lamb, Rate},
+    step::{GuardState, Settings},
 };
 
-/// Decides the step's fate from the norm of its gradients as given, and moves the loss scale.
-pub(super) fn guard(settings: &Settings, state: &mut GuardState, scaled_norm: Option<f64>) {
-    let constants = settings.guard.constants();
+/// Decides the step's fate, and moves the loss scale. It calls for the `norm` and the `largest`
+/// magnitude of the gradients as given only if it needs them.
+pub(super) fn guard<T: ?Sized>(
+    settings: &Settings,
+    state: &mut GuardState,
+    gradients: &mut T,
+    [norm, largest]: [&dyn Fn(&mut T) -> f64; 2],
+) {
+    let (constants, is_given) = (settings.guard.constants(), settings.guard.norm_is_given);
     let mut factor = 1.0 / f64::from(state.scale);
-    let norm = scaled_norm.map_or(0.0, |norm| norm * factor);
+    let scaled_norm = match constants.measures {
+        0 => 0.0,
+        _ if is_given => state.given_norm.into(),
+        _ => norm(gradients),
+    };
+    let overflows = |scaled: f64| !(scaled as f32 * factor as f32).is_finite();
+    // The norm bounds every gradient, so they are seldom read again.
+    let skip = constants.skips != 0
+        && overflows(scaled_norm)
+        && (is_given || !scaled_norm.is_finite() || overflows(largest(gradients)));
+    let skip = skip || state.given_skip.abs().to_bits() != 0;
+
+    let norm = if constants.measures == 0 { 0.0 } else { scaled_norm * factor };
     if let Some(limit) = settings.guard.clip_norm
         && (norm + 1e-6 > limit || norm.is_nan())
     {
         factor *= limit / (norm + 1e-6);
     }
-    let skip = constants.skips != 0 && !norm.is_finite();
     (state.factor, state.norm) = (factor as f32, norm as f32);
     (state.measured, state.skip) = (constants.measures, skip.into());
 
     if skip {
         (state.skipped, state.streak) = (state.skipped.saturating_add(1), 0);
-        state.scale = LossScale::MIN.max(state.scale * constants.backoff_factor);
+        state.scale = constants.floor.max(state.scale * constants.backoff_factor);
     } else {
         (state.applied, state.streak) = (state.applied.saturating_add(1), state.streak + 1);
     }
@@ -46,6 +63,8 @@ pub(super) struct Progress {
     pub eps: f32,
     /// LAMB's `lr·r`.
     pub trusted_lr: f32,
+    /// `1 − decay` of its average.
+    pub average_rate: f32,
 }
 
 /// Advances the count of each tensor that has a group, and fills in its entry of `updates`.
@@ -63,16 +82,17 @@ pub(super) fn count(
         let step = settings.groups[group].count(*count).saturating_add(1);
         *count = [step, settings.groups[group].epoch];
         if latest[group].is_none_or(|progress| progress.step != step) {
-            latest[group] = Some(Progress::new(group, settings.rule(group), step, factor));
+            latest[group] = Some(Progress::new(settings, group, step, factor));
         }
         *update = latest[group];
     }
 }
 
 impl Progress {
-    fn new(group: usize, rule: Rule, step: u32, factor: f32) -> Self {
-        let (Rate { lr, lr_decay, betas: (beta1, beta2), eps, eps_hat }, t) =
-            (rule.rate(), f64::from(step));
+    fn new(settings: &Settings, group: usize, step: u32, factor: f32) -> Self {
+        let (rule, t) = (settings.rule(group), f64::from(step));
+        let Rate { lr, lr_decay, betas: (beta1, beta2), eps, eps_hat } = rule.rate();
+        let warming = if settings.average_warm_up { (1.0 + t) / (10.0 + t) } else { 1.0 };
         let (c1, root_c2) = (1.0 - libm::pow(beta1, t), libm::sqrt(1.0 - libm::pow(beta2, t)));
         Self {
             group,
@@ -81,6 +101,7 @@ impl Progress {
             rate: (lr * root_c2 / c1 / (1.0 + (t - 1.0) * lr_decay)) as f32,
             eps: if eps_hat { eps } else { eps * root_c2 } as f32,
             trusted_lr: 0.0,
+            average_rate: (1.0 - settings.average_decay.unwrap_or(1.0).min(warming)) as f32,
         }
     }
 

@@ -3,7 +3,8 @@
 use fearless_simd::{Level, dispatch};
 
 use super::{
-    lanes::Squares,
+    active::Rows,
+    lanes::{Squares, largest_bits},
     parallel,
     prepare::{self, Progress},
     task::Task,
@@ -12,12 +13,12 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Buffer, StepJob, Stepper, Target, View,
+        Buffer, Selection, StepJob, Stepper, Subset, Target, View,
         host::{self, Words},
     },
     rules::Rule,
     shader::Shared,
-    sort::order_by,
+    sort::{order_by, sorted_by},
     step::{Chunks, Settings, slot},
 };
 
@@ -30,9 +31,12 @@ pub(super) struct Steps {
     buffers: Vec<Buffer>,
     /// Indices into `buffers`, by address.
     lock_order: Vec<usize>,
+    /// Each chunk with each of its slots, in an order in which the words of any one buffer ascend.
+    takes: Vec<(u32, u8)>,
     /// The fewest tasks to give a thread.
     grain: usize,
     groups: Vec<Option<usize>>,
+    widths: Vec<usize>,
     norms: Vec<Option<View>>,
     order: Vec<usize>,
     guard: View,
@@ -45,32 +49,43 @@ impl Steps {
         let lock_order = order_by(buffers.len(), |index| buffers[index].host().address());
         let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
         let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
+        let (takes, widths) =
+            (takes(&plan, buffers.len()), job.tensors.iter().map(|t| t.shape.width));
+        let widths = widths.collect();
         let (groups, norms) = job.tensors.into_iter().map(|t| (t.group, t.norms)).unzip();
         let StepJob { order, guard, counts, .. } = job;
-        Self { level, plan, buffers, lock_order, grain, groups, norms, order, guard, counts }
+        Self {
+            level,
+            plan,
+            buffers,
+            lock_order,
+            takes,
+            grain,
+            groups,
+            widths,
+            norms,
+            order,
+            guard,
+            counts,
+        }
     }
 
-    /// Hands each chunk its own part of the buffers.
-    fn tasks<'a>(&self, buffers: &mut [Remainder<'a>]) -> Vec<Task<'a>> {
-        let tasks = self.plan.chunks.iter().map(|chunk| {
-            let mut take = |slot: usize| match chunk.places[slot] {
-                Some((buffer, offset)) => {
-                    buffers[buffer].take(offset, chunk.packings[slot].words(chunk.len))
-                }
-                None => Words::Unique(&mut []),
-            };
-            Task {
-                tensor: chunk.tensor,
-                first: chunk.first,
-                packings: chunk.packings,
-                weights: take(slot::WEIGHTS).into_unique(),
-                gradient: take(slot::GRADIENT),
-                moments: [0, 1, 2].map(|moment| take(slot::MOMENTS.start + moment).into_unique()),
-                average: take(slot::AVERAGE).into_unique(),
-                copy: take(slot::COPY).into_unique(),
+    /// Hands each chunk of a tensor that has a group its own part of the buffers.
+    fn tasks<'a>(
+        &self,
+        buffers: &mut [Option<Remainder<'a>>],
+        groups: &[Option<usize>],
+    ) -> Result<Vec<Task<'a>>> {
+        let mut tasks = Vec::from_iter(self.plan.chunks.iter().map(Task::new));
+        for (index, slot) in self.takes.iter().map(|&(index, slot)| (index as usize, slot as usize))
+        {
+            let chunk = &self.plan.chunks[index];
+            if let Some(((buffer, offset), _)) = chunk.places[slot].zip(groups[chunk.tensor]) {
+                let buffer = buffers[buffer].as_mut().ok_or_else(host::away)?;
+                tasks[index].give(slot, buffer.take(offset, chunk.packings[slot].words(chunk.len)));
             }
-        });
-        tasks.collect()
+        }
+        Ok(tasks)
     }
 
     fn in_parallel<'a, T: Send>(
@@ -82,21 +97,28 @@ impl Steps {
         parallel::map(tasks.chunks_mut(self.grain), of_run).into_iter().flatten().collect()
     }
 
-    /// The norm of the gradients of the tensors that have a group.
-    fn measure(&self, tasks: &mut [Task<'_>], groups: &[Option<usize>]) -> f64 {
-        let level = self.level;
-        let sums = self.in_parallel(tasks, |task| {
-            let mut sum = 0.0;
+    /// Folds the active gradients of each task into a number, and then those numbers in the job's order.
+    fn reduce<'a>(
+        &self,
+        tasks: &mut [Task<'a>],
+        (groups, rows): (&[Option<usize>], &[Option<Rows<'a>>]),
+        of_part: &(dyn Fn(&[f32]) -> f64 + Sync),
+        join: fn(f64, f64) -> f64,
+    ) -> f64 {
+        let partials = self.in_parallel(tasks, |task| {
+            let mut partial = 0.0;
             if groups[task.tensor].is_some() {
-                task.runs(level, false, &mut |run| {
-                    sum += dispatch!(level, simd => Squares::of(simd, bytemuck::cast_slice(run.gradient)));
+                task.within(self.level, rows.get(task.tensor).copied().flatten(), |task| {
+                    update::gradients(self.level, task, &mut |part| {
+                        partial = join(partial, of_part(part))
+                    });
                 });
             }
-            sum
+            partial
         });
         let in_order =
-            self.order.iter().flat_map(|&tensor| &sums[self.plan.tensors[tensor].clone()]);
-        libm::sqrt(in_order.fold(0.0, |total, sum| total + sum))
+            self.order.iter().flat_map(|&tensor| &partials[self.plan.tensors[tensor].clone()]);
+        in_order.copied().fold(0.0, join)
     }
 
     /// LAMB's first pass. A tensor that wants only its raw update is done after it.
@@ -132,20 +154,45 @@ impl Steps {
 }
 
 impl Stepper for Steps {
-    fn step(&self, settings: &Settings, excluded: &[u32], _: Target<'_>) -> Result<()> {
+    fn step(&self, settings: &Settings, subset: &Subset<'_>, _: Target<'_>) -> Result<()> {
+        // A mask may share a buffer with a tensor, so it is read before that is locked.
+        let marks = subset.selections.iter().map(|(selection, _)| match selection {
+            Selection::Mask(mask) => host::mask_bits(mask),
+            Selection::Lookup(_) => Ok(Vec::new()),
+        });
+        let marks = marks.collect::<Result<Vec<_>>>()?;
+        let mut rows = vec![None; if marks.is_empty() { 0 } else { self.groups.len() }];
+        for ((selection, tensors), marks) in subset.selections.iter().zip(&marks) {
+            for &tensor in tensors {
+                rows[tensor] = Some(match selection {
+                    Selection::Mask(_) => Rows::Marked(marks, self.widths[tensor]),
+                    Selection::Lookup(lookup) => Rows::LookedUp(lookup),
+                });
+            }
+        }
+        let mut groups = self.groups.clone();
+        subset.excluded.iter().for_each(|&tensor| groups[tensor as usize] = None);
+
         let mut locks: Vec<_> =
             self.lock_order.iter().map(|&i| (i, self.buffers[i].host().write())).collect();
-        let mut buffers: Vec<_> = self.buffers.iter().map(|_| Remainder::EMPTY).collect();
+        let mut buffers: Vec<_> = self.buffers.iter().map(|_| None).collect();
         for (index, memory) in &mut locks {
-            buffers[*index].words = memory.access()?;
+            buffers[*index] = memory.access().ok().map(|words| Remainder { start: 0, words });
         }
-        let mut tasks = self.tasks(&mut buffers);
-        let mut groups = self.groups.clone();
-        excluded.iter().for_each(|&tensor| groups[tensor as usize] = None);
+        let (mut tasks, level) = (self.tasks(&mut buffers, &groups)?, self.level);
 
-        let norm = settings.guard.measures().then(|| self.measure(&mut tasks, &groups));
+        let squares = |part: &[f32]| dispatch!(level, simd => Squares::of(simd, part));
+        let largest = |part: &[f32]| f32::from_bits(largest_bits(part)).into();
         let mut guard = host::guard_state(&self.guard)?;
-        prepare::guard(settings, &mut guard, norm);
+        prepare::guard(
+            settings,
+            &mut guard,
+            &mut tasks[..],
+            [
+                &|tasks| libm::sqrt(self.reduce(tasks, (&groups, &rows), &squares, |a, b| a + b)),
+                &|tasks| self.reduce(tasks, (&groups, &rows), &largest, f64::max),
+            ],
+        );
         host::write(&self.guard, guard.words())?;
 
         let mut updates = vec![None; groups.len()];
@@ -159,17 +206,33 @@ impl Stepper for Steps {
         }
 
         let of_group = |group| GroupStep::new(settings, group);
-        let (level, steps) = (self.level, Vec::from_iter((0..settings.groups.len()).map(of_group)));
+        let steps = Vec::from_iter((0..settings.groups.len()).map(of_group));
         self.in_parallel(&mut tasks, |task| {
-            if let Some(progress) = updates[task.tensor] {
-                update::update(level, task, &steps[progress.group], progress);
-            }
-            if settings.zero_gradients && groups[task.tensor].is_some() {
-                task.zero_gradient();
+            if groups[task.tensor].is_some() {
+                task.within(level, rows.get(task.tensor).copied().flatten(), |task| {
+                    if let Some(progress) = updates[task.tensor] {
+                        update::update(level, task, &steps[progress.group], progress);
+                    }
+                    if settings.zero_gradients {
+                        task.zero_gradient();
+                    }
+                });
             }
         });
         Ok(())
     }
+}
+
+/// Chunk by chunk, which is kindest to the cache, unless that would go back in one of the `buffers`.
+fn takes(plan: &Chunks, buffers: usize) -> Vec<(u32, u8)> {
+    let place = |&(chunk, slot): &(u32, u8)| plan.chunks[chunk as usize].places[slot as usize];
+    let all =
+        (0..plan.chunks.len() as u32).flat_map(|c| (0..slot::COUNT as u8).map(move |s| (c, s)));
+    let (takes, mut last) =
+        (Vec::from_iter(all.filter(|take| place(take).is_some())), vec![0; buffers]);
+    let ascends =
+        |(buffer, offset): (usize, usize)| std::mem::replace(&mut last[buffer], offset) <= offset;
+    if takes.iter().filter_map(place).all(ascends) { takes } else { sorted_by(&takes, place) }
 }
 
 /// The part of a buffer that no task has taken yet.
@@ -179,8 +242,6 @@ struct Remainder<'a> {
 }
 
 impl<'a> Remainder<'a> {
-    const EMPTY: Self = Self { start: 0, words: Words::Shared(&[]) };
-
     /// Splits off `len` words at `offset`, which must be past all that were taken before.
     fn take(&mut self, offset: usize, len: usize) -> Words<'a> {
         let skipped = offset - std::mem::replace(&mut self.start, offset + len);

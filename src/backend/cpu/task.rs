@@ -3,11 +3,12 @@
 use fearless_simd::{Level, dispatch};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
+use super::active::{Active, Block, Rows, Share};
 use crate::{
     backend::host::Words,
     memory::split,
     numbers::{BLOCK, Packing},
-    step::{Packings, slot},
+    step::{Chunk, Packings, slot},
 };
 
 /// Those arrays that it lacks are empty.
@@ -15,6 +16,7 @@ pub(super) struct Task<'a> {
     pub tensor: usize,
     /// The index in the tensor of the first element.
     pub first: usize,
+    pub len: usize,
     pub packings: Packings,
     pub weights: &'a mut [u32],
     pub gradient: Words<'a>,
@@ -22,74 +24,184 @@ pub(super) struct Task<'a> {
     pub moments: [&'a mut [u32]; 3],
     pub average: &'a mut [u32],
     pub copy: &'a mut [u32],
+    pub begun: &'a mut [u32],
+    /// `None` if all of it is.
+    pub active: Option<Box<Active>>,
 }
 
-/// Whole blocks of a task, in f32 but for the moments.
+/// Whole blocks of a task.
 pub(super) struct Run<'a> {
     pub first: usize,
     /// The elements that are the tensor's. The rest, of a last block, start as 0 and are dropped.
     pub len: usize,
+    pub packings: Packings,
     pub weights: &'a mut [u32],
     pub gradient: &'a [u32],
     pub moments: [&'a mut [u32]; 3],
     pub average: &'a mut [u32],
+    /// The blocks to visit, if not all.
+    pub listed: Option<&'a [Block]>,
+    /// Whether `gradient` has only those.
+    pub is_staged: bool,
 }
 
-impl Task<'_> {
-    pub fn zero_gradient(&mut self) {
-        if let Words::Unique(words) = &mut self.gradient {
-            words.fill(0);
+impl<'a> Task<'a> {
+    /// With no arrays yet.
+    pub fn new(&Chunk { tensor, first, len, packings, .. }: &Chunk) -> Self {
+        let (weights, moments, average, copy, begun, active) = Default::default();
+        let gradient = Words::Shared(&[]);
+        Self {
+            tensor,
+            first,
+            len,
+            packings,
+            weights,
+            gradient,
+            moments,
+            average,
+            copy,
+            begun,
+            active,
         }
     }
 
-    /// Hands `pass` all of the task in runs. The half copy then follows the weights, if `moves`.
-    pub fn runs(&mut self, level: Level, moves: bool, pass: &mut dyn FnMut(Run<'_>)) {
+    pub fn give(&mut self, slot: usize, words: Words<'a>) {
+        let array = match slot {
+            slot::GRADIENT => return self.gradient = words,
+            slot::WEIGHTS => &mut self.weights,
+            slot::AVERAGE => &mut self.average,
+            slot::COPY => &mut self.copy,
+            slot::BEGUN => &mut self.begun,
+            _ => &mut self.moments[slot - slot::MOMENTS.start],
+        };
+        *array = words.into_unique();
+    }
+
+    /// Runs `pass` on the task as narrowed to `rows`.
+    pub fn within<T>(
+        &mut self,
+        level: Level,
+        rows: Option<Rows<'a>>,
+        pass: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        rows.into_iter().for_each(|rows| self.narrow_to(level, rows));
+        let result = pass(self);
+        self.active = None;
+        result
+    }
+
+    fn narrow_to(&mut self, level: Level, rows: Rows<'a>) {
+        if let Rows::LookedUp(_) = rows {
+            (self.gradient, self.packings[slot::GRADIENT]) = (Words::Shared(&[]), Packing::F32);
+        }
+        let packing = self.packings[slot::GRADIENT];
+        match rows.share(self.first..self.first + self.len) {
+            Share::All(None) => {}
+            Share::All(Some(given)) => self.gradient = Words::Shared(bytemuck::cast_slice(given)),
+            Share::Part(mut active) => {
+                if packing.is_packed() {
+                    let wide = active.gradient.insert(vec![0; active.blocks.len() * BLOCK]);
+                    for (block, wide) in active.blocks.iter().zip(wide.chunks_mut(BLOCK)) {
+                        let words = &self.gradient.as_slice()[block.index as usize * BLOCK / 2..];
+                        widen(level, packing, &words[..words.len().min(BLOCK / 2)], wide);
+                    }
+                }
+                self.active = Some(active.into());
+            }
+        }
+    }
+
+    pub fn zero_gradient(&mut self) {
+        let Words::Unique(words) = &mut self.gradient else { return };
+        let Some(active) = &self.active else { return words.fill(0) };
+        let packing = self.packings[slot::GRADIENT];
+        let elements = active.blocks.iter().flat_map(|block| block.elements());
+        match packing {
+            Packing::F32 => elements.for_each(|i| words[i] = 0),
+            _ => elements.for_each(|i| bytemuck::cast_slice_mut::<_, u16>(words)[i] = 0),
+        }
+    }
+
+    /// Hands `pass` the active part of the task in runs. Their gradient is f32, but for whole blocks
+    /// if it `takes_halves`. The half copy then follows the weights, if it `moves` them.
+    pub fn runs(
+        &mut self,
+        level: Level,
+        Manner { moves, takes_halves }: Manner,
+        pass: &mut dyn FnMut(Run<'_>),
+    ) {
         /// Halves are converted this many at a time, within the first-level cache.
         const STRIP: usize = 1024;
-        let (len, [_, gradient, .., copy]) = (self.weights.len(), self.packings);
-        let mut widened = vec![0; if gradient.is_packed() { STRIP } else { 0 }];
-        let (whole, most) = (
-            len - len % BLOCK,
-            if gradient.is_packed() || copy.is_packed() { STRIP } else { usize::MAX },
-        );
+        let (len, whole) = (self.len, self.len - self.len % BLOCK);
+        let [gradient, copy] = [slot::GRADIENT, slot::COPY].map(|slot| self.packings[slot]);
+        let converts = gradient.is_packed() && !takes_halves || copy.is_packed();
+        let most = if converts && self.active.is_none() { STRIP } else { usize::MAX };
+        let mut widened = Vec::new();
 
         for part in split(0..whole, most).chain(split(whole..len, BLOCK)) {
-            let words = |packing: Packing| packing.words(part.start)..packing.words(part.end);
-            let mut given = &self.gradient.as_slice()[words(gradient)];
-            if gradient.is_packed() {
+            let (is_last, mut packings) = (part.start == whole, self.packings);
+            let words = |slot: usize| {
+                self.packings[slot].words(part.start)..self.packings[slot].words(part.end)
+            };
+            let mut given = self.gradient.as_slice().get(words(slot::GRADIENT)).unwrap_or_default();
+            let (mut listed, last_block) = (None, &mut [Block::whole(0)]);
+            let staged = self.active.as_ref().and_then(|active| active.gradient.as_ref());
+            if let Some(Active { blocks, .. }) = self.active.as_deref() {
+                let cut = blocks.partition_point(|block| (block.index as usize) < whole / BLOCK);
+                let own = if is_last { cut..blocks.len() } else { 0..cut };
+                let Some(first) = blocks[own.clone()].first() else { continue };
+                last_block[0].lanes = first.lanes;
+                listed = Some(if is_last { &last_block[..] } else { &blocks[own.clone()] });
+                given = staged.map_or(given, |staged| &staged[own.start * BLOCK..own.end * BLOCK]);
+                packings[slot::GRADIENT] = Packing::F32;
+            } else if gradient.is_packed() && (is_last || !takes_halves) {
+                widened.resize(2 * given.len(), 0);
                 widen(level, gradient, given, &mut widened);
-                given = &widened[..part.len()];
+                (given, packings[slot::GRADIENT]) = (&widened[..part.len()], Packing::F32);
             }
-            let mut packings = self.packings[slot::MOMENTS].iter();
+
+            let mut slots = slot::MOMENTS;
             let moments = self.moments.each_mut().map(|moment| {
-                packings
-                    .next()
-                    .and_then(|&packing| moment.get_mut(words(packing)))
-                    .unwrap_or_default()
+                slots.next().and_then(|slot| moment.get_mut(words(slot))).unwrap_or_default()
             });
             let run = Run {
                 first: self.first + part.start,
                 len: part.len(),
-                weights: &mut self.weights[part.clone()],
+                packings,
+                weights: &mut self.weights[words(slot::WEIGHTS)],
                 gradient: given,
                 moments,
                 average: self.average.get_mut(part.clone()).unwrap_or_default(),
+                listed,
+                is_staged: staged.is_some(),
             };
-            if part.start < whole {
-                pass(run)
-            } else {
+            if is_last {
                 padded(run, pass)
+            } else {
+                pass(run)
             }
             if moves && copy.is_packed() {
-                narrow(level, copy, &self.weights[part.clone()], &mut self.copy[words(copy)]);
+                let (weights, words) =
+                    (&self.weights[part.clone()], &mut self.copy[words(slot::COPY)]);
+                match listed {
+                    Some(blocks) => narrow_listed(level, copy, weights, words, blocks),
+                    None => narrow(level, copy, weights, words),
+                }
             }
         }
     }
 }
 
+/// What a pass does, as [`Task::runs`] needs to know it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Manner {
+    pub moves: bool,
+    pub takes_halves: bool,
+}
+
 /// Runs a pass on copies of the last few elements that fill a block.
 fn padded(run: Run<'_>, pass: &mut dyn FnMut(Run<'_>)) {
-    let Run { first, len, weights, gradient, moments: [m, v, third], average } = run;
+    let Run { weights, gradient, moments: [m, v, third], average, .. } = run;
     let copy = |array: &[u32]| {
         let mut block = [0; BLOCK];
         block[..array.len()].copy_from_slice(array);
@@ -100,7 +212,7 @@ fn padded(run: Run<'_>, pass: &mut dyn FnMut(Run<'_>)) {
     let mut lens = arrays.iter().map(|array| if array.is_empty() { 0 } else { BLOCK });
     let [weights, m, v, third, average] =
         blocks.each_mut().map(|block| &mut block[..lens.next().unwrap_or(0)]);
-    pass(Run { first, len, weights, gradient, moments: [m, v, third], average });
+    pass(Run { weights, gradient, moments: [m, v, third], average, ..run });
     for (array, block) in arrays.into_iter().zip(&blocks) {
         array.copy_from_slice(&block[..array.len()]);
     }
@@ -123,5 +235,21 @@ fn narrow(level: Level, packing: Packing, weights: &[u32], words: &mut [u32]) {
     } else {
         let pairs = bytemuck::cast_slice_mut(words).iter_mut().zip(weights);
         dispatch!(level, _simd => pairs.for_each(|(half, &x)| *half = bf16::from_f32(x)));
+    }
+}
+
+fn narrow_listed(
+    level: Level,
+    packing: Packing,
+    weights: &[u32],
+    words: &mut [u32],
+    blocks: &[Block],
+) {
+    let (halves, mut narrowed) = (bytemuck::cast_slice_mut::<_, u16>(words), [0; BLOCK / 2]);
+    for block in blocks {
+        let weights = &weights[block.index as usize * BLOCK..];
+        narrow(level, packing, &weights[..weights.len().min(BLOCK)], &mut narrowed);
+        let narrowed: &[u16] = bytemuck::cast_slice(&narrowed);
+        block.elements().for_each(|i| halves[i] = narrowed[i % BLOCK]);
     }
 }

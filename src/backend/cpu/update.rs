@@ -3,17 +3,20 @@
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::{
+    active::Block,
+    average,
+    format::{AllHalves, Cursor, Format, General, Moments},
     formula::{Formula, Pass, Site},
-    lanes::{LANES, Squares, prefetch},
+    lanes::{LANES, Squares},
     prepare::Progress,
     rules,
     state::{Bf16, F32, Int8, Pair, State},
-    task::{Run, Task},
+    task::{Manner, Run, Task},
 };
 use crate::{
     numbers::{BLOCK, Packing, block_noise},
     rules::{Definition, Lamb, MAX_MOMENTS, Rule},
-    step::{NO_AVERAGE, Settings, slot},
+    step::{Settings, slot},
 };
 
 /// One group's settings for one step.
@@ -21,33 +24,20 @@ pub(super) struct GroupStep {
     rule: Rule,
     /// Its column scales, if any, continued cyclically so that a block can start at any column.
     scales: Vec<f32>,
-    /// `1 − decay` of the average.
-    average_rate: f32,
 }
 
 impl GroupStep {
     pub fn new(settings: &Settings, group: usize) -> Self {
         let scales = settings.groups[group].column_scales.iter().map(|&scale| scale as f32);
-        Self {
-            rule: settings.rule(group),
-            scales: scales.clone().cycle().take(scales.len() + BLOCK).collect(),
-            average_rate: settings.average_rate(),
-        }
+        let scales = scales.clone().cycle().take(scales.len() + BLOCK).collect();
+        Self { rule: settings.rule(group), scales }
     }
 }
 
-/// Calls a pass that is generic over the instruction set, the state and perhaps a rule.
-macro_rules! with_state {
-    ($level:expr, $packing:expr, $pass:ident $(::<$rule:ty>)? ($($argument:expr),*)) => {
-        match $packing {
-            Packing::F32 => dispatch!($level, simd => $pass::<_, F32, $($rule)?>(simd, $($argument),*)),
-            Packing::Bf16 => dispatch!($level, simd => $pass::<_, Bf16, $($rule)?>(simd, $($argument),*)),
-            _ => dispatch!($level, simd => $pass::<_, Int8, $($rule)?>(simd, $($argument),*)),
-        }
-    };
-}
-
 pub(super) fn update(level: Level, task: &mut Task<'_>, group: &GroupStep, tensor: Progress) {
+    if !task.average.is_empty() {
+        average::begin(task);
+    }
     rules::run(Update { level, task, group, tensor }, &group.rule);
 }
 
@@ -61,9 +51,26 @@ struct Update<'a, 't> {
 impl Pass for Update<'_, '_> {
     fn run<R: Formula>(self, c: R::Coefficients) {
         let Self { level, task, group, tensor } = self;
-        let packing = task.packings[slot::MOMENTS.start];
-        task.runs(level, true, &mut |run| {
-            with_state!(level, packing, apply::<R>(run, c, tensor, group));
+        let is_bf16 = |slot: usize| task.packings[slot] == Packing::Bf16;
+        // In a browser, size counts for more than one more copy of each rule.
+        let takes_halves = cfg!(not(target_family = "wasm"))
+            && [slot::WEIGHTS, slot::GRADIENT].into_iter().all(is_bf16)
+            && (is_bf16(slot::MOMENTS.start) || task.moments[0].is_empty())
+            && (task.average.is_empty() && group.scales.is_empty());
+        task.runs(level, Manner { moves: true, takes_halves }, &mut |run| {
+            macro_rules! apply {
+                ($format:ty) => {
+                    dispatch!(level, simd => apply::<_, $format, R>(simd, run, c, tensor, group))
+                };
+            }
+            match run.packings {
+                #[cfg(not(target_family = "wasm"))]
+                [_, Packing::Bf16, ..] => apply!(AllHalves),
+                [weights, ..] if weights.is_packed() || run.listed.is_some() => apply!(General),
+                [_, _, Packing::F32, ..] => apply!(Moments<F32>),
+                [_, _, Packing::Bf16, ..] => apply!(Moments<Bf16>),
+                _ => apply!(Moments<Int8>),
+            }
         });
     }
 }
@@ -75,16 +82,45 @@ pub(super) fn lamb_moments(
     rule: Lamb,
     tensor: Progress,
 ) -> [f64; 2] {
-    let (packing, mut sums) = (task.packings[slot::MOMENTS.start], [0.0; 2]);
-    task.runs(level, false, &mut |run| {
-        let [weights, update] = with_state!(level, packing, measure(run, rule, tensor));
+    let mut sums = [0.0; 2];
+    task.runs(level, Manner::default(), &mut |run| {
+        macro_rules! measure {
+            ($format:ty) => {
+                dispatch!(level, simd => measure::<_, $format>(simd, run, rule, tensor))
+            };
+        }
+        let [weights, update] = match run.packings {
+            [Packing::Bf16, ..] => measure!(General),
+            [_, _, Packing::F32, ..] => measure!(Moments<F32>),
+            [_, _, Packing::Bf16, ..] => measure!(Moments<Bf16>),
+            _ => measure!(Moments<Int8>),
+        };
         sums = [sums[0] + weights, sums[1] + update];
     });
     sums
 }
 
+/// Hands `each` the active gradients of a task, in f32, in parts that may be padded with zeros.
+pub(super) fn gradients(level: Level, task: &mut Task<'_>, each: &mut dyn FnMut(&[f32])) {
+    task.runs(level, Manner::default(), &mut |run| {
+        let Some(listed) = run.listed else { return each(bytemuck::cast_slice(run.gradient)) };
+        let mut masked = vec![0; listed.len() * BLOCK];
+        dispatch!(level, simd => mask(simd, &run, &mut masked));
+        each(bytemuck::cast_slice(&masked));
+    });
+}
+
 #[inline(always)]
-fn apply<S: Simd, F: State, R: Formula>(
+fn mask<S: Simd>(simd: S, run: &Run<'_>, masked: &mut [u32]) {
+    for (turn, words) in masked.chunks_exact_mut(BLOCK).enumerate() {
+        let at = Cursor::<General>::new(run, turn);
+        let gradient = at.block.select(at.gradient(simd, run), [f32x16::splat(simd, 0.0); 2]);
+        F32.store(simd, words, true, gradient, 0);
+    }
+}
+
+#[inline(always)]
+fn apply<S: Simd, F: Format, R: Formula>(
     simd: S,
     run: Run<'_>,
     c: R::Coefficients,
@@ -94,29 +130,32 @@ fn apply<S: Simd, F: State, R: Formula>(
     let present = run.moments.iter().filter(|moment| !moment.is_empty()).count();
     let kept = present.clamp(R::SLOTS.fewest, R::SLOTS.most);
     // With no moments there is so little arithmetic that testing for them would slow the loop.
-    if const { R::SLOTS.fewest == 0 } && kept == 0 {
-        apply_keeping::<S, F32, R>(simd, run, 0, c, tensor, group);
+    if const { R::SLOTS.fewest == 0 && !F::LISTS } && kept == 0 {
+        apply_keeping::<S, F, R>(simd, run, 0, c, tensor, group);
     } else {
         apply_keeping::<S, F, R>(simd, run, kept, c, tensor, group);
     }
 }
 
 #[inline(always)]
-fn apply_keeping<S: Simd, F: State, R: Formula>(
+fn apply_keeping<S: Simd, F: Format, R: Formula>(
     simd: S,
     mut run: Run<'_>,
     kept: usize,
     c: R::Coefficients,
     tensor: Progress,
-    GroupStep { scales, average_rate, .. }: &GroupStep,
+    GroupStep { scales, .. }: &GroupStep,
 ) {
-    let (columns, average_rate) = (scales.len().saturating_sub(BLOCK), *average_rate);
+    let columns = scales.len().saturating_sub(BLOCK);
     let (mut column, stride) = (run.first % columns.max(1), BLOCK % columns.max(1));
 
-    for block in 0..run.weights.len() / BLOCK {
-        let at = block * BLOCK..(block + 1) * BLOCK;
-        let mut sites = load::<S, F, R>(simd, &run, block, kept, &tensor);
-        if columns > 0 {
+    for turn in 0..Cursor::<F>::turns(&run) {
+        let at = Cursor::<F>::new(&run, turn);
+        let mut sites = load::<S, F, R>(simd, &run, at, kept, &tensor);
+        if F::IN_ORDER && columns > 0 {
+            if F::LISTS {
+                column = (run.first + at.index() * BLOCK) % columns;
+            }
             for (half, site) in sites.iter_mut().enumerate() {
                 site.scale = f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]);
             }
@@ -126,35 +165,44 @@ fn apply_keeping<S: Simd, F: State, R: Formula>(
             }
         }
 
-        let [low, high] = &mut sites;
+        let noise = block_noise(tensor.step, (run.first / BLOCK + at.index()) as u32);
+        let (before, [low, high]) = (sites, &mut sites);
         let moved = [R::apply(&c, low), R::apply(&c, high)];
-        F32::store(simd, &mut run.weights[at.clone()], true, moved, 0);
-        if R::MOVES_MOMENTS {
-            store::<S, F, R>(simd, &mut run, block, &sites);
+        let mut weights = at.merge(moved, [before[0].p, before[1].p]);
+        if F::LISTS {
+            weights = trimmed(simd, weights, run.len);
         }
-        if !run.average.is_empty() {
-            let mut averages = F32::load(simd, &run.average[at.clone()], true);
-            for ((average, site), moved) in averages.iter_mut().zip(&sites).zip(moved) {
-                let last = average.to_bits().simd_eq(NO_AVERAGE).select(site.p, *average);
-                *average = last + (moved - last) * average_rate;
-            }
-            F32::store(simd, &mut run.average[at], true, averages, 0);
+        at.store(simd, at.weights, run.weights, true, weights, noise);
+        if R::MOVES_MOMENTS {
+            store::<S, F, R>(simd, &mut run, at, [&sites, &before], noise);
+        }
+        if F::IN_ORDER && !run.average.is_empty() {
+            let old = at.load(simd, F32, run.average, true);
+            let new = average::moved(simd, old, moved, tensor.average_rate, noise);
+            at.store(simd, F32, run.average, true, at.merge(new, old), 0);
         }
     }
 }
 
 #[inline(always)]
-fn measure<S: Simd, F: State>(simd: S, mut run: Run<'_>, rule: Lamb, tensor: Progress) -> [f64; 2] {
+fn measure<S: Simd, F: Format>(
+    simd: S,
+    mut run: Run<'_>,
+    rule: Lamb,
+    tensor: Progress,
+) -> [f64; 2] {
     let (mut weights, mut update, c) =
         (Squares::new(simd), Squares::new(simd), rule.coefficients());
-    for block in 0..run.weights.len() / BLOCK {
-        let mut sites = load::<S, F, Lamb>(simd, &run, block, Lamb::SLOTS.most, &tensor);
+    for turn in 0..Cursor::<F>::turns(&run) {
+        let at = Cursor::<F> { block: Block::whole(turn), ..Cursor::new(&run, turn) };
+        let mut sites = load::<S, F, Lamb>(simd, &run, at, Lamb::SLOTS.most, &tensor);
         let [low, high] = &mut sites;
         let raw =
             trimmed(simd, [rules::lamb_moments(&c, low), rules::lamb_moments(&c, high)], run.len);
-        store::<S, F, Lamb>(simd, &mut run, block, &sites);
+        let noise = block_noise(tensor.step, (run.first / BLOCK + turn) as u32);
+        store::<S, F, Lamb>(simd, &mut run, at, [&sites; 2], noise);
         if !run.moments[2].is_empty() {
-            F32::store(simd, &mut run.moments[2][block * BLOCK..], true, raw, 0);
+            at.store(simd, F32, run.moments[2], true, raw, 0);
         }
         for (site, raw) in sites.iter().zip(raw) {
             weights.add(site.p);
@@ -179,48 +227,38 @@ macro_rules! each_moment {
 }
 
 #[inline(always)]
-fn load<'a, S: Simd, F: State, R: Formula>(
+fn load<'a, S: Simd, F: Format, R: Formula>(
     simd: S,
     run: &Run<'_>,
-    block: usize,
+    at: Cursor<F>,
     kept: usize,
     tensor: &'a Progress,
 ) -> [Site<'a, S>; 2] {
-    let p = streamed::<S, F32>(simd, run.weights, block, true);
-    let g = streamed::<S, F32>(simd, run.gradient, block, true);
+    let (p, g) = (at.load(simd, at.weights, run.weights, true), at.gradient(simd, run));
     let (moments, scale) = ([f32x16::splat(simd, 0.0); MAX_MOMENTS], f32x16::splat(simd, 1.0));
     let mut low = Site { p: p[0], g: g[0] * tensor.factor, moments, kept, scale, tensor };
     let mut high = Site { p: p[1], g: g[1] * tensor.factor, ..low };
     each_moment!(moment < kept => [low.moments[moment], high.moments[moment]] =
-        streamed::<S, F>(simd, run.moments[moment], block, R::SLOTS.signed[moment]));
+        at.load(simd, at.moments, run.moments[moment], R::SLOTS.signed[moment]));
     [low, high]
 }
 
-/// Loads a block and asks for a later one: the loop is too long for the processor to look that far.
+/// Stores the moments: the `new` ones where they are active, and the `old` elsewhere.
 #[inline(always)]
-fn streamed<S: Simd, F: State>(simd: S, words: &[u32], block: usize, signed: bool) -> Pair<S> {
-    const AHEAD: usize = 16;
-    let words = &words[block * F::WORDS..][..F::WORDS];
-    let later = words.as_ptr().wrapping_add(AHEAD * F::WORDS);
-    prefetch(later);
-    if F::WORDS > LANES {
-        prefetch(later.wrapping_add(LANES));
-    }
-    F::load(simd, words, signed)
-}
-
-#[inline(always)]
-fn store<S: Simd, F: State, R: Formula>(
+fn store<S: Simd, F: Format, R: Formula>(
     simd: S,
     run: &mut Run<'_>,
-    block: usize,
-    [low, high]: &[Site<S>; 2],
+    at: Cursor<F>,
+    [new, old]: [&[Site<S>; 2]; 2],
+    noise: u16,
 ) {
-    let noise = block_noise(low.tensor.step, (run.first / BLOCK + block) as u32);
-    each_moment!(moment < low.kept => {
-        let values = trimmed(simd, [low.moments[moment], high.moments[moment]], run.len);
-        let words = &mut run.moments[moment][block * F::WORDS..][..F::WORDS];
-        F::store(simd, words, R::SLOTS.signed[moment], values, noise)
+    each_moment!(moment < new[0].kept => {
+        let values = at.merge(
+            [new[0].moments[moment], new[1].moments[moment]],
+            [old[0].moments[moment], old[1].moments[moment]],
+        );
+        let values = if F::IN_ORDER { trimmed(simd, values, run.len) } else { values };
+        at.store(simd, at.moments, run.moments[moment], R::SLOTS.signed[moment], values, noise)
     });
 }
 
@@ -230,8 +268,5 @@ fn trimmed<S: Simd>(simd: S, values: Pair<S>, len: usize) -> Pair<S> {
     if len >= BLOCK {
         return values;
     }
-    let mut words = [0; BLOCK];
-    F32::store(simd, &mut words, true, values, 0);
-    words[len..].fill(0);
-    F32::load(simd, &words, true)
+    Block { index: 0, lanes: (1 << len) - 1 }.select(values, [f32x16::splat(simd, 0.0); 2])
 }

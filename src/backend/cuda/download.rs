@@ -83,7 +83,7 @@ impl Cuda {
             None => self.start_large_read(from, len, sender).map(|()| None)?,
         };
         let abandoned = |_| Error::Device("a readback was abandoned".into());
-        Ok(Readback::new(async move { words.await.map_err(abandoned)? }, turn))
+        Ok(Readback::new(async move { words.await.map_err(abandoned)? }, turn).handling(len))
     }
 
     fn start_large_read(&self, from: &[View], len: usize, sender: Words) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{
-    memory::{ConvertArgs, GatherArgs, NormaliseArgs},
+    memory::{ConvertArgs, FillArgs, GatherArgs, NormaliseArgs},
     search::{PageArgs, PieceArgs, TileArgs},
     step::{ChunkRecord, StepArgs},
     upload::StageArgs,
@@ -13,6 +13,7 @@ use crate::{
         Tally,
         device::{
             constants,
+            rows::RowsRecord,
             search::{EmitArgs, ListArgs, ProductArgs},
             table::{GroupConstants, TensorRecord},
             train::{Stage, TrainArgs},
@@ -41,6 +42,7 @@ struct Term;
 const STRUCTS: &[&Layout] = &[
     StageArgs::LAYOUT,
     ConvertArgs::LAYOUT,
+    FillArgs::LAYOUT,
     GatherArgs::LAYOUT,
     NormaliseArgs::LAYOUT,
     GuardConstants::LAYOUT,
@@ -48,6 +50,7 @@ const STRUCTS: &[&Layout] = &[
     GroupConstants::LAYOUT,
     TensorRecord::LAYOUT,
     ChunkRecord::LAYOUT,
+    RowsRecord::LAYOUT,
     StepArgs::LAYOUT,
     ProductArgs::LAYOUT,
     TileArgs::LAYOUT,

@@ -136,7 +136,9 @@ impl Device for Cuda {
                 from.zip(to, usize::MAX).try_for_each(|[from, to]| driver.copy(&from, &to))
             }
             Planned::Move(Op::Convert(op)) => memory::convert(driver, op),
-            Planned::Move(Op::Gather(op)) => memory::gather(self, op),
+            Planned::Move(Op::Write { to, words }) => self.stage(to, words),
+            Planned::Move(Op::Fill(op)) => memory::fill(driver, op),
+            Planned::Move(Op::Gather(op)) => memory::gather(driver, op),
             Planned::Move(Op::Normalise { from, to }) => memory::normalise(driver, [from, to]),
             Planned::Search(plan) => search::launch(driver, plan),
             Planned::Train(launches) => train::launch(driver, launches),

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 
-use super::{Cuda, driver::THREADS};
+use super::{Cuda, driver::THREADS, memory};
 use crate::{
     Error, Result,
     backend::{
-        Buffer, StepJob, Stepper, Target, View,
+        Array, Buffer, StepJob, StepTensor, Stepper, Subset, Target, View,
         device::{
+            rows::RowsTable,
             step::{self, Launch, Stage},
             table,
         },
     },
+    memory::Shape,
     numbers::BLOCK,
     shader::{Shared, layout},
     step::{Chunk, GuardConstants, Settings, slot},
@@ -26,12 +28,14 @@ const CHUNK: usize = 8192;
 layout! {
     #[derive(Pod, Zeroable)]
     pub(super) struct ChunkRecord {
-        /// Null for those that it lacks.
-        arrays: [u64; slot::COUNT] as "u32*",
+        /// In bytes from its tensor's bases, wrapping around.
+        offsets: [u64; slot::COUNT],
         tensor: u32,
         len: u32,
         first_scale: u32,
         first_block: u32,
+        first_row: u32,
+        first_column: u32,
         packings: [u8; slot::COUNT.next_multiple_of(8)],
     }
 
@@ -41,6 +45,10 @@ layout! {
         scales: u64 as "const float*",
         tensors: u64 as "TensorRecord*",
         chunks: u64 as "const ChunkRecord*",
+        /// Where each of each tensor's arrays begins, or 0 for one that it lacks.
+        bases: u64 as "const u64*",
+        /// Null if all are active.
+        rows: u64 as "const RowsRecord*",
         /// Two sums of squares for each chunk.
         partials: u64 as "double*",
         state: u64 as "GuardState*",
@@ -59,10 +67,16 @@ pub(super) struct Steps {
     staged: Mutex<Vec<u32>>,
     tensors: View,
     excluded: View,
+    bases: View,
+    /// Grows to fit.
+    rows: Mutex<Option<View>>,
+    shapes: Vec<Shape>,
+    /// The tensors' memory, which the bases point into.
+    arrays: Vec<StepTensor>,
     args: StepArgs,
     launches: Vec<Launch>,
-    /// All else that the arguments and the table point into.
-    _buffers: Vec<Buffer>,
+    /// All else that the arguments point into.
+    _buffers: [Buffer; 4],
 }
 
 impl Steps {
@@ -72,16 +86,20 @@ impl Steps {
         if i32::try_from(chunks.max(tensors)).is_err() {
             return Err(Error::Limit(format!("{chunks} chunks do not fit one launch")));
         }
+        let bases = bases(&job.tensors);
         let record = |chunk: &Chunk| ChunkRecord {
-            arrays: chunk.places.map(|place| {
-                place.map_or(0, |(buffer, offset)| {
-                    buffers[buffer].cuda().address() + 4 * offset as u64
+            offsets: std::array::from_fn(|slot| {
+                chunk.places[slot].map_or(0, |(buffer, offset)| {
+                    let address = buffers[buffer].cuda().address() + 4 * offset as u64;
+                    address.wrapping_sub(bases[chunk.tensor][slot])
                 })
             }),
             tensor: chunk.tensor as u32,
             len: chunk.len as u32,
             first_scale: table::first_scale(&job, chunk),
             first_block: (chunk.first / BLOCK) as u32,
+            first_row: table::first_cell(&job, chunk).0,
+            first_column: table::first_cell(&job, chunk).1,
             packings: std::array::from_fn(|slot| chunk.packings.get(slot).map_or(0, |&p| p as u8)),
         };
         let in_order =
@@ -91,12 +109,15 @@ impl Steps {
         let (head, excluded) = (cuda.storage(words.len())?, cuda.storage(tensors)?);
         let tensors = cuda.filled(bytemuck::cast_slice(&table::tensors(&job, &plan)))?;
         let partials = cuda.storage(2 * chunks * size_of::<f64>() / 4)?;
+        let bases = cuda.filled(bytemuck::cast_slice(&bases))?;
         let args = StepArgs {
             guard: head.address(),
             groups: head.slice(GuardConstants::WORDS..head.len).address(),
             scales: head.slice(scales_at..head.len).address(),
             tensors: tensors.address(),
             chunks: records.address(),
+            bases: bases.address(),
+            rows: 0,
             partials: partials.address(),
             state: job.guard.address(),
             counts: job.counts.address(),
@@ -111,13 +132,44 @@ impl Steps {
                 cuda.driver.function(stage.name())?;
             }
         }
-        let others = [records, partials, job.guard, job.counts].map(|view| view.buffer);
-        let (staged, _buffers) = (Mutex::default(), buffers.into_iter().chain(others).collect());
-        Ok(Self { cuda, head, staged, tensors, excluded, args, launches, _buffers })
+        let _buffers = [records, partials, job.guard, job.counts].map(|view| view.buffer);
+        let (staged, rows) = Default::default();
+        let (shapes, arrays) =
+            (job.tensors.iter().map(|tensor| tensor.shape).collect(), job.tensors);
+        Ok(Self {
+            cuda,
+            head,
+            staged,
+            tensors,
+            excluded,
+            bases,
+            rows,
+            shapes,
+            arrays,
+            args,
+            launches,
+            _buffers,
+        })
     }
 
-    fn launch(&self, stage: Stage, count: usize) -> Result<()> {
-        let (driver, args) = (&self.cuda.driver, StepArgs { count: count as u64, ..self.args });
+    /// Puts the active rows in their table, and gives its address.
+    fn select(&self, subset: &Subset<'_>) -> Result<u64> {
+        if subset.selections.is_empty() {
+            return Ok(0);
+        }
+        let (table, mut kept) =
+            (RowsTable::new(&self.shapes, subset, u32::MAX as usize)?, self.rows.lock());
+        let place = kept.take().filter(|place| place.len >= table.len);
+        let place =
+            kept.insert(place.map_or_else(|| self.cuda.storage(table.len + table.len / 2), Ok)?);
+        self.cuda.upload(&place.slice(0..table.words.len()), &table.words)?;
+        table.converts(place).try_for_each(|op| memory::convert(&self.cuda.driver, &op))?;
+        Ok(place.address())
+    }
+
+    fn launch(&self, stage: Stage, count: usize, rows: u64) -> Result<()> {
+        let (driver, args) =
+            (&self.cuda.driver, StepArgs { count: count as u64, rows, ..self.args });
         driver.launch(stage.name(), args, stage.workgroups(count, THREADS))?;
         driver.counters.lock().update_dispatches += u64::from(stage == Stage::Update && count > 0);
         Ok(())
@@ -125,20 +177,46 @@ impl Steps {
 }
 
 impl Stepper for Steps {
-    fn step(&self, settings: &Settings, excluded: &[u32], _: Target<'_>) -> Result<()> {
+    fn step(&self, settings: &Settings, subset: &Subset<'_>, _: Target<'_>) -> Result<()> {
         let ((words, _), mut staged) = (table::head(settings), self.staged.lock());
         if *staged != words {
             staged.clear();
             self.cuda.stage(&self.head, &words)?;
             *staged = words;
         }
-        self.cuda.stage(&self.excluded, excluded)?;
-        self.launch(Stage::Exclude, excluded.len())?;
+        let rows = self.select(subset)?;
+        self.cuda.stage(&self.excluded, &subset.excluded)?;
+        self.launch(Stage::Exclude, subset.excluded.len(), rows)?;
         self.launches.iter().try_for_each(|launch| match launch {
-            &Launch::Run(stage, count) => self.launch(stage, count),
+            Launch::Run(Stage::Measure, _) if settings.guard.norm_is_given => Ok(()),
+            &Launch::Run(stage, count) => self.launch(stage, count, rows),
             Launch::CopyNorms(words, to) => {
                 self.cuda.driver.copy(&self.tensors.slice(words.clone()), to)
             }
         })
     }
+
+    fn readdress(&mut self, tensors: &[StepTensor]) -> Result<bool> {
+        let pieces = |tensor: &StepTensor| {
+            tensor.arrays.each_ref().map(|array| array.as_ref().map(|array| array.views().len()))
+        };
+        // The chunks' offsets hold for any arrays that are in one piece.
+        let is_alike = |(old, new): (&StepTensor, &StepTensor)| {
+            (old.group, &old.norms, pieces(old)) == (new.group, &new.norms, pieces(new))
+                && pieces(new).into_iter().flatten().all(|pieces| pieces <= 1)
+        };
+        if !self.arrays.iter().zip(tensors).all(is_alike) {
+            return Ok(false);
+        }
+        self.cuda.stage(&self.bases, bytemuck::cast_slice(&bases(tensors)))?;
+        self.arrays.clone_from_slice(tensors);
+        Ok(true)
+    }
+}
+
+fn bases(tensors: &[StepTensor]) -> Vec<[u64; slot::COUNT]> {
+    let base = |array: &Option<Array>| Some(array.as_ref()?.views().first()?.address());
+    let of_tensor =
+        |tensor: &StepTensor| tensor.arrays.each_ref().map(|array| base(array).unwrap_or(0));
+    tensors.iter().map(of_tensor).collect()
 }

@@ -6,9 +6,9 @@ use super::{
     train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Sums},
 };
 use crate::{
-    numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, TOP_STEP},
+    numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP},
     rules::{Family, MAX_MOMENTS},
-    step::{NO_AVERAGE, slot},
+    step::slot,
 };
 
 /// Each list follows the name of its enumeration in CUDA, which is empty for plain constants.
@@ -17,7 +17,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
         "",
         &[
             ("FROZEN", FROZEN as usize),
-            ("NO_AVERAGE", NO_AVERAGE as usize),
+            ("SLOTS", slot::COUNT),
             ("MAX_MOMENTS", MAX_MOMENTS),
             ("BLOCK", BLOCK),
             ("BLOCK_WORDS", BLOCK_WORDS),
@@ -25,6 +25,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("TOP_STEP", TOP_STEP as usize),
             ("NEAREST", NEAREST as usize),
             ("NOISE_STRIDE", NOISE_STRIDE as usize),
+            ("SLIGHT", SLIGHT as usize),
             ("ABSENT", ABSENT as usize),
             ("RUN", RUN),
             ("BUCKET_HEAD", BUCKET_HEAD),
@@ -43,6 +44,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("RAW_UPDATE", slot::RAW_UPDATE),
             ("AVERAGE", slot::AVERAGE),
             ("COPY", slot::COPY),
+            ("BEGUN", slot::BEGUN),
         ],
     ),
     ("Action", &[("LEAVE", 0), ("SKIP", 1), ("APPLY", 2)]),
@@ -54,6 +56,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("BF16", Packing::Bf16 as usize),
             ("SIGNED_BYTES", Packing::SignedBytes as usize),
             ("UNSIGNED_BYTES", Packing::UnsignedBytes as usize),
+            ("BITS", Packing::Bits as usize),
         ],
     ),
     (

@@ -1,6 +1,7 @@
 //! What the back ends with a device have in common: all of their planning.
 
 pub(super) mod constants;
+pub(super) mod rows;
 pub(super) mod search;
 mod searches;
 pub(super) mod step;

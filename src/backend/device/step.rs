@@ -19,6 +19,8 @@ pub(crate) enum Stage {
     LambMoments,
     /// Joins those into each tensor's trust ratio.
     LambTrust,
+    /// Starts from the weights each active average that has not begun.
+    BeginAverage,
     Update,
 }
 
@@ -28,7 +30,7 @@ impl Stage {
         match self {
             Self::Guard => 1,
             Self::Exclude | Self::Prepare => count.div_ceil(threads),
-            Self::Measure | Self::LambMoments | Self::LambTrust | Self::Update => count,
+            _ => count,
         }
     }
 
@@ -41,6 +43,7 @@ impl Stage {
             Self::Prepare => "prepare",
             Self::LambMoments => "lamb_moments",
             Self::LambTrust => "lamb_trust",
+            Self::BeginAverage => "begin_average",
             Self::Update => "update",
         }
     }
@@ -65,6 +68,9 @@ pub(crate) fn plan(job: &StepJob<'_>, chunks: usize) -> Vec<Launch> {
         launches.extend(job.tensors.iter().enumerate().filter_map(|(index, tensor)| {
             Some(Launch::CopyNorms(TensorRecord::norms(index), tensor.norms.clone()?))
         }));
+    }
+    if job.settings.average_decay.is_some() {
+        launches.push(Launch::Run(Stage::BeginAverage, chunks));
     }
     launches.push(Launch::Run(Stage::Update, chunks));
     launches

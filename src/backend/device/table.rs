@@ -23,8 +23,9 @@ layout! {
         first_scale: u32,
         scales: u32,
         zero_gradients: u32,
-        /// `1 − decay` of the average.
+        /// `1 − decay` of the average is the greater of this and `average_warm_up / (10 + t)`.
         average_rate: f32,
+        average_warm_up: f32,
         /// −1 under `maximize`, else 1.
         direction: f32,
         /// These six are its rule's [`Rate`](crate::rules::Rate).
@@ -83,7 +84,8 @@ pub(crate) fn head(settings: &Settings) -> (Vec<u32>, usize) {
             first_scale: scales.len() as u32,
             scales: group.column_scales.len() as u32,
             zero_gradients: settings.zero_gradients.into(),
-            average_rate: settings.average_rate(),
+            average_rate: (1.0 - settings.average_decay.unwrap_or(1.0)) as f32,
+            average_warm_up: if settings.average_warm_up { 9.0 } else { 0.0 },
             direction: if rule.maximizes() { -1.0 } else { 1.0 },
             lr: rate.lr as f32,
             lr_decay: rate.lr_decay as f32,
@@ -118,4 +120,10 @@ pub(crate) fn tensors(job: &StepJob<'_>, plan: &Chunks) -> Vec<TensorRecord> {
 pub(crate) fn first_scale(job: &StepJob<'_>, chunk: &Chunk) -> u32 {
     let group = job.tensors[chunk.tensor].group.map(|group| &job.settings.groups[group]);
     (chunk.first % group.map_or(1, |group| group.column_scales.len().max(1))) as u32
+}
+
+/// The row and the column that a chunk begins at. They count only for a tensor with active rows.
+pub(crate) fn first_cell(job: &StepJob<'_>, chunk: &Chunk) -> (u32, u32) {
+    let width = job.tensors[chunk.tensor].shape.width;
+    ((chunk.first / width) as u32, (chunk.first % width) as u32)
 }

@@ -97,7 +97,7 @@ impl Memory {
     }
 }
 
-fn away() -> Error {
+pub(crate) fn away() -> Error {
     Error::Stale("a tensor that lives in the caller's slices was used outside Params::lend".into())
 }
 

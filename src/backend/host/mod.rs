@@ -1,24 +1,32 @@
-//! Memory for the two back ends that run on the host, and the operations that only move words.
+//! Memory for the two back ends that run on the host.
 
 mod buffer;
 mod huge_pages;
 mod lend;
 mod lent;
+mod ops;
 mod pages;
 mod reading;
 mod searches;
 mod timer;
 
-pub(crate) use buffer::HostBuffer;
+pub(crate) use buffer::{HostBuffer, away};
 pub(crate) use huge_pages::huge_page_bytes;
 pub(crate) use lend::{Loan, lend};
 pub(crate) use lent::Words;
+pub(super) use ops::run;
 pub(crate) use reading::{Reading, Rows};
 pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
 
-use super::{Array, Convert, Gather, MatrixView, Results, Tally, View};
-use crate::{Result, memory::zeroed, shader::Shared, step::GuardState};
+use super::{Array, Results, Tally, View};
+use crate::{
+    Result,
+    memory::zeroed,
+    numbers::{BLOCK, Packing},
+    shader::Shared,
+    step::GuardState,
+};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
     to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);
@@ -55,33 +63,17 @@ pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
     write(&tally.slice(at..at + 1), &[dead as u32])
 }
 
-pub(super) fn copy(from: &Array, to: &Array) -> Result<()> {
-    const BATCH: usize = 1 << 16;
-    from.zip(to, BATCH).try_for_each(|[from, to]| write(&to, &read(&[from])?))
-}
-
-pub(super) fn convert(op: &Convert) -> Result<()> {
-    op.runs(1 << 16).try_for_each(|(len, [from, to])| {
-        write(&to, &op.to.packing.pack(&op.from.packing.unpack(&read(&[from])?, len), None))
-    })
-}
-
-pub(super) fn gather(Gather { from, to, width, sources }: &Gather<'_>) -> Result<()> {
-    let (old, mut new) = (read(from.views())?, read(to.views())?);
-    for (row, &source) in sources.iter().enumerate().filter(|&(_, &s)| s != Gather::NONE) {
-        new[row * width..][..*width].copy_from_slice(&old[source as usize * width..][..*width]);
+/// A bit for each word of `mask` that is not ±0.
+pub(super) fn mask_bits(mask: &Array) -> Result<Vec<u32>> {
+    let mut bits = Vec::with_capacity(mask.len().div_ceil(BLOCK));
+    for view in mask.views() {
+        let memory = view.buffer.host().read();
+        let (blocks, rest) =
+            bytemuck::cast_slice(&memory.words()?[view.range()]).as_chunks::<BLOCK>();
+        bits.extend(blocks.iter().map(|block| Packing::pack_bits(block)));
+        bits.extend(rest.chunks(BLOCK).map(Packing::pack_bits));
     }
-    write_array(to, &new)
-}
-
-/// Rewrites the rows of `from` into `to`, several at a time.
-pub(super) fn map_rows([from, to]: [&MatrixView; 2], change: impl Fn(&mut [f32])) -> Result<()> {
-    const BATCH: usize = 1 << 18;
-    crate::memory::split(0..from.rows(), BATCH.div_ceil(from.width())).try_for_each(|rows| {
-        let mut values = read_floats(&from.slice(rows.clone()).array)?;
-        change(&mut values);
-        write_array(&to.slice(rows).array, &values)
-    })
+    Ok(bits)
 }
 
 pub(super) fn write_results(

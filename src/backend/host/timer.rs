@@ -7,7 +7,7 @@ use web_time::Instant;
 
 use crate::{
     Result,
-    backend::{Op, Stepper, Target},
+    backend::{Op, Stepper, Subset, Target},
     hardware::{KernelTime, Totals},
     step::Settings,
 };
@@ -50,7 +50,7 @@ struct Timed<S> {
 }
 
 impl<S: Stepper> Stepper for Timed<S> {
-    fn step(&self, settings: &Settings, excluded: &[u32], target: Target<'_>) -> Result<()> {
-        self.timer.time("step", || self.steps.step(settings, excluded, target))
+    fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()> {
+        self.timer.time("step", || self.steps.step(settings, subset, target))
     }
 }

@@ -43,14 +43,9 @@ impl Backend for Reference {
     }
 
     fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
-        self.timer.each(ops, |op| match op {
-            Op::Copy { from, to } => host::copy(from, to),
-            Op::Convert(op) => host::convert(op),
-            Op::Gather(gather) => host::gather(gather),
-            Op::Normalise { from, to } => host::map_rows([from, to], |rows| {
-                rows.chunks_mut(from.width()).for_each(normalise::normalise);
-            }),
-        })
+        let normalise =
+            |rows: &mut [f32], width| rows.chunks_mut(width).for_each(normalise::normalise);
+        self.timer.each(ops, |op| host::run(op, &normalise))
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {

@@ -48,13 +48,12 @@ impl Tensor<'_> {
         for i in 0..self.p.len() {
             let g = self.with_decay(i, self.g[i], rule.weight_decay);
             let m = self.move_moment(0, i, beta1, g);
-            let mut v = self.move_moment(1, i, beta2, g * g);
+            let mut v = self.move_square(1, i, beta2, g, m);
             if rule.amsgrad {
                 let highest = self.moments[2][i];
                 v = self.set_moment(2, i, if highest > v { highest } else { v });
             }
-            self.p[i] *= 1.0 - self.scaled(i, decay);
-            self.p[i] -= (self.scaled(i, a) * m) / (v.sqrt() + e);
+            self.descend(i, (self.scaled(i, a) * m) / (v.sqrt() + e), decay);
         }
     }
 
@@ -77,7 +76,7 @@ impl Tensor<'_> {
         for i in 0..self.p.len() {
             let g = self.with_decay(i, self.g[i], rule.weight_decay);
             let before = if self.t == 1 { initial } else { self.moments[0][i] };
-            let sum = self.set_moment(0, i, before + g * g);
+            let sum = self.set_moment(0, i, before + square(1.0, g, g));
             self.p[i] -= (self.scaled(i, lr) * g) / (sum.sqrt() + rule.eps as f32);
         }
     }
@@ -86,7 +85,7 @@ impl Tensor<'_> {
         let has_momentum = rule.momentum != 0.0;
         for i in 0..self.p.len() {
             let g = self.with_decay(i, self.g[i], rule.weight_decay);
-            let mut v = self.move_moment(0, i, rule.alpha, g * g);
+            let mut v = self.move_square(0, i, rule.alpha, g, g);
             if rule.centered {
                 let mean = self.move_moment(if has_momentum { 2 } else { 1 }, i, rule.alpha, g);
                 v = (v - mean * mean).clamp(0.0, f32::INFINITY);
@@ -104,8 +103,7 @@ impl Tensor<'_> {
         for i in 0..self.p.len() {
             let direction = blend(beta1, self.moments[0][i], self.g[i]);
             let sign = if direction == 0.0 { 0.0 } else { direction.signum() };
-            self.p[i] *= 1.0 - self.scaled(i, rule.lr * rule.weight_decay);
-            self.p[i] -= self.scaled(i, rule.lr) * sign;
+            self.descend(i, self.scaled(i, rule.lr) * sign, rule.lr * rule.weight_decay);
             self.move_moment(0, i, beta2, self.g[i]);
         }
     }
@@ -130,8 +128,8 @@ impl Tensor<'_> {
     /// Moves the moments, and returns the raw update.
     fn lamb_moments(&mut self, rule: Lamb) -> Vec<f32> {
         for (i, &g) in self.g.iter().enumerate() {
-            self.move_moment(0, i, rule.betas.0, g);
-            self.move_moment(1, i, rule.betas.1, g * g);
+            let m = self.move_moment(0, i, rule.betas.0, g);
+            self.move_square(1, i, rule.betas.1, g, m);
         }
         self.lamb_direction(rule, self.moments[0], self.moments[1])
     }
@@ -155,6 +153,18 @@ impl Tensor<'_> {
         self.set_moment(moment, i, blend(beta, self.moments[moment][i], x))
     }
 
+    /// The same, for a moving average of `g²` whose root will divide `dividend`.
+    fn move_square(&mut self, moment: usize, i: usize, beta: f64, g: f32, dividend: f32) -> f32 {
+        let kept = beta as f32 * self.moments[moment][i];
+        self.set_moment(moment, i, kept + square((1.0 - beta) as f32, g, dividend))
+    }
+
+    /// Subtracts an update and a share of the weight as one sum. Alone, a small share would round away.
+    fn descend(&mut self, i: usize, update: f32, decay: f64) {
+        let decayed = update + self.scaled(i, decay) * self.p[i];
+        self.p[i] -= if decay as f32 == 0.0 { update } else { decayed };
+    }
+
     fn corrections(&self, (beta1, beta2): (f64, f64)) -> (f64, f64) {
         (1.0 - libm::pow(beta1, self.t.into()), 1.0 - libm::pow(beta2, self.t.into()))
     }
@@ -175,6 +185,16 @@ impl Tensor<'_> {
 
 fn blend(beta: f64, old: f32, new: f32) -> f32 {
     beta as f32 * old + (1.0 - beta) as f32 * new
+}
+
+/// `share·g²`, which overflows only if the result must. While `dividend` is not 0 it is at least the
+/// least normal number, or underflow would leave only ε to divide by.
+fn square(share: f32, g: f32, dividend: f32) -> f32 {
+    // Taking the share's power of two first changes no bit, unless `g·g` would have overflowed.
+    let power = f32::from_bits(share.to_bits() & f32::INFINITY.to_bits());
+    let square = (power * g) * g * (share / power);
+    let underflows = square < f32::MIN_POSITIVE && dividend.abs() >= f32::MIN_POSITIVE;
+    if underflows { f32::MIN_POSITIVE } else { square }
 }
 
 pub(super) fn norm<'a>(values: impl IntoIterator<Item = &'a f32>) -> f64 {

@@ -1,9 +1,10 @@
 use super::rules::{self, Tensor};
 use crate::{
     Result,
-    backend::{StepTensor, Stepper, Target, View, host},
+    backend::{Selection, StepTensor, Stepper, Subset, Target, View, host},
+    numbers::{BLOCK, SLIGHT, noise},
     shader::Shared,
-    step::{Guard, GuardState, LossScale, NO_AVERAGE, Settings, slot},
+    step::{Guard, GuardState, LossScale, Settings, slot},
 };
 
 /// The memory of a [`StepJob`](crate::backend::StepJob). Each step reads it, and writes it back.
@@ -14,35 +15,39 @@ pub(super) struct Steps {
     pub counts: View,
 }
 
+/// One tensor's numbers in one step.
+struct Loaded {
+    index: usize,
+    group: usize,
+    values: [Vec<f32>; slot::COUNT],
+    /// What the step sees in place of `values[GRADIENT]`: 0 in idle rows.
+    gradient: Vec<f32>,
+    /// For each element, whether its row is.
+    active: Vec<bool>,
+    has_own_gradient: bool,
+}
+
 impl Stepper for Steps {
-    fn step(&self, settings: &Settings, excluded: &[u32], _: Target<'_>) -> Result<()> {
-        let mut active = Vec::new();
-        for &index in self.order.iter().filter(|&&i| excluded.binary_search(&(i as u32)).is_err()) {
-            if let Some(group) = self.tensors[index].group {
-                let mut values: [Vec<f32>; slot::COUNT] = Default::default();
-                let StepTensor { arrays, shape, .. } = &self.tensors[index];
-                for (values, array) in values.iter_mut().zip(arrays) {
-                    if let Some(array) = array {
-                        *values = array.packing.unpack(&host::read(array.views())?, shape.len());
-                    }
-                }
-                active.push((index, group, values));
+    fn step(&self, settings: &Settings, subset: &Subset<'_>, _: Target<'_>) -> Result<()> {
+        let mut tensors = Vec::new();
+        for &index in &self.order {
+            let is_excluded = subset.excluded.binary_search(&(index as u32)).is_ok();
+            if let Some(group) = self.tensors[index].group.filter(|_| !is_excluded) {
+                let rows = subset.selections.iter().find(|(_, served)| served.contains(&index));
+                tensors.push(self.load(index, group, rows.map(|(selection, _)| selection))?);
             }
         }
 
         let mut state = host::guard_state(&self.guard)?;
-        let gradients = active.iter().flat_map(|(_, _, values)| &values[slot::GRADIENT]);
-        guard(&settings.guard, &mut state, rules::norm(gradients));
+        guard(&settings.guard, &mut state, tensors.iter().flat_map(|tensor| &tensor.gradient));
         host::write(&self.guard, state.words())?;
 
-        for (index, group, values) in active {
+        for tensor in &tensors {
             if state.skip == 0 {
-                self.update(index, settings, group, state.factor, values)?;
+                self.update(tensor, settings, state.factor)?;
             }
-            if settings.zero_gradients
-                && let Some(gradient) = &self.tensors[index].arrays[slot::GRADIENT]
-            {
-                host::write_array(gradient, &vec![0_u32; gradient.len()])?;
+            if settings.zero_gradients && tensor.has_own_gradient {
+                self.store(tensor, slot::GRADIENT, &vec![0.0; tensor.active.len()], None)?;
             }
         }
         Ok(())
@@ -50,26 +55,50 @@ impl Stepper for Steps {
 }
 
 impl Steps {
-    fn update(
-        &self,
-        index: usize,
-        settings: &Settings,
-        group: usize,
-        factor: f32,
-        mut values: [Vec<f32>; slot::COUNT],
-    ) -> Result<()> {
+    fn load(&self, index: usize, group: usize, rows: Option<&Selection<'_>>) -> Result<Loaded> {
+        let StepTensor { arrays, shape, .. } = &self.tensors[index];
+        let mut values: [Vec<f32>; slot::COUNT] = Default::default();
+        for (values, array) in values.iter_mut().zip(arrays) {
+            if let Some(array) = array {
+                *values = array.packing.unpack(&host::read(array.views())?, shape.len());
+            }
+        }
+
+        let (mut gradient, mut active) = (vec![0.0; shape.len()], vec![false; shape.len()]);
+        match rows {
+            None => (gradient, active) = (values[slot::GRADIENT].clone(), vec![true; shape.len()]),
+            Some(Selection::Mask(mask)) => {
+                let mask = host::read_floats(mask)?;
+                for i in (0..shape.len()).filter(|i| mask[i / shape.width].abs().to_bits() != 0) {
+                    (gradient[i], active[i]) = (values[slot::GRADIENT][i], true);
+                }
+            }
+            Some(Selection::Lookup(lookup)) => {
+                for &[row, place] in &lookup.pairs {
+                    for (i, &g) in (row as usize * shape.width..).zip(lookup.gradient_at(place)) {
+                        (gradient[i], active[i]) =
+                            (if active[i] { gradient[i] + g } else { g }, true);
+                    }
+                }
+            }
+        }
+        let has_own_gradient = !matches!(rows, Some(Selection::Lookup(_)));
+        Ok(Loaded { index, group, values, gradient, active, has_own_gradient })
+    }
+
+    fn update(&self, loaded: &Loaded, settings: &Settings, factor: f32) -> Result<()> {
+        let &Loaded { index, group, .. } = loaded;
         let (rule, group) = (settings.rule(group), &settings.groups[group]);
         let counted = self.counts.slice(2 * index..2 * index + 2);
         let count = host::read(std::slice::from_ref(&counted))?;
         let t = group.count([count[0], count[1]]).saturating_add(1);
         host::write(&counted, &[t, group.epoch])?;
 
-        let arrays = &self.tensors[index].arrays;
-        let packings =
-            std::array::from_fn(|moment| group.packing(moment, values[slot::WEIGHTS].len()));
-        let [p, g, first, second, third, average, copy] = &mut values;
-        let before = p.clone();
-        g.iter_mut().for_each(|g| *g *= if rule.maximizes() { -factor } else { factor });
+        let packings = std::array::from_fn(|moment| group.packing(moment, loaded.active.len()));
+        let mut values = loaded.values.clone();
+        let [p, _, first, second, third, average, copy, begun] = &mut values;
+        let factor = if rule.maximizes() { -factor } else { factor };
+        let g = &Vec::from_iter(loaded.gradient.iter().map(|g| g * factor));
         let moments = [first, second, third].map(Vec::as_mut_slice);
         let mut tensor = Tensor { t, column_scales: &group.column_scales, packings, p, g, moments };
         match &self.tensors[index].norms {
@@ -77,38 +106,71 @@ impl Steps {
             None => tensor.update(rule),
         }
         copy.clone_from(p);
-        if let Some(decay) = settings.average_decay {
-            for ((average, before), p) in average.iter_mut().zip(before).zip(p) {
-                let last = if average.to_bits() == NO_AVERAGE { before } else { *average };
-                *average = last + (1.0 - decay) as f32 * (*p - last);
+
+        let mut decay = settings.average_decay.unwrap_or(1.0);
+        if settings.average_warm_up {
+            decay = decay.min((1.0 + f64::from(t)) / (10.0 + f64::from(t)));
+        }
+        for (i, average) in average.iter_mut().enumerate() {
+            if std::mem::replace(&mut begun[i], 1.0).to_bits() == 0 {
+                *average = loaded.values[slot::WEIGHTS][i];
             }
+            *average += unbiased((1.0 - decay) as f32 * (p[i] - *average), *average, noise(t, i));
         }
 
-        for (slot, array) in arrays.iter().enumerate() {
-            if let Some(array) = array.as_ref().filter(|_| slot != slot::GRADIENT) {
-                let step = slot::MOMENTS.contains(&slot).then_some(t);
-                host::write_array(array, &array.packing.pack(&values[slot], step))?;
+        (0..slot::COUNT).filter(|&slot| slot != slot::GRADIENT).try_for_each(|slot| {
+            self.store(loaded, slot, &values[slot], (slot != slot::COPY).then_some(t))
+        })
+    }
+
+    /// Stores the active elements of an array, if the tensor has it. With a `step`, they round at random.
+    fn store(&self, tensor: &Loaded, slot: usize, new: &[f32], step: Option<u32>) -> Result<()> {
+        let Some(array) = &self.tensors[tensor.index].arrays[slot] else { return Ok(()) };
+        let (old, packing) = (&tensor.values[slot], array.packing);
+        let merged = (0..new.len()).map(|i| if tensor.active[i] { new[i] } else { old[i] });
+        let (packed, mut words) =
+            (packing.pack(&Vec::from_iter(merged), step), host::read(array.views())?);
+        let blocks =
+            words.chunks_mut(packing.words(BLOCK)).zip(packed.chunks(packing.words(BLOCK)));
+        for ((words, packed), active) in blocks.zip(tensor.active.chunks(BLOCK)) {
+            if active.contains(&true) {
+                words.copy_from_slice(packed);
             }
         }
-        Ok(())
+        host::write_array(array, &words)
     }
 }
 
-/// Decides the step's fate from the norm of its gradients as given, and moves the loss scale.
-fn guard(guard: &Guard, state: &mut GuardState, scaled_norm: f64) {
+/// A change to `average`. One so slight that the sum could lose it is first rounded at random to a
+/// whole number of the average's last place.
+fn unbiased(change: f32, average: f32, noise: u16) -> f32 {
+    if change.abs().to_bits() + SLIGHT >= average.abs().to_bits() {
+        return change;
+    }
+    let power = f32::from_bits(average.to_bits() & f32::INFINITY.to_bits());
+    let places = libm::floorf(change / power / f32::EPSILON + f32::from(noise) / 65536.0);
+    places * f32::EPSILON * power
+}
+
+/// Decides the step's fate from its gradients as given, and moves the loss scale.
+fn guard<'a>(guard: &Guard, state: &mut GuardState, given: impl Iterator<Item = &'a f32> + Clone) {
     let unscale = 1.0 / f64::from(state.scale);
-    let norm = scaled_norm * unscale;
+    let overflows = |g: &f32| !(g * unscale as f32).is_finite();
+    let (norm, is_finite) = match guard.norm_is_given {
+        true => (f64::from(state.given_norm) * unscale, !overflows(&state.given_norm)),
+        false => (rules::norm(given.clone()) * unscale, !given.into_iter().any(overflows)),
+    };
     let clip = guard.clip_norm.map_or(1.0, |limit| (limit / (norm + 1e-6)).clamp(0.0, 1.0));
     state.factor = (unscale * clip) as f32;
     state.measured = guard.measures().into();
     state.norm = if guard.measures() { norm as f32 } else { 0.0 };
-    state.skip = (guard.skips() && !norm.is_finite()).into();
+    state.skip = (guard.skips() && !is_finite || state.given_skip.abs().to_bits() != 0).into();
 
     let policy = guard.loss_scale;
     if state.skip != 0 {
         state.skipped = state.skipped.saturating_add(1);
         state.streak = 0;
-        state.scale = (state.scale * policy.backoff_factor as f32).max(LossScale::MIN);
+        state.scale = (state.scale * policy.backoff_factor as f32).max(policy.least());
         return;
     }
     state.applied = state.applied.saturating_add(1);

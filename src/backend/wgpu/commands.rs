@@ -6,7 +6,7 @@ use std::sync::Arc;
 use encase::{ShaderType, UniformBuffer, internal::WriteInto};
 
 use super::{Gpu, binding_cache::BindingCache, kernel::Kernel};
-use crate::{Result, backend::View};
+use crate::{Result, backend::View, memory::split};
 
 #[derive(Clone)]
 pub(super) enum Command {
@@ -85,6 +85,16 @@ impl<'a> Commands<'a> {
 
     pub fn copy(&mut self, from: View, to: View) {
         self.push(Command::Copy { from, to });
+    }
+
+    /// Puts `words` at the start of `to`, in its turn among the commands.
+    pub fn write(&mut self, to: &View, words: &[u32]) -> Result<()> {
+        for part in split(0..words.len(), self.gpu.limits.binding) {
+            let staged =
+                self.gpu.filled("a write", &words[part.clone()], wgpu::BufferUsages::COPY_SRC)?;
+            self.copy(staged.slice(0..part.len()), to.slice(part));
+        }
+        Ok(())
     }
 
     /// Dispatches `workgroups` workgroups, if that is any. Each binding is aligned, and not empty.

@@ -1,14 +1,27 @@
 use encase::ShaderType;
 
 use super::{commands::Commands, kernel::Kernel};
-use crate::{Result, backend::Gather, shader::layout};
+use crate::{
+    Result,
+    backend::{Gather, GatherPart},
+    shader::layout,
+};
 
 layout! {
     #[derive(ShaderType)]
     pub(super) struct GatherArgs {
         width: u32,
+        /// In each number.
+        bits: u32,
+        sources_at: u32,
+        /// The rows that the sources are for, counted from the new part's first.
+        sources_row: u32,
+        sources_len: u32,
+        source_mask: u32,
+        to_at: u32,
         to_len: u32,
         to_column: u32,
+        from_at: u32,
         from_len: u32,
         from_row: u32,
         from_rows: u32,
@@ -16,26 +29,31 @@ layout! {
     }
 }
 
-/// Any new piece may draw on any old one, so each pair takes a dispatch. Both arrays are ours, so
-/// each piece can be bound as it is.
-pub(super) fn gather(commands: &mut Commands<'_>, op: &Gather<'_>) -> Result<()> {
+pub(super) fn gather(commands: &mut Commands<'_>, op: &Gather) -> Result<()> {
     let width = op.width;
-    for (new, to) in op.to.pieces() {
-        let sources = &op.sources[new.start / width..new.end.div_ceil(width)];
-        let sources = commands.gpu.filled("row indices", sources, wgpu::BufferUsages::STORAGE)?;
-        for (old, from) in op.from.pieces() {
-            let args = GatherArgs {
-                width: width as u32,
-                to_len: to.len as u32,
-                to_column: (new.start % width) as u32,
-                from_len: from.len as u32,
-                from_row: (old.start / width) as u32,
-                from_rows: (old.end.div_ceil(width) - old.start / width) as u32,
-                from_column: (old.start % width) as u32,
-            };
-            let bindings = vec![sources.clone(), from.clone(), to.clone()];
-            commands.launch_threads(Kernel::Gather, args, bindings, to.len)?;
-        }
+    for GatherPart { sources: (rows, sources), from: (old, from), to: (new, to) } in
+        op.parts(commands.gpu.limits.reach())
+    {
+        let words = to.len;
+        let [(sources, sources_at), (from, from_at), (to, to_at)] =
+            [sources, from, to].map(|view| commands.window(&view));
+        let args = GatherArgs {
+            width: width as u32,
+            bits: op.to.packing.bits() as u32,
+            sources_at,
+            sources_row: (rows.start - new.start / width) as u32,
+            sources_len: rows.len() as u32,
+            source_mask: op.source_mask,
+            to_at,
+            to_len: new.len() as u32,
+            to_column: (new.start % width) as u32,
+            from_at,
+            from_len: old.len() as u32,
+            from_row: (old.start / width) as u32,
+            from_rows: (old.end.div_ceil(width) - old.start / width) as u32,
+            from_column: (old.start % width) as u32,
+        };
+        commands.launch_threads(Kernel::Gather, args, vec![sources, from, to], words)?;
     }
     Ok(())
 }

@@ -19,8 +19,10 @@ pub(super) enum Kernel {
     Prepare,
     LambMoments(Memory),
     LambTrust,
+    BeginAverage(Memory),
     Update(Family, Memory),
     Convert,
+    Fill,
     Gather,
     Normalise,
     Product { product: Product, vector: bool },
@@ -40,7 +42,7 @@ impl Kernel {
         match (self, profile) {
             // A CPU runs a workgroup's threads a vector at a time, so only a small one walks its
             // chunk in the order of memory.
-            (Self::Measure(_) | Self::LambMoments(_) | Self::Update(..), Profile::Software) => 8,
+            (_, Profile::Software) if self.memory().is_some() => 8,
             // Each thread holds a block of moments in workgroup memory.
             (Self::LambMoments(memory) | Self::Update(_, memory), _)
                 if memory.state() == Precision::Int8 =>
@@ -57,6 +59,17 @@ impl Kernel {
         }
     }
 
+    /// How it reaches a chunk's arrays, if it has a workgroup for each chunk.
+    pub fn memory(self) -> Option<Memory> {
+        match self {
+            Self::Measure(memory)
+            | Self::LambMoments(memory)
+            | Self::BeginAverage(memory)
+            | Self::Update(_, memory) => Some(memory),
+            _ => None,
+        }
+    }
+
     /// For timings.
     pub fn name(self) -> &'static str {
         match self {
@@ -66,8 +79,10 @@ impl Kernel {
             Self::Prepare => step::Stage::Prepare.name(),
             Self::LambMoments(_) => step::Stage::LambMoments.name(),
             Self::LambTrust => step::Stage::LambTrust.name(),
+            Self::BeginAverage(_) => step::Stage::BeginAverage.name(),
             Self::Update(..) => step::Stage::Update.name(),
             Self::Convert => "convert",
+            Self::Fill => "fill",
             Self::Gather => "gather",
             Self::Normalise => "normalise",
             Self::Product { product: Product::FewRows, .. } => "product_few",
@@ -84,10 +99,10 @@ impl Kernel {
         let (first, then_written): (&[_], _) = match self {
             Self::Exclude | Self::LambTrust => (&[Write, Read], 0),
             Self::Measure(memory) | Self::LambMoments(memory) => (&[Read, Write], memory.count()),
-            Self::Guard | Self::Gather => (&[Read, Read, Write], 0),
+            Self::Guard | Self::Gather | Self::Convert => (&[Read, Read, Write], 0),
             Self::Prepare => (&[Write, Read, Write], 0),
-            Self::Update(_, memory) => (&[Read], memory.count()),
-            Self::Convert | Self::Normalise => (&[Read, Write], 0),
+            Self::BeginAverage(memory) | Self::Update(_, memory) => (&[Read], memory.count()),
+            Self::Fill | Self::Normalise => (&[Read, Write], 0),
             Self::Product { .. } => (&[Read; 6], 2),
             Self::List(ListStage::Select) => (&[Read; 3], 3),
             Self::List(ListStage::Sort | ListStage::Merge) => (&[Read; 2], 1),
@@ -113,7 +128,7 @@ impl Kernel {
         });
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
-            .chain([Self::Convert, Self::Normalise, Self::Emit])
+            .chain([Self::Convert, Self::Fill, Self::Normalise, Self::Emit])
             .chain(ListStage::ALL.map(Self::List))
             .chain([Self::Measure(Memory::apart(slot::GRADIENT..slot::GRADIENT + 1))])
             .chain([Self::LambMoments(with_moments(2))])

@@ -10,6 +10,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Memory {
     pub vector: bool,
+    /// Whether the table says which rows are active.
+    pub sparse: bool,
     /// Which of its memory bindings each array is in, numbered in order of first use.
     pub bindings: Slots<u8>,
     /// F32 for each array that is not bound.
@@ -20,7 +22,7 @@ impl Memory {
     /// Aligned f32 arrays with a binding each, as wgfuse's own are.
     pub fn apart(slots: Range<usize>) -> Self {
         let bindings = std::array::from_fn(|s| slots.contains(&s).then(|| (s - slots.start) as u8));
-        Self { vector: true, bindings, packings: Packings::default() }
+        Self { vector: true, sparse: false, bindings, packings: Packings::default() }
     }
 
     pub fn count(self) -> usize {
@@ -41,10 +43,13 @@ impl Memory {
         let slots: u32 = bound.clone().map(|(slot, ..)| 1 << slot).sum();
         let signed = bound.clone().filter(|&(.., packing)| packing == Packing::SignedBytes);
         let signed: u32 = signed.map(|(slot, ..)| 1 << slot).sum();
-        let [gradient, copy] = [slot::GRADIENT, slot::COPY].map(|slot| self.packings[slot] as u32);
+        let [weights, gradient, copy, begun] =
+            [slot::WEIGHTS, slot::GRADIENT, slot::COPY, slot::BEGUN]
+                .map(|slot| self.packings[slot] as u32);
         let mut source = format!(
             "const BOUND_SLOTS = {slots}u;\nconst SIGNED_SLOTS = {signed}u;\n\
-             const GRADIENT_PACKING = {gradient}u;\nconst COPY_PACKING = {copy}u;\n"
+             const WEIGHTS_PACKING = {weights}u;\nconst GRADIENT_PACKING = {gradient}u;\n\
+             const COPY_PACKING = {copy}u;\nconst BEGUN_PACKING = {begun}u;\n"
         );
 
         for index in 0..self.count() as u8 {

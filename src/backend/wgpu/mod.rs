@@ -10,6 +10,7 @@ mod convert;
 mod disk_cache;
 mod encoding;
 mod faults;
+mod fill;
 mod gather;
 mod kernel;
 mod memory;
@@ -25,6 +26,7 @@ mod train;
 mod transfer;
 #[cfg(test)]
 mod validation;
+mod witness;
 
 use std::sync::Arc;
 
@@ -69,6 +71,7 @@ pub(crate) struct Gpu {
     staging: Spares,
     backlog: Mutex<backlog::Backlog>,
     waiter: Waiter,
+    witness: witness::Witness,
     timer: Mutex<Option<timer::Timer>>,
 }
 
@@ -93,6 +96,7 @@ impl Gpu {
             staging: Spares::default(),
             backlog: Mutex::default(),
             waiter: Waiter::default(),
+            witness: Default::default(),
             timer: Mutex::default(),
         }
     }
@@ -125,6 +129,8 @@ impl Gpu {
                         from.zip(to, usize::MAX).for_each(|[from, to]| commands.copy(from, to));
                     }
                     Planned::Move(Op::Convert(op)) => convert::convert(commands, op)?,
+                    Planned::Move(Op::Write { to, words }) => commands.write(to, words)?,
+                    Planned::Move(Op::Fill(op)) => fill::fill(commands, op)?,
                     Planned::Move(Op::Gather(op)) => gather::gather(commands, op)?,
                     Planned::Move(Op::Normalise { from, to }) => {
                         normalise::normalise(commands, [from, to])?;
@@ -197,6 +203,10 @@ impl Backend for Gpu {
 
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
         Searches::boxed(self)
+    }
+
+    fn watch(&self, encoder: &wgpu::CommandEncoder, settled: Box<dyn FnOnce(bool) + Send>) {
+        self.witness.watch(&self.device, encoder, settled);
     }
 
     fn start_timing(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::{fmt::Write, mem::offset_of};
 
 use super::{
     convert::ConvertArgs,
+    fill::FillArgs,
     gather::GatherArgs,
     kernel::Kernel,
     memory::Memory,
@@ -16,6 +17,7 @@ use crate::{
         Tally,
         device::{
             constants,
+            rows::RowsRecord,
             search::{EmitArgs, ListArgs, ListStage, ProductArgs},
             table::{GroupConstants, TensorRecord},
             train::{Stage, TrainArgs},
@@ -39,7 +41,7 @@ impl Kernel {
         if let Some(family) = self.family() {
             _ = writeln!(source, "alias Coefficients = {};", family.coefficients().name);
         }
-        if let Self::Measure(memory) | Self::LambMoments(memory) | Self::Update(_, memory) = self {
+        if let Some(memory) = self.memory() {
             source += &memory.accessors(1 + self.bindings().len() - memory.count());
             source.extend(chunk_files(memory, profile));
         }
@@ -64,8 +66,10 @@ impl Kernel {
             | Self::Prepare
             | Self::LambMoments(_)
             | Self::LambTrust
+            | Self::BeginAverage(_)
             | Self::Update(..) => vec![StepArgs::LAYOUT, GuardState::LAYOUT],
             Self::Convert => vec![ConvertArgs::LAYOUT],
+            Self::Fill => vec![FillArgs::LAYOUT],
             Self::Gather => vec![GatherArgs::LAYOUT],
             Self::Normalise => vec![NormaliseArgs::LAYOUT],
             Self::Product { .. } => vec![ProductArgs::LAYOUT],
@@ -86,6 +90,7 @@ impl Kernel {
             ("tensor", TensorRecord::LAYOUT),
             ("chunk", ChunkRecord::LAYOUT),
         ];
+        records.extend(self.memory().map(|_| ("rows", RowsRecord::LAYOUT)));
         records.extend(self.family().map(|family| ("coefficients", family.coefficients())));
         records
     }
@@ -106,10 +111,18 @@ impl Kernel {
             Self::LambTrust => {
                 vec![table, table_mut, coefficients, norm, partials, wgsl!("step/lamb_trust")]
             }
+            Self::BeginAverage(_) => vec![table, wgsl!("step/begin_average")],
             Self::Update(family, _) => {
-                vec![table, coefficients, formula, family.wgsl(), wgsl!("step/update")]
+                vec![
+                    table,
+                    coefficients,
+                    formula,
+                    family.wgsl(),
+                    wgsl!("step/average", "step/update"),
+                ]
             }
             Self::Convert => vec![wgsl!("common/packing", "memory/convert")],
+            Self::Fill => vec![wgsl!("memory/fill")],
             Self::Gather => vec![wgsl!("memory/gather")],
             Self::Normalise => vec![wgsl!("memory/normalise")],
             Self::Product { product, vector } => {
@@ -142,6 +155,7 @@ impl Kernel {
             ("COEFFICIENTS_AT", offset_of!(GroupConstants, coefficients) / 4),
             ("TENSOR_WORDS", TensorRecord::WORDS),
             ("CHUNK_WORDS", ChunkRecord::WORDS),
+            ("ROWS_WORDS", RowsRecord::WORDS),
         ];
         match self {
             Self::Product { product, .. } => {
@@ -162,16 +176,17 @@ impl Kernel {
 /// What reaches a chunk's arrays.
 fn chunk_files(memory: Memory, profile: Profile) -> Vec<&'static str> {
     let loads = if memory.vector { wgsl!("step/vector") } else { wgsl!("step/scalar") };
-    let (noise, int8) = (wgsl!("step/state/noise"), wgsl!("step/state/int8"));
+    let rows = if memory.sparse { wgsl!("step/rows/some") } else { wgsl!("step/rows/all") };
+    let int8 = wgsl!("step/state/int8");
     let mut files = match memory.state() {
         Precision::Int8 if profile == Profile::Software => {
-            vec![noise, wgsl!("step/state/held_software"), int8]
+            vec![wgsl!("step/state/held_software"), int8]
         }
-        Precision::Int8 => vec![noise, wgsl!("step/state/held_hardware"), int8],
-        Precision::Bf16 => vec![noise, wgsl!("step/state/bf16")],
+        Precision::Int8 => vec![wgsl!("step/state/held_hardware"), int8],
+        Precision::Bf16 => vec![wgsl!("step/state/bf16")],
         Precision::F32 | Precision::F16 => vec![wgsl!("step/state/f32")],
     };
-    files.extend([wgsl!("common/packing", "step/chunk"), loads]);
+    files.extend([wgsl!("common/packing", "step/chunk", "step/state/noise"), loads, rows]);
     files
 }
 

@@ -1,14 +1,18 @@
 //! An optimizer's step through wgpu.
 //!
 //! Its dispatches and bind groups are made once. Each step only copies its settings into the table.
+//! Steps with active rows have kernels of their own, and a longer copy of the table that ends in those
+//! rows, since an update has no binding to spare.
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use wgpu::BufferUsages;
 
 use super::{
     Gpu,
     commands::{Command, Commands},
+    convert::convert,
     kernel::Kernel,
     memory::Memory,
     table::{self, StepArgs},
@@ -16,13 +20,14 @@ use super::{
 use crate::{
     Error, Result,
     backend::{
-        Buffer, StepJob, Stepper, Target, View,
+        Buffer, StepJob, Stepper, Subset, Target, View,
         device::{
+            rows::RowsTable,
             step::{self, Launch, Stage},
             table::head,
         },
     },
-    memory::Extent,
+    memory::{Extent, Shape},
     rules::Family,
     step::{
         Settings,
@@ -38,8 +43,15 @@ const MAX_CHUNKS: usize = 1 << 21;
 
 pub(super) struct Steps {
     gpu: Arc<Gpu>,
+    plan: Plan,
+    dense: Bound,
+    /// Made when first needed, and again when its table is too short.
+    sparse: Mutex<Option<Bound>>,
+}
+
+/// A table, and a step's commands over it.
+struct Bound {
     table: View,
-    args: StepArgs,
     commands: Vec<Command>,
 }
 
@@ -63,96 +75,160 @@ impl Steps {
         let partials_per_chunk = if job.settings.has_lamb() { 2 } else { measures.into() };
         let partials = gpu.storage("partial norms", NORM * partials_per_chunk * chunks)?;
 
-        let mut commands = Commands::new(&gpu);
-        let memory = Bindings { job, table: &table, partials, segments, buffers, args };
-        for launch in step::plan(job, chunks) {
-            match launch {
-                Launch::Run(stage, count) => memory.launch(&mut commands, stage, count)?,
-                Launch::CopyNorms(words, to) => {
-                    let records = table.slice(args.tensors_at as usize..table.len);
-                    commands.copy(records.slice(words), to);
-                }
-            }
-        }
+        let plan = Plan {
+            launches: step::plan(job, chunks),
+            shapes: job.tensors.iter().map(|tensor| tensor.shape).collect(),
+            guard: job.guard.clone(),
+            counts: job.counts.clone(),
+            partials,
+            segments,
+            buffers,
+            args,
+        };
         gpu.pipeline(Kernel::Exclude)?;
-        let commands = commands.finish()?;
-        Ok(Self { gpu, table, args, commands })
+        let dense = Bindings { plan: &plan, table: &table, sparse: false }.bind(&gpu)?;
+        Ok(Self { gpu, plan, dense, sparse: Mutex::default() })
+    }
+
+    /// Puts the active rows in their table, and gives that with its commands.
+    fn select<'a>(
+        &self,
+        commands: &mut Commands<'_>,
+        sparse: &'a mut Option<Bound>,
+        subset: &Subset<'_>,
+    ) -> Result<&'a Bound> {
+        let (gpu, rows_at) = (&*self.gpu, self.plan.args.rows_at as usize);
+        let rows = RowsTable::new(&self.plan.shapes, subset, gpu.limits.binding - rows_at)?;
+        let bound = match sparse.take().filter(|bound| bound.table.len >= rows_at + rows.len) {
+            Some(bound) => sparse.insert(bound),
+            None => {
+                let len = (rows_at + rows.len + rows.len / 2).min(gpu.limits.binding);
+                let table = &gpu.storage("the table of tensors and rows", len)?;
+                let bound = Bindings { plan: &self.plan, table, sparse: true }.bind(gpu)?;
+                let [from, to] = [&self.dense.table, table].map(|table| table.slice(0..rows_at));
+                gpu.execute(&[Command::Copy { from, to }], None)?;
+                sparse.insert(bound)
+            }
+        };
+        let place = bound.table.slice(rows_at..rows_at + rows.len);
+        commands.write(&place, &rows.words)?;
+        rows.converts(&place).try_for_each(|op| convert(commands, &op))?;
+        Ok(bound)
     }
 }
 
 impl Stepper for Steps {
-    fn step(&self, settings: &Settings, excluded: &[u32], target: Target<'_>) -> Result<()> {
-        let gpu = &*self.gpu;
-        let mut commands = gpu.guarded(|| {
+    fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()> {
+        let (gpu, excluded, mut sparse) = (&*self.gpu, &subset.excluded, self.sparse.lock());
+        let commands = gpu.guarded(|| {
             let mut commands = Commands::new(gpu);
-            let (head, _) = head(settings);
-            let staged = gpu.filled("settings", &head, BufferUsages::COPY_SRC)?;
-            commands.copy(staged.slice(0..head.len()), self.table.slice(0..head.len()));
+            let bound = match subset.selections.is_empty() {
+                true => &self.dense,
+                false => self.select(&mut commands, &mut sparse, subset)?,
+            };
+            commands.write(&bound.table, &head(settings).0)?;
             if !excluded.is_empty() {
                 let list = gpu.filled("excluded tensors", excluded, BufferUsages::STORAGE)?;
                 let (args, bindings) =
-                    (self.args.covering(0, excluded.len()), vec![self.table.clone(), list]);
+                    (self.plan.args.covering(0, excluded.len()), vec![bound.table.clone(), list]);
                 commands.launch_threads(Kernel::Exclude, args, bindings, excluded.len())?;
             }
-            commands.finish()
-        })?;
-        commands.extend_from_slice(&self.commands);
-        gpu.execute(&commands, target)
+            let is_needed = |command: &&Command| {
+                let measures = matches!(command, Command::Dispatch(each) if matches!(each.kernel, Kernel::Measure(_)));
+                !(measures && settings.guard.norm_is_given)
+            };
+            let mut commands = commands.finish()?;
+            commands.extend(bound.commands.iter().filter(is_needed).cloned());
+            Ok(commands)
+        });
+        gpu.execute(&commands.inspect_err(|_| *sparse = None)?, target)
     }
 }
 
-/// All that a step's stages bind.
-struct Bindings<'a> {
-    job: &'a StepJob<'a>,
-    table: &'a View,
+/// A step's stages, and all that they bind but the table.
+struct Plan {
+    launches: Vec<Launch>,
+    shapes: Vec<Shape>,
+    guard: View,
+    counts: View,
     partials: View,
     segments: Vec<Segment>,
     buffers: Vec<Buffer>,
     args: StepArgs,
 }
 
+struct Bindings<'a> {
+    plan: &'a Plan,
+    table: &'a View,
+    sparse: bool,
+}
+
 impl Bindings<'_> {
+    fn bind(&self, gpu: &Gpu) -> Result<Bound> {
+        let (mut commands, table) = (Commands::new(gpu), self.table.clone());
+        for launch in &self.plan.launches {
+            match launch {
+                &Launch::Run(stage, count) => self.launch(&mut commands, stage, count)?,
+                Launch::CopyNorms(words, to) => {
+                    let records = table.slice(self.plan.args.tensors_at as usize..table.len);
+                    commands.copy(records.slice(words.clone()), to.clone());
+                }
+            }
+        }
+        Ok(Bound { table, commands: commands.finish()? })
+    }
+
     fn launch(&self, commands: &mut Commands<'_>, stage: Stage, count: usize) -> Result<()> {
-        let (Self { table, partials, .. }, StepJob { guard, counts, .. }) = (self, self.job);
+        let (table, Plan { partials, guard, counts, args, .. }) = (self.table, self.plan);
         let is_lamb = |segment: &Segment| segment.family == Family::Lamb;
         let (kernel, bindings) = match stage {
             Stage::Exclude => unreachable!("its list is known only at each step"),
-            Stage::Guard => (Kernel::Guard, vec![*table, partials, guard]),
-            Stage::Prepare => (Kernel::Prepare, vec![*table, guard, counts]),
-            Stage::LambTrust => (Kernel::LambTrust, vec![*table, partials]),
+            Stage::Guard => (Kernel::Guard, vec![table, partials, guard]),
+            Stage::Prepare => (Kernel::Prepare, vec![table, guard, counts]),
+            Stage::LambTrust => (Kernel::LambTrust, vec![table, partials]),
             Stage::Measure => {
-                let slots = slot::GRADIENT..slot::GRADIENT + 1;
                 let kernel = |_: &Segment, memory| Some(Kernel::Measure(memory));
-                return self.by_segment(commands, slots, &[table, partials], &kernel);
+                return self.by_segment(commands, &[slot::GRADIENT], &[table, partials], &kernel);
             }
             Stage::LambMoments => {
                 let kernel =
                     |segment: &_, memory| is_lamb(segment).then_some(Kernel::LambMoments(memory));
-                return self.by_segment(commands, 0..slot::AVERAGE, &[table, partials], &kernel);
+                let slots = Vec::from_iter(0..slot::AVERAGE);
+                return self.by_segment(commands, &slots, &[table, partials], &kernel);
+            }
+            Stage::BeginAverage => {
+                let kernel = |_: &Segment, memory| Some(Kernel::BeginAverage(memory));
+                let slots = [slot::WEIGHTS, slot::AVERAGE, slot::BEGUN];
+                return self.by_segment(commands, &slots, &[table], &kernel);
             }
             Stage::Update => {
                 let kernel = |segment: &Segment, memory| {
                     let raw = is_lamb(segment) && segment.windows[slot::RAW_UPDATE].is_some();
                     (!raw).then_some(Kernel::Update(segment.family, memory))
                 };
-                return self.by_segment(commands, 0..slot::COUNT, &[table], &kernel);
+                return self.by_segment(
+                    commands,
+                    &Vec::from_iter(0..slot::BEGUN),
+                    &[table],
+                    &kernel,
+                );
             }
         };
         let workgroups = stage.workgroups(count, kernel.threads(commands.gpu.profile));
         let bindings = bindings.into_iter().cloned().collect();
-        commands.launch(kernel, self.args.covering(0, count), bindings, workgroups)
+        commands.launch(kernel, args.covering(0, count), bindings, workgroups)
     }
 
     /// One dispatch for each segment that has a kernel, binding `fixed` and the arrays in `slots`.
     fn by_segment(
         &self,
         commands: &mut Commands<'_>,
-        slots: std::ops::Range<usize>,
+        slots: &[usize],
         fixed: &[&View],
         kernel: &dyn Fn(&Segment, Memory) -> Option<Kernel>,
     ) -> Result<()> {
         let mut first = 0;
-        for segment in &self.segments {
+        for segment in &self.plan.segments {
             let mut windows: Vec<Extent> = Vec::new();
             let bindings = std::array::from_fn(|slot| {
                 let window = segment.windows[slot].filter(|_| slots.contains(&slot))?;
@@ -164,16 +240,15 @@ impl Bindings<'_> {
             let count = segment.chunks.len();
             let bound = |slot| slots.contains(&slot).then_some(segment.packings[slot]);
             let packings = std::array::from_fn(|slot| bound(slot).unwrap_or_default());
-            if let Some(kernel) =
-                kernel(segment, Memory { vector: segment.vector, bindings, packings })
-            {
+            let (vector, sparse) = (segment.vector, self.sparse && segment.family != Family::Lamb);
+            if let Some(kernel) = kernel(segment, Memory { vector, sparse, bindings, packings }) {
                 let views = windows.iter().map(|&Extent { buffer, offset, len }| View {
-                    buffer: self.buffers[buffer].clone(),
+                    buffer: self.plan.buffers[buffer].clone(),
                     offset,
                     len,
                 });
                 let bindings = fixed.iter().copied().cloned().chain(views).collect();
-                commands.launch(kernel, self.args.covering(first, count), bindings, count)?;
+                commands.launch(kernel, self.plan.args.covering(first, count), bindings, count)?;
             }
             first += count;
         }

@@ -19,6 +19,7 @@ layout! {
         scales_at: u32,
         tensors_at: u32,
         chunks_at: u32,
+        rows_at: u32,
     }
 
     #[derive(Pod, Zeroable)]
@@ -28,6 +29,8 @@ layout! {
         first_scale: u32,
         partial: u32,
         first_block: u32,
+        first_row: u32,
+        first_column: u32,
         /// Of the first element in each array's binding.
         offsets: [u32; slot::COUNT],
     }
@@ -40,7 +43,7 @@ impl StepArgs {
     }
 }
 
-/// The whole table, with the chunks segment by segment, and the arguments that locate its parts.
+/// The table up to its active rows, with the chunks segment by segment, and the arguments that locate its parts.
 pub(super) fn build(
     job: &StepJob<'_>,
     plan: &Chunks,
@@ -56,17 +59,21 @@ pub(super) fn build(
             let chunk = &plan.chunks[index];
             let tensor = &tensors[chunk.tensor];
             let offset = |slot: usize| Some(chunk.places[slot]?.1 - segment.windows[slot]?.offset);
+            let (first_row, first_column) = table::first_cell(job, chunk);
             let record = ChunkRecord {
                 tensor: chunk.tensor as u32,
                 len: chunk.len as u32,
                 first_scale: table::first_scale(job, chunk),
                 partial: tensor.first_partial + (index - plan.tensors[chunk.tensor].start) as u32,
                 first_block: (chunk.first / BLOCK) as u32,
+                first_row,
+                first_column,
                 offsets: std::array::from_fn(|slot| offset(slot).unwrap_or(0) as u32),
             };
             words.extend(record.words());
         }
     }
-    let [scales_at, tensors_at, chunks_at] = [scales_at, tensors_at, chunks_at].map(|at| at as u32);
-    (words, StepArgs { first: 0, count: 0, scales_at, tensors_at, chunks_at })
+    let [scales_at, tensors_at, chunks_at, rows_at] =
+        [scales_at, tensors_at, chunks_at, words.len()].map(|at| at as u32);
+    (words, StepArgs { first: 0, count: 0, scales_at, tensors_at, chunks_at, rows_at })
 }

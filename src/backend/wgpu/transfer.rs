@@ -153,7 +153,7 @@ impl Gpu {
             Ok(words)
         };
         let driver = Submitted { device: self.device.clone(), submission };
-        Ok(Readback::new(words, Some(self.waiter.enrol(Arc::new(driver)))))
+        Ok(Readback::new(words, Some(self.waiter.enrol(Arc::new(driver)))).handling(len))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use safetensors::Dtype;
 
-use super::manifest::{self, CHECKSUM, Checksum, Manifest, STEP, WEIGHT};
+use super::manifest::{self, CHECKSUM, Checksum, Manifest, Membership, STEP, WEIGHT};
 use crate::{
     Params, ParamsBuilder, Precision, Result,
     io::{Header, ReadAt},
@@ -81,9 +81,10 @@ impl Contents {
 
     pub(super) fn params(&self) -> ParamsBuilder {
         let declared = self.tensors().fold(Params::builder(), |params, (name, shape)| {
-            params.gradient_precision(self.manifest.tensors[name].gradient).add(name, shape)
+            let Membership { weights, gradient, .. } = self.manifest.tensors[name];
+            params.weight_precision(weights).gradient_precision(gradient).add(name, shape)
         });
-        declared.gradient_precision(Precision::F32)
+        declared.weight_precision(Precision::F32).gradient_precision(Precision::F32)
     }
 }
 

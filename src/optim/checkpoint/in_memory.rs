@@ -122,7 +122,7 @@ impl Checkpoint {
         self.0.any().tensors()
     }
 
-    /// Declares its tensors, with gradients of the precision that they had, for a model whose shapes
+    /// Declares its tensors, with the precisions that they had, for a model whose shapes
     /// only the checkpoint knows.
     pub fn params(&self) -> ParamsBuilder {
         self.0.any().params()

@@ -1,8 +1,10 @@
+use std::ops::Range;
+
 use wgpu::BufferUsages;
 
 use super::{
     Checkpoint, Contents,
-    manifest::{self, Progress, WEIGHT},
+    manifest::{self, NO_AVERAGE, Progress, WEIGHT},
 };
 use crate::{
     Engine, Error, Matrix, Optimizer, Params, Result,
@@ -15,7 +17,7 @@ use crate::{
     },
     shader::Shared,
     step::{GroupIndex, GuardState, Settings, slot},
-    tensor::require_usage,
+    tensor::{Mark, require_usage},
 };
 
 impl Optimizer {
@@ -26,7 +28,8 @@ impl Optimizer {
     /// slices must be lent.
     ///
     /// # Errors
-    /// [`Error::Mismatch`] unless the names and shapes are the same. Nothing has changed then.
+    /// [`Error::Mismatch`] unless the names and shapes are the same; [`Error::Stale`] while a recorded
+    /// step has yet to be submitted. Nothing has changed then.
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
         Self::resume(params, checkpoint.0.any())
     }
@@ -38,7 +41,7 @@ impl Optimizer {
     }
 
     /// As [`Self::from_checkpoint`], in place. Bindings of the weights, the gradients, the half
-    /// copies and the loss scale stay valid. It takes its place in the queue at once, so submit recorded steps first.
+    /// copies and the loss scale stay valid.
     ///
     /// The checkpoint's settings replace this optimizer's, except that a group of the same name keeps
     /// its half copy and its state's precision, to which the moments are converted.
@@ -51,7 +54,7 @@ impl Optimizer {
     }
 
     pub(super) fn reload(&mut self, params: &mut Params, checkpoint: &Contents) -> Result<()> {
-        self.require_own(params)?;
+        self.catch_up(params)?;
         checkpoint.require_tensors_of(&self.model)?;
         let manifest = &checkpoint.manifest;
         let mut settings = manifest.settings.clone();
@@ -82,7 +85,7 @@ impl Optimizer {
             }
         }
         let next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
-        self.lease.end();
+        self.lease.mark(Mark::Ended);
         *self = next;
         Ok(())
     }
@@ -117,6 +120,10 @@ impl Contents {
         earlier: &[TensorState],
     ) -> Result<Optimizer> {
         let model = &params.model;
+        model
+            .lease
+            .require_filled()
+            .and(model.recorded.require_submitted("loading a checkpoint"))?;
         let backend = model.engine.as_backend();
         let (groups, mut states, mut counts) = (GroupIndex::of(settings), Vec::new(), Vec::new());
         for entry in &model.entries {
@@ -147,14 +154,22 @@ impl Contents {
                 if let Some((array, (kind, _))) =
                     state.arrays[slot].as_ref().zip(kept_in(settings, state.group, slot))
                 {
-                    let moment = slot::MOMENTS.contains(&slot).then(|| slot - slot::MOMENTS.start);
-                    let bytes = moment.map(|moment| family.bytes(moment));
-                    loader.fill(array, entry, kind, bytes)?;
+                    match &state.arrays[slot::BEGUN] {
+                        Some(begun) if slot == slot::AVERAGE => {
+                            loader.fill_average([array, begun], entry, kind)?
+                        }
+                        _ => loader.fill(
+                            array,
+                            entry,
+                            kind,
+                            family.bytes(slot - slot::MOMENTS.start),
+                        )?,
+                    }
                 }
             }
         }
         for entry in &model.entries {
-            loader.fill(&entry.weights, entry, WEIGHT, None)?;
+            loader.fill(&entry.weights, entry, WEIGHT, Packing::F32)?;
         }
         let Progress { loss_scale, growth_tracker: streak, applied, skipped } =
             self.manifest.progress;
@@ -174,43 +189,70 @@ impl Contents {
 struct Loader<'a> {
     checkpoint: &'a Contents,
     engine: &'a Engine,
-    /// Numbers of which a device may still hold a second copy.
+    /// Words of which a device may still hold a second copy.
     unfinished: usize,
 }
 
 impl Loader<'_> {
     const BATCH: usize = 1 << 20;
 
-    /// Fills one of a tensor's arrays. If it may be stored in 8 bits, `bytes` says how.
-    fn fill(
-        &mut self,
-        to: &Array,
-        tensor: &Entry,
-        kind: &str,
-        bytes: Option<Packing>,
-    ) -> Result<()> {
-        let Contents { header, file, .. } = self.checkpoint;
-        let (_, stored) = header.entry(Some(&manifest::key(kind, &tensor.name)))?;
-        let (wanted, blocks) = (to.packing, bytes.unwrap_or_default());
-        let byte = |at: usize| {
-            let offset = stored.encoding.map_or(4 * blocks.words(at), |each| at * each.size());
-            stored.bytes.start + offset
-        };
-        for part in split(0..tensor.weights.len(), Self::BATCH) {
-            let data = file.read_at(byte(part.start)..byte(part.end))?;
-            let words = match stored.encoding {
-                Some(encoding) => Matrix::encoded(&data, encoding, 1, false)?.packed(wanted),
-                None => repack(&data, part.len(), [blocks, wanted]).into(),
-            };
-            let to = to.slice(wanted.words(part.start)..wanted.words(part.end));
-            to.write(self.engine.as_backend(), &words)?;
+    /// Fills one of a tensor's arrays. If the file has it in 8 bits, `bytes` says how.
+    fn fill(&mut self, to: &Array, tensor: &Entry, kind: &str, bytes: Packing) -> Result<()> {
+        split(0..tensor.len(), Self::BATCH).try_for_each(|part| {
+            let words =
+                self.read(&manifest::key(kind, &tensor.name), part.clone(), [bytes, to.packing])?;
+            self.write(to, part, &words)
+        })
+    }
 
-            self.unfinished += part.len();
-            if self.unfinished >= 4 * Self::BATCH {
-                self.unfinished = 0;
-                #[cfg(not(target_family = "wasm"))]
-                self.engine.wait()?;
+    /// Fills an average and its flags. Where it has not begun, it shows the weights.
+    fn fill_average(&mut self, [to, begun]: [&Array; 2], tensor: &Entry, kind: &str) -> Result<()> {
+        let (as_weights, [average, weights]) =
+            (tensor.weights.packing, [kind, WEIGHT].map(|kind| manifest::key(kind, &tensor.name)));
+        for part in split(0..tensor.len(), Self::BATCH) {
+            let mut words = self.read(&average, part.clone(), [Packing::F32; 2])?;
+            let flags = Vec::from_iter(words.iter().map(|&word| f32::from(word != NO_AVERAGE)));
+            if words.contains(&NO_AVERAGE) {
+                let weights = self.read(&weights, part.clone(), [as_weights; 2])?;
+                let pairs = words.iter_mut().zip(as_weights.unpack(&weights, part.len()));
+                pairs
+                    .filter(|(word, _)| **word == NO_AVERAGE)
+                    .for_each(|(word, x)| *word = x.to_bits());
             }
+            self.write(to, part.clone(), &words)?;
+            self.write(begun, part, &begun.packing.pack(&flags, None))?;
+        }
+        Ok(())
+    }
+
+    /// Some numbers of one of the file's tensors, in the `wanted` packing.
+    fn read(
+        &self,
+        key: &str,
+        part: Range<usize>,
+        [bytes, wanted]: [Packing; 2],
+    ) -> Result<Vec<u32>> {
+        let Contents { header, file, .. } = self.checkpoint;
+        let (_, stored) = header.entry(Some(key))?;
+        let byte = |at: usize| {
+            stored.bytes.start
+                + stored.encoding.map_or(4 * bytes.words(at), |each| at * each.size())
+        };
+        let data = file.read_at(byte(part.start)..byte(part.end))?;
+        Ok(match stored.encoding {
+            Some(encoding) => Matrix::encoded(&data, encoding, 1, false)?.packed(wanted).into(),
+            None => repack(&data, part.len(), [bytes, wanted]),
+        })
+    }
+
+    fn write(&mut self, to: &Array, part: Range<usize>, words: &[u32]) -> Result<()> {
+        let to = to.slice(to.packing.words(part.start)..to.packing.words(part.end));
+        to.write(self.engine.as_backend(), words)?;
+        self.unfinished += words.len();
+        if self.unfinished >= 4 * Self::BATCH {
+            self.unfinished = 0;
+            #[cfg(not(target_family = "wasm"))]
+            self.engine.wait()?;
         }
         Ok(())
     }

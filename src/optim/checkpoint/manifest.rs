@@ -14,11 +14,13 @@ use crate::{
     step::{GroupIndex, LossScale, Settings, slot},
 };
 
-pub(super) const VERSION: u64 = 2;
+pub(super) const VERSION: u64 = 3;
 pub(super) const METADATA: &str = "wgfuse";
 pub(super) const CHECKSUM: &str = "crc32";
 pub(super) const WEIGHT: &str = "weight";
 pub(super) const STEP: &str = "step";
+/// The bits that stand for an average that has not begun: a NaN that arithmetic does not produce.
+pub(super) const NO_AVERAGE: u32 = u32::MAX;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,7 +50,9 @@ pub(super) struct Membership {
     pub frozen: bool,
     /// Whether the file holds its moments and average. Only a frozen tensor may lack them.
     pub has_state: bool,
-    /// How its gradient was stored.
+    /// How these two were stored.
+    #[serde(default)]
+    pub weights: Precision,
     #[serde(default)]
     pub gradient: Precision,
 }

@@ -6,25 +6,33 @@ use wgpu::BufferUsages;
 use super::{
     Checkpoint,
     manifest::{
-        self, CHECKSUM, Checksum, METADATA, Manifest, Membership, Progress, STEP, VERSION, WEIGHT,
+        self, CHECKSUM, Checksum, METADATA, Manifest, Membership, NO_AVERAGE, Progress, STEP,
+        VERSION, WEIGHT,
     },
 };
 use crate::{
-    Optimizer, Params, Result,
-    backend::{Readback, View},
+    Error, Optimizer, Params, Result,
+    backend::{Array, Readback, View},
     io::{Outline, WriteAt, little_endian},
-    memory::zeroed,
+    memory::{split, zeroed},
     numbers::Packing,
     optim::state::{STATE_SLOTS, kept_in},
     shader::Shared,
-    step::GuardState,
+    step::{GuardState, LossScale, slot},
     tensor::require_usage,
 };
+
+/// An entry of the header takes about as long to write as this many words of data.
+const ENTRY_COST: usize = 2000;
+/// An average is read this many numbers at a time, each part after its flags.
+const PART: usize = 1 << 20;
 
 impl Optimizer {
     /// Fetches a checkpoint of all that has been submitted so far. Later steps need not wait for it.
     ///
     /// Weights in the caller's buffers need `COPY_SRC` for this, and those in slices must be lent.
+    /// It fails with [`Error::Setting`] if the [loss scale's tensor](Self::loss_scale) has been given
+    /// a value that is no scale.
     pub fn checkpoint(&self, params: &Params) -> Readback<Checkpoint> {
         self.checkpoint_with_notes(params, &[])
     }
@@ -36,10 +44,13 @@ impl Optimizer {
     ) -> Readback<Checkpoint> {
         Readback::start(|| {
             let (plan, views) = self.plan(params, notes)?;
-            Ok(self.model.engine.as_backend().read(&views)?.map(move |words| {
+            let work =
+                views.iter().map(|view| view.len).sum::<usize>() + ENTRY_COST * plan.items.len();
+            let checkpoint = self.model.engine.as_backend().read(&views)?.map(move |words| {
                 let (manifest, bytes) = plan.write(&mut [Ok(words)].into_iter(), zeroed)?;
                 Checkpoint::written(manifest, bytes)
-            }))
+            });
+            Ok(checkpoint.handling(work))
         })
     }
 
@@ -78,6 +89,7 @@ impl Optimizer {
     /// Also gives the memory to read: the guard, the counts, then each array in the plan's order.
     fn plan(&self, params: &Params, notes: &[(&str, &str)]) -> Result<(Plan, Vec<View>)> {
         self.require_own(params)?;
+        self.lease.require_filled()?;
         let (mut tensors, mut items) = (BTreeMap::new(), BTreeMap::new());
         for (tensor, (entry, state)) in self.model.entries.iter().zip(&self.states).enumerate() {
             require_usage(&entry.weights, &entry.name, BufferUsages::COPY_SRC)?;
@@ -85,31 +97,45 @@ impl Optimizer {
                 group: self.settings.groups[state.group].name.clone(),
                 frozen: state.frozen,
                 has_state: state.allocated,
+                weights: entry.weights.packing.precision(),
                 gradient: entry.gradient.packing.precision(),
             };
             tensors.insert(entry.name.clone(), membership);
 
             let kept = STATE_SLOTS.filter_map(|slot| {
-                Some((kept_in(&self.settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
+                let begun = state.arrays[slot::BEGUN].as_ref().filter(|_| slot == slot::AVERAGE);
+                Some((
+                    kept_in(&self.settings, state.group, slot)?.0,
+                    state.arrays[slot].as_ref()?,
+                    begun,
+                ))
             });
-            for (kind, array) in kept.chain([(WEIGHT, &entry.weights)]) {
+            for (kind, array, begun) in kept.chain([(WEIGHT, &entry.weights, None)]) {
                 let (dtype, shape) = match array.packing {
                     Packing::F32 => (Dtype::F32, entry.shape.clone()),
                     Packing::Bf16 => (Dtype::BF16, entry.shape.clone()),
                     _ => (Dtype::U8, manifest::blocks_shape(&entry.shape).into()),
                 };
-                let item = Item { dtype, shape, source: Source::Words(array.len()) };
-                items.insert(manifest::key(kind, &entry.name), (item, array.views()));
+                let (source, views) = match begun {
+                    None => (Source::Words(array.len()), array.views().to_vec()),
+                    Some(begun) => {
+                        (Source::Average(array.len(), begun.packing), flagged(array, begun))
+                    }
+                };
+                items.insert(
+                    manifest::key(kind, &entry.name),
+                    (Item { dtype, shape, source }, views),
+                );
             }
             let source = Source::Count { tensor, group: state.group };
             let item = Item { dtype: Dtype::I64, shape: Vec::new(), source };
-            items.insert(manifest::key(STEP, &entry.name), (item, &[]));
+            items.insert(manifest::key(STEP, &entry.name), (item, Vec::new()));
         }
         let sum = Item { dtype: Dtype::I64, shape: Vec::new(), source: Source::Checksum };
-        items.insert(CHECKSUM.into(), (sum, &[]));
+        items.insert(CHECKSUM.into(), (sum, Vec::new()));
 
         let mut views = vec![self.guard.clone(), self.counts.clone()];
-        views.extend(items.values().flat_map(|(_, views)| *views).cloned());
+        views.extend(items.values().flat_map(|(_, views)| views).cloned());
         let mut manifest = Manifest {
             version: VERSION,
             settings: self.settings.clone(),
@@ -121,6 +147,16 @@ impl Optimizer {
         let items = items.into_iter().map(|(name, (item, _))| (name, item)).collect();
         Ok((Plan { manifest, items }, views))
     }
+}
+
+/// Each part of an average, after that part of its flags.
+fn flagged(average: &Array, begun: &Array) -> Vec<View> {
+    let mut views = Vec::new();
+    for part in split(0..average.len(), PART) {
+        let flags = begun.slice(begun.packing.words(part.start)..begun.packing.words(part.end));
+        views.extend(flags.views().iter().chain(average.slice(part).views()).cloned());
+    }
+    views
 }
 
 /// All of a checkpoint but what is in the engine's memory.
@@ -140,6 +176,8 @@ struct Item {
 enum Source {
     /// So many of the next words that are read.
     Words(usize),
+    /// So many numbers, as [`flagged`] reads them with flags of this packing.
+    Average(usize, Packing),
     Count {
         tensor: usize,
         group: usize,
@@ -155,14 +193,18 @@ impl Plan {
         create: impl FnOnce(usize) -> Result<F>,
     ) -> Result<(Manifest, F)> {
         let Self { mut manifest, items } = self;
-        let (mut words, mut head) = (Words { batches, batch: Vec::new(), used: 0 }, Vec::new());
-        words.take(GuardState::WORDS + 2 * manifest.tensors.len(), &mut |run| {
-            head.extend_from_slice(run);
-            Ok(())
-        })?;
+        let mut words = Words { batches, batch: Vec::new(), used: 0 };
+        let head = words.collect(GuardState::WORDS + 2 * manifest.tensors.len())?;
         let GuardState { scale, streak, applied, skipped, .. } = GuardState::from_words(&head);
-        manifest.progress =
-            Progress { loss_scale: scale.into(), growth_tracker: streak, applied, skipped };
+        LossScale::fixed(scale.into()).validate().map_err(|_| {
+            Error::setting(
+                "loss_scale",
+                format!("has been set to {scale}: set a valid one before saving"),
+            )
+        })?;
+        // Steps that were recorded under an earlier policy may have counted past this one's interval.
+        let growth_tracker = streak.min(manifest.settings.guard.loss_scale.growth_interval - 1);
+        manifest.progress = Progress { loss_scale: scale.into(), growth_tracker, applied, skipped };
         let counts = head[GuardState::WORDS..].as_chunks().0;
 
         let text = manifest.text();
@@ -186,6 +228,19 @@ impl Plan {
             };
             match item.source {
                 Source::Words(len) => words.take(len, &mut put)?,
+                Source::Average(len, packing) => {
+                    for part in split(0..len, PART) {
+                        let flags = words.collect(packing.words(part.len()))?;
+                        let mut average = words.collect(part.len())?;
+                        if flags.iter().any(|&word| word != u32::MAX) {
+                            let flags = average.iter_mut().zip(packing.unpack(&flags, part.len()));
+                            flags
+                                .filter(|(_, flag)| flag.to_bits() == 0)
+                                .for_each(|(x, _)| *x = NO_AVERAGE);
+                        }
+                        put(&average)?;
+                    }
+                }
                 Source::Count { tensor, group } => {
                     put(&[manifest.settings.groups[group].count(counts[tensor]), 0])?;
                 }
@@ -206,6 +261,16 @@ struct Words<'a> {
 }
 
 impl Words<'_> {
+    /// The next `len`.
+    fn collect(&mut self, len: usize) -> Result<Vec<u32>> {
+        let mut words = Vec::with_capacity(len);
+        self.take(len, &mut |run| {
+            words.extend_from_slice(run);
+            Ok(())
+        })?;
+        Ok(words)
+    }
+
     /// Hands over the next `len`, in one run or several.
     fn take(&mut self, mut len: usize, each: &mut dyn FnMut(&[u32]) -> Result<()>) -> Result<()> {
         while len > 0 {

@@ -12,6 +12,8 @@ suite! {
         a_run_resumed_in_another_order_is_bit_identical,
         a_checkpoint_loads_on_another_back_end,
         format_version_1_opens_whole,
+        what_could_not_be_opened_is_not_saved,
+        a_large_checkpoint_is_finished_beside_the_frames,
         a_restarted_group_is_saved_as_restarted,
         a_mismatched_checkpoint_changes_nothing,
         a_streamed_file_is_the_checkpoint,
@@ -101,12 +103,44 @@ fn a_checkpoint_loads_on_another_back_end(rig: &Rig) -> Result<()> {
 }
 
 fn format_version_1_opens_whole(rig: &Rig) -> Result<()> {
-    let fixture =
-        Checkpoint::from_bytes(include_bytes!("../../fixtures/checkpoint-v1.safetensors"))?;
-    let (mut got, mut want) = (resumed(rig.engine(), &fixture)?, elaborate(&Engine::reference())?);
-    assert_eq!(got.snapshot()?, want.snapshot()?);
+    let file = include_bytes!("../../fixtures/checkpoint-v1.safetensors");
+    let mut got = resumed(rig.engine(), &Checkpoint::from_bytes(file)?)?;
+    let mut want = elaborate(&Engine::reference())?;
+    got.snapshot()?.assert_holds(file);
     assert_eq!(got.counts()?, [4, 3, 4, 4, 4, 0]);
     assert_weights_close(&got.train(5..8)?.weights()?, &want.train(5..8)?.weights()?, 2e-6);
+
+    // Its loss scale had no floor, and so falls below today's default.
+    let scale = got.optimizer.report().wait()?.loss_scale;
+    (0..10).try_for_each(|_| got.step(&LENS.map(|len| vec![f32::NAN; len])))?;
+    assert_eq!(got.optimizer.report().wait()?.loss_scale, scale / 1024.0);
+    assert!(scale < 1024.0);
+    Ok(())
+}
+
+fn what_could_not_be_opened_is_not_saved(rig: &Rig) -> Result<()> {
+    let (mut run, folder) = (elaborate(rig.engine())?, tempfile::tempdir().unwrap());
+    let path = folder.path().join("run.safetensors");
+    run.optimizer.save(&run.params, &path)?;
+    for scale in [0.0, -1.0, 1e-40, f32::MAX, f32::INFINITY, f32::NAN] {
+        run.optimizer.loss_scale().write(&[scale])?;
+        assert_fails!(run.optimizer.save(&run.params, &path), Setting, "loss_scale has been set");
+        assert_fails!(run.optimizer.checkpoint(&run.params).wait(), Setting, "loss_scale");
+        CheckpointFile::open(&path)?;
+    }
+    run.optimizer.set_loss_scale(LossScale::fixed(2.0))?;
+    Checkpoint::from_bytes(run.snapshot()?.0).map(drop)
+}
+
+fn a_large_checkpoint_is_finished_beside_the_frames(rig: &Rig) -> Result<()> {
+    let mut run =
+        Run::new(rig.engine(), &random(0, &[200_000]), Optimizer::builder(Adam::new(0.1)))?;
+    let want = run.train(1..2)?.snapshot()?;
+    let mut pending = run.optimizer.checkpoint(&run.params);
+    run.train(2..3)?;
+    let got = std::iter::repeat_with(|| pending.try_take()).flatten().next().unwrap()?;
+    assert!(got.as_bytes() == want.0);
+    assert_fails!(pending.try_take().unwrap(), Stale, "taken");
     Ok(())
 }
 
@@ -154,9 +188,9 @@ fn damage_anywhere_is_noticed(rig: &Rig) -> Result<()> {
     }
     assert_fails!(Checkpoint::from_bytes(altered(&bytes, "0.01", "0.02")), Format, "checksum");
     assert_fails!(
-        Checkpoint::from_bytes(altered(&bytes, r#"version\":2"#, r#"version\":3"#)),
+        Checkpoint::from_bytes(altered(&bytes, r#"version\":3"#, r#"version\":4"#)),
         Version,
-        "version 3"
+        "version 4"
     );
     assert_fails!(
         Checkpoint::from_bytes(include_bytes!("../../cases/sgd.safetensors")),

@@ -48,11 +48,6 @@ fn compact_adam(rig: &Rig, state: Precision) -> Result<Run> {
     Ok(run)
 }
 
-fn repeat(run: &mut Run, gradient: &[f32], steps: usize) -> Result<()> {
-    run.set_gradients(&[gradient])?;
-    (0..steps).try_for_each(|_| run.optimizer.step(&mut run.params))
-}
-
 fn rules(betas: (f64, f64)) -> [Rule; 6] {
     [
         // So large an eps is the whole divisor, which keeps the momentum exact on any device.
@@ -114,7 +109,7 @@ fn any_gradients_give_the_references_bits(rig: &Rig) -> Result<()> {
 fn idle_weights_stay_still(rig: &Rig) -> Result<()> {
     for state in COMPACT {
         let mut run = compact_adam(rig, state)?;
-        repeat(&mut run, &[vec![1.0], vec![0.0; 31]].concat().repeat(LEN / 32), 500)?;
+        run.repeat(&[&[vec![1.0], vec![0.0; 31]].concat().repeat(LEN / 32)], 500)?;
         let weights = run.weights()?;
         let firsts = Vec::from_iter(weights.iter().copied().step_by(32));
         // Each block draws its own noise, and their mean has next to none.
@@ -134,8 +129,8 @@ fn a_moment_can_decay(rig: &Rig) -> Result<()> {
     let uneven = Vec::from_iter((0..LEN).map(|i| if i % 32 == 0 { 3.0 } else { 1.0 }));
     for (state, gradient) in [(Precision::Bf16, vec![1.0; LEN]), (Precision::Int8, uneven)] {
         let mut run = compact_adam(rig, state)?;
-        repeat(&mut run, &gradient, 100)?;
-        repeat(&mut run, &[0.0; LEN], 2000)?;
+        run.repeat(&[&gradient], 100)?;
+        run.repeat(&[&[0.0; LEN]], 2000)?;
         let exact = (1.0 - 0.999_f32.powi(100)) * 0.999_f32.powi(2000);
         let ratios =
             run.moments("exp_avg_sq")?.into_iter().zip(&gradient).map(|(v, g)| v / (g * g * exact));
@@ -182,7 +177,7 @@ fn tiny_gradients_still_move(rig: &Rig) -> Result<()> {
         COMPACT.into_iter().flat_map(|state| [1e-10, 1e-17, 1e-25].map(|g| (state, g)))
     {
         let mut run = compact_adam(rig, state)?;
-        repeat(&mut run, &[gradient; LEN], 20)?;
+        run.repeat(&[&[gradient; LEN]], 20)?;
         let exact = -20.0 * 1e-3 * gradient / (gradient + 1e-8);
         let shares = Vec::from_iter(run.weights()?.iter().map(|p| p / exact));
         // Codes of m are up to an eighth apart, so one weight's path has a deviation of about 5%.
@@ -197,8 +192,8 @@ fn a_spike_causes_no_large_step_and_stays_in_its_block(rig: &Rig) -> Result<()> 
     for (state, spike) in COMPACT.into_iter().flat_map(|state| [(state, 1e15), (state, 1e20)]) {
         let (mut run, mut gradient) = (compact_adam(rig, state)?, [1.0; LEN]);
         gradient[3] = spike;
-        repeat(&mut run, &gradient, 1)?;
-        repeat(&mut run, &[1.0; LEN], 19)?;
+        run.repeat(&[&gradient], 1)?;
+        run.repeat(&[&[1.0; LEN]], 19)?;
         let shares = Vec::from_iter(run.weights()?.iter().map(|p| p / (-20.0 * 1e-3)));
         assert!(shares[..32].iter().all(|share| (0.0..1.3).contains(share)), "{:?}", &shares[..32]);
         assert_within(&shares[32..], &[1.0; LEN - 32], 0.3);
@@ -244,11 +239,11 @@ fn a_resumed_run_is_the_unbroken_one(rig: &Rig) -> Result<()> {
 }
 
 fn format_version_2_opens_whole(rig: &Rig) -> Result<()> {
-    let want = elaborate(&Engine::reference())?;
-    let fixture =
-        Checkpoint::from_bytes(include_bytes!("../../fixtures/checkpoint-v2.safetensors"))?;
-    let got = resumed(rig.engine(), &fixture)?;
-    assert_eq!(got.snapshot()?, want.snapshot()?);
+    let file = include_bytes!("../../fixtures/checkpoint-v2.safetensors");
+    let (got, want) =
+        (resumed(rig.engine(), &Checkpoint::from_bytes(file)?)?, elaborate(&Engine::reference())?);
+    got.snapshot()?.assert_holds(file);
+    assert_weights_close(&got.weights()?, &want.weights()?, 2e-6);
     assert_same_bits(
         &got.optimizer.half_copy("1")?.read().wait()?,
         &want.optimizer.half_copy("1")?.read().wait()?,

@@ -98,7 +98,7 @@ fn handles_go_stale_only_when_tensors_move(rig: &Rig) -> Result<()> {
     let mut other = Optimizer::builder(Sgd::new(1.0)).build(&run.params)?;
     let (weights, average) = (run.params.weights("0")?, run.optimizer.average("0")?);
     run.optimizer.edit(&mut run.params, Edit::new().reset("0"))?;
-    assert!(!weights.is_stale() && average.is_stale());
+    assert!(!weights.is_stale() && !average.is_stale());
     other.step(&mut run.params)?;
 
     run.optimizer.edit(&mut run.params, Edit::new().rebuild("1", [1]))?;

@@ -110,6 +110,7 @@ fn a_dynamic_scale_backs_off_and_grows(rig: &Rig) -> Result<()> {
 fn a_dynamic_scale_stays_usable(rig: &Rig) -> Result<()> {
     for (start, gradient, end) in [(120, 0.0, 126), (-120, f32::NAN, -126)] {
         let scale = LossScale::dynamic().initial(2_f64.powi(start)).growth(2.0, 1);
+        let scale = scale.floor(2_f64.powi(-126));
         let mut run =
             Run::new(rig.engine(), &[[0.0]], Optimizer::builder(Sgd::new(1.0)).loss_scale(scale))?;
         (0..20).try_for_each(|_| run.step(&[[gradient]]))?;

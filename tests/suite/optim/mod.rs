@@ -1,3 +1,6 @@
+mod active_rows;
+mod averages;
+mod bf16_weights;
 mod buffers;
 mod checkpoints;
 mod compact;
@@ -6,14 +9,19 @@ mod guard;
 mod halves;
 mod layout;
 mod options;
+mod prepared;
 mod recording;
+mod resets;
+mod rounding;
 mod rules;
 mod state;
 mod stateless;
 
+use safetensors::SafeTensors;
+use serde_json::Value;
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Engine, Lamb, Lion, Optimizer, OptimizerBuilder, Params, Result, RmsProp,
-    Rule, Sgd, check::Random,
+    AdaGrad, Adam, AdamW, Engine, Lamb, Lion, Optimizer, OptimizerBuilder, Params, ParamsBuilder,
+    Precision, Result, RmsProp, Rule, Sgd, Tensor, check::Random,
 };
 
 use crate::rig::{Test, assert_close_at_scale};
@@ -31,6 +39,12 @@ pub const TESTS: &[&[Test]] = &[
     layout::TESTS,
     compact::TESTS,
     halves::TESTS,
+    bf16_weights::TESTS,
+    rounding::TESTS,
+    averages::TESTS,
+    active_rows::TESTS,
+    resets::TESTS,
+    prepared::TESTS,
 ];
 
 /// One of each kernel.
@@ -47,6 +61,21 @@ fn every_rule() -> [Rule; 10] {
         RmsProp::new(0.001).momentum(0.5).centered(true).into(),
         Lion::new(0.01).betas((0.75, 0.5)).weight_decay(0.1).into(),
     ]
+}
+
+fn in_precisions(weights: Precision, gradient: Precision) -> ParamsBuilder {
+    Params::builder().weight_precision(weights).gradient_precision(gradient)
+}
+
+fn mean(values: &[f32]) -> f64 {
+    values.iter().map(|&value| f64::from(value)).sum::<f64>() / values.len() as f64
+}
+
+/// A tensor that holds these words, as a shader would have written them.
+fn words(engine: &Engine, words: impl IntoIterator<Item = u32>) -> Result<Tensor> {
+    let values = Vec::from_iter(words.into_iter().map(f32::from_bits));
+    let tensor = Tensor::zeros(engine, "words", [values.len()])?;
+    tensor.write(&values).map(|()| tensor)
 }
 
 pub fn ones(lens: &[usize]) -> Vec<Vec<f32>> {
@@ -88,10 +117,20 @@ impl Run {
         weights: &[impl AsRef<[f32]>],
         optimizer: OptimizerBuilder,
     ) -> Result<Self> {
+        Self::declared(engine, (Params::builder(), shapes), weights, optimizer)
+    }
+
+    /// With the precisions that `tensors` has been given.
+    fn declared(
+        engine: &Engine,
+        (tensors, shapes): (ParamsBuilder, &[Vec<usize>]),
+        weights: &[impl AsRef<[f32]>],
+        optimizer: OptimizerBuilder,
+    ) -> Result<Self> {
         let declared = shapes
             .iter()
             .enumerate()
-            .fold(Params::builder(), |all, (i, shape)| all.add(i.to_string(), &**shape));
+            .fold(tensors, |all, (i, shape)| all.add(i.to_string(), &**shape));
         let params = declared.build(engine)?;
         for (index, weights) in weights.iter().enumerate() {
             params.weights(&index.to_string())?.write(weights.as_ref())?;
@@ -109,6 +148,11 @@ impl Run {
     pub fn step(&mut self, gradients: &[impl AsRef<[f32]>]) -> Result<()> {
         self.set_gradients(gradients)?;
         self.optimizer.step(&mut self.params)
+    }
+
+    fn repeat(&mut self, gradients: &[impl AsRef<[f32]>], steps: usize) -> Result<()> {
+        self.set_gradients(gradients)?;
+        (0..steps).try_for_each(|_| self.optimizer.step(&mut self.params))
     }
 
     /// A step on random gradients for each seed.
@@ -154,6 +198,32 @@ impl Run {
 
 #[derive(PartialEq)]
 struct Snapshot(Vec<u8>);
+
+impl Snapshot {
+    /// It has every tensor and every setting of a file, whatever later versions have added.
+    #[track_caller]
+    fn assert_holds(&self, file: &[u8]) {
+        fn holds(new: &Value, old: &Value) -> bool {
+            match old {
+                Value::Object(old) => {
+                    old.iter().all(|(key, old)| key == "version" || holds(&new[key], old))
+                }
+                Value::Array(old) => old.iter().enumerate().all(|(at, old)| holds(&new[at], old)),
+                _ => new == old,
+            }
+        }
+        let [new, old] = [&self.0[..], file].map(|bytes| {
+            let text =
+                &SafeTensors::read_metadata(bytes).unwrap().1.metadata().clone().unwrap()["wgfuse"];
+            (serde_json::from_str::<Value>(text).unwrap(), SafeTensors::deserialize(bytes).unwrap())
+        });
+        assert!(holds(&new.0, &old.0), "{} lacks some of {}", new.0, old.0);
+        assert_eq!(new.1.len(), old.1.len());
+        for (name, tensor) in old.1.iter().filter(|&(name, _)| name != "crc32") {
+            assert!(new.1.tensor(name).unwrap() == tensor, "{name}");
+        }
+    }
+}
 
 impl std::fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -11,7 +11,6 @@ suite! {
         learning_rates_scale_by_column,
         column_scales_change_between_steps,
         frozen_and_excluded_tensors_are_left_wholly_alone,
-        the_average_starts_from_the_weights_as_last_written,
         wrong_names_and_lengths_are_errors,
     ],
 }
@@ -124,18 +123,6 @@ fn frozen_and_excluded_tensors_are_left_wholly_alone(rig: &Rig) -> Result<()> {
     assert_close_at_scale(&run.weights()?, &[0.0; 3], 1e-6, 0.5);
     assert_close(&run.moments("exp_avg")?, &[0.1; 3], 1e-6);
     assert_eq!(run.counts()?, [1, 1, 1]);
-    Ok(())
-}
-
-fn the_average_starts_from_the_weights_as_last_written(rig: &Rig) -> Result<()> {
-    let mut run =
-        Run::new(rig.engine(), &[[0.0]], Optimizer::builder(Sgd::new(1.0)).average(0.75))?;
-    run.params.weights("0")?.write(&[8.0])?;
-    for average in [7.0, 5.25] {
-        run.step(&[[4.0]])?;
-        assert_eq!(run.averages()?, [average]);
-        assert_eq!(run.optimizer.average("0")?.read().wait()?, [average]);
-    }
     Ok(())
 }
 

@@ -111,7 +111,7 @@ fn the_recorded_cases_pass(rig: &Rig) -> Result<()> {
             cases += 1;
         }
     }
-    assert_eq!(cases, 33);
+    assert_eq!(cases, 36);
     Ok(())
 }
 

@@ -15,12 +15,15 @@ use crate::{backend::wgpu::kernel::Kernel, hardware::Profile};
 /// The bindings that a kernel both loads and stores without atomics. In each, a word that is stored
 /// is loaded by no other invocation. Data that must pass between invocations goes through workgroup
 /// memory, an atomic or another dispatch: on AMD's cards a storage barrier is not enough.
-const IN_PLACE: [(&str, &str); 15] = [
+const IN_PLACE: [(&str, &str); 18] = [
     // A thread has its own elements.
+    ("begin_average", "memory"),
     ("decode", "errors"),
     ("decoder_backward", "gradient"),
     ("encoder_backward", "bias_gradient"),
     ("encoder_backward", "gradient"),
+    ("fill", "filled"),
+    ("gather", "new_part"),
     ("lamb_moments", "memory"),
     ("normalise_decoder", "decoder"),
     ("sum_columns", "columns"),

@@ -43,11 +43,16 @@ fn options(kernel: Kernel) -> Vec<u64> {
         Kernel::Measure(memory) => (hash(&"measure"), memory),
         Kernel::LambMoments(memory) => (hash(&"moments"), memory),
         Kernel::Update(family, memory) => (hash(&("update", family)), memory),
+        Kernel::BeginAverage(memory) => (hash(&"begin"), memory),
         _ => return vec![hash(&kernel)],
     };
     let bindings = memory.bindings.iter().enumerate().map(|slot| hash(&("binding", slot)));
     let packings = memory.packings.iter().enumerate().map(|slot| hash(&("packing", slot)));
-    [stage, hash(&("vector", memory.vector))].into_iter().chain(bindings).chain(packings).collect()
+    [stage, hash(&("vector", memory.vector)), hash(&("sparse", memory.sparse))]
+        .into_iter()
+        .chain(bindings)
+        .chain(packings)
+        .collect()
 }
 
 fn hash(value: &impl Hash) -> u64 {

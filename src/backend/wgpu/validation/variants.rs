@@ -48,7 +48,12 @@ fn memories(slots: &[usize]) -> Vec<Memory> {
     }
     all.into_iter()
         .flat_map(|bindings| {
-            [false, true].map(|vector| Memory { vector, bindings, packings: Default::default() })
+            [false, true].map(|vector| Memory {
+                vector,
+                sparse: false,
+                bindings,
+                packings: Default::default(),
+            })
         })
         .collect()
 }
@@ -85,7 +90,8 @@ fn kernels() -> Vec<Kernel> {
             slots.push(slot::AVERAGE);
         }
     }
-    all.extend(common().flat_map(packed_variants));
+    all.extend(common().flat_map(packed_variants).chain(beginning_averages()));
+    all.extend(all.clone().into_iter().filter_map(with_active_rows));
     let mut seen = HashSet::new();
     all.retain(|&kernel| seen.insert(kernel));
     all
@@ -94,25 +100,53 @@ fn kernels() -> Vec<Kernel> {
 /// The common kernels, and one of the optimizer's in each packing: between them, every shader file.
 pub fn in_every_packing() -> HashSet<Kernel> {
     let update = common().find(|kernel| matches!(kernel, Kernel::Update(..)));
-    common().chain(update.into_iter().flat_map(packed_variants)).collect()
+    let dense = update.into_iter().flat_map(packed_variants).chain(beginning_averages());
+    let dense = Vec::from_iter(common().chain(dense));
+    dense.iter().copied().filter_map(with_active_rows).chain(dense.clone()).collect()
+}
+
+fn with_active_rows(kernel: Kernel) -> Option<Kernel> {
+    let memory = Memory { sparse: true, ..kernel.memory()? };
+    match kernel {
+        Kernel::Measure(_) => Some(Kernel::Measure(memory)),
+        Kernel::BeginAverage(_) => Some(Kernel::BeginAverage(memory)),
+        Kernel::Update(family, _) if family != Family::Lamb => Some(Kernel::Update(family, memory)),
+        _ => None,
+    }
+}
+
+fn beginning_averages() -> impl Iterator<Item = Kernel> {
+    let packings =
+        [[Packing::F32; 2], [Packing::F32, Packing::Bits], [Packing::Bf16, Packing::Bits]];
+    let all = memories(&[slot::WEIGHTS, slot::AVERAGE, slot::BEGUN]);
+    all.into_iter().filter(|memory| memory.count() == 3).flat_map(move |memory| {
+        packings.map(|packings| {
+            let mut memory = memory;
+            [memory.packings[slot::WEIGHTS], memory.packings[slot::BEGUN]] = packings;
+            Kernel::BeginAverage(memory)
+        })
+    })
 }
 
 /// Those of the optimizer's packed variants that hold the most: vector loads, f16 gradients, and where they can
-/// have them an average and an f16 copy.
+/// have them an average, and an f16 copy or else bf16 weights. Each is there with active rows too.
 pub fn largest() -> impl Iterator<Item = Kernel> {
     let has = |memory: Memory, slot: usize| memory.packings[slot] == Packing::F16;
-    common().flat_map(packed_variants).filter(move |&kernel| match kernel {
+    let dense = common().flat_map(packed_variants).filter(move |&kernel| match kernel {
         Kernel::Update(_, memory) => {
             memory.vector
                 && has(memory, slot::GRADIENT)
-                && has(memory, slot::COPY)
+                && (has(memory, slot::COPY) || memory.packings[slot::WEIGHTS].is_packed())
                 && memory.bindings[slot::AVERAGE].is_some()
         }
         Kernel::Measure(memory) | Kernel::LambMoments(memory) => {
             memory.vector && has(memory, slot::GRADIENT)
         }
         _ => false,
-    })
+    });
+    let dense = dense
+        .chain(beginning_averages().filter(|kernel| kernel.memory().is_some_and(|m| m.vector)));
+    dense.flat_map(|kernel| [Some(kernel), with_active_rows(kernel)]).flatten()
 }
 
 fn packed_variants(kernel: Kernel) -> Vec<Kernel> {
@@ -134,17 +168,20 @@ fn packed_variants(kernel: Kernel) -> Vec<Kernel> {
 fn packed(plain: Memory, family: Family, updates: bool) -> impl Iterator<Item = Memory> {
     use Packing::{Bf16, F16, F32};
     let states = [[F32; 3], [Bf16; 3], [0, 1, 2].map(|moment| family.bytes(moment))];
-    (0..3 * 3 * 3 * 3 * 2).map(move |mix| {
-        let [gradient, state, copy, loads, average] =
-            [1, 3, 9, 27, 81].map(|place| mix / place % 3);
+    (0..3 * 3 * 3 * 2 * 4).map(move |mix| {
+        let [gradient, state, loads] = [1, 3, 9].map(|place| mix / place % 3);
+        // In place of a half copy, the weights themselves may be bf16.
+        let (average, copy, weights) =
+            (mix / 27 % 2, mix / 54 % 3, if mix < 162 { F32 } else { Bf16 });
         let ([m, v, third], halves) = (states[state], [F32, F16, Bf16]);
-        let packings = [F32, halves[gradient], m, v, third, F32, halves[copy]];
+        let packings = [weights, halves[gradient], m, v, third, F32, halves[copy], F32];
         let mut bound = plain.bindings.map(|binding| binding.is_some());
         (bound[slot::AVERAGE], bound[slot::COPY]) = (updates && average > 0, updates && copy > 0);
         let shared = loads == 2 && bound[slot::WEIGHTS];
         let before = |slot: usize| bound[..slot].iter().filter(|&&bound| bound).count() as u8;
         Memory {
             vector: loads == 0,
+            sparse: false,
             bindings: std::array::from_fn(|s| {
                 bound[s].then(|| before(s).saturating_sub(shared.into()))
             }),

@@ -1,0 +1,162 @@
+//! Finding the blocks of a task that have active rows, and their gradients.
+
+use std::ops::Range;
+
+use fearless_simd::{f32x16, prelude::*, u32x16};
+
+use super::{
+    lanes::{LANES, prefetch},
+    state::Pair,
+};
+use crate::{memory::split, numbers::BLOCK, step::Lookup};
+
+/// One tensor's active rows in one step.
+#[derive(Clone, Copy)]
+pub(super) enum Rows<'a> {
+    /// A bit for each row, and the rows' width.
+    Marked(&'a [u32], usize),
+    LookedUp(&'a Lookup<'a>),
+}
+
+/// A block of a task, with a bit for each of its elements that is active.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub index: u32,
+    pub lanes: u32,
+}
+
+impl Block {
+    pub fn whole(index: usize) -> Self {
+        Self { index: index as u32, lanes: u32::MAX }
+    }
+
+    /// Those that are active, counted from the start of the task.
+    pub fn elements(self) -> impl Iterator<Item = usize> {
+        let lanes = (0..BLOCK).filter(move |lane| self.lanes >> lane & 1 == 1);
+        lanes.map(move |lane| self.index as usize * BLOCK + lane)
+    }
+
+    /// `active` in its active elements, and `idle` in the others.
+    #[inline(always)]
+    pub fn select<S: Simd>(self, active: Pair<S>, idle: Pair<S>) -> Pair<S> {
+        [select(self.lanes, active[0], idle[0]), select(self.lanes >> LANES, active[1], idle[1])]
+    }
+}
+
+#[inline(always)]
+fn select<S: Simd>(lanes: u32, active: f32x16<S>, idle: f32x16<S>) -> f32x16<S> {
+    let bits = u32x16::load_array(active.simd, std::array::from_fn(|lane| 1 << lane));
+    (bits & lanes).simd_eq(0).select(idle, active)
+}
+
+/// The part of a task that is active, when that is not all of it.
+#[derive(Default)]
+pub(super) struct Active {
+    /// Ascending.
+    pub blocks: Vec<Block>,
+    /// If the tensor's own gradient cannot be read in place, a block of f32 for each of those.
+    pub gradient: Option<Vec<u32>>,
+}
+
+/// How much of a task is active.
+pub(super) enum Share<'a> {
+    /// Perhaps with a gradient in place of its own.
+    All(Option<&'a [f32]>),
+    Part(Active),
+}
+
+impl<'a> Rows<'a> {
+    /// For the task that has these elements of the tensor.
+    pub fn share(self, task: Range<usize>) -> Share<'a> {
+        match self {
+            Self::Marked(bits, width) => marked(bits, width, task),
+            Self::LookedUp(lookup) => looked_up(lookup, task),
+        }
+    }
+}
+
+fn marked<'a>(bits: &[u32], width: usize, task: Range<usize>) -> Share<'a> {
+    let (mut row, end) = (task.start / width, task.end.div_ceil(width));
+    // The first row from `row` on whose bit differs from those of `passed`.
+    let seek = |mut row: usize, passed: u32| {
+        while row < end {
+            match (bits[row / BLOCK] ^ passed) >> (row % BLOCK) {
+                0 => row += BLOCK - row % BLOCK,
+                found => return end.min(row + found.trailing_zeros() as usize),
+            }
+        }
+        end
+    };
+    if seek(row, u32::MAX) == end {
+        return Share::All(None);
+    }
+    let mut active = Active::default();
+    while let start = seek(row, 0)
+        && start < end
+    {
+        row = seek(start, u32::MAX);
+        active.add(within(start * width..row * width, &task));
+    }
+    Share::Part(active)
+}
+
+fn looked_up<'a>(lookup: &Lookup<'a>, task: Range<usize>) -> Share<'a> {
+    /// Rows whose gradients are on their way from memory.
+    const AHEAD: usize = 12;
+    let (width, rows) = (lookup.width, task.start / lookup.width..task.end.div_ceil(lookup.width));
+    let [start, end] = [rows.start, rows.end]
+        .map(|row| lookup.pairs.partition_point(|&[other, _]| (other as usize) < row));
+    let pairs = &lookup.pairs[start..end];
+    if pairs.len() == rows.len() && pairs.array_windows().all(|[a, b]| *b == a.map(|at| at + 1)) {
+        let from = pairs[0][1] as usize * width + task.start % width;
+        return Share::All(Some(&lookup.gradient[from..][..task.len()]));
+    }
+
+    let (mut active, mut last) = (Active::default(), None);
+    let most = (pairs.len() * (width.div_ceil(BLOCK) + 1)).min(task.len().div_ceil(BLOCK));
+    let mut sums = Vec::with_capacity(most * BLOCK);
+    for (at, &[row, place]) in (start..).zip(pairs) {
+        if let Some(&[_, later]) = lookup.pairs.get(at + AHEAD) {
+            lookup
+                .gradient_at(later)
+                .chunks(LANES)
+                .take(8)
+                .for_each(|line| prefetch(line.as_ptr()));
+        }
+        let first = row as usize * width;
+        let elements = within(first..first + width, &task);
+        let given =
+            &lookup.gradient_at(place)[task.start.saturating_sub(first)..][..elements.len()];
+        active.add(elements.clone());
+        sums.resize(active.blocks.len() * BLOCK, 0.0);
+        let end = sums.len() - elements.end.wrapping_neg() % BLOCK;
+        let sums = &mut sums[end - given.len()..end];
+        match last.replace(row) == Some(row) {
+            true => sums.iter_mut().zip(given).for_each(|(sum, g)| *sum += g),
+            false => sums.copy_from_slice(given),
+        }
+    }
+    Share::Part(Active { gradient: Some(bytemuck::cast_vec(sums)), ..active })
+}
+
+/// Those of some elements that a task has, counted from its start.
+fn within(elements: Range<usize>, task: &Range<usize>) -> Range<usize> {
+    elements.start.saturating_sub(task.start)..elements.end.min(task.end) - task.start
+}
+
+impl Active {
+    /// Adds elements that come after all the others, or are the last ones again.
+    #[inline]
+    fn add(&mut self, elements: Range<usize>) {
+        for block in split(elements.start / BLOCK * BLOCK..elements.end, BLOCK) {
+            let index = (block.start / BLOCK) as u32;
+            let from = u32::MAX << elements.start.saturating_sub(block.start);
+            let lanes = from & u32::MAX >> (BLOCK - block.len());
+            match self.blocks.last_mut() {
+                Some(last) if last.index == index => last.lanes |= lanes,
+                Some(last) if last.index > index => {}
+                _ => self.blocks.push(Block { index, lanes }),
+            }
+        }
+    }
+}

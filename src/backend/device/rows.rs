@@ -1,0 +1,84 @@
+//! The table that tells a step's kernels which rows are active.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    Error, Result,
+    backend::{Array, Convert, Selection, Subset, View},
+    memory::Shape,
+    numbers::{BLOCK, Packing},
+    shader::{Shared, layout},
+    step::row_bits,
+};
+
+layout! {
+    /// The table starts with one of these for each tensor. Its offsets are from that start.
+    #[derive(Default, Pod, Zeroable)]
+    pub(crate) struct RowsRecord {
+        /// 0 if all of its rows are active.
+        width: u32,
+        /// A bit for each row.
+        bits_at: u32,
+        /// For each word of those, the number of active rows before it.
+        ranks_at: u32,
+        /// The active rows' gradients, in f32. 0 if the tensor's own is used, and there are no ranks.
+        gradient_at: u32,
+    }
+}
+
+pub(crate) struct RowsTable<'a> {
+    /// The part that the host knows, which comes first.
+    pub words: Vec<u32>,
+    /// With the masks' bits.
+    pub len: usize,
+    /// Each with the place of its bits.
+    masks: Vec<(&'a Array, usize)>,
+}
+
+impl<'a> RowsTable<'a> {
+    /// Fails if it would take over `room` words.
+    pub fn new(shapes: &[Shape], subset: &'a Subset<'_>, room: usize) -> Result<Self> {
+        let mut records = vec![RowsRecord::default(); shapes.len()];
+        let (mut words, mut masks) = (vec![0; RowsRecord::WORDS * shapes.len()], Vec::new());
+        for (selection, tensors) in &subset.selections {
+            let Selection::Lookup(lookup) = selection else { continue };
+            let bits = row_bits(shapes[tensors[0]].rows, lookup.pairs.iter().map(|&[row, _]| row));
+            let [bits_at, ranks_at, gradient_at] =
+                [0, 1, 2].map(|part| (words.len() + part * bits.len()) as u32);
+            records[tensors[0]] =
+                RowsRecord { width: lookup.width as u32, bits_at, ranks_at, gradient_at };
+            words.extend(&bits);
+            let rank =
+                |sum: &mut u32, word: &u32| Some(std::mem::replace(sum, *sum + word.count_ones()));
+            words.extend(bits.iter().scan(0, rank));
+            lookup.append_sums(&mut words);
+        }
+
+        let mut len = words.len();
+        for (selection, tensors) in &subset.selections {
+            let Selection::Mask(mask) = selection else { continue };
+            for &tensor in tensors {
+                let (width, bits_at) = (shapes[tensor].width as u32, len as u32);
+                records[tensor] = RowsRecord { width, bits_at, ..RowsRecord::default() };
+            }
+            masks.push((mask, len));
+            len += mask.len().div_ceil(BLOCK);
+        }
+        if len > room {
+            let (needed, room) = (4 * len as u64, 4 * room as u64);
+            return Err(Error::Limit(format!(
+                "a step's active rows and their gradients take {needed} bytes, and only {room} fit"
+            )));
+        }
+        words[..RowsRecord::WORDS * shapes.len()].copy_from_slice(bytemuck::cast_slice(&records));
+        Ok(Self { words, len, masks })
+    }
+
+    /// What packs the masks into the table, once that has its place.
+    pub fn converts(&self, table: &View) -> impl Iterator<Item = Convert> {
+        self.masks.iter().map(|&(mask, at)| {
+            let bits = Array::from(table.slice(at..at + mask.len().div_ceil(BLOCK)));
+            Convert::new(mask, &bits.packed(Packing::Bits), mask.len())
+        })
+    }
+}
