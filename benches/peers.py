@@ -11,6 +11,7 @@ needs: cargo build --release
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -67,17 +68,38 @@ def median_ms(work: Callable[[], object]) -> float:
     return 1e3 * statistics.median(times)
 
 
-def torch_step(tensors: int, length: int, clip: bool) -> Callable[[], object]:
+def torch_step(
+    tensors: int, length: int, clip: bool, dtype: str = "float32"
+) -> Callable[[], object]:
     import torch
 
-    params = [torch.randn(length, requires_grad=True) for _ in range(tensors)]
+    kind = getattr(torch, dtype)
+    params = [torch.randn(length, dtype=kind, requires_grad=True) for _ in range(tensors)]
     for param in params:
-        param.grad = torch.randn(length)
+        param.grad = torch.randn(length, dtype=kind)
     optimizer = torch.optim.AdamW(params, lr=1e-3, fused=True)
 
     def step() -> None:
         if clip:
             torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
+        optimizer.step()
+
+    return step
+
+
+def torch_sparse_step(rows: int, width: int, share: float) -> Callable[[], object]:
+    """Its gradients are sorted and summed beforehand, which is its fastest case."""
+    import torch
+
+    table, count = torch.randn(rows, width, requires_grad=True), round(share * rows)
+    draws = [(torch.randperm(rows)[None, :count], torch.randn(count, width)) for _ in range(4)]
+    turns = itertools.cycle(
+        [torch.sparse_coo_tensor(*draw, table.shape).coalesce() for draw in draws]
+    )
+    optimizer = torch.optim.SparseAdam([table], lr=1e-3)
+
+    def step() -> None:
+        table.grad = next(turns)
         optimizer.step()
 
     return step
@@ -220,6 +242,22 @@ def steps() -> Iterator[Comparison]:
         ours = step("cpu", 1, large, "--state", state)
         peers = {"PyTorch fused, f32": peer("torch_step", 1, large, False)}
         yield Comparison(f"cpu adamw, {state} state, 1 × 16M", Side(ours), peers)
+    yield Comparison(
+        "cpu adamw, everything bf16, 1 × 16M",
+        Side(step("cpu", 1, large, "--state=bf16", "--weights=bf16", "--gradients=bf16")),
+        {
+            "PyTorch fused, f32": peer("torch_step", 1, large, False),
+            "bf16": peer("torch_step", 1, large, False, "bfloat16"),
+        },
+    )
+    table = step("cpu", 1, 1_000_000 * 48, "--rule=adam")
+    for share, way in ((0.1, "mask"), (0.1, "indices"), (0.5, "mask"), (1, "mask")):
+        peers = {"dense": Side(table)}
+        if share == 0.1:
+            peers["SparseAdam"] = peer("torch_sparse_step", 1_000_000, 48, share)
+        ours = [*table, "--width=48", f"--active={share}", *["--indices"] * (way == "indices")]
+        title = f"cpu adam, 1M rows of 48, {share:.0%} active by {way}"
+        yield Comparison(title, Side(ours), peers)
     ours = step("wgpu", 1, large)
     peers = {"plain shader": Side(ours, "plain_loop_ms")}
     yield Comparison("wgpu adamw, 1 × 16M", Side(ours), peers)

@@ -116,6 +116,7 @@ pub use crate::{
 #[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/optimizers.md")]
 #[doc = include_str!("../docs/compact.md")]
+#[doc = include_str!("../docs/prepared.md")]
 #[doc = include_str!("../docs/platforms.md")]
 #[doc = include_str!("../docs/scorer.md")]
 #[doc = include_str!("../docs/training.md")]

@@ -2,8 +2,8 @@
 
 use super::{Outcome, Random};
 use crate::{
-    AdamW, Engine, LossScale, Optimizer, OptimizerBuilder, Params, Precision, Report, Result, Rule,
-    Sgd, rules::Family,
+    ActiveRows, AdamW, Engine, LossScale, Optimizer, OptimizerBuilder, Params, Precision, Report,
+    Result, Rule, Sgd, Tensor, rules::Family,
 };
 
 /// Ragged on purpose: a scalar, an empty tensor, vector tails, and one of many chunks.
@@ -26,6 +26,8 @@ pub(super) struct Steps {
     /// How gradients are stored. Halves are given whole numbers, from which any device computes the
     /// same moments, and so rounds those the same way.
     gradients: Precision,
+    /// Whether two tensors have idle rows, one by a mask and one by indices.
+    sparse: bool,
 }
 
 pub(super) fn all() -> Vec<(&'static str, Steps)> {
@@ -34,17 +36,19 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         uses_norm: true,
         overflows: false,
         gradients: Precision::F32,
+        sparse: false,
     };
     let adamw = Optimizer::builder(AdamW::new(0.01));
     let guarded =
         adamw.clone().clip_norm(1.0).loss_scale(LossScale::dynamic().initial(4.0).growth(2.0, 2));
+    let averaged = adamw.clone().clip_norm(1.0).average(0.5).zero_gradients(true);
     let grouped = adamw.group("points", ["points"], Sgd::new(0.01).momentum(0.5));
     let grouped =
         grouped.column_scales("points", [1.0, 0.0, 2.0]).freeze(["bias"]).zero_gradients(true);
     let compact = |state, gradients| {
         let optimizer =
             Optimizer::builder(AdamW::new(0.01).betas((0.5, 0.5))).state("default", state);
-        Steps { optimizer, uses_norm: false, overflows: false, gradients }
+        Steps { optimizer, uses_norm: false, overflows: false, gradients, sparse: false }
     };
     let alone = |(name, rule): (_, Rule)| {
         let uses_norm = rule.family() == Family::Lamb;
@@ -55,6 +59,11 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         ("groups", Steps { uses_norm: false, ..normed(grouped) }),
         ("bf16 state, f16 gradients", compact(Precision::Bf16, Precision::F16)),
         ("int8 state, bf16 gradients", compact(Precision::Int8, Precision::Bf16)),
+        ("active rows", Steps { sparse: true, ..normed(averaged) }),
+        (
+            "active rows, int8 state",
+            Steps { sparse: true, ..compact(Precision::Int8, Precision::F16) },
+        ),
     ];
     Rule::examples().into_iter().map(alone).chain(options).collect()
 }
@@ -95,6 +104,7 @@ impl Steps {
             params.weights(name)?.write(&values)?;
             weights.push([values, Vec::new()]);
         }
+        let mask = Tensor::zeros(engine, "mask", [257])?;
         for step in 0..STEPS {
             for (name, shape) in SHAPES {
                 let mut gradient = draw(shape);
@@ -107,7 +117,13 @@ impl Steps {
                 }
                 params.gradient(name)?.write(&gradient)?;
             }
-            optimizer.step_except(&mut params, (step == 1).then_some("points"))?;
+            let mut rows = ActiveRows::new().except((step == 1).then_some("points"));
+            let (looked_up, given) = ([66, step as u32, 66], [1.0, -2.0, 4.0]);
+            if self.sparse {
+                mask.write(&Vec::from_iter((0..257).map(|row| f32::from((row + step) % 3 == 0))))?;
+                rows = rows.mask(["table"], &mask).indices("bias", &looked_up, &given);
+            }
+            optimizer.step_rows(&mut params, &rows)?;
         }
         for ((name, _), [_, after]) in SHAPES.iter().zip(&mut weights) {
             *after = params.weights(name)?.read().await?;

@@ -1,5 +1,6 @@
 //! `wgfuse bench`
 
+mod active_rows;
 mod clock;
 mod plain_loop;
 mod plain_shader;

@@ -3,7 +3,8 @@ use serde_json::json;
 use wgfuse::{Engine, Optimizer, Params, Precision, Rule, check::Random};
 
 use super::{
-    Clock, Measurement, Timing, is_cpu, plain_loop::PlainLoop, plain_shader, random_values,
+    Clock, Measurement, Timing, active_rows::Rows, is_cpu, plain_loop::PlainLoop, plain_shader,
+    random_values,
 };
 use crate::{output::Outcome, rule_name::RuleName, up_to};
 
@@ -27,6 +28,14 @@ pub struct Step {
     /// The precision of the moments: f32, bf16 or int8
     #[arg(long, default_value = "f32")]
     state: Precision,
+    /// The precision of the weights: f32 or bf16
+    #[arg(long, default_value = "f32")]
+    weights: Precision,
+    /// The precision of the gradients: f32, f16 or bf16
+    #[arg(long, default_value = "f32")]
+    gradients: Precision,
+    #[command(flatten)]
+    rows: Rows,
 }
 
 impl Step {
@@ -38,6 +47,9 @@ impl Step {
             rule: RuleName::ADAMW,
             clip,
             state: Precision::F32,
+            weights: Precision::F32,
+            gradients: Precision::F32,
+            rows: Rows::default(),
         }
     }
 
@@ -69,17 +81,24 @@ impl Step {
         self.require_room(engine)?;
         let (timing @ Timing { median_ms, .. }, state_bytes) = self.time(engine, clock)?;
         let is_plain_adam = matches!(self.rule, RuleName::ADAM | RuleName::ADAMW) && !clip;
+        let precisions = [self.weights, self.gradients, self.state];
         let plain_ms = match engine.wgpu() {
-            _ if self.state != Precision::F32 => None,
+            _ if precisions != [Precision::F32; 3] || self.rows.active.is_some() => None,
             Some(device) if is_plain_adam => {
                 Some(plain_shader::time(engine, device, self.elements(), clock)?)
             }
             _ => is_cpu(engine).then(|| self.time_plain_loop(clock)).transpose()?,
         };
 
-        let second_pass = if self.rule == RuleName::LAMB { 4.0 + state_bytes } else { 0.0 };
-        let bytes = 12.0 + 2.0 * state_bytes + second_pass + if clip { 4.0 } else { 0.0 };
-        let gb_per_s = bytes * self.elements() as f64 / median_ms / 1e6;
+        let [weights, gradients] =
+            [self.weights, self.gradients].map(|each| f64::from(bits(each)) / 8.0);
+        let second_pass = if self.rule == RuleName::LAMB { weights + state_bytes } else { 0.0 };
+        let bytes = 2.0 * (weights + state_bytes)
+            + gradients
+            + second_pass
+            + if clip { gradients } else { 0.0 };
+        let gb_per_s =
+            bytes * self.rows.active.unwrap_or(1.0) * self.elements() as f64 / median_ms / 1e6;
         let rule = self
             .rule
             .to_possible_value()
@@ -89,17 +108,24 @@ impl Step {
         if let Some(plain_ms) = plain_ms {
             rate += &format!(", {:.0}% of a plain loop's speed", 100.0 * plain_ms / median_ms);
         }
+        let mut title = format!("step {rule} {}", self.state);
+        for (precision, role) in [(self.weights, "weights"), (self.gradients, "gradients")] {
+            if precision != Precision::F32 {
+                title += &format!(", {precision} {role}");
+            }
+        }
+        title += &format!("{} {sizes}", if clip { " clipped" } else { "" });
+        if let Some(share) = self.rows.active {
+            title += &format!(", {}% active", 100.0 * share);
+        }
         Ok(Measurement {
-            title: format!(
-                "step {rule} {}{} {sizes}",
-                self.state,
-                if clip { " clipped" } else { "" }
-            ),
+            title,
             timing,
             rate,
             fields: json!({
                 "workload": "step", "rule": rule, "tensors": tensors, "len": len, "clip": clip,
                 "state": self.state, "state_bytes": state_bytes,
+                "weights": self.weights, "gradients": self.gradients, "active": self.rows.active,
                 "gb_per_s": gb_per_s, "plain_loop_ms": plain_ms,
             }),
         })
@@ -109,12 +135,8 @@ impl Step {
     fn require_room(&self, engine: &Engine) -> Outcome {
         let lens = self.lens().into_iter().map(|len| len as u128);
         let (elements, largest) = (lens.clone().sum::<u128>(), lens.max().unwrap_or(0));
-        let bits = match self.state {
-            Precision::Int8 => 9,
-            Precision::Bf16 => 16,
-            _ => 32,
-        };
-        let bytes = elements * (64 + bits * self.rule().moments().len() as u128) / 8;
+        let moments = bits(self.state) * self.rule().moments().len() as u32;
+        let bytes = elements * u128::from(bits(self.weights) + bits(self.gradients) + moments) / 8;
         Ok(engine.require_room(&format!("a step of {elements} weights"), 4 * largest, bytes)?)
     }
 
@@ -122,8 +144,11 @@ impl Step {
     fn time(&self, engine: &Engine, clock: Clock) -> Outcome<(Timing, f64)> {
         let tensors =
             self.lens().into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
-        let declared =
-            tensors.clone().fold(Params::builder(), |all, (name, len)| all.add(name, [len]));
+        let mut declared =
+            Params::builder().weight_precision(self.weights).gradient_precision(self.gradients);
+        for (name, len) in tensors.clone() {
+            declared = declared.add(name, self.rows.shape(len)?);
+        }
         let mut params = declared.build(engine)?;
         let mut random = Random::new(0);
         for (name, len) in tensors {
@@ -134,8 +159,14 @@ impl Step {
         let mut optimizer =
             if self.clip { builder.clip_norm(1.0) } else { builder }.build(&params)?;
 
+        let draws = self.rows.draw(&params, &mut random)?;
+        let turns = Vec::from_iter(draws.iter().map(|draw| draw.of_all(&params)));
+        let mut turns = turns.iter().cycle();
         let timing = clock.time(engine, || {
-            optimizer.step(&mut params)?;
+            match turns.next() {
+                Some(rows) => optimizer.step_rows(&mut params, rows)?,
+                None => optimizer.step(&mut params)?,
+            }
             Ok(engine.wait()?)
         })?;
         let [all, model] = [optimizer.layout(), params.layout()]
@@ -156,5 +187,13 @@ impl Step {
             }
             Ok(())
         })
+    }
+}
+
+fn bits(precision: Precision) -> u32 {
+    match precision {
+        Precision::Int8 => 9,
+        Precision::F16 | Precision::Bf16 => 16,
+        _ => 32,
     }
 }
