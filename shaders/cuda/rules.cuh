@@ -25,26 +25,25 @@ struct Element {
     // Takes from the weight the sum of `update` and its share `decay` under the column scale.
     __device__ void descend(float update, float decay) { p -= with_decay(update, decay * scale); }
 
+    // `share·g²`, for a moment whose root will divide `dividend`. It neither overflows early nor,
+    // under a tiny eps, underflows while there is something to divide.
+    __device__ float square(float share, float g, float dividend) const {
+        const u32 power = __float_as_uint(share) & INFINITE;
+        const float rest = __uint_as_float(__float_as_uint(share) - power + 0x3f800000);
+        const bool matters = __float_as_uint(tensor.eps) < TINY_EPS_BITS && fabsf(dividend) >= MIN_NORMAL;
+        return most(matters ? MIN_NORMAL : 0, __uint_as_float(power) * g * g * rest);
+    }
+
     // `x + weight_decay·p`, even where the decay is 0 and the weight infinite.
     __device__ float with_decay(float x, float weight_decay) const {
         return weight_decay != 0 ? x + weight_decay * p : x;
     }
 };
 
-// `share·g²`, for a moment whose root will divide `dividend`. Unless that is 0, it does not
-// underflow.
-__device__ inline float square(float share, float g, float dividend) {
-    // The share's power of two comes first, so that g·g cannot overflow.
-    const u32 power = __float_as_uint(share) & INFINITE;
-    const float rest = __uint_as_float(__float_as_uint(share) - power + 0x3f800000);
-    const float least = fabsf(dividend) < MIN_NORMAL ? 0 : MIN_NORMAL;
-    return most(least, __uint_as_float(power) * g * g * rest);
-}
-
 __device__ inline void rule(const AdamCoefficients& c, Element& e) {
     const float g = e.with_decay(e.g, c.weight_decay);
     const float m = e.set_moment(0, c.beta1 * e.moments[0] + c.one_minus_beta1 * g);
-    float v = e.set_moment(1, c.beta2 * e.moments[1] + square(c.one_minus_beta2, g, m));
+    float v = e.set_moment(1, c.beta2 * e.moments[1] + e.square(c.one_minus_beta2, g, m));
     if (e.has(2)) v = e.set_moment(2, most(e.moments[2], v));
     e.descend(e.rate() * m / (sqrtf(v) + e.tensor.eps), c.decay);
 }
@@ -62,13 +61,13 @@ __device__ inline void rule(const SgdCoefficients& c, Element& e) {
 __device__ inline void rule(const AdaGradCoefficients& c, Element& e) {
     const float g = e.with_decay(e.g, c.weight_decay);
     const float before = e.tensor.step == 1 ? c.initial_sum : e.moments[0];
-    const float sum = e.set_moment(0, before + square(1, g, g));
+    const float sum = e.set_moment(0, before + e.square(1, g, g));
     e.p -= e.rate() * g / (sqrtf(sum) + e.tensor.eps);
 }
 
 __device__ inline void rule(const RmsPropCoefficients& c, Element& e) {
     const float g = e.with_decay(e.g, c.weight_decay);
-    float v = e.set_moment(0, c.alpha * e.moments[0] + square(c.one_minus_alpha, g, g));
+    float v = e.set_moment(0, c.alpha * e.moments[0] + e.square(c.one_minus_alpha, g, g));
     if (c.centered) {
         const float moved = c.one_minus_alpha * g;
         // An index that is known only at run time would move the moments out of registers.
@@ -97,7 +96,7 @@ __device__ inline float raw_update(const LambCoefficients& c, const Element& e) 
 // LAMB's first pass, which returns the raw update.
 __device__ inline float first_pass(const LambCoefficients& c, Element& e) {
     const float m = e.set_moment(0, c.beta1 * e.moments[0] + c.one_minus_beta1 * e.g);
-    e.set_moment(1, c.beta2 * e.moments[1] + square(c.one_minus_beta2, e.g, m));
+    e.set_moment(1, c.beta2 * e.moments[1] + e.square(c.one_minus_beta2, e.g, m));
     return raw_update(c, e);
 }
 

@@ -27,9 +27,11 @@ fn descend(p: vec4f, update: vec4f, decay: f32, scale: vec4f) -> vec4f {
     return p - select(update, update + (decay * scale) * p, !is_zero(decay));
 }
 
-// `share·g²`, for a moment whose root will divide `dividend`. Unless that is 0, it does not underflow.
+// `share·g²`, for a moment whose root will divide `dividend`. It neither overflows early nor, under a
+// tiny eps, underflows while there is something to divide.
 fn square(share: f32, g: vec4f, dividend: vec4f) -> vec4f {
-    let least = min(bitcast<vec4u>(dividend) & vec4(INFINITY), vec4(MIN_NORMAL));
+    let floor_bits = select(0u, MIN_NORMAL, bitcast<u32>(tensor.eps) < TINY_EPS_BITS);
+    let least = min(bitcast<vec4u>(dividend) & vec4(INFINITY), vec4(floor_bits));
     // The share's power of two comes first, so that g·g cannot overflow. Taking the magnitude's bits
     // keeps a compiler to that order.
     let power = bitcast<u32>(share) & INFINITY;

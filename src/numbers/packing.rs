@@ -148,8 +148,7 @@ impl Packing {
         }
     }
 
-    #[inline]
-    pub fn pack_bits(block: &[f32]) -> u32 {
+    fn pack_bits(block: &[f32]) -> u32 {
         block
             .iter()
             .zip(0..)

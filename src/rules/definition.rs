@@ -9,6 +9,9 @@ pub(crate) const MAX_MOMENTS: usize = 3;
 /// The most words in a rule's coefficients.
 pub(crate) const MAX_COEFFICIENTS: usize = 8;
 
+/// Only under an `eps` below this could a square's underflow show in an update: 2⁻⁴⁰.
+pub(crate) const TINY_EPS: f32 = 1.0 / (1_u64 << 40) as f32;
+
 /// All that the host knows of a rule. Each back end adds its formula for one element.
 pub(crate) trait Definition: Copy + 'static {
     /// What its formula needs of its settings. They are formed in f64, and rounded once.

@@ -9,7 +9,9 @@ mod rmsprop;
 mod rule;
 mod sgd;
 
-pub(crate) use definition::{Definition, MAX_COEFFICIENTS, MAX_MOMENTS, MomentSlots, Rate};
+pub(crate) use definition::{
+    Definition, MAX_COEFFICIENTS, MAX_MOMENTS, MomentSlots, Rate, TINY_EPS,
+};
 pub(crate) use public::*;
 
 use crate::numbers::Packing;

@@ -2,13 +2,17 @@
 
 use std::ops::Range;
 
-use fearless_simd::{f32x16, prelude::*, u32x16};
+use fearless_simd::{Level, dispatch, f32x16, prelude::*, u32x16};
 
 use super::{
     lanes::{LANES, prefetch},
-    state::Pair,
+    parallel,
+    state::{F32, Pair, State},
 };
-use crate::{memory::split, numbers::BLOCK, step::Lookup};
+use crate::{Result, backend::Array, memory::split, numbers::BLOCK, step::Lookup};
+
+/// How many blocks ahead a pass asks for memory.
+pub(super) const AHEAD: usize = 16;
 
 /// One tensor's active rows in one step.
 #[derive(Clone, Copy)]
@@ -16,6 +20,36 @@ pub(super) enum Rows<'a> {
     /// A bit for each row, and the rows' width.
     Marked(&'a [u32], usize),
     LookedUp(&'a Lookup<'a>),
+}
+
+/// A bit for each word of `mask` that is not ±0.
+pub(super) fn marks(level: Level, mask: &Array) -> Result<Vec<u32>> {
+    #[inline(always)]
+    fn pack<S: Simd>(simd: S, words: &[u32], marks: &mut [u32]) {
+        for (words, marks) in words.chunks(BLOCK).zip(marks) {
+            let mut padded = [0; BLOCK];
+            let block = words.as_array().unwrap_or_else(|| {
+                padded[..words.len()].copy_from_slice(words);
+                &padded
+            });
+            let [low, high] = F32.load(simd, block, true);
+            let [low, high] = [(low.to_bits() << 1).simd_eq(0), (high.to_bits() << 1).simd_eq(0)];
+            *marks = !(low.to_bitmask() | high.to_bitmask() << LANES) as u32;
+        }
+    }
+
+    const TASK: usize = 1 << 16;
+    let mut marks = vec![0; mask.len().div_ceil(BLOCK)];
+    for (held, view) in mask.pieces() {
+        let memory = view.buffer.host().read();
+        let words = memory.words()?[view.range()].chunks(TASK);
+        let tasks = words.zip(marks[held.start / BLOCK..].chunks_mut(TASK / BLOCK));
+        parallel::for_each(
+            tasks,
+            |(words, marks)| dispatch!(level, simd => pack(simd, words, marks)),
+        );
+    }
+    Ok(marks)
 }
 
 /// A block of a task, with a bit for each of its elements that is active.
@@ -36,6 +70,22 @@ impl Block {
         lanes.map(move |lane| self.index as usize * BLOCK + lane)
     }
 
+    /// Asks for its part of an array that has so many words to a block.
+    #[inline(always)]
+    pub fn prefetch(self, array: &[u32], words: usize) {
+        self.prefetch_at(array.as_ptr().wrapping_add(self.index as usize * words), words);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_at(self, start: *const u32, words: usize) {
+        if words <= LANES {
+            return prefetch(start);
+        }
+        // Only the lines that have an active element.
+        prefetch(start.wrapping_add(LANES * usize::from(self.lanes as u16 == 0)));
+        prefetch(start.wrapping_add(LANES * usize::from(self.lanes >> LANES != 0)));
+    }
+
     /// `active` in its active elements, and `idle` in the others.
     #[inline(always)]
     pub fn select<S: Simd>(self, active: Pair<S>, idle: Pair<S>) -> Pair<S> {
@@ -50,7 +100,6 @@ fn select<S: Simd>(lanes: u32, active: f32x16<S>, idle: f32x16<S>) -> f32x16<S> 
 }
 
 /// The part of a task that is active, when that is not all of it.
-#[derive(Default)]
 pub(super) struct Active {
     /// Ascending.
     pub blocks: Vec<Block>,
@@ -90,7 +139,7 @@ fn marked<'a>(bits: &[u32], width: usize, task: Range<usize>) -> Share<'a> {
     if seek(row, u32::MAX) == end {
         return Share::All(None);
     }
-    let mut active = Active::default();
+    let mut active = Active::with_room(task.len());
     while let start = seek(row, 0)
         && start < end
     {
@@ -101,8 +150,6 @@ fn marked<'a>(bits: &[u32], width: usize, task: Range<usize>) -> Share<'a> {
 }
 
 fn looked_up<'a>(lookup: &Lookup<'a>, task: Range<usize>) -> Share<'a> {
-    /// Rows whose gradients are on their way from memory.
-    const AHEAD: usize = 12;
     let (width, rows) = (lookup.width, task.start / lookup.width..task.end.div_ceil(lookup.width));
     let [start, end] = [rows.start, rows.end]
         .map(|row| lookup.pairs.partition_point(|&[other, _]| (other as usize) < row));
@@ -112,7 +159,7 @@ fn looked_up<'a>(lookup: &Lookup<'a>, task: Range<usize>) -> Share<'a> {
         return Share::All(Some(&lookup.gradient[from..][..task.len()]));
     }
 
-    let (mut active, mut last) = (Active::default(), None);
+    let (mut active, mut last) = (Active::with_room(task.len()), None);
     let most = (pairs.len() * (width.div_ceil(BLOCK) + 1)).min(task.len().div_ceil(BLOCK));
     let mut sums = Vec::with_capacity(most * BLOCK);
     for (at, &[row, place]) in (start..).zip(pairs) {
@@ -145,6 +192,10 @@ fn within(elements: Range<usize>, task: &Range<usize>) -> Range<usize> {
 }
 
 impl Active {
+    fn with_room(len: usize) -> Self {
+        Self { blocks: Vec::with_capacity(len.div_ceil(BLOCK)), gradient: None }
+    }
+
     /// Adds elements that come after all the others, or are the last ones again.
     #[inline]
     fn add(&mut self, elements: Range<usize>) {

@@ -5,12 +5,14 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::{
-    active::Block,
-    lanes::{LANES, prefetch},
-    state::{Any, Dealt, F32, Pair, State},
+    active::{AHEAD, Block},
+    state::{Any, Dealt, F32, Lines, Pair, State},
     task::Run,
 };
-use crate::{numbers::BLOCK, step::slot};
+use crate::{
+    numbers::{BLOCK, Packing},
+    step::slot,
+};
 
 pub(super) trait Format: Copy {
     type Weights: State;
@@ -45,12 +47,12 @@ impl Format for AllHalves {
 
 /// All that the others leave: active rows, and any other mix with bf16 weights.
 #[derive(Clone, Copy)]
-pub(super) struct General;
+pub(super) struct General<M = Any<true>>(PhantomData<M>);
 
-impl Format for General {
-    type Weights = Any;
-    type Gradient = F32;
-    type Moments = Any;
+impl<M: State> Format for General<M> {
+    type Weights = Any<false>;
+    type Gradient = Lines;
+    type Moments = M;
     const LISTS: bool = true;
 }
 
@@ -66,8 +68,6 @@ pub(super) struct Cursor<F: Format> {
 }
 
 impl<F: Format> Cursor<F> {
-    const AHEAD: usize = 16;
-
     #[inline(always)]
     pub fn turns(run: &Run<'_>) -> usize {
         run.listed.filter(|_| F::LISTS).map_or(run.len.div_ceil(BLOCK), <[_]>::len)
@@ -76,11 +76,23 @@ impl<F: Format> Cursor<F> {
     #[inline(always)]
     pub fn new(run: &Run<'_>, turn: usize) -> Self {
         let (block, later) = match run.listed.filter(|_| F::LISTS) {
-            Some(listed) => (listed[turn], listed[(turn + Self::AHEAD).min(listed.len() - 1)]),
-            None => (Block::whole(turn), Block::whole(turn + Self::AHEAD)),
+            Some(listed) => (listed[turn], listed[(turn + AHEAD).min(listed.len() - 1)]),
+            None => (Block::whole(turn), Block::whole(turn + AHEAD)),
         };
-        let weights = State::of(run.packings[slot::WEIGHTS]);
-        Self { turn, block, later, weights, moments: State::of(run.packings[slot::MOMENTS.start]) }
+        let weights = State::of(run.packings[slot::WEIGHTS], block.lanes);
+        Self {
+            turn,
+            block,
+            later,
+            weights,
+            moments: State::of(run.packings[slot::MOMENTS.start], block.lanes),
+        }
+    }
+
+    /// For an array of f32 that is in the gradient's order.
+    #[inline(always)]
+    pub fn floats(self) -> F::Gradient {
+        State::of(Packing::F32, self.block.lanes)
     }
 
     #[inline(always)]
@@ -90,12 +102,12 @@ impl<F: Format> Cursor<F> {
 
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S, state: impl State, array: &[u32], signed: bool) -> Pair<S> {
-        let (words, later) = (state.words(), self.later.index as usize);
-        let later = if F::LISTS { later } else { self.turn + Self::AHEAD };
-        let line = array.as_ptr().wrapping_add(later * words);
-        prefetch(line);
-        if words > LANES {
-            prefetch(line.wrapping_add(LANES));
+        let words = state.words();
+        if F::LISTS {
+            self.later.prefetch(array, words);
+        } else {
+            Block::whole(0)
+                .prefetch_at(array.as_ptr().wrapping_add((self.turn + AHEAD) * words), words);
         }
         state.load(simd, &array[self.index() * words..][..words], signed)
     }
@@ -105,7 +117,12 @@ impl<F: Format> Cursor<F> {
         if F::LISTS && run.is_staged {
             return F32.load(simd, &run.gradient[self.turn * BLOCK..], true);
         }
-        self.load(simd, F::Gradient::of(run.packings[slot::GRADIENT]), run.gradient, true)
+        self.load(
+            simd,
+            F::Gradient::of(run.packings[slot::GRADIENT], self.block.lanes),
+            run.gradient,
+            true,
+        )
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
 use super::prepare::Progress;
-use crate::rules::{Definition, MAX_MOMENTS, MomentSlots};
+use crate::rules::{Definition, MAX_MOMENTS, MomentSlots, TINY_EPS};
 
 pub(super) trait Formula: Definition {
     const SLOTS: MomentSlots = MomentSlots::of::<Self>();
@@ -59,19 +59,24 @@ impl<S: Simd> Site<'_, S> {
         self.p - if decay == 0.0 { update } else { update + self.scale * decay * self.p }
     }
 
+    /// `share·g²`, for a moment whose root will divide `dividend`. It neither overflows early nor,
+    /// under a tiny `eps`, underflows while there is something to divide.
+    #[inline(always)]
+    pub fn square(&self, share: f32, g: f32x16<S>, dividend: f32x16<S>) -> f32x16<S> {
+        let power = f32::from_bits(share.to_bits() & 0x7f80_0000);
+        let square = g * power * g * (share / power);
+        if self.tensor.eps >= TINY_EPS {
+            return square;
+        }
+        let least = (dividend.to_bits() & 0x7f80_0000).min(f32::MIN_POSITIVE.to_bits());
+        square.to_bits().max(least).bitcast()
+    }
+
     /// `x + weight_decay·p`, even where the decay is 0 and a weight infinite.
     #[inline(always)]
     pub fn with_decay(&self, x: f32x16<S>, weight_decay: f32) -> f32x16<S> {
         if weight_decay == 0.0 { x } else { x + self.p * weight_decay }
     }
-}
-
-/// `share·g²`, for a moment whose root will divide `dividend`. Unless that is 0, it does not underflow.
-#[inline(always)]
-pub(super) fn square<S: Simd>(share: f32, g: f32x16<S>, dividend: f32x16<S>) -> f32x16<S> {
-    let least = (dividend.to_bits() & 0x7f80_0000).min(f32::MIN_POSITIVE.to_bits());
-    let power = f32::from_bits(share.to_bits() & 0x7f80_0000);
-    (g * power * g * (share / power)).to_bits().max(least).bitcast()
 }
 
 /// −1, 0 or 1. A NaN stays one.

@@ -2,7 +2,7 @@
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::formula::{Formula, Pass, Site, at_least_zero, sign, square};
+use super::formula::{Formula, Pass, Site, at_least_zero, sign};
 use crate::rules::{self, Definition, Rule};
 
 /// Runs a pass with a rule's formula.
@@ -23,7 +23,8 @@ impl Formula for rules::Adam {
     fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
         let g = site.with_decay(site.g, c.weight_decay);
         let m = site.set_moment(0, site.moments[0] * c.beta1 + g * c.one_minus_beta1);
-        let mut v = site.set_moment(1, site.moments[1] * c.beta2 + square(c.one_minus_beta2, g, m));
+        let mut v =
+            site.set_moment(1, site.moments[1] * c.beta2 + site.square(c.one_minus_beta2, g, m));
         if site.has(2) {
             let highest = site.moments[2];
             v = site.set_moment(2, highest.simd_gt(v).select(highest, v));
@@ -51,7 +52,7 @@ impl Formula for rules::AdaGrad {
         let g = site.with_decay(site.g, c.weight_decay);
         let initial = f32x16::splat(g.simd, c.initial_sum);
         let before = if site.tensor.step == 1 { initial } else { site.moments[0] };
-        let sum = site.set_moment(0, before + square(1.0, g, g));
+        let sum = site.set_moment(0, before + site.square(1.0, g, g));
         site.p - site.rate() * g / (sum.sqrt() + site.tensor.eps)
     }
 }
@@ -60,7 +61,8 @@ impl Formula for rules::RmsProp {
     #[inline(always)]
     fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S> {
         let g = site.with_decay(site.g, c.weight_decay);
-        let mut v = site.set_moment(0, site.moments[0] * c.alpha + square(c.one_minus_alpha, g, g));
+        let mut v =
+            site.set_moment(0, site.moments[0] * c.alpha + site.square(c.one_minus_alpha, g, g));
         if c.centered != 0 {
             let moved = g * c.one_minus_alpha;
             // An index that is known only at run time would move the moments out of registers.
@@ -104,7 +106,7 @@ impl Formula for rules::Lamb {
 pub(super) fn lamb_moments<S: Simd>(c: &LambCoefficients, site: &mut Site<S>) -> f32x16<S> {
     let g = site.g;
     let m = site.set_moment(0, site.moments[0] * c.beta1 + g * c.one_minus_beta1);
-    site.set_moment(1, site.moments[1] * c.beta2 + square(c.one_minus_beta2, g, m));
+    site.set_moment(1, site.moments[1] * c.beta2 + site.square(c.one_minus_beta2, g, m));
     raw_update(c, site)
 }
 

@@ -1,5 +1,7 @@
 //! How numbers are loaded and stored, a block at a time. `numbers/packing.rs` defines the formats.
 
+use std::hint::select_unpredictable as choose;
+
 use fearless_simd::{f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
 
 use crate::numbers::{BLOCK, BLOCK_WORDS, KNEE, NOISE_STRIDE, Packing, TOP_STEP};
@@ -8,8 +10,9 @@ use crate::numbers::{BLOCK, BLOCK_WORDS, KNEE, NOISE_STRIDE, Packing, TOP_STEP};
 pub(super) type Pair<S> = [f32x16<S>; 2];
 
 pub(super) trait State: Copy {
-    /// For an array of this packing, which must be one that it handles.
-    fn of(packing: Packing) -> Self;
+    /// For an array of this packing, which must be one that it handles, at a block in which only
+    /// the numbers whose bits are set in `lanes` matter.
+    fn of(packing: Packing, lanes: u32) -> Self;
 
     /// In a block.
     fn words(self) -> usize;
@@ -24,7 +27,7 @@ pub(super) trait State: Copy {
 macro_rules! fixed {
     ($words:expr) => {
         #[inline(always)]
-        fn of(_: Packing) -> Self {
+        fn of(_: Packing, _: u32) -> Self {
             Self
         }
 
@@ -135,16 +138,55 @@ impl State for Dealt {
     }
 }
 
-/// f32, bf16 or int8, told apart at run time.
+/// f32 that passes over a half block, and so a cache line, in which no number matters.
 #[derive(Clone, Copy)]
-pub(super) struct Any {
-    words: usize,
+pub(super) struct Lines {
+    wanted: [bool; 2],
 }
 
-impl State for Any {
+impl State for Lines {
     #[inline(always)]
-    fn of(packing: Packing) -> Self {
-        Self { words: packing.words(BLOCK) }
+    fn of(_: Packing, lanes: u32) -> Self {
+        Self { wanted: [lanes as u16 != 0, lanes >> 16 != 0] }
+    }
+
+    #[inline(always)]
+    fn words(self) -> usize {
+        BLOCK
+    }
+
+    // Which lines are wanted is as good as random, so these choose addresses, and do not branch.
+    #[inline(always)]
+    fn load<S: Simd>(self, simd: S, words: &[u32], _: bool) -> Pair<S> {
+        let (low, high) = words[..BLOCK].split_at(BLOCK / 2);
+        let [low, high] = [choose(self.wanted[0], low, high), choose(self.wanted[1], high, low)];
+        [u32x16::from_slice(simd, low).bitcast(), u32x16::from_slice(simd, high).bitcast()]
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(self, _: S, words: &mut [u32], _: bool, values: Pair<S>, _: u16) {
+        let ((low, high), unwanted) =
+            (words[..BLOCK].split_at_mut(BLOCK / 2), &mut [0; BLOCK / 2][..]);
+        values[0].to_bits().store_slice(choose(self.wanted[0], low, unwanted));
+        values[1].to_bits().store_slice(choose(self.wanted[1], high, unwanted));
+    }
+}
+
+/// f32, bf16 or, if `BYTES`, int8, told apart at run time.
+#[derive(Clone, Copy)]
+pub(super) struct Any<const BYTES: bool> {
+    words: usize,
+    lines: Lines,
+}
+
+impl<const BYTES: bool> State for Any<BYTES> {
+    #[inline(always)]
+    fn of(packing: Packing, lanes: u32) -> Self {
+        let packed = if BYTES && packing.is_bytes() { BLOCK_WORDS } else { BLOCK / 2 };
+        Self {
+            words: if packing.is_packed() { packed } else { BLOCK },
+            lines: Lines::of(packing, lanes),
+        }
     }
 
     #[inline(always)]
@@ -155,8 +197,8 @@ impl State for Any {
     #[inline(always)]
     fn load<S: Simd>(self, simd: S, words: &[u32], signed: bool) -> Pair<S> {
         match self.words {
-            BLOCK => F32.load(simd, words, signed),
-            BLOCK_WORDS => load_bytes(simd, words, signed),
+            BLOCK => self.lines.load(simd, words, signed),
+            BLOCK_WORDS if BYTES => load_bytes(simd, words, signed),
             _ => Bf16.load(simd, words, signed),
         }
     }
@@ -164,8 +206,8 @@ impl State for Any {
     #[inline(always)]
     fn store<S: Simd>(self, simd: S, words: &mut [u32], signed: bool, values: Pair<S>, noise: u16) {
         match self.words {
-            BLOCK => F32.store(simd, words, signed, values, noise),
-            BLOCK_WORDS => store_bytes(simd, words, signed, values, noise),
+            BLOCK => self.lines.store(simd, words, signed, values, noise),
+            BLOCK_WORDS if BYTES => store_bytes(simd, words, signed, values, noise),
             _ => Bf16.store(simd, words, signed, values, noise),
         }
     }

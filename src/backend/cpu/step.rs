@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch};
 
 use super::{
-    active::Rows,
+    active::{self, Rows},
     lanes::{Squares, largest_bits},
     parallel,
     prepare::{self, Progress},
@@ -157,7 +157,7 @@ impl Stepper for Steps {
     fn step(&self, settings: &Settings, subset: &Subset<'_>, _: Target<'_>) -> Result<()> {
         // A mask may share a buffer with a tensor, so it is read before that is locked.
         let marks = subset.selections.iter().map(|(selection, _)| match selection {
-            Selection::Mask(mask) => host::mask_bits(mask),
+            Selection::Mask(mask) => active::marks(self.level, mask),
             Selection::Lookup(_) => Ok(Vec::new()),
         });
         let marks = marks.collect::<Result<Vec<_>>>()?;

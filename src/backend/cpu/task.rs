@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::active::{Active, Block, Rows, Share};
+use super::active::{AHEAD, Active, Block, Rows, Share};
 use crate::{
     backend::host::Words,
     memory::split,
@@ -106,7 +106,25 @@ impl<'a> Task<'a> {
                         widen(level, packing, &words[..words.len().min(BLOCK / 2)], wide);
                     }
                 }
+                self.prefetch(
+                    &active.blocks[..active.blocks.len().min(AHEAD)],
+                    active.gradient.is_none(),
+                );
                 self.active = Some(active.into());
+            }
+        }
+    }
+
+    /// A pass asks only for the blocks that come after these.
+    fn prefetch(&self, blocks: &[Block], with_gradient: bool) {
+        let gradient = if with_gradient { self.gradient.as_slice() } else { &[] };
+        let [m, v, third] = &self.moments;
+        for block in blocks {
+            let arrays = [&*self.weights, gradient, m, v, third, self.average]
+                .into_iter()
+                .zip(self.packings);
+            for (array, packing) in arrays.filter(|(array, _)| !array.is_empty()) {
+                block.prefetch(array, packing.words(BLOCK));
             }
         }
     }

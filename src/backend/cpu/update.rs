@@ -66,6 +66,10 @@ impl Pass for Update<'_, '_> {
             match run.packings {
                 #[cfg(not(target_family = "wasm"))]
                 [_, Packing::Bf16, ..] => apply!(AllHalves),
+                #[cfg(not(target_family = "wasm"))]
+                [weights, _, Packing::F32, ..] if weights.is_packed() || run.listed.is_some() => {
+                    apply!(General<super::state::Lines>);
+                }
                 [weights, ..] if weights.is_packed() || run.listed.is_some() => apply!(General),
                 [_, _, Packing::F32, ..] => apply!(Moments<F32>),
                 [_, _, Packing::Bf16, ..] => apply!(Moments<Bf16>),
@@ -177,9 +181,9 @@ fn apply_keeping<S: Simd, F: Format, R: Formula>(
             store::<S, F, R>(simd, &mut run, at, [&sites, &before], noise);
         }
         if F::IN_ORDER && !run.average.is_empty() {
-            let old = at.load(simd, F32, run.average, true);
+            let old = at.load(simd, at.floats(), run.average, true);
             let new = average::moved(simd, old, moved, tensor.average_rate, noise);
-            at.store(simd, F32, run.average, true, at.merge(new, old), 0);
+            at.store(simd, at.floats(), run.average, true, at.merge(new, old), 0);
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP},
-    rules::{Family, MAX_MOMENTS},
+    rules::{Family, MAX_MOMENTS, TINY_EPS},
     step::slot,
 };
 
@@ -19,6 +19,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("FROZEN", FROZEN as usize),
             ("SLOTS", slot::COUNT),
             ("MAX_MOMENTS", MAX_MOMENTS),
+            ("TINY_EPS_BITS", TINY_EPS.to_bits() as usize),
             ("BLOCK", BLOCK),
             ("BLOCK_WORDS", BLOCK_WORDS),
             ("KNEE", KNEE as usize),

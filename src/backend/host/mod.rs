@@ -20,13 +20,7 @@ pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
 
 use super::{Array, Results, Tally, View};
-use crate::{
-    Result,
-    memory::zeroed,
-    numbers::{BLOCK, Packing},
-    shader::Shared,
-    step::GuardState,
-};
+use crate::{Result, memory::zeroed, shader::Shared, step::GuardState};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
     to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);
@@ -61,19 +55,6 @@ pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
     let dead = read(std::slice::from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
     let at = std::mem::offset_of!(Tally, dead) / 4;
     write(&tally.slice(at..at + 1), &[dead as u32])
-}
-
-/// A bit for each word of `mask` that is not ±0.
-pub(super) fn mask_bits(mask: &Array) -> Result<Vec<u32>> {
-    let mut bits = Vec::with_capacity(mask.len().div_ceil(BLOCK));
-    for view in mask.views() {
-        let memory = view.buffer.host().read();
-        let (blocks, rest) =
-            bytemuck::cast_slice(&memory.words()?[view.range()]).as_chunks::<BLOCK>();
-        bits.extend(blocks.iter().map(|block| Packing::pack_bits(block)));
-        bits.extend(rest.chunks(BLOCK).map(Packing::pack_bits));
-    }
-    Ok(bits)
 }
 
 pub(super) fn write_results(

@@ -2,7 +2,7 @@
 
 use crate::{
     numbers::Packing,
-    rules::{AdaGrad, Adam, Lamb, Lion, MAX_MOMENTS, RmsProp, Rule, Sgd},
+    rules::{AdaGrad, Adam, Lamb, Lion, MAX_MOMENTS, RmsProp, Rule, Sgd, TINY_EPS},
 };
 
 /// One tensor at its `t`-th update.
@@ -48,7 +48,7 @@ impl Tensor<'_> {
         for i in 0..self.p.len() {
             let g = self.with_decay(i, self.g[i], rule.weight_decay);
             let m = self.move_moment(0, i, beta1, g);
-            let mut v = self.move_square(1, i, beta2, g, m);
+            let mut v = self.move_square(1, i, beta2, g, least_square(m, e));
             if rule.amsgrad {
                 let highest = self.moments[2][i];
                 v = self.set_moment(2, i, if highest > v { highest } else { v });
@@ -76,7 +76,8 @@ impl Tensor<'_> {
         for i in 0..self.p.len() {
             let g = self.with_decay(i, self.g[i], rule.weight_decay);
             let before = if self.t == 1 { initial } else { self.moments[0][i] };
-            let sum = self.set_moment(0, i, before + square(1.0, g, g));
+            let sum =
+                self.set_moment(0, i, before + square(1.0, g, least_square(g, rule.eps as f32)));
             self.p[i] -= (self.scaled(i, lr) * g) / (sum.sqrt() + rule.eps as f32);
         }
     }
@@ -85,7 +86,7 @@ impl Tensor<'_> {
         let has_momentum = rule.momentum != 0.0;
         for i in 0..self.p.len() {
             let g = self.with_decay(i, self.g[i], rule.weight_decay);
-            let mut v = self.move_square(0, i, rule.alpha, g, g);
+            let mut v = self.move_square(0, i, rule.alpha, g, least_square(g, rule.eps as f32));
             if rule.centered {
                 let mean = self.move_moment(if has_momentum { 2 } else { 1 }, i, rule.alpha, g);
                 v = (v - mean * mean).clamp(0.0, f32::INFINITY);
@@ -127,9 +128,10 @@ impl Tensor<'_> {
 
     /// Moves the moments, and returns the raw update.
     fn lamb_moments(&mut self, rule: Lamb) -> Vec<f32> {
+        let e = (rule.eps * libm::sqrt(self.corrections(rule.betas).1)) as f32;
         for (i, &g) in self.g.iter().enumerate() {
             let m = self.move_moment(0, i, rule.betas.0, g);
-            self.move_square(1, i, rule.betas.1, g, m);
+            self.move_square(1, i, rule.betas.1, g, least_square(m, e));
         }
         self.lamb_direction(rule, self.moments[0], self.moments[1])
     }
@@ -153,10 +155,10 @@ impl Tensor<'_> {
         self.set_moment(moment, i, blend(beta, self.moments[moment][i], x))
     }
 
-    /// The same, for a moving average of `g²` whose root will divide `dividend`.
-    fn move_square(&mut self, moment: usize, i: usize, beta: f64, g: f32, dividend: f32) -> f32 {
+    /// The same, for a moving average of `g²` that takes in at least `least`.
+    fn move_square(&mut self, moment: usize, i: usize, beta: f64, g: f32, least: f32) -> f32 {
         let kept = beta as f32 * self.moments[moment][i];
-        self.set_moment(moment, i, kept + square((1.0 - beta) as f32, g, dividend))
+        self.set_moment(moment, i, kept + square((1.0 - beta) as f32, g, least))
     }
 
     /// Subtracts an update and a share of the weight as one sum. Alone, a small share would round away.
@@ -187,14 +189,18 @@ fn blend(beta: f64, old: f32, new: f32) -> f32 {
     beta as f32 * old + (1.0 - beta) as f32 * new
 }
 
-/// `share·g²`, which overflows only if the result must. While `dividend` is not 0 it is at least the
-/// least normal number, or underflow would leave only ε to divide by.
-fn square(share: f32, g: f32, dividend: f32) -> f32 {
+/// `share·g²`, but at least `least`. It overflows only if the result must.
+fn square(share: f32, g: f32, least: f32) -> f32 {
     // Taking the share's power of two first changes no bit, unless `g·g` would have overflowed.
     let power = f32::from_bits(share.to_bits() & f32::INFINITY.to_bits());
     let square = (power * g) * g * (share / power);
-    let underflows = square < f32::MIN_POSITIVE && dividend.abs() >= f32::MIN_POSITIVE;
-    if underflows { f32::MIN_POSITIVE } else { square }
+    if square < least { least } else { square }
+}
+
+/// The least that a square counts for in the `v` of `dividend / (√v + eps)`. If it underflowed and
+/// the dividend did not, only a tiny `eps` would be left to divide by.
+fn least_square(dividend: f32, eps: f32) -> f32 {
+    if eps < TINY_EPS && dividend.abs() >= f32::MIN_POSITIVE { f32::MIN_POSITIVE } else { 0.0 }
 }
 
 pub(super) fn norm<'a>(values: impl IntoIterator<Item = &'a f32>) -> f64 {
