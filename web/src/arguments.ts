@@ -32,6 +32,16 @@ export function floats(name: string, values: Float32Array): Float32Array {
   return values;
 }
 
+export function indices(name: string, values: Uint32Array | readonly number[]): Uint32Array {
+  if (values instanceof Uint32Array) return values;
+  if (!Array.isArray(values)) throw new TypeError(`${name} must be a Uint32Array or an array`);
+  return Uint32Array.from(values, (value: unknown) => {
+    if (typeof value === "number" && value >>> 0 === value) return value;
+    const given = typeof value === "number" ? String(value) : typeof value;
+    throw new Error(`${name} must be whole numbers from 0 to 4294967295, not ${given}`);
+  });
+}
+
 export function bytes(name: string, file: Uint8Array | ArrayBuffer): Uint8Array {
   if (file instanceof ArrayBuffer) return new Uint8Array(file);
   if (!(file instanceof Uint8Array)) throw new TypeError(`${name} must be a Uint8Array`);

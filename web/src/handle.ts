@@ -31,3 +31,15 @@ export abstract class Handle<Raw extends Freeable = Freeable> {
     this.dispose();
   }
 }
+
+/**
+ * Frees a call's arguments as soon as it ends, since they may hold tensors' memory.
+ * @internal
+ */
+export function borrow<Raw extends Freeable>(raw: Raw, body: (raw: Raw) => void): void {
+  try {
+    body(raw);
+  } finally {
+    raw.free();
+  }
+}

@@ -6,7 +6,7 @@ export { DeviceBuffer, Engine } from "./engine.js";
 export type { Backend, CheckResult, Counters, EngineOptions, KernelTime } from "./engine.js";
 export type { Handle } from "./handle.js";
 export { Optimizer } from "./optimizer.js";
-export type { Edit, Report, RowSource, StepOptions } from "./optimizer.js";
+export type { Edit, Report, RowSet, RowSource, StepOptions } from "./optimizer.js";
 export { lrFactor } from "./options.js";
 export type {
   Group,
@@ -18,6 +18,9 @@ export type {
 } from "./options.js";
 export { Params, Tensor } from "./params.js";
 export type { Declaration, InBuffers, Piece, Place, Precision, Shape, Tensors } from "./params.js";
+export { Prepared } from "./prepared.js";
+export type { CallOptions, Memory, MomentFormat, Operands, PreparedOptions } from "./prepared.js";
+export type { ActiveRows } from "./rows.js";
 export type { Settings } from "./settings.js";
 export { Autoencoder, Trainer } from "./trainer.js";
 export type { Metrics, ModelFiles, TrainerOptions, Weights } from "./trainer.js";

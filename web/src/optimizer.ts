@@ -1,8 +1,11 @@
 import * as wasm from "../wasm/wgfuse.js";
-import { bytes, entries, floats, json, names, noMore, text } from "./arguments.js";
+import { bytes, entries, floats, indices, json, names, noMore, text } from "./arguments.js";
+import type { Engine } from "./engine.js";
+import { borrow } from "./handle.js";
 import { type OptimizerOptions, spelledOut } from "./options.js";
 import { bufferOf, declare, places, Tensor } from "./params.js";
 import type { InBuffers, Params, Tensors } from "./params.js";
+import { type ActiveRows, withRows } from "./rows.js";
 import { Settings } from "./settings.js";
 
 /** What the guard has seen. */
@@ -19,22 +22,36 @@ export interface Report {
 /** An old row with its state; an old row's weights with fresh state; or zeros. */
 export type RowSource = number | { copy: number } | null;
 
+/** Rows by their indices, by a mask as in `ActiveRows`, or all of them. */
+export type RowSet = Uint32Array | readonly number[] | Tensor | "all";
+
+type Sources = readonly RowSource[] | Tensor;
+
 /** Changes to a model's tensors, of which each may have one. */
 export interface Edit {
   /** New tensors, by their group. */
   add?: Readonly<Record<string, Tensors>>;
   remove?: readonly string[];
-  /** These keep their weights, and get fresh state. */
+  /** These keep their weights, and get fresh moments, step counts and averages. */
   reset?: readonly string[];
-  /** Each tensor's new rows. One in the page's buffers needs new places, which the page fills. */
-  rebuild?: Readonly<
-    Record<string, readonly RowSource[] | ({ rows: readonly RowSource[] } & InBuffers)>
-  >;
+  /** These rows get fresh moments and averages. The step count stays. */
+  resetRows?: Readonly<Record<string, RowSet>>;
+  /** As `resetRows`, but the average stays too. */
+  resetMoments?: Readonly<Record<string, RowSet>>;
+  /**
+   * Each tensor's new rows. One in the page's buffers needs new places, which the page fills.
+   *
+   * A `Tensor` of sources, such as a shader wrote, has one `u32` for each new row: `i` keeps old row
+   * `i`, `i | 0x80000000` copies it, and any that names no old row, such as `0xffffffff`, is zeros.
+   */
+  rebuild?: Readonly<Record<string, Sources | ({ rows: Sources } & InBuffers)>>;
 }
 
 export interface StepOptions {
   /** Tensors that have no gradient in this step, and are left alone. */
   except?: readonly string[];
+  /** Tensors of which only some rows take part. One mask may serve several. */
+  rows?: Readonly<Record<string, ActiveRows>>;
 }
 
 /** Updates all the tensors of one `Params` in a fused step. */
@@ -62,9 +79,9 @@ export class Optimizer extends Settings<wasm.Optimizer> {
   }
 
   /** Submits a step, and does not wait. */
-  step({ except = [], ...rest }: StepOptions = {}): void {
+  step({ except = [], rows = {}, ...rest }: StepOptions = {}): void {
     noMore(rest);
-    this.raw.step(this.params.raw, names("except", except));
+    withRows(rows, (active) => this.raw.step(this.params.raw, names("except", except), active));
   }
 
   setSkipNonFinite(skip: boolean): void {
@@ -77,6 +94,10 @@ export class Optimizer extends Settings<wasm.Optimizer> {
 
   setAverage(decay: number | null): void {
     this.change("average", decay);
+  }
+
+  setAverageWarmUp(warmUp: boolean): void {
+    this.change("averageWarmUp", warmUp);
   }
 
   async report(): Promise<Report> {
@@ -98,7 +119,10 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     this.raw.refreshHalfCopies();
   }
 
-  /** A tensor's moving average where it lies. It is NaN for a weight that has had no update. */
+  /**
+   * A tensor's moving average where it lies. For a weight that has had no update, it holds the
+   * weight as of this call.
+   */
   average(tensor: string): Tensor {
     return new Tensor(this.params.engine, this.raw.average(text("tensor", tensor)));
   }
@@ -136,22 +160,51 @@ export class Optimizer extends Settings<wasm.Optimizer> {
     this.raw.load(this.params.raw, bytes("checkpoint", checkpoint));
   }
 
-  /** Changes the model on the device. Unless it only resets, every `Tensor` of it goes stale. */
-  edit({ add = {}, remove = [], reset = [], rebuild = {}, ...rest }: Edit): void {
-    noMore(rest);
-    const [edit, { engine }] = [new wasm.Edit(), this.params];
-    for (const [group, tensors] of entries("add", add)) edit.add(group, declare(engine, tensors));
-    for (const tensor of names("remove", remove)) edit.remove(tensor);
-    for (const tensor of names("reset", reset)) edit.reset(tensor);
-    for (const [tensor, change] of entries("rebuild", rebuild)) {
-      if ("rows" in change) {
-        const { rows, ...to } = change;
-        const [weights, gradient] = [bufferOf(engine, to.weights), bufferOf(engine, to.gradient)];
-        edit.rebuildBuffers(tensor, json(tensor, [rows, places(to)]), weights, gradient);
-      } else {
-        edit.rebuild(tensor, json(tensor, change));
-      }
-    }
-    this.raw.edit(this.params.raw, edit);
+  /**
+   * Changes the model on the device. An edit that only resets works in place, and every handle stays
+   * valid. After any other, every `Tensor` of the model is stale.
+   */
+  edit(changes: Edit): void {
+    borrow(new wasm.Edit(), (edit) => {
+      describe(edit, this.params.engine, changes);
+      this.raw.edit(this.params.raw, edit);
+    });
   }
+}
+
+function describe(edit: wasm.Edit, engine: Engine, changes: Edit): void {
+  const { add = {}, remove = [], rebuild = {}, ...resets } = changes;
+  const { reset = [], resetRows = {}, resetMoments = {}, ...rest } = resets;
+  noMore(rest);
+  for (const [group, tensors] of entries("add", add)) edit.add(group, declare(engine, tensors));
+  for (const tensor of names("remove", remove)) edit.remove(tensor);
+  for (const tensor of names("reset", reset)) edit.reset(tensor);
+  for (const [kind, sets] of Object.entries({ resetRows, resetMoments })) {
+    const onlyMoments = kind === "resetMoments";
+    for (const [tensor, rows] of entries(kind, sets)) {
+      if (rows instanceof Tensor) edit.resetMasked(tensor, rows.raw, onlyMoments);
+      else edit.resetRows(tensor, listed(`the rows of ${tensor}`, rows), onlyMoments);
+    }
+  }
+  for (const [tensor, change] of entries("rebuild", rebuild)) {
+    if (change instanceof Tensor) {
+      edit.rebuildFrom(tensor, change.raw);
+    } else if ("rows" in change) {
+      const { rows, ...to } = change;
+      const buffers = [bufferOf(engine, to.weights), bufferOf(engine, to.gradient)] as const;
+      if (rows instanceof Tensor) {
+        edit.rebuildBuffersFrom(tensor, rows.raw, json(tensor, places(to)), ...buffers);
+      } else {
+        edit.rebuildBuffers(tensor, json(tensor, [rows, places(to)]), ...buffers);
+      }
+    } else {
+      edit.rebuild(tensor, json(tensor, change));
+    }
+  }
+}
+
+function listed(name: string, rows: Exclude<RowSet, Tensor>): Uint32Array | undefined {
+  if (rows === "all") return undefined;
+  if (rows instanceof Uint32Array || Array.isArray(rows)) return indices(name, rows);
+  throw new TypeError(`${name} must be a Uint32Array, an array, a Tensor or "all"`);
 }

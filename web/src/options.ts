@@ -29,7 +29,14 @@ export type Rule = Common &
  */
 export type LossScale =
   | number
-  | { initial?: number; growthFactor?: number; growthInterval?: number; backoffFactor?: number };
+  | {
+      initial?: number;
+      growthFactor?: number;
+      growthInterval?: number;
+      backoffFactor?: number;
+      /** It backs off no further than this. By default, the lesser of 1 and `initial`. */
+      floor?: number;
+    };
 
 export interface GroupOptions {
   rule: Rule;
@@ -60,6 +67,8 @@ export interface OptimizerOptions extends GroupOptions {
   zeroGradients?: boolean;
   /** The decay of a moving average of the weights. */
   average?: number;
+  /** At a tensor's `t`-th update, the average's decay is at most `(1 + t) / (10 + t)`. */
+  averageWarmUp?: boolean;
 }
 
 export interface Schedule {

@@ -17,6 +17,8 @@ export type Precision = "f32" | "f16" | "bf16";
 
 export interface Declaration {
   shape: Shape;
+  /** A step computes in f32, and rounds bf16 at random: with no bias, and repeatably. */
+  weightPrecision?: "f32" | "bf16";
   gradientPrecision?: Precision;
 }
 
@@ -38,7 +40,7 @@ export interface Piece {
   first: number;
 }
 
-/** A model's named f32 tensors, each with a gradient. */
+/** A model's named tensors, each with a gradient. */
 export class Params extends Handle<wasm.Params> {
   readonly engine: Engine;
 
@@ -86,7 +88,7 @@ export class Tensor extends Handle<wasm.Tensor> {
     return new Tensor(engine, wasm.Tensor.zeros(engine.raw, json("shape", shape)));
   }
 
-  /** Views part of one of the page's buffers, as atoms to search or as a batch to train on. */
+  /** Views part of one of the page's buffers, such as for atoms to search, a batch or a mask. */
   static fromBuffer(shape: Shape, place: Place): Tensor {
     const { engine, raw } = place.buffer;
     const form = json("shape and offset", [shape, offsetOf(place)]);
@@ -100,6 +102,11 @@ export class Tensor extends Handle<wasm.Tensor> {
 
   write(values: Float32Array): void {
     this.raw.write(floats("values", values));
+  }
+
+  /** Replaces the rows from `start` up to, but not including, `end`. */
+  writeRows(start: number, end: number, values: Float32Array): void {
+    this.raw.writeRows(json("start and end", [start, end]), floats("values", values));
   }
 
   async read(): Promise<Float32Array> {
@@ -124,22 +131,25 @@ export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
   return buffer.raw;
 }
 
-function offsetOf({ buffer, offset = 0, ...rest }: Place): number {
+/** @internal */
+export function offsetOf({ buffer, offset = 0, ...rest }: Place): number {
   void buffer;
   noMore(rest);
   return offset;
 }
 
 /** @internal */
-export function places({
-  shape,
-  gradientPrecision = "f32",
-  weights,
-  gradient,
-  ...rest
-}: InBuffers): unknown[] {
+export function formOf(tensor: Shape | Declaration): unknown[] {
+  const declared: Declaration =
+    tensor instanceof Object && "shape" in tensor ? tensor : { shape: tensor };
+  const { shape, weightPrecision = "f32", gradientPrecision = "f32", ...rest } = declared;
   noMore(rest);
-  return [shape, gradientPrecision, offsetOf(weights), offsetOf(gradient)];
+  return [shape, weightPrecision, gradientPrecision];
+}
+
+/** @internal */
+export function places({ shape, weights, gradient, ...rest }: InBuffers): unknown[] {
+  return [formOf({ shape, ...rest }), offsetOf(weights), offsetOf(gradient)];
 }
 
 /** @internal */
@@ -153,10 +163,7 @@ export function declare(engine: Engine, tensors: Tensors): wasm.Declarations {
       ];
       declarations.addBuffers(name, json(name, places(tensor)), weights, gradient);
     } else {
-      const declared = tensor instanceof Object && "shape" in tensor ? tensor : { shape: tensor };
-      const { shape, gradientPrecision = "f32", ...rest }: Declaration = declared;
-      noMore(rest);
-      declarations.add(name, json(name, [shape, gradientPrecision]));
+      declarations.add(name, json(name, formOf(tensor)));
     }
   }
   return declarations;

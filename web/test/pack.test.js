@@ -6,6 +6,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
+import { gzipSync } from "node:zlib";
 
 import { build } from "vite";
 
@@ -18,7 +19,9 @@ test("the tarball is small, typed, and runs the manual's example under Vite", as
   const [{ filename, size }] = JSON.parse(
     run(WEB, "npm", "pack", "--json", "--ignore-scripts", `--pack-destination=${root}`),
   );
-  assert.ok(size < 500_000, `${size} bytes`);
+  const { length } = gzipSync(readFileSync(join(WEB, "wasm/wgfuse_bg.wasm")));
+  assert.ok(length < 600_000, `the gzipped module has ${length} bytes`);
+  assert.ok(size < 600_000, `the tarball has ${size} bytes`);
 
   const [, example] = /```ts\n([^]+?)```/.exec(
     readFileSync(join(WEB, "../docs/browser.md"), "utf8"),

@@ -21,6 +21,9 @@ function inPage(options, engineOptions) {
       globalThis.wgfuse = await import("/dist/index.js");
       globalThis.engine = await globalThis.wgfuse.Engine.create(options);
       globalThis.f32 = (...values) => new Float32Array(values);
+      // Each tensor or array, which may be awaited, as its numbers with spaces between.
+      globalThis.valuesOf = (...all) =>
+        Promise.all(all.map(async (each) => (await (each.read?.() ?? each)).join(" ")));
       globalThis.messageOf = async (call) => {
         try {
           await call();
@@ -44,7 +47,7 @@ function inPage(options, engineOptions) {
   };
 }
 
-/* global f32, messageOf */
+/* global f32, messageOf, valuesOf */
 
 describe("on WebGPU", () => {
   const run = inPage({}, { backend: "wgpu" });
@@ -136,6 +139,119 @@ describe("on WebGPU", () => {
     });
     assert.deepEqual([weights, granted], [[0, 0.875, 1.75], true]);
     assert.match(refusal, /maxBindGroups/);
+  });
+
+  test("the page's shader writes a mask and the sources of a rebuild", async () => {
+    const got = await run(async ({ engine, DeviceBuffer, Optimizer, Params, Tensor }) => {
+      const [{ device }, buffer] = [engine, new DeviceBuffer(engine, 4 * 20)];
+      const at = (word) => ({ buffer, offset: 4 * word });
+      const params = new Params(engine, {
+        own: [3],
+        placed: { shape: [3], weights: at(0), gradient: at(3) },
+      });
+      const sgd = new Optimizer(params, { rule: { name: "sgd", lr: 1, momentum: 0.5 } });
+      for (const name of params.names) params.gradient(name).write(f32(1, 2, 3));
+      const mask = Tensor.zeros(engine, [3]);
+      const sources = Tensor.fromBuffer([4], { buffer: new DeviceBuffer(engine, 16) });
+      const code = `
+        @group(0) @binding(0) var<storage, read_write> mask: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> sources: array<u32>;
+        @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) {
+          if i < 3 { mask[i] = u32(i != 1); }
+          sources[i] = array(2u, 0x80000002u, 0xffffffffu, 0u)[i];
+        }`;
+      const pipeline = device.createComputePipeline({
+        layout: "auto",
+        compute: { module: device.createShaderModule({ code }) },
+      });
+      const pieces = [...mask.pieces(), ...sources.pieces()];
+      const entries = pieces.map((resource, binding) => ({ binding, resource }));
+      const encoder = device.createCommandEncoder();
+      const pass = encoder.beginComputePass();
+      pass.setPipeline(pipeline);
+      pass.setBindGroup(
+        0,
+        device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }),
+      );
+      pass.dispatchWorkgroups(1);
+      pass.end();
+      device.queue.submit([encoder.finish()]);
+
+      const read = () =>
+        valuesOf(
+          ...params.names.flatMap((name) => [
+            params.weights(name),
+            sgd.readMoment(name, "momentum_buffer"),
+          ]),
+        );
+      sgd.step({ rows: { own: mask, placed: mask } });
+      const stepped = await read();
+      device.queue.writeBuffer(buffer.gpuBuffer, 4 * 8, f32(5, 6, 7, 8));
+      const placed = { rows: sources, shape: [4], weights: at(8), gradient: at(12) };
+      sgd.edit({ rebuild: { own: sources, placed } });
+      return [stepped, await read()];
+    });
+    assert.deepEqual(got, [
+      ["-1 0 -3", "1 0 3", "-1 0 -3", "1 0 3"],
+      ["-3 -3 0 -1", "3 0 0 1", "5 6 7 8", "3 0 0 1"],
+    ]);
+  });
+
+  test("bf16 weights take whole words of the page's buffer, also when rebuilt", async () => {
+    const got = await run(async ({ engine, DeviceBuffer, Optimizer, Params, Tensor }) => {
+      const buffer = new DeviceBuffer(engine, 4 * 8);
+      const at = (word) => ({ buffer, offset: 4 * word });
+      const form = { shape: [3], weightPrecision: "bf16" };
+      const params = new Params(engine, { w: { ...form, weights: at(0), gradient: at(2) } });
+      const sgd = new Optimizer(params, { rule: { name: "sgd", lr: 1 } });
+      params.weights("w").write(f32(2, 4, 8));
+      params.gradient("w").write(f32(1, 2, 4));
+      sgd.step();
+      const words = new Uint32Array((await Tensor.fromBuffer([2], at(0)).read()).buffer);
+      sgd.edit({
+        rebuild: { w: { ...form, shape: [2], rows: [2, 0], weights: at(7), gradient: at(5) } },
+      });
+      return [[...words], params.weights("w").precision, params.weights("w").pieces()[0].size];
+    });
+    assert.deepEqual(got, [[0x4000_3f80, 0x4080], "bf16", 4]);
+  });
+
+  test("a prepared step on compact arrays in the page's buffer equals an optimizer", async () => {
+    const got = await run(async ({ engine, DeviceBuffer, Optimizer, Params, Prepared }) => {
+      const results = [];
+      for (const state of ["bf16", "int8"]) {
+        const w = { shape: [4097], weightPrecision: "bf16", gradientPrecision: "f16" };
+        const options = { rule: { name: "adam", lr: 0.1 }, state, clipNorm: 1 };
+        const prepared = new Prepared(engine, { w }, options);
+        const [halves, { bytes }] = [2 * 4098, prepared.momentFormat("w")];
+        const buffer = new DeviceBuffer(engine, 2 * halves + 2 * bytes);
+        const offsets = [0, halves, 2 * halves, 2 * halves + bytes];
+        const [weights, gradient, ...moments] = offsets.map((offset) => ({ buffer, offset }));
+        const both = [
+          new Params(engine, { w }),
+          new Params(engine, { w: { ...w, weights, gradient } }),
+        ];
+        const adam = new Optimizer(both[0], options);
+        for (let count = 0; count < 3; count++) {
+          const values = Float32Array.from({ length: 4097 }, (_, i) => Math.sin(i + count));
+          for (const params of both) params.gradient("w").write(values);
+          adam.step();
+          prepared.step({ w: { count, weights, gradient, moments } });
+        }
+        const [want, got] = await Promise.all(both.map((params) => params.weights("w").read()));
+        const late = { buffer, offset: offsets[3] + 4 };
+        const refusal = await messageOf(() =>
+          prepared.step({ w: { count: 3, weights, gradient, moments: [moments[0], late] } }),
+        );
+        results.push([
+          got.join() === want.join(),
+          got[1] < 0,
+          /exp_avg_sq.*past the end/.test(refusal),
+        ]);
+      }
+      return results;
+    });
+    assert.deepEqual(got, Array(2).fill([true, true, true]));
   });
 
   test("a read of a buffer that is gone rejects, and a buffer's place is checked", async () => {

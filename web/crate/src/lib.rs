@@ -7,6 +7,8 @@ mod engine;
 mod optimizer;
 mod options;
 mod params;
+mod prepared;
+mod rows;
 mod scorer;
 mod trainer;
 

@@ -1,7 +1,7 @@
 use js_sys::Promise;
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{Checkpoint, Report, RowSource};
+use wgfuse::{Checkpoint, Report, RowSet, RowSource};
 
 use crate::{
     Result, bytes,
@@ -9,6 +9,7 @@ use crate::{
     fetch, floats, object,
     options::{Change, OptimizerOptions, parse},
     params::{Declarations, Params, Places, Tensor},
+    rows::Rows,
 };
 
 #[wasm_bindgen]
@@ -29,16 +30,16 @@ impl Optimizer {
         Ok(self.0.load(&mut params.0, &Checkpoint::from_bytes(file)?)?)
     }
 
-    pub fn step(&mut self, params: &mut Params, except: Vec<String>) -> Result<()> {
-        Ok(self.0.step_except(&mut params.0, except)?)
+    pub fn step(&mut self, params: &mut Params, except: Vec<String>, rows: &Rows) -> Result<()> {
+        Ok(self.0.step_rows(&mut params.0, &rows.active().except(except))?)
     }
 
     pub fn change(&mut self, change: &str) -> Result<()> {
         Change::parse(change)?.apply(&mut self.0)
     }
 
-    pub fn edit(&mut self, params: &mut Params, edit: Edit) -> Result<()> {
-        Ok(self.0.edit(&mut params.0, edit.0)?)
+    pub fn edit(&mut self, params: &mut Params, edit: &mut Edit) -> Result<()> {
+        Ok(self.0.edit(&mut params.0, std::mem::take(&mut edit.0))?)
     }
 
     pub fn report(&self) -> Promise {
@@ -145,6 +146,30 @@ impl Edit {
         self.0 = std::mem::take(&mut self.0).reset(tensor);
     }
 
+    /// Of all rows, if none are listed.
+    #[wasm_bindgen(js_name = resetRows)]
+    pub fn reset_rows(&mut self, tensor: &str, rows: Option<Vec<usize>>, only_moments: bool) {
+        self.reset_some(tensor, rows.map_or((..).into(), RowSet::from), only_moments);
+    }
+
+    #[wasm_bindgen(js_name = resetMasked)]
+    pub fn reset_masked(&mut self, tensor: &str, mask: &Tensor, only_moments: bool) {
+        self.reset_some(tensor, (&mask.0).into(), only_moments);
+    }
+
+    fn reset_some(&mut self, tensor: &str, rows: RowSet, only_moments: bool) {
+        let edit = std::mem::take(&mut self.0);
+        self.0 = match only_moments {
+            true => edit.reset_moments(tensor, rows),
+            false => edit.reset_rows(tensor, rows),
+        };
+    }
+
+    #[wasm_bindgen(js_name = rebuildFrom)]
+    pub fn rebuild_from(&mut self, tensor: &str, sources: &Tensor) {
+        self.0 = std::mem::take(&mut self.0).rebuild_from(tensor, &sources.0);
+    }
+
     pub fn rebuild(&mut self, tensor: &str, rows: &str) -> Result<()> {
         self.0 = std::mem::take(&mut self.0).rebuild(tensor, parse::<Vec<Row>>(rows)?);
         Ok(())
@@ -161,6 +186,21 @@ impl Edit {
         let (rows, places): (Vec<Row>, Places) = parse(places)?;
         let [weights, gradient] = places.ranges(weights, gradient);
         self.0 = std::mem::take(&mut self.0).rebuild_buffers(tensor, rows, weights, gradient);
+        Ok(())
+    }
+
+    #[wasm_bindgen(js_name = rebuildBuffersFrom)]
+    pub fn rebuild_buffers_from(
+        &mut self,
+        tensor: &str,
+        sources: &Tensor,
+        places: &str,
+        weights: &Buffer,
+        gradient: &Buffer,
+    ) -> Result<()> {
+        let [weights, gradient] = parse::<Places>(places)?.ranges(weights, gradient);
+        let edit = std::mem::take(&mut self.0);
+        self.0 = edit.rebuild_buffers_from(tensor, &sources.0, weights, gradient);
         Ok(())
     }
 }

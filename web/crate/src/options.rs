@@ -78,12 +78,14 @@ pub struct ScaleOptions {
     growth_factor: Option<f64>,
     growth_interval: Option<u32>,
     backoff_factor: Option<f64>,
+    floor: Option<f64>,
 }
 
 impl ScaleOptions {
     pub fn scale(self) -> LossScale {
         let (factor, interval) = (self.growth_factor.unwrap_or(2.0), self.growth_interval);
         let scale = LossScale::dynamic().growth(factor, interval.unwrap_or(2000));
+        let scale = with(scale, self.floor, LossScale::floor);
         with(with(scale, self.initial, LossScale::initial), self.backoff_factor, LossScale::backoff)
     }
 }
@@ -113,6 +115,7 @@ pub struct OptimizerOptions {
     skip_non_finite: Option<bool>,
     zero_gradients: Option<bool>,
     average: Option<f64>,
+    average_warm_up: Option<bool>,
 }
 
 impl OptimizerOptions {
@@ -120,6 +123,7 @@ impl OptimizerOptions {
         let mut builder = Optimizer::builder(self.rule.rule()?)
             .freeze(self.frozen.unwrap_or_default())
             .skip_non_finite(self.skip_non_finite.unwrap_or_default())
+            .average_warm_up(self.average_warm_up.unwrap_or_default())
             .zero_gradients(self.zero_gradients.unwrap_or_default());
         for (name, group) in self.groups {
             builder = builder.group(&name, group.tensors, group.rule.rule()?);
@@ -158,6 +162,7 @@ pub enum Change {
     SkipNonFinite(bool),
     ZeroGradients(bool),
     Average(Option<f64>),
+    AverageWarmUp(bool),
     Frozen(Vec<String>, bool),
 }
 
@@ -178,6 +183,7 @@ impl Change {
             Self::SkipNonFinite(skip) => optimizer.set_skip_non_finite(skip)?,
             Self::ZeroGradients(zero) => optimizer.set_zero_gradients(zero),
             Self::Average(decay) => optimizer.set_average(decay)?,
+            Self::AverageWarmUp(warm_up) => optimizer.set_average_warm_up(warm_up)?,
             Self::Frozen(tensors, frozen) => optimizer.set_frozen(tensors, frozen)?,
         }
         Ok(())

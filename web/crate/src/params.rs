@@ -1,7 +1,7 @@
 use js_sys::Promise;
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{BufferRange, Checkpoint, ParamsBuilder, Precision};
+use wgfuse::{BufferRange, Checkpoint, ParamsBuilder, Precision, wgpu};
 
 use crate::{
     Result,
@@ -10,20 +10,44 @@ use crate::{
     options::parse,
 };
 
-/// The bytes from `offset` on that hold a tensor of this shape.
-fn range(buffer: &Buffer, offset: u64, shape: &[usize], precision: Precision) -> BufferRange {
+/// The bytes of the whole words that hold a tensor of this shape.
+fn size(shape: &[usize], precision: Precision) -> u64 {
     let len = shape.iter().fold(1_u64, |all, &len| all.saturating_mul(len as u64));
     let words = if precision == Precision::F32 { len } else { len.div_ceil(2) };
-    BufferRange::new(&buffer.0, offset..offset.saturating_add(words.saturating_mul(4)))
+    words.saturating_mul(4)
 }
 
-/// A tensor's shape, its gradient's precision, and the offsets of its weights and its gradient.
+pub fn range(buffer: &wgpu::Buffer, offset: u64, size: u64) -> BufferRange {
+    BufferRange::new(buffer, offset..offset.saturating_add(size))
+}
+
+/// A tensor's shape, and the precisions of its weights and its gradient.
 #[derive(Deserialize)]
-pub struct Places(Vec<usize>, Precision, u64, u64);
+pub struct Form(Vec<usize>, Precision, Precision);
+
+impl Form {
+    /// The bytes of its weights and of its gradient.
+    pub fn sizes(&self) -> [u64; 2] {
+        [size(&self.0, self.1), size(&self.0, self.2)]
+    }
+
+    pub fn add_to(self, tensors: ParamsBuilder, name: &str) -> ParamsBuilder {
+        self.precisions(tensors).add(name, self.0)
+    }
+
+    fn precisions(&self, tensors: ParamsBuilder) -> ParamsBuilder {
+        tensors.weight_precision(self.1).gradient_precision(self.2)
+    }
+}
+
+/// A tensor's form, and the offsets of its weights and its gradient.
+#[derive(Deserialize)]
+pub struct Places(Form, u64, u64);
 
 impl Places {
     pub fn ranges(&self, weights: &Buffer, gradient: &Buffer) -> [BufferRange; 2] {
-        [range(weights, self.2, &self.0, Precision::F32), range(gradient, self.3, &self.0, self.1)]
+        let sizes = self.0.sizes();
+        [range(&weights.0, self.1, sizes[0]), range(&gradient.0, self.2, sizes[1])]
     }
 }
 
@@ -45,8 +69,7 @@ impl Declarations {
     }
 
     pub fn add(&mut self, name: &str, form: &str) -> Result<()> {
-        let (shape, precision): (Vec<usize>, _) = parse(form)?;
-        self.0 = std::mem::take(&mut self.0).gradient_precision(precision).add(name, shape);
+        self.0 = parse::<Form>(form)?.add_to(std::mem::take(&mut self.0), name);
         Ok(())
     }
 
@@ -60,9 +83,9 @@ impl Declarations {
     ) -> Result<()> {
         let places: Places = parse(places)?;
         let [weights, gradient] = places.ranges(weights, gradient);
-        self.0 = std::mem::take(&mut self.0)
-            .gradient_precision(places.1)
-            .add_buffers(name, places.0, weights, gradient);
+        let Places(form, ..) = places;
+        let tensors = form.precisions(std::mem::take(&mut self.0));
+        self.0 = tensors.add_buffers(name, form.0, weights, gradient);
         Ok(())
     }
 }
@@ -98,7 +121,7 @@ impl Tensor {
     #[wasm_bindgen(constructor)]
     pub fn new(engine: &Engine, buffer: &Buffer, place: &str) -> Result<Tensor> {
         let (shape, offset): (Vec<usize>, u64) = parse(place)?;
-        let range = range(buffer, offset, &shape, Precision::F32);
+        let range = range(&buffer.0, offset, size(&shape, Precision::F32));
         Ok(Self(wgfuse::Tensor::from_buffer(&engine.0, "in a buffer", shape, range)?))
     }
 
@@ -120,6 +143,12 @@ impl Tensor {
 
     pub fn write(&self, values: &[f32]) -> Result<()> {
         Ok(self.0.write(values)?)
+    }
+
+    #[wasm_bindgen(js_name = writeRows)]
+    pub fn write_rows(&self, rows: &str, values: &[f32]) -> Result<()> {
+        let (start, end) = parse(rows)?;
+        Ok(self.0.write_rows(start..end, values)?)
     }
 
     pub fn read(&self) -> Promise {
