@@ -30,7 +30,8 @@ struct Element {
     __device__ float square(float share, float g, float dividend) const {
         const u32 power = __float_as_uint(share) & INFINITE;
         const float rest = __uint_as_float(__float_as_uint(share) - power + 0x3f800000);
-        const bool matters = __float_as_uint(tensor.eps) < TINY_EPS_BITS && fabsf(dividend) >= MIN_NORMAL;
+        const bool matters =
+            __float_as_uint(tensor.eps) < TINY_EPS_BITS && fabsf(dividend) >= MIN_NORMAL;
         return most(matters ? MIN_NORMAL : 0, __uint_as_float(power) * g * g * rest);
     }
 

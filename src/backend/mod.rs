@@ -59,7 +59,7 @@ pub(crate) trait Backend: WasmNotSendSync {
     /// The views' words, end to end, once all earlier work is done.
     fn read(&self, from: &[View]) -> Result<Readback<Vec<u32>>>;
 
-    fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()>;
+    fn run(&self, ops: &[Op], target: Target<'_>) -> Result<()>;
 
     /// Does once whatever all steps over these tensors have in common.
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>>;
@@ -69,6 +69,16 @@ pub(crate) trait Backend: WasmNotSendSync {
 
     /// Calls `settled` as `encoder` is submitted, with true, or as it is dropped, with false.
     fn watch(&self, _encoder: &CommandEncoder, _settled: Box<dyn FnOnce(bool) + Send>) {}
+
+    /// Records a probe, and calls `ran` once the device has got to it: with false if the encoder was
+    /// refused or dropped instead.
+    fn probe(
+        &self,
+        _encoder: &mut CommandEncoder,
+        _ran: Box<dyn FnOnce(bool) + Send>,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// Times every kernel from now on, forgetting any earlier times.
     fn start_timing(&self) -> Result<()>;

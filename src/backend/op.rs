@@ -1,12 +1,12 @@
 //! The operations that move numbers about, as data.
 
-use std::{borrow::Cow, collections::HashMap, ops::Range};
+use std::{collections::HashMap, ops::Range};
 
 use super::{Array, Backend, Buffer, MatrixView, Placement, View};
 use crate::numbers::{BLOCK, Packing};
 
 /// One operation. No dispatch of it reads from a buffer that it also writes to.
-pub(crate) enum Op<'a> {
+pub(crate) enum Op {
     Copy {
         from: Array,
         to: Array,
@@ -14,7 +14,7 @@ pub(crate) enum Op<'a> {
     /// Unlike [`Backend::write`], it can be recorded.
     Write {
         to: View,
-        words: Cow<'a, [u32]>,
+        words: Vec<u32>,
     },
     Convert(Convert),
     Fill(Fill),
@@ -26,7 +26,7 @@ pub(crate) enum Op<'a> {
     },
 }
 
-impl Op<'_> {
+impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Copy { .. } => "copy",
@@ -72,7 +72,7 @@ impl Copies {
         }
     }
 
-    pub fn into_ops<'a>(self) -> impl Iterator<Item = Op<'a>> {
+    pub fn into_ops(self) -> impl Iterator<Item = Op> {
         self.runs.into_iter().map(|[from, to]| Op::Copy { from: from.into(), to: to.into() })
     }
 }

@@ -198,3 +198,19 @@ impl<T> fmt::Debug for Readback<T> {
         f.debug_struct("Readback").finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_try_does_only_a_little_work_itself() {
+        for (words, is_elsewhere) in [(1000, false), (1 << 20, true)] {
+            let here = std::thread::current().id();
+            let work = Readback::ready(Ok(())).handling(words);
+            let mut work = work.map(move |()| Ok(std::thread::current().id() != here));
+            let outcome = std::iter::repeat_with(|| work.try_take()).flatten().next();
+            assert_eq!(outcome.unwrap().unwrap(), is_elsewhere);
+        }
+    }
+}

@@ -80,7 +80,7 @@ impl Atoms {
 /// Finds the shortlists of one batch of rows.
 pub(crate) struct Search<'a> {
     /// What writes the rows or the atoms. It runs first, in the same submit.
-    pub before: Vec<Op<'a>>,
+    pub before: Vec<Op>,
     pub atoms: &'a Atoms,
     /// In one piece, of at least one row and at most the tiling's batch.
     pub rows: MatrixView,

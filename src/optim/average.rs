@@ -3,12 +3,14 @@
 //! Until a weight's first update its average has not begun, and only shows the weight as it was last
 //! seen. That update starts it afresh from the weight, so it does not matter who wrote that, or when.
 
-use super::{Optimizer, model::Home};
+use std::sync::Arc;
+
+use super::{Optimizer, model::Model, state::TensorState};
 use crate::{
     Error, Result, Tensor,
-    backend::{Convert, Copies, Op, Readback},
+    backend::{Op, Readback},
     step::slot,
-    tensor::Mark,
+    tensor::{Average, Averages, Mark, Role},
 };
 
 impl Optimizer {
@@ -27,9 +29,9 @@ impl Optimizer {
     /// The average of a tensor's weights where it lies, to bind or to search. For a tensor that has
     /// always been frozen, it is the weights.
     ///
-    /// For a weight that has had no update, it holds the weight as of this call, or of a later edit of
-    /// the tensor. That update will start it again from the weight, unless [`Tensor::write`] has given
-    /// it a value.
+    /// For a weight that has had no update, it holds the weight as of this call, or of a later
+    /// [`Tensor::write`] or reset. That update will start it again from the weight, unless it has
+    /// itself been given a value with [`Tensor::write`].
     ///
     /// # Errors
     /// [`Error::UnknownTensor`]; [`Error::Setting`] if no average is kept; [`Error::Stale`].
@@ -37,44 +39,37 @@ impl Optimizer {
         if self.settings.average_decay.is_none() {
             return Err(Error::setting("average", "is not kept"));
         }
+        self.lease.require_unbroken()?;
         if self.lease.is(Mark::Ended) {
-            self.lease.require_filled()?;
             return Err(Error::Stale("another optimizer has since edited the Params".into()));
         }
         let index = self.model.find(tensor)?;
         if !self.lease.is(Mark::Awaited) {
             self.model.run(self.showing_weights(index).as_slice())?;
         }
-        let [average, begun] =
-            [slot::AVERAGE, slot::BEGUN].map(|slot| self.states[index].arrays[slot].as_ref());
-        let array = average.unwrap_or(&self.model.entries[index].weights);
-        Ok(Tensor { begun: begun.cloned(), ..self.model.handle(index, array, &self.lease) })
+        Ok(match &self.averages[index] {
+            Some(Average { values, begun }) => Tensor {
+                role: Role::Average(begun.clone()),
+                ..self.model.handle(index, values, &self.lease)
+            },
+            None => self.model.handle(index, &self.model.entries[index].weights, &self.lease),
+        })
     }
 
     /// What copies a tensor's weights to those of its averages that have not begun.
-    pub(super) fn showing_weights<'a>(&self, index: usize) -> Option<Op<'a>> {
-        let (entry, arrays) = (&self.model.entries[index], &self.states[index].arrays);
-        let average = arrays[slot::AVERAGE].as_ref().filter(|_| !entry.weights.is_away())?;
-        let keep = arrays[slot::BEGUN].clone();
-        Some(Op::Convert(Convert { keep, ..Convert::new(&entry.weights, average, entry.len()) }))
+    pub(super) fn showing_weights(&self, index: usize) -> Option<Op> {
+        let (entry, average) = (&self.model.entries[index], self.averages[index].as_ref()?);
+        (!entry.weights.is_away()).then(|| average.showing(&entry.weights, 0..entry.len()))
     }
+}
 
-    /// The same, for tensors none of whose averages has begun. Most of them go in a few copies.
-    pub(super) fn showing_all_weights<'a>(
-        &self,
-        tensors: impl Iterator<Item = usize>,
-    ) -> Vec<Op<'a>> {
-        let mut copies = Copies::new(self.model.engine.as_backend(), self.model.placement);
-        let mut ops = Vec::new();
-        for (index, entry) in tensors.map(|index| (index, &self.model.entries[index])) {
-            match (&self.states[index].arrays[slot::AVERAGE], &entry.home) {
-                (Some(average), Home::Arena) if !entry.weights.packing.is_packed() => {
-                    copies.add(&entry.weights, average);
-                }
-                _ => ops.extend(self.showing_weights(index)),
-            }
-        }
-        ops.extend(copies.into_ops());
-        ops
-    }
+/// The averages among `states`, which follow the writes to the model's weights from now on.
+pub(super) fn following(model: &Model, states: &[TensorState]) -> Arc<Averages> {
+    let average = |state: &TensorState| {
+        let [values, begun] = [slot::AVERAGE, slot::BEGUN].map(|slot| state.arrays[slot].clone());
+        Some(Average { values: values?, begun: begun? })
+    };
+    let averages = states.iter().map(average).collect();
+    model.followers.add(&averages);
+    averages
 }

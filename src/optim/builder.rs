@@ -147,7 +147,6 @@ impl OptimizerBuilder {
         let guard = state::new_guard(backend, &settings)?;
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
         let optimizer = Optimizer::assemble(model, settings, states, [guard, counts])?;
-        optimizer.model.run(&optimizer.showing_all_weights(0..optimizer.states.len()))?;
         optimizer.refresh_half_copies().map(|()| optimizer)
     }
 

@@ -30,7 +30,7 @@ impl Optimizer {
         self.model.run(&Vec::from_iter(self.half_copying()))
     }
 
-    pub(super) fn half_copying<'a>(&self) -> impl Iterator<Item = Op<'a>> {
+    pub(super) fn half_copying(&self) -> impl Iterator<Item = Op> {
         self.model.entries.iter().zip(&self.states).filter_map(|(entry, state)| {
             let copy = state.arrays[slot::COPY].as_ref()?;
             Some(Op::Convert(Convert::new(&entry.weights, copy, entry.len())))

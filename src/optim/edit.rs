@@ -58,7 +58,8 @@ impl Sources {
 pub enum RowSource {
     /// This old row, with its gradient, moments and average.
     Keep(usize),
-    /// This old row's weights, with fresh state.
+    /// This old row's weights, with fresh state. It shares the tensor's step count, so under Adam its
+    /// first updates are several times the learning rate.
     Copy(usize),
     /// Zeros, with fresh state.
     Zero,
@@ -117,7 +118,10 @@ impl Edit {
     /// As [`Self::rebuild`], with sources that a shader wrote, and that are read where they lie. There
     /// is one `u32` for each new row: `i` for [`Keep(i)`](RowSource::Keep), `i | 0x80000000` for
     /// [`Copy(i)`](RowSource::Copy), and any that names no old row, such as `0xffffffff`, for
-    /// [`Zero`](RowSource::Zero).
+    /// [`Zero`](RowSource::Zero). An old row may be named many times.
+    ///
+    /// So the length of `sources` is the new number of rows. Any f32 [`Tensor`] serves to hold the
+    /// words, and its handle may be dropped once the edit is made or recorded.
     pub fn rebuild_from(self, tensor: &str, sources: &Tensor) -> Self {
         self.change(tensor, Change::Rebuild(Sources::InMemory(sources.clone()), None))
     }

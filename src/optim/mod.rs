@@ -11,7 +11,6 @@ mod layout;
 mod model;
 mod optimizer;
 mod params;
-mod recording;
 mod report;
 mod reset;
 mod reshape;
@@ -19,6 +18,7 @@ mod schedule;
 mod settings;
 mod state;
 pub mod stateless;
+mod undo;
 
 pub use active_rows::ActiveRows;
 pub use builder::OptimizerBuilder;

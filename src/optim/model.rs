@@ -1,14 +1,13 @@
 //! A list of tensors and their memory. It never changes; an edit makes a new one.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
-use super::recording::Recorded;
 use crate::{
     Engine, Error, Precision, Result,
     backend::{Array, Buffer, Op, Placement, find_overlap, host::HostBuffer},
     memory::{Arena, Size},
     numbers::Packing,
-    tensor::{BufferRange, Lease, Tensor, checked_len},
+    tensor::{BufferRange, Followers, Lease, Tensor, checked_len},
 };
 
 /// Whose memory a tensor is in.
@@ -87,8 +86,7 @@ pub(super) struct Model {
     pub placement: Placement,
     pub entries: Vec<Entry>,
     pub lease: Lease,
-    /// Shared with the models that edits make of it.
-    pub recorded: Arc<Recorded>,
+    pub followers: Followers,
     index: HashMap<String, usize>,
 }
 
@@ -140,8 +138,8 @@ impl Model {
         for (entry, arrays) in owned.into_iter().zip(weights.into_iter().zip(gradients)) {
             (entry.weights, entry.gradient) = arrays;
         }
-        let (lease, recorded) = Default::default();
-        Ok(Self { engine: engine.clone(), placement, entries, lease, recorded, index })
+        let (lease, followers) = Default::default();
+        Ok(Self { engine: engine.clone(), placement, entries, lease, followers, index })
     }
 
     pub fn find(&self, name: &str) -> Result<usize> {
@@ -153,7 +151,7 @@ impl Model {
     }
 
     /// Runs some operations at once, with no submit if there are none.
-    pub fn run(&self, ops: &[Op<'_>]) -> Result<()> {
+    pub fn run(&self, ops: &[Op]) -> Result<()> {
         if ops.is_empty() { Ok(()) } else { self.engine.as_backend().run(ops, None) }
     }
 

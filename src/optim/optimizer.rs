@@ -3,6 +3,7 @@ use std::{fmt, sync::Arc};
 use super::{
     ActiveRows, Params,
     active_rows::Chosen,
+    average,
     model::Model,
     state::{self, TensorState},
 };
@@ -11,7 +12,7 @@ use crate::{
     backend::{Stepper, Subset, Target, View},
     sort::sorted_by,
     step::{GroupIndex, Settings},
-    tensor::{Lease, Mark},
+    tensor::{Averages, Lease},
 };
 
 /// Updates all the tensors of one [`Params`] in a fused step, and keeps their moments.
@@ -42,10 +43,11 @@ pub struct Optimizer {
     /// Never replaced, since callers bind the loss scale in it.
     pub(crate) guard: View,
     pub(super) counts: View,
+    pub(super) averages: Arc<Averages>,
     /// For handles to the averages.
     pub(super) lease: Lease,
     stepper: Box<dyn Stepper>,
-    /// What it was before a recorded edit, until that is known to have been submitted.
+    /// What it was before a recorded edit, until that is known to have run.
     pub(super) before_edit: Option<Box<Self>>,
 }
 
@@ -61,7 +63,8 @@ impl Optimizer {
         settings.validate()?;
         state::allocate(&model, &settings, &mut states)?;
         let stepper = state::stepper(&model, &settings, &states, [&guard, &counts])?;
-        let (groups, lease) = (GroupIndex::of(&settings), Lease::within(&model.lease));
+        let (groups, lease) = (GroupIndex::of(&settings), model.lease.inner());
+        let averages = average::following(&model, &states);
         Ok(Self {
             model,
             settings,
@@ -69,6 +72,7 @@ impl Optimizer {
             states,
             guard,
             counts,
+            averages,
             lease,
             stepper,
             before_edit: None,
@@ -192,13 +196,13 @@ impl Optimizer {
         target: Target<'_>,
     ) -> Result<()> {
         self.require_own(params)?;
-        let Model { engine, lease, recorded, .. } = &*self.model;
+        let Model { engine, lease, .. } = &*self.model;
         let Some(encoder) = target else {
             lease.require_filled()?;
             return self.stepper.step(&self.settings, subset, None);
         };
         self.stepper.step(&self.settings, subset, Some(encoder))?;
-        recorded.follow((engine, encoder), lease, None);
+        lease.follow(engine, encoder);
         Ok(())
     }
 
@@ -208,27 +212,7 @@ impl Optimizer {
                 "the optimizer was built for other Params, or another has since edited them";
             return Err(Error::Stale(problem.into()));
         }
-        self.model.recorded.require_none_misplaced()
-    }
-
-    /// Acts on what has become of recorded edits: undoes those that never ran, and says so.
-    pub(super) fn catch_up(&mut self, params: &mut Params) -> Result<()> {
-        self.require_own(params)?;
-        if !self.model.lease.is(Mark::Awaited) {
-            self.before_edit = None;
-        }
-        let mut outcome = Ok(());
-        while self.model.lease.is(Mark::Abandoned) {
-            let Some(before) = self.before_edit.take() else {
-                return self.model.lease.require_filled();
-            };
-            *self = *before;
-            params.model = self.model.clone();
-            let problem = "a recorded edit never ran, since its encoder was dropped or submitted out of \
-                           turn: the model and its optimizer are back as they were before it";
-            outcome = Err(Error::Stale(problem.into()));
-        }
-        outcome.inspect_err(|_| self.model.lease.clear(Mark::Ended))
+        self.model.lease.require_none_misplaced()
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
         host::{Loan, Words, lend},
     },
     memory::Alignment,
-    tensor::{BufferRange, Tensor},
+    tensor::{BufferRange, Role, Tensor},
 };
 
 /// A model's named tensors, each with a gradient of the same shape.
@@ -49,7 +49,8 @@ impl Params {
     /// [`Error::UnknownTensor`].
     pub fn weights(&self, name: &str) -> Result<Tensor> {
         let (model, index) = (&self.model, self.model.find(name)?);
-        Ok(model.handle(index, &model.entries[index].weights, &model.lease))
+        let role = Role::Weights(model.followers.clone(), index);
+        Ok(Tensor { role, ..model.handle(index, &model.entries[index].weights, &model.lease) })
     }
 
     /// A tensor's gradient.

@@ -8,7 +8,7 @@ use super::{
     state::{holding, kept_in},
 };
 use crate::{
-    Result, Tensor,
+    Error, Result, Tensor,
     backend::{Array, Convert, Fill, Op, Placement, View},
     memory::Shape,
     numbers::{BLOCK, Packing},
@@ -77,12 +77,7 @@ type Marked = (Range<usize>, (usize, View));
 
 impl Optimizer {
     /// Adds to `ops` what resets tensor `index`.
-    pub(super) fn resetting(
-        &self,
-        index: usize,
-        reset: &Reset,
-        ops: &mut Vec<Op<'_>>,
-    ) -> Result<()> {
+    pub(super) fn resetting(&self, index: usize, reset: &Reset, ops: &mut Vec<Op>) -> Result<()> {
         let (state, marked) = (&self.states[index], self.mark(index, &reset.rows, ops)?);
         let flags = (reset.forget >= Forget::MomentsAndAverage).then_some(slot::BEGUN);
         for slot in slot::MOMENTS.chain(flags) {
@@ -113,7 +108,7 @@ impl Optimizer {
         &self,
         index: usize,
         RowSet(rows): &RowSet,
-        ops: &mut Vec<Op<'_>>,
+        ops: &mut Vec<Op>,
     ) -> Result<Option<Marked>> {
         let (entry, engine) = (&self.model.entries[index], &self.model.engine);
         let (name, backend) = (&*entry.name, engine.as_backend());
@@ -125,6 +120,9 @@ impl Optimizer {
         };
         let (span, bits) = match rows {
             Which::All => return Ok(None),
+            Which::Range(rows) if rows.start > rows.end => {
+                return Err(Error::tensor(name, format!("has no rows {rows:?}")));
+            }
             Which::Range(rows) => listed(rows.clone(), &mut rows.clone())?,
             Which::Listed(rows) => {
                 let ends = rows.iter().min().zip(rows.iter().max());

@@ -47,16 +47,17 @@ impl Optimizer {
     /// Nothing has changed then.
     pub fn edit(&mut self, params: &mut Params, edit: Edit) -> Result<()> {
         self.catch_up(params)?;
-        self.model.recorded.require_submitted("an edit")?;
+        self.model.lease.require_submitted("an edit")?;
         self.apply(params, edit, None)
     }
 
     /// Records an edit into an encoder of the engine's device, among the steps and the caller's own passes.
     ///
     /// If it moves the tensors, as all but resets do, `params` has their new shapes and memory at
-    /// once. Passes and steps that are recorded from then on can bind that, but until the encoder is
-    /// submitted, whatever would go straight to the queue fails with [`Error::Stale`]. If the encoder
-    /// is dropped instead, the next step or edit undoes this one and fails to say so.
+    /// once. Passes that were recorded before still see the old. Those from then on can bind the new, but until the encoder is
+    /// submitted, steps, searches, reads and writes that are not recorded fail with [`Error::Stale`]. If
+    /// the encoder is dropped instead, or wgpu refuses it, a later step or edit undoes this one and
+    /// reports that. The old memory is kept until the device has run the edit.
     ///
     /// ```
     /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params};
@@ -87,41 +88,49 @@ impl Optimizer {
     }
 
     fn apply(&mut self, params: &mut Params, edit: Edit, mut target: Target<'_>) -> Result<()> {
-        let (old, resets) = (
-            self.model.clone(),
-            edit.changes.iter().filter(|(_, c)| matches!(c, Change::Reset(_))),
-        );
-        let only_resets = resets.count() == edit.changes.len() && edit.additions.is_empty();
-        let (in_place, mut ops) = (only_resets && !edit.changes.is_empty(), Vec::new());
+        let (old, is_empty) =
+            (self.model.clone(), edit.changes.is_empty() && edit.additions.is_empty());
         let mut changes = vec![None; self.states.len()];
         for (name, change) in edit.changes {
             if changes[old.find(&name)?].replace(change).is_some() {
                 return Err(Error::tensor(&name, "is changed twice in one edit"));
             }
         }
+        let (backend, mut ops) = (old.engine.as_backend(), Vec::new());
 
-        let mut next = None;
-        if in_place {
+        let moves = changes.iter().flatten().any(|change| !matches!(change, Change::Reset(_)));
+        if !moves && !is_empty && edit.additions.is_empty() {
             for (index, change) in changes.iter().enumerate() {
                 if let Some(Change::Reset(reset)) = change {
                     self.resetting(index, reset, &mut ops)?;
                 }
             }
-        } else {
-            let successors = self.successors(changes, edit.additions)?;
-            next = Some(self.moved(&successors, only_resets && target.is_none(), &mut ops)?);
+            backend.run(&ops, target.as_deref_mut())?;
+            if let Some(encoder) = target {
+                old.lease.follow(&old.engine, encoder);
+            }
+            return Ok(());
         }
-        old.engine.as_backend().run(&ops, target.as_deref_mut())?;
 
-        let new_lease = next.as_ref().map(|next| &next.model.lease);
-        target
-            .iter()
-            .for_each(|encoder| old.recorded.follow((&old.engine, encoder), &old.lease, new_lease));
-        let Some(next) = next else { return Ok(()) };
+        let stays = is_empty && target.is_none();
+        let next = self.moved(&self.successors(changes, edit.additions)?, stays, &mut ops)?;
+        if target.is_some() {
+            // Until it is submitted, asking for an average cannot do this.
+            ops.extend((0..next.states.len()).filter_map(|index| next.showing_weights(index)));
+        }
+        backend.run(&ops, target.as_deref_mut())?;
+        if let Some(encoder) = &mut target {
+            let lease = next.model.lease.clone();
+            backend.probe(encoder, Box::new(move |ran| lease.confirm(ran)))?;
+            old.lease.follow_move(&old.engine, encoder, &next.model.lease);
+        }
+
         params.model = next.model.clone();
         let before = std::mem::replace(self, next);
-        if Arc::ptr_eq(&old, &self.model) { &before.lease } else { &old.lease }.mark(Mark::Ended);
-        self.before_edit = target.map(|_| before.into());
+        let ended = if stays { &before.lease } else { &old.lease };
+        ended.mark(Mark::Ended);
+        self.before_edit =
+            (target.is_some() || before.before_edit.is_some()).then(|| before.into());
         Ok(())
     }
 
@@ -198,7 +207,7 @@ impl Optimizer {
     }
 
     /// The optimizer of the new model, which is the old one if that `stays`. It adds to `ops` what fills them.
-    fn moved(&self, successors: &[Successor], stays: bool, ops: &mut Vec<Op<'_>>) -> Result<Self> {
+    fn moved(&self, successors: &[Successor], stays: bool, ops: &mut Vec<Op>) -> Result<Self> {
         let (old, backend) = (&self.model, self.model.engine.as_backend());
         let mut states = Vec::from_iter(successors.iter().map(|tensor| tensor.state.clone()));
         let model = if stays {
@@ -209,7 +218,7 @@ impl Optimizer {
         } else {
             let declarations = successors.iter().map(|tensor| tensor.declaration.clone());
             let mut model = Model::new(&old.engine, old.placement, declarations.collect())?;
-            model.recorded = old.recorded.clone();
+            model.lease = old.lease.next();
             Arc::new(model)
         };
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
@@ -258,12 +267,12 @@ impl Optimizer {
             source_mask: u32::MAX,
         }));
 
-        for (index, Successor { sources, reset, .. }) in successors.iter().enumerate() {
-            ops.extend(sources.as_ref().and_then(|_| next.showing_weights(index)));
-            reset.iter().try_for_each(|reset| next.resetting(index, reset, ops))?;
+        for (index, tensor) in successors.iter().enumerate() {
+            if let Some(reset) = &tensor.reset {
+                next.resetting(index, reset, ops)?;
+            }
         }
-        let added = (0..successors.len()).filter(|&index| successors[index].origin.is_none());
-        ops.extend(next.showing_all_weights(added).into_iter().chain(next.half_copying()));
+        ops.extend(next.half_copying());
         Ok(next)
     }
 }
@@ -275,11 +284,11 @@ fn uploaded(backend: &dyn Backend, sources: &[u32]) -> Result<Array> {
 
 /// A gather, by way of f32 arrays if it is of bytes or between two packings. One tensor's arrays share
 /// those: all skip the same rows, which so stay 0.
-fn gathering<'a>(
+fn gathering(
     backend: &dyn Backend,
     mut gather: Gather,
     [old, new]: &mut [Option<Array>; 2],
-) -> Result<Vec<Op<'a>>> {
+) -> Result<Vec<Op>> {
     if gather.from.packing == gather.to.packing && !gather.to.packing.is_bytes() {
         return Ok(vec![Op::Gather(gather)]);
     }

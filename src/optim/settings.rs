@@ -147,12 +147,28 @@ impl Optimizer {
         self.replan(self.settings.clone(), states)
     }
 
+    /// Makes the changes of settings that a `later` form of this optimizer has had.
+    pub(super) fn take_settings_of(&mut self, later: &Self) -> Result<()> {
+        // Any rule is valid under this factor.
+        self.settings.lr_factor = 0.0;
+        let mut groups = later.settings.groups.iter().cloned().enumerate();
+        let outcome = groups.try_for_each(|(index, group)| self.replace_group(index, group));
+        self.settings.lr_factor = later.settings.lr_factor;
+        outcome?;
+        let mut states = self.states.clone();
+        for (entry, state) in self.model.entries.iter().zip(&mut states) {
+            state.frozen =
+                later.model.find(&entry.name).map_or(state.frozen, |at| later.states[at].frozen);
+        }
+        self.replan(later.settings.clone(), states)
+    }
+
     fn replace_group(&mut self, index: usize, new: Group) -> Result<()> {
         new.validate(self.settings.lr_factor)?;
         let old = &self.settings.groups[index];
         let structure =
             |g: &Group| (g.settings.family(), g.settings.moments(), g.column_scales.len());
-        if structure(&new) == structure(old) {
+        if structure(&new) == structure(old) && new.epoch == old.epoch {
             self.settings.groups[index] = new;
             return Ok(());
         }
@@ -175,16 +191,14 @@ impl Optimizer {
         let memory = [self.guard.clone(), self.counts.clone()];
         let mut next = Self::assemble(self.model.clone(), settings, states, memory)?;
         // Averages stay where they are, but a tensor's first thaw gives it one of its own.
-        let has_average = |optimizer: &Self, index: usize| {
-            optimizer.states[index].arrays[slot::AVERAGE].is_some()
-        };
-        let changed =
-            (0..self.states.len()).filter(|&i| has_average(self, i) != has_average(&next, i));
-        let changed = Vec::from_iter(changed);
-        self.model.run(&next.showing_all_weights(changed.iter().copied()))?;
-        if changed.is_empty() {
+        let count = |optimizer: &Self| optimizer.averages.iter().flatten().count();
+        if count(&next) == count(self) {
             next.lease = self.lease.clone();
         } else {
+            // A new one could be shown no weights.
+            if !self.lease.is_broken() {
+                self.lease.require_filled()?;
+            }
             self.lease.mark(Mark::Ended);
         }
         next.before_edit = self.before_edit.take();

@@ -115,7 +115,7 @@ impl Resident {
     }
 
     /// What brings a normalised copy up to date with the tensor that it is of.
-    pub fn renormalise(&self) -> Option<Op<'_>> {
+    pub fn renormalise(&self) -> Option<Op> {
         Some(Op::Normalise { from: self.source.clone()?, to: self.atoms.values.clone() })
     }
 

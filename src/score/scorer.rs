@@ -166,6 +166,7 @@ impl Scorer {
         waiting: Waiting,
     ) -> Result<Shortlists> {
         let rows = dictionary.rows_of(tensor)?;
+        dictionary.require_filled(Some(tensor))?;
         let work = self.workload(dictionary, rows.rows())?;
         let (copy, reason) = match dictionary.engine.device() {
             Some(_) => (&dictionary.on_device, Reason::Required),
@@ -199,6 +200,7 @@ impl Scorer {
         rows: Matrix<'_>,
         waiting: Waiting,
     ) -> Result<Shortlists> {
+        dictionary.require_filled(None)?;
         dictionary.require_width("rows", rows.width())?;
         let work = self.workload(dictionary, rows.rows())?;
         let (rows, first) = (Rows::Host(rows), dictionary.route(&work)?);

@@ -1,9 +1,16 @@
+//! Whether memory holds the tensors that its handles name, given the edits and steps that are still in
+//! callers' encoders.
+
 use std::sync::{
     Arc,
-    atomic::{AtomicU8, Ordering::SeqCst},
+    atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst},
 };
 
-/// Shared by all handles to some memory, to tell whether that holds their tensors.
+use wgpu::CommandEncoder;
+
+use crate::{Engine, Error, Result};
+
+/// Shared by all handles to some memory.
 #[derive(Clone, Default)]
 pub(crate) struct Lease(Arc<Terms>);
 
@@ -12,30 +19,54 @@ struct Terms {
     marks: AtomicU8,
     /// Whatever is marked on that holds for this one too.
     outer: Option<Lease>,
+    /// How many edits have moved the model on its way here.
+    moves: usize,
+    history: Arc<History>,
+}
+
+/// What all of one model's leases share, from edit to edit.
+#[derive(Default)]
+struct History {
+    /// The recorded steps and edits that have been neither submitted nor dropped.
+    pending: AtomicUsize,
+    /// Whether a step was submitted when its memory did not hold the model. It is reported once.
+    misplaced: AtomicBool,
+    /// The `moves` of the first memory that its edit failed to fill, or 0. No later memory holds the model.
+    broken_at: AtomicUsize,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Mark {
     /// The tensors have other memory now, so handles are stale.
     Ended = 1,
-    /// The edit that copies them out has been submitted, too.
+    /// The recorded edit that copies them out has been submitted, too.
     Left = 2,
     /// The edit that copies them in is still in an encoder.
     Awaited = 4,
-    /// And will never run.
-    Abandoned = 8,
+    /// That edit is not yet known to have run.
+    Unconfirmed = 8,
+    /// That edit, or an earlier one, never ran and has been undone.
+    Undone = 16,
 }
 
 impl Lease {
-    pub fn within(outer: &Self) -> Self {
-        Self(Arc::new(Terms { marks: 0.into(), outer: Some(outer.clone()) }))
+    /// For a part of this memory that may be replaced by itself.
+    pub fn inner(&self) -> Self {
+        let (moves, history) = (self.0.moves, self.0.history.clone());
+        Self(Arc::new(Terms { marks: 0.into(), outer: Some(self.clone()), moves, history }))
+    }
+
+    /// For the memory that an edit moves the model to.
+    pub fn next(&self) -> Self {
+        let (moves, history) = (self.0.moves + 1, self.0.history.clone());
+        Self(Arc::new(Terms { marks: 0.into(), outer: None, moves, history }))
     }
 
     pub fn mark(&self, mark: Mark) {
         self.0.marks.fetch_or(mark as u8, SeqCst);
     }
 
-    pub fn clear(&self, mark: Mark) {
+    fn clear(&self, mark: Mark) {
         self.0.marks.fetch_and(!(mark as u8), SeqCst);
     }
 
@@ -44,15 +75,105 @@ impl Lease {
             || self.0.outer.as_ref().is_some_and(|outer| outer.is(mark))
     }
 
-    /// Refuses work that would go to the queue at once, ahead of the edit that fills this memory.
-    pub fn require_filled(&self) -> crate::Result<()> {
-        let problem = match (self.is(Mark::Awaited), self.is(Mark::Abandoned)) {
-            (false, _) => return Ok(()),
-            (true, false) => {
-                "an edit has been recorded but not submitted: submit its encoder first"
-            }
-            (true, true) => "an edit's encoder was dropped: the next step or edit will undo it",
-        };
-        Err(crate::Error::Stale(problem.into()))
+    /// Whether an edit that the model's values had to pass through never ran.
+    pub fn is_broken(&self) -> bool {
+        self.is(Mark::Undone) || (1..=self.0.moves).contains(&self.0.history.broken_at.load(SeqCst))
     }
+
+    /// Takes the model back, once all later leases are marked as undone.
+    pub fn resume(&self) {
+        self.clear(Mark::Ended);
+        self.clear(Mark::Left);
+        self.0.history.broken_at.store(0, SeqCst);
+    }
+
+    fn holds_the_model(&self) -> bool {
+        !(self.is(Mark::Awaited) || self.is(Mark::Left) || self.is_broken())
+    }
+
+    /// Follows work on this memory that has just been recorded.
+    pub fn follow(&self, engine: &Engine, encoder: &CommandEncoder) {
+        self.watch(engine, encoder, |lease, submitted| {
+            // If an edit is broken, that is what the caller will be told.
+            let is_lost = submitted
+                && !lease.holds_the_model()
+                && (lease.is(Mark::Undone) || !lease.is_broken());
+            lease.0.history.misplaced.fetch_or(is_lost, SeqCst);
+        });
+    }
+
+    /// Follows an edit that has just been recorded, and that moves the model to the memory of `next`.
+    pub fn follow_move(&self, engine: &Engine, encoder: &CommandEncoder, next: &Self) {
+        next.mark(Mark::Awaited);
+        next.mark(Mark::Unconfirmed);
+        let next = next.clone();
+        self.watch(engine, encoder, move |lease, submitted| {
+            if submitted && lease.holds_the_model() {
+                lease.mark(Mark::Left);
+                next.clear(Mark::Awaited);
+            } else {
+                next.confirm(false);
+            }
+        });
+    }
+
+    /// Notes whether the edit that fills this memory ran.
+    pub fn confirm(&self, ran: bool) {
+        if !ran && !self.is_broken() {
+            self.0.history.broken_at.store(self.0.moves, SeqCst);
+        }
+        if !self.is_broken() {
+            self.clear(Mark::Unconfirmed);
+        }
+    }
+
+    fn watch(
+        &self,
+        engine: &Engine,
+        encoder: &CommandEncoder,
+        settled: impl FnOnce(&Self, bool) + Send + 'static,
+    ) {
+        let lease = self.clone();
+        lease.0.history.pending.fetch_add(1, SeqCst);
+        let settled = move |submitted| {
+            settled(&lease, submitted);
+            lease.0.history.pending.fetch_sub(1, SeqCst);
+        };
+        engine.as_backend().watch(encoder, Box::new(settled));
+    }
+
+    /// Refuses work that would go to the queue at once, ahead of the edit that fills this memory.
+    pub fn require_filled(&self) -> Result<()> {
+        self.require_unbroken()?;
+        let problem = "an edit has been recorded but not submitted: submit its encoder first";
+        refuse_if(self.is(Mark::Awaited), problem)
+    }
+
+    pub fn require_unbroken(&self) -> Result<()> {
+        let problem = "a recorded edit never ran, since its encoder was dropped, refused or submitted \
+                       out of turn: its optimizer's next step or edit undoes it";
+        refuse_if(self.is_broken(), problem)
+    }
+
+    /// Refuses `what`, which goes to the queue at once, if recorded work would come after it.
+    pub fn require_submitted(&self, what: &str) -> Result<()> {
+        let problem =
+            "would run ahead of a step or an edit that is still in an encoder: submit that first";
+        refuse_if(self.0.history.pending.load(SeqCst) > 0, format_args!("{what} {problem}"))
+    }
+
+    pub fn require_none_misplaced(&self) -> Result<()> {
+        let problem = "a recorded step had no effect, since an edit that moved its tensors was submitted \
+                       out of turn: submit encoders in the order in which they were recorded";
+        refuse_if(self.0.history.misplaced.swap(false, SeqCst), problem)
+    }
+
+    /// Whether the two are for one model's memory, as one edit left it.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.history, &other.0.history) && self.0.moves == other.0.moves
+    }
+}
+
+fn refuse_if(is_so: bool, problem: impl std::fmt::Display) -> Result<()> {
+    if is_so { Err(Error::Stale(problem.to_string())) } else { Ok(()) }
 }

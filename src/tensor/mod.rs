@@ -1,5 +1,6 @@
 //! Handles to arrays in an engine's memory, shared by the optimizer and the scorer.
 
+mod averages;
 mod buffer_range;
 #[cfg(feature = "cudarc")]
 mod cuda;
@@ -9,6 +10,7 @@ mod transfer;
 
 use std::fmt;
 
+pub(crate) use averages::{Average, Averages, Followers, Role};
 pub use buffer_range::BufferRange;
 pub(crate) use buffer_range::require_usage;
 pub(crate) use lease::{Lease, Mark};
@@ -42,8 +44,7 @@ pub struct Tensor {
     pub(crate) shape: Vec<usize>,
     pub(crate) array: Array,
     pub(crate) lease: Lease,
-    /// Of an average, the flags that say where it has begun. A write sets them.
-    pub(crate) begun: Option<Array>,
+    pub(crate) role: Role,
 }
 
 /// The elements in a tensor of this shape.
@@ -94,7 +95,7 @@ impl Tensor {
     /// A handle that never goes stale.
     pub(crate) fn over(engine: &Engine, name: &str, shape: Vec<usize>, array: Array) -> Self {
         let (engine, lease) = (engine.clone(), Lease::default());
-        Self { engine, name: name.into(), shape, array, lease, begun: None }
+        Self { engine, name: name.into(), shape, array, lease, role: Role::Plain }
     }
 
     /// Its dimensions, outermost first.
@@ -105,7 +106,7 @@ impl Tensor {
     /// Whether the tensor has since moved, so that this handle and any bind group made from its
     /// pieces must be made anew. A stale handle refuses all other use.
     pub fn is_stale(&self) -> bool {
-        self.lease.is(Mark::Ended)
+        self.lease.is(Mark::Ended) || self.lease.is_broken()
     }
 
     /// How its numbers are stored. Halves are two to a word, the first in its low bits.

@@ -64,9 +64,7 @@ impl Tensor {
             let word = packed(&numbers)?[0] * 0x1_0001;
             ops.push(Op::Fill(Fill { to: array.clone(), word, numbers, rows: None }));
         }
-        if let Some(to) = self.begun.clone() {
-            ops.push(Op::Fill(Fill { to, word: u32::MAX, numbers, rows: None }));
-        }
+        ops.extend(self.role.after_writing(array, numbers));
         if ops.is_empty() { Ok(()) } else { backend.run(&ops, None) }
     }
 
@@ -82,12 +80,12 @@ impl Tensor {
         Readback::start(|| {
             let (array, Range { start, end }) = self.reach(rows, BufferUsages::COPY_SRC)?;
             // A packed array can be cut only between blocks.
-            let packing = array.packing;
+            let (packing, lease) = (array.packing, self.lease.clone());
             let lead = if packing.is_packed() { start % BLOCK } else { 0 };
             let blocks = array.slice(packing.words(start - lead)..packing.words(end));
             Ok(blocks.read(self.engine.as_backend(), end - start + lead)?.map(move |mut values| {
                 values.drain(..lead);
-                Ok(values)
+                lease.require_unbroken().map(|()| values)
             }))
         })
     }

@@ -126,6 +126,7 @@ impl Trainer {
     /// As [`Self::step`]; [`Error::Tensor`] or [`Error::Stale`] for a tensor that cannot be used.
     pub fn step_on(&mut self, batch: &Tensor) -> Result<()> {
         let view = self.view_of(batch)?;
+        batch.lease.require_filled()?;
         self.run(view, batch.array.views(), None)
     }
 

@@ -25,7 +25,7 @@ fn active_lanes(first: u32, count: u32) -> u32 {
     var end = rows.width - (chunk.first_column + first) % rows.width;
     var lanes = 0u;
     while start < count {
-        lanes |= ((bits_of(row) >> (row % 32)) & 1) * (low_bits(min(end, count)) >> start << start);
+        lanes |= ((bits_of(row) >> (row % 32)) & 1) * ((low_bits(min(end, count)) >> start) << start);
         row++;
         start = end;
         end += rows.width;

@@ -74,7 +74,7 @@ impl Backend for Cpu {
         Ok(Readback::ready(host::read(from)))
     }
 
-    fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
+    fn run(&self, ops: &[Op], _: Target<'_>) -> Result<()> {
         self.timer.each(ops, |op| host::run(op, &normalise::normalise))
     }
 

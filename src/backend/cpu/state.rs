@@ -119,6 +119,7 @@ impl State for Int8 {
 /// bf16, as a block's even numbers and its odd ones. That takes no shuffles, and serves wherever all
 /// arrays are in this order.
 #[derive(Clone, Copy)]
+#[cfg_attr(target_family = "wasm", expect(dead_code, reason = "a browser does without it"))]
 pub(super) struct Dealt;
 
 impl State for Dealt {

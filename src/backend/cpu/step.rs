@@ -105,11 +105,12 @@ impl Steps {
         of_part: &(dyn Fn(&[f32]) -> f64 + Sync),
         join: fn(f64, f64) -> f64,
     ) -> f64 {
+        let level = self.level;
         let partials = self.in_parallel(tasks, |task| {
             let mut partial = 0.0;
             if groups[task.tensor].is_some() {
-                task.within(self.level, rows.get(task.tensor).copied().flatten(), |task| {
-                    update::gradients(self.level, task, &mut |part| {
+                task.within(level, rows.get(task.tensor).copied().flatten(), |task| {
+                    update::gradients(level, task, &mut |part| {
                         partial = join(partial, of_part(part))
                     });
                 });

@@ -84,7 +84,9 @@ impl<'a> Task<'a> {
         rows: Option<Rows<'a>>,
         pass: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        rows.into_iter().for_each(|rows| self.narrow_to(level, rows));
+        if let Some(rows) = rows {
+            self.narrow_to(level, rows);
+        }
         let result = pass(self);
         self.active = None;
         result

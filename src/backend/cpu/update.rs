@@ -2,10 +2,12 @@
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
+#[cfg(not(target_family = "wasm"))]
+use super::format::AllHalves;
 use super::{
     active::Block,
     average,
-    format::{AllHalves, Cursor, Format, General, Moments},
+    format::{Cursor, Format, General, Moments},
     formula::{Formula, Pass, Site},
     lanes::{LANES, Squares},
     prepare::Progress,

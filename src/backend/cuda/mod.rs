@@ -78,7 +78,7 @@ impl Backend for Cuda {
         self.download(from)
     }
 
-    fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
+    fn run(&self, ops: &[Op], _: Target<'_>) -> Result<()> {
         self.launch(&Vec::from_iter(ops.iter().map(Work::Move)), &mut (), &[], None)
     }
 

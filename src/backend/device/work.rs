@@ -8,7 +8,7 @@ use crate::{
 
 #[derive(Clone, Copy)]
 pub(crate) enum Work<'a> {
-    Move(&'a Op<'a>),
+    Move(&'a Op),
     /// Without its earlier operations.
     Search(&'a Search<'a>),
     Train(&'a TrainOp<'a>),
@@ -16,7 +16,7 @@ pub(crate) enum Work<'a> {
 
 /// Work as launches. Each back end launches moves in its own way.
 pub(crate) enum Planned<'a> {
-    Move(&'a Op<'a>),
+    Move(&'a Op),
     Search(search::Plan),
     Train(Vec<train::Launch>),
 }

@@ -14,7 +14,7 @@ use crate::{
 const BATCH: usize = 1 << 16;
 
 /// `normalise` scales rows of the given width to unit length, in the back end's own arithmetic.
-pub(crate) fn run(op: &Op<'_>, normalise: &dyn Fn(&mut [f32], usize)) -> Result<()> {
+pub(crate) fn run(op: &Op, normalise: &dyn Fn(&mut [f32], usize)) -> Result<()> {
     match op {
         Op::Copy { from, to } => {
             from.zip(to, BATCH).try_for_each(|[from, to]| write(&to, &read(&[from])?))

@@ -24,7 +24,7 @@ impl Timer {
         self.0.lock().take().unwrap_or_default().longest_first()
     }
 
-    pub fn each(&self, ops: &[Op<'_>], run: impl Fn(&Op<'_>) -> Result<()>) -> Result<()> {
+    pub fn each(&self, ops: &[Op], run: impl Fn(&Op) -> Result<()>) -> Result<()> {
         ops.iter().try_for_each(|op| self.time(op.name(), || run(op)))
     }
 

@@ -42,7 +42,7 @@ impl Backend for Reference {
         Ok(Readback::ready(host::read(from)))
     }
 
-    fn run(&self, ops: &[Op<'_>], _: Target<'_>) -> Result<()> {
+    fn run(&self, ops: &[Op], _: Target<'_>) -> Result<()> {
         let normalise =
             |rows: &mut [f32], width| rows.chunks_mut(width).for_each(normalise::normalise);
         self.timer.each(ops, |op| host::run(op, &normalise))

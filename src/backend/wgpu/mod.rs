@@ -192,7 +192,7 @@ impl Backend for Gpu {
         self.download(Vec::new(), from)
     }
 
-    fn run(&self, ops: &[Op<'_>], target: Target<'_>) -> Result<()> {
+    fn run(&self, ops: &[Op], target: Target<'_>) -> Result<()> {
         let work = Vec::from_iter(ops.iter().map(Work::Move));
         self.launch(&work, &mut BindingCache::default(), &[], target)
     }
@@ -207,6 +207,18 @@ impl Backend for Gpu {
 
     fn watch(&self, encoder: &wgpu::CommandEncoder, settled: Box<dyn FnOnce(bool) + Send>) {
         self.witness.watch(&self.device, encoder, settled);
+    }
+
+    fn probe(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        ran: Box<dyn FnOnce(bool) + Send>,
+    ) -> Result<()> {
+        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+        let probe = self.guarded(|| self.filled("probe", &[1], usage))?.buffer;
+        probe.share();
+        witness::probe(probe.wgpu().clone(), encoder, ran);
+        Ok(())
     }
 
     fn start_timing(&self) -> Result<()> {

@@ -1,6 +1,6 @@
-//! Learning at once that one of the caller's encoders has been submitted.
+//! Learning what becomes of the caller's encoders.
 //!
-//! wgpu tells only when an encoder's work has finished, which would mean waiting for the device. But it
+//! wgpu tells that one was submitted only when its work has finished, which would mean waiting. But it
 //! starts an encoder's mappings inside `Queue::submit`, and one of a buffer that is mapped already
 //! fails there and then, through its callback alone.
 
@@ -36,10 +36,25 @@ impl Witness {
     }
 }
 
+/// Has the encoder clear a mappable buffer that is not 0. An encoder that wgpu refuses is still
+/// reported as submitted and done, so only an effect can show that it ran.
+pub(super) fn probe(
+    buffer: Buffer,
+    encoder: &mut CommandEncoder,
+    ran: Box<dyn FnOnce(bool) + Send>,
+) {
+    let (mut verdict, mapped) = (Verdict(Some(ran)), buffer.clone());
+    encoder.clear_buffer(&buffer, 0, None);
+    encoder.map_buffer_on_submit(&buffer, MapMode::Read, .., move |_| {
+        // A device that is lost says so by itself.
+        verdict.give(mapped.get_mapped_range(..).ok().is_none_or(|bytes| bytes[0] == 0));
+    });
+}
+
 impl Verdict {
-    fn give(&mut self, submitted: bool) {
+    fn give(&mut self, outcome: bool) {
         if let Some(settled) = self.0.take() {
-            settled(submitted);
+            settled(outcome);
         }
     }
 }

@@ -120,10 +120,7 @@ impl Contents {
         earlier: &[TensorState],
     ) -> Result<Optimizer> {
         let model = &params.model;
-        model
-            .lease
-            .require_filled()
-            .and(model.recorded.require_submitted("loading a checkpoint"))?;
+        model.lease.require_filled().and(model.lease.require_submitted("loading a checkpoint"))?;
         let backend = model.engine.as_backend();
         let (groups, mut states, mut counts) = (GroupIndex::of(settings), Vec::new(), Vec::new());
         for entry in &model.entries {
@@ -205,20 +202,13 @@ impl Loader<'_> {
         })
     }
 
-    /// Fills an average and its flags. Where it has not begun, it shows the weights.
+    /// Fills an average and its flags.
     fn fill_average(&mut self, [to, begun]: [&Array; 2], tensor: &Entry, kind: &str) -> Result<()> {
-        let (as_weights, [average, weights]) =
-            (tensor.weights.packing, [kind, WEIGHT].map(|kind| manifest::key(kind, &tensor.name)));
         for part in split(0..tensor.len(), Self::BATCH) {
-            let mut words = self.read(&average, part.clone(), [Packing::F32; 2])?;
+            let mut words =
+                self.read(&manifest::key(kind, &tensor.name), part.clone(), [Packing::F32; 2])?;
             let flags = Vec::from_iter(words.iter().map(|&word| f32::from(word != NO_AVERAGE)));
-            if words.contains(&NO_AVERAGE) {
-                let weights = self.read(&weights, part.clone(), [as_weights; 2])?;
-                let pairs = words.iter_mut().zip(as_weights.unpack(&weights, part.len()));
-                pairs
-                    .filter(|(word, _)| **word == NO_AVERAGE)
-                    .for_each(|(word, x)| *word = x.to_bits());
-            }
+            words.iter_mut().filter(|word| **word == NO_AVERAGE).for_each(|word| *word = 0);
             self.write(to, part.clone(), &words)?;
             self.write(begun, part, &begun.packing.pack(&flags, None))?;
         }

@@ -46,7 +46,9 @@ impl Optimizer {
             let (plan, views) = self.plan(params, notes)?;
             let work =
                 views.iter().map(|view| view.len).sum::<usize>() + ENTRY_COST * plan.items.len();
+            let lease = self.lease.clone();
             let checkpoint = self.model.engine.as_backend().read(&views)?.map(move |words| {
+                lease.require_unbroken()?;
                 let (manifest, bytes) = plan.write(&mut [Ok(words)].into_iter(), zeroed)?;
                 Checkpoint::written(manifest, bytes)
             });
@@ -83,7 +85,8 @@ impl Optimizer {
             return file.commit();
         }
         let mut batches = self.model.engine.as_backend().read_in_batches(&views);
-        plan.write(&mut batches, |_| Ok(file))?.1.commit()
+        let (_, file) = plan.write(&mut batches, |_| Ok(file))?;
+        self.lease.require_unbroken().and_then(|()| file.commit())
     }
 
     /// Also gives the memory to read: the guard, the counts, then each array in the plan's order.

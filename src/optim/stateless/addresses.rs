@@ -9,8 +9,9 @@ use crate::{
         Array, Buffer, StepTensor, View,
         host::{HostBuffer, Loan, Words, lend},
     },
-    memory::zeroed,
+    memory::{Shape, zeroed},
     numbers::Packing,
+    optim::model::Declaration,
     step::slot,
     tensor::require_usage,
 };
@@ -40,7 +41,10 @@ pub(super) struct Slices<'a> {
 }
 
 impl Addresses {
-    pub fn new(tensors: Vec<StepTensor>) -> Self {
+    pub fn new(declared: &[(Declaration, usize)]) -> Self {
+        let shapes = declared.iter().map(|(tensor, _)| Shape::of(&tensor.shape));
+        let tensors =
+            Vec::from_iter(shapes.map(|shape| StepTensor { shape, ..StepTensor::default() }));
         Self { for_slices: vec![0; tensors.len()], tensors, moved: true, spare: Vec::new() }
     }
 

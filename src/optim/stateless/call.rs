@@ -1,5 +1,5 @@
-use super::Memory;
-use crate::{BufferRange, Tensor, optim::active_rows::Choice};
+use super::{Memory, memory::Kind, outside::Outside};
+use crate::{BufferRange, Tensor, optim::active_rows::Choice, tensor::Lease};
 
 /// The memory for one step of a [`Prepared`](super::Prepared): each tensor's, in the order declared.
 #[derive(Debug)]
@@ -11,8 +11,7 @@ pub struct Call<'a> {
     /// For each tensor, its number of moments, or `None` if it is absent.
     pub(super) tensors: Vec<Option<usize>>,
     pub(super) rows: Vec<(usize, Choice<'a>)>,
-    /// The scale, the norm and the skip flag, as the guard's state begins.
-    pub(super) outside: [Option<Memory<'a>>; 3],
+    pub(super) outside: Outside<'a>,
     /// For the tensors that want LAMB's raw update: that, and its two norms.
     pub(super) raw: Vec<(usize, [Memory<'a>; 2])>,
 }
@@ -26,7 +25,7 @@ pub(super) enum Counts<'a> {
 impl<'a> Call<'a> {
     /// Takes the number of updates that each tensor has had before this one. The caller adds 1 to those
     /// of the tensors that take part, unless the step is [skipped](super::Prepared::report). At a count
-    /// of 0, SGD and AdaGrad set their moments without reading them.
+    /// of 0, SGD and AdaGrad set the moments of the active rows without reading them.
     pub fn new(counts: &'a [u64]) -> Self {
         Self::counted(Counts::OnHost(counts), counts.len())
     }
@@ -98,22 +97,35 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// The leases of the arrays that are a model's tensors, with few repeats.
+    pub(super) fn leases(&self) -> Vec<Lease> {
+        let mut leases: Vec<Lease> = Vec::new();
+        for (_, _, Memory(kind)) in &self.arrays {
+            if let Kind::Tensor(tensor) = kind
+                && !leases.iter().rev().take(4).any(|lease| lease.is_beside(&tensor.lease))
+            {
+                leases.push(tensor.lease.clone());
+            }
+        }
+        leases
+    }
+
     /// The loss scale to divide the gradients by, as one f32, in place of the builder's.
     pub fn scale(&mut self, scale: impl Into<Memory<'a>>) -> &mut Self {
-        self.outside[0] = Some(scale.into());
+        self.outside.scale = Some(scale.into());
         self
     }
 
     /// The norm of all the gradients as they are given, before unscaling, as one f32. The step clips
     /// and skips by this, such as a norm over several machines, and measures none.
     pub fn norm(&mut self, norm: impl Into<Memory<'a>>) -> &mut Self {
-        self.outside[1] = Some(norm.into());
+        self.outside.norm = Some(norm.into());
         self
     }
 
     /// One f32 that skips the step unless it is 0, such as `GradScaler`'s `found_inf`.
     pub fn skip(&mut self, flag: impl Into<Memory<'a>>) -> &mut Self {
-        self.outside[2] = Some(flag.into());
+        self.outside.skip = Some(flag.into());
         self
     }
 }

@@ -16,6 +16,7 @@
 mod addresses;
 mod call;
 mod memory;
+mod outside;
 mod prepared;
 
 pub use call::Call;

@@ -3,15 +3,14 @@ use std::{collections::HashMap, fmt};
 use wgpu::BufferUsages;
 
 use super::{
-    Call, Memory,
+    Call,
     addresses::{Addresses, NORMS, Slices},
     call::Counts,
-    memory::{Checked, Kind, Wanted},
+    memory::Wanted,
 };
 use crate::{
     Engine, Error, OptimizerBuilder, ParamsBuilder, Precision, Readback, Report, Result, Rule,
-    backend::{Array, Convert, Op, Placement, StepJob, StepTensor, Stepper, Subset, Target, View},
-    memory::Shape,
+    backend::{Array, Op, Placement, StepJob, Stepper, Subset, Target, View},
     numbers::Packing,
     optim::{
         active_rows::Chosen,
@@ -22,7 +21,6 @@ use crate::{
     sort::order_by,
     step::{Group, GroupIndex, Guard, Settings, slot},
     tensor::require_usage,
-    validate::positive,
 };
 
 /// A step that is planned once, for a framework that owns the weights, the moments and the counts and
@@ -103,14 +101,10 @@ impl OptimizerBuilder {
         for (tensor, group) in &declared {
             state::require_columns(&settings.groups[*group], &tensor.name, &tensor.shape)?;
         }
-        let unplaced = |(tensor, _): &(Declaration, _)| StepTensor {
-            shape: Shape::of(&tensor.shape),
-            ..StepTensor::default()
-        };
         Ok(Prepared {
             engine: engine.clone(),
             groups: GroupIndex::of(&settings),
-            addresses: Addresses::new(declared.iter().map(unplaced).collect()),
+            addresses: Addresses::new(&declared),
             is_apart: false,
             guard: state::new_guard(engine.as_backend(), &settings)?,
             counts: state::new_counts(engine.as_backend(), declared.iter().map(|_| 0))?,
@@ -150,7 +144,7 @@ impl Prepared {
         new.validate(1.0)?;
         if std::mem::replace(old, new).settings.family() != rule.family() {
             // 8-bit moments may be of another kind now.
-            (0..self.declared.len()).for_each(|tensor| self.addresses.retain(tensor, |_| false));
+            self.addresses = Addresses::new(&self.declared);
             self.stepper = None;
         }
         Ok(())
@@ -192,9 +186,17 @@ impl Prepared {
     }
 
     pub(super) fn run(&mut self, mut call: Call<'_>, mut target: Target<'_>) -> Result<()> {
+        let leases = call.leases();
+        for lease in &leases {
+            lease.require_none_misplaced()?;
+            if target.is_none() {
+                lease.require_filled()?;
+            }
+        }
         let (subset, slices) = self.place(&mut call)?;
-        self.settings.guard.norm_is_given = call.outside[1].is_some();
-        let (mut before, mut after) = (self.guard_inputs(call.outside)?, Vec::new());
+        self.settings.guard.norm_is_given = call.outside.norm.is_some();
+        let (mut before, mut after) =
+            (call.outside.into_ops(&self.engine, &self.settings.guard, &self.guard)?, Vec::new());
         match call.counts {
             Counts::OnHost(counts) => before.push(self.count_from(counts)?),
             Counts::OnDevice(range) => {
@@ -211,8 +213,12 @@ impl Prepared {
         self.addresses.with(slices, || {
             backend.run(&before, target.as_deref_mut())?;
             stepper.step(&self.settings, &subset, target.as_deref_mut())?;
-            if after.is_empty() { Ok(()) } else { backend.run(&after, target) }
-        })
+            if after.is_empty() { Ok(()) } else { backend.run(&after, target.as_deref_mut()) }
+        })?;
+        if let Some(encoder) = target {
+            leases.iter().for_each(|lease| lease.follow(&self.engine, encoder));
+        }
+        Ok(())
     }
 
     /// Checks the tensors' memory and rows, and notes where they now are.
@@ -232,10 +238,8 @@ impl Prepared {
             let Some(given) = given else {
                 subset.excluded.push(index as u32);
                 // It stays in the plan, unless that would bind a buffer which may since have been destroyed.
-                if engine.wgpu().is_some() {
+                if engine.wgpu().is_some() || addresses.tensors[index].group.is_none() {
                     addresses.retain(index, |_| false);
-                }
-                if addresses.tensors[index].arrays[slot::WEIGHTS].is_none() {
                     addresses.set_group(index, None);
                 }
                 continue;
@@ -283,44 +287,7 @@ impl Prepared {
         Ok((subset, slices))
     }
 
-    /// What puts the caller's scale, norm and skip flag at the start of the guard's state.
-    fn guard_inputs(&self, outside: [Option<Memory<'_>>; 3]) -> Result<Vec<Op<'static>>> {
-        if outside[1].is_some() && !self.settings.guard.measures() {
-            return Err(Error::setting("norm", "needs clip_norm or skip_non_finite"));
-        }
-        let (mut numbers, mut ops) =
-            ([self.settings.guard.loss_scale.initial as f32, 0.0, 0.0], Vec::new());
-        for (at, (tensor, memory)) in ["scale", "norm", "skip"].into_iter().zip(outside).enumerate()
-        {
-            let wanted =
-                Wanted { tensor, role: "value", len: 1, packing: Packing::F32, is_written: false };
-            match memory {
-                None => {}
-                Some(Memory(Kind::Number(number))) => numbers[at] = number,
-                Some(memory) => match memory.check(&self.engine, wanted)? {
-                    Checked::Slice(bytes) => {
-                        numbers[at] = bytemuck::pod_read_unaligned(bytes.as_slice())
-                    }
-                    Checked::Array(from) => {
-                        ops.push(Op::Convert(Convert::new(
-                            &from,
-                            &self.guard.slice(at..at + 1).into(),
-                            1,
-                        )));
-                    }
-                },
-            }
-        }
-        positive("scale", numbers[0].into())?;
-        if numbers[1] < 0.0 {
-            return Err(Error::setting("norm", format!("must be at least 0, not {}", numbers[1])));
-        }
-        let words = numbers.map(f32::to_bits).to_vec().into();
-        ops.insert(0, Op::Write { to: self.guard.slice(0..numbers.len()), words });
-        Ok(ops)
-    }
-
-    fn count_from(&self, counts: &[u64]) -> Result<Op<'static>> {
+    fn count_from(&self, counts: &[u64]) -> Result<Op> {
         if counts.len() != self.declared.len() {
             let (declared, given) = (self.declared.len(), counts.len());
             return Err(Error::Shape(format!(

@@ -24,7 +24,7 @@ fn it_shows_the_weights_and_then_starts_from_them_as_last_written(rig: &Rig) -> 
     let bound = run.optimizer.average("0")?;
     assert_eq!(bound.read().wait()?, [3.0]);
     run.params.weights("0")?.write(&[5.0])?;
-    assert_eq!((run.averages()?, bound.read().wait()?), (vec![5.0], vec![5.0]));
+    assert_eq!((bound.read().wait()?, run.averages()?), (vec![5.0], vec![5.0]));
 
     run.step(&[[f32::NAN]])?;
     run.params.weights("0")?.write(&[8.0])?;
@@ -68,8 +68,11 @@ fn each_row_starts_at_its_own_first_update_even_after_a_resume(rig: &Rig) -> Res
 fn a_value_that_is_written_to_it_stands(rig: &Rig) -> Result<()> {
     let mut run = Run::shaped(rig.engine(), &[vec![3, 15]], &[[8.0; 45]], sgd(0.5))?;
     run.optimizer.average("0")?.write_rows(1..2, &[2.0; 15])?;
+    let bound = run.optimizer.average("0")?;
+    run.params.weights("0")?.write_rows(1..3, &[12.0; 30])?;
+    assert_eq!(bound.read().wait()?, [[8.0; 15], [2.0; 15], [12.0; 15]].concat());
     run.step(&[[4.0; 45]])?;
-    assert_eq!(run.averages()?, [[6.0; 15], [3.0; 15], [6.0; 15]].concat());
+    assert_eq!(run.averages()?, [[6.0; 15], [5.0; 15], [10.0; 15]].concat());
     Ok(())
 }
 

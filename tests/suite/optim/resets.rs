@@ -1,7 +1,12 @@
 //! Edits that work in place, and edits in the caller's encoder.
 
 use proptest::prelude::*;
-use wgfuse::{AdaGrad, Adam, Edit, Optimizer, Precision, Result, RowSet, RowSource, Sgd};
+use wgfuse::{
+    AdaGrad, Adam, Dictionary, Edit, LossScale, Optimizer, Params, Precision, Result, RowSet,
+    RowSource, Scorer, Sgd,
+    stateless::{Call, Memory},
+    wgpu,
+};
 
 use super::{Run, ones, random, words};
 use crate::{
@@ -20,6 +25,7 @@ suite! {
         recorded_edits_equal_submitted_ones,
         nothing_runs_ahead_of_recorded_work,
         an_edit_whose_encoder_is_dropped_is_undone,
+        an_edit_that_wgpu_refuses_is_undone,
         a_step_submitted_out_of_turn_is_reported,
     ],
 }
@@ -142,6 +148,11 @@ fn a_bad_reset_changes_nothing(rig: &Rig) -> Result<()> {
         Tensor,
         "so no row"
     );
+    assert_fails!(
+        edit(Edit::new().reset_rows("0", std::ops::Range { start: 9, end: 1 })),
+        Tensor,
+        "no rows 9..1"
+    );
     assert_fails!(edit(Edit::new().reset_moments("0", 1..3)), Tensor, "no row 2");
     assert_fails!(edit(Edit::new().reset("0").reset_rows("1", [0])), Tensor, "scalar");
     assert_fails!(edit(Edit::new().reset_rows("0", &wide)), Tensor, "its mask has shape [2, 2]");
@@ -203,7 +214,24 @@ fn nothing_runs_ahead_of_recorded_work(rig: &Rig) -> Result<()> {
     assert_fails!(optimizer.read_average("0").wait(), Stale, "submit its encoder");
     assert_fails!(optimizer.write_step_count("0", 1), Stale, "submit its encoder");
     assert_fails!(optimizer.checkpoint(&params).wait(), Stale, "submit its encoder");
+    assert_fails!(optimizer.set_average(None), Stale, "submit its encoder");
+    let (weights, gradient) = (params.weights("1")?, params.gradient("1")?);
+    let dictionary = Dictionary::over(&weights).build(engine)?;
+    assert_fails!(Scorer::by_value(1).search_row(&dictionary, &[1.0]), Stale, "submit its encoder");
+    let mut prepared =
+        Optimizer::builder(Sgd::new(1.0)).prepare(engine, Params::builder().add("w", [2]))?;
+    let call = || {
+        let mut call = Call::new(&[0]);
+        call.tensor(&weights, &gradient, None::<Memory>);
+        call
+    };
+    assert_fails!(prepared.step(call()), Stale, "submit its encoder");
     gpu::submit(engine, encoder);
+
+    let mut encoder = gpu::encoder(engine);
+    prepared.record(&mut encoder, call())?;
+    assert_fails!(optimizer.edit(&mut params, Edit::new()), Stale, "still in an encoder");
+    drop(encoder);
 
     // A submit is known at once, and so is a drop.
     optimizer.record(&mut gpu::encoder(engine), &mut params)?;
@@ -221,9 +249,33 @@ fn an_edit_whose_encoder_is_dropped_is_undone(rig: &Rig) -> Result<()> {
     }
     let new = run.params.weights("0")?;
     drop(encoder);
-    assert_fails!(new.read().wait(), Stale, "dropped");
+    assert_fails!(new.read().wait(), Stale, "never ran");
+    for Run { optimizer, .. } in [&mut run, &mut unbroken] {
+        optimizer.set_rule("default", Adam::new(0.1))?;
+        optimizer.set_loss_scale(LossScale::dynamic())?;
+        optimizer.set_lr_factor(0.5)?;
+        optimizer.set_frozen(["0"], true)?;
+    }
     assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
     assert!(new.is_stale() && !old.is_stale());
+    assert_eq!(run.train(0..2)?.snapshot()?, unbroken.train(0..2)?.snapshot()?);
+    Ok(())
+}
+
+fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
+    let (engine, mut run, mut unbroken) = (rig.engine(), small(rig)?, small(rig)?);
+    let scope = engine.wgpu().unwrap().0.push_error_scope(wgpu::ErrorFilter::Validation);
+    let (mut encoder, gone) = (gpu::encoder(engine), gpu::buffer(engine, &[0.0]));
+    encoder.clear_buffer(&gone, 0, None);
+    run.optimizer.record_edit(&mut encoder, &mut run.params, Edit::new().rebuild("0", [1]))?;
+    let commands = encoder.finish();
+    gone.destroy();
+    engine.wgpu().unwrap().1.submit([commands]);
+    assert!(pollster::block_on(scope.pop()).is_some());
+
+    assert_fails!(run.optimizer.checkpoint(&run.params).wait(), Stale, "never ran");
+    assert_fails!(run.params.weights("1")?.read().wait(), Stale, "never ran");
+    assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
     assert_eq!(run.train(0..2)?.snapshot()?, unbroken.train(0..2)?.snapshot()?);
     Ok(())
 }
