@@ -2,11 +2,12 @@
 
 It carries the weights, moments and step counts of Adam, AdamW, SparseAdam, SGD, AdaGrad, RMSprop
 and timm's Lion, by tensor name, and which tensors are frozen. Settings stay with each side: build
-the PyTorch optimizer with those in the returned manifest. Both sides must have the same names and
-shapes, and for each tensor the same rule and moments. Anything else is a ValueError, and then
-nothing has changed.
+the PyTorch optimizer with those in the returned manifest. Each tensor in `params` must be in the
+checkpoint, with the same shape, rule and moments. Anything else is a ValueError, and then nothing
+has changed. Tensors that `params` leaves out are left alone, on both sides.
 
-With several PyTorch optimizers, make one call for each, always with all the model's tensors.
+An optimizer of another class is taken to follow the checkpoint's rule, unless the keys of its state
+show otherwise. With several PyTorch optimizers, make one call for each.
 
 needs: torch, safetensors, numpy
 """
@@ -40,7 +41,7 @@ MOMENTS: dict[str, dict[str, str | None]] = {
 }
 # PyTorch counts no steps for these.
 UNCOUNTED = ("sgd", "lion")
-# The classes that can take over, in lower case. timm's Lamb cannot: it has one count for a group.
+# The classes whose rule is known, in lower case.
 CLASSES = ("adam", "adamw", "sparseadam", "sgd", "adagrad", "rmsprop", "lion")
 
 Params = dict[str, torch.nn.Parameter]
@@ -50,8 +51,8 @@ Tensors = dict[str, torch.Tensor]
 def to_pytorch(path: str, params: Params, optimizer: torch.optim.Optimizer) -> Any:
     """Load a checkpoint into `dict(model.named_parameters())` and their optimizer.
 
-    It replaces all the optimizer's state. A tensor that the optimizer does not hold gets only its
-    weights, and a frozen one stops requiring a gradient. Returns the manifest.
+    It replaces the optimizer's state for those tensors. One that the optimizer does not hold gets
+    only its weights, and a frozen one stops requiring a gradient. Returns the manifest.
     """
     saved = _Checkpoint(path)
     saved.require_params(params)
@@ -60,7 +61,7 @@ def to_pytorch(path: str, params: Params, optimizer: torch.optim.Optimizer) -> A
             raise ValueError(f"{name} is an expanded view, which cannot be written")
     states = {
         name: _state_for_pytorch(saved, name, params[name], rule, optimizer)
-        for name, rule in _rules_in_pytorch(params, optimizer).items()
+        for name, rule in _rules_in_pytorch(saved, params, optimizer).items()
     }
 
     for name, param in params.items():
@@ -115,6 +116,8 @@ class _Rule:
     settings: dict[str, Any]
     # PyTorch's SparseAdam, which counts in a plain int.
     sparse: bool = False
+    # For a class whose rule is not known, the keys of its state. The rest is the checkpoint's.
+    keys: set[str] | None = None
 
     def moments(self) -> list[str]:
         if self.name not in MOMENTS:
@@ -122,11 +125,23 @@ class _Rule:
         kept = MOMENTS[self.name].items()
         return [kind for kind, switch in kept if switch is None or self.settings.get(switch)]
 
+    def state_keys(self) -> list[str]:
+        return self.moments() + ["step"] * (self.name not in UNCOUNTED)
+
     def decays(self) -> bool:
         """A checkpoint may leave the setting out, and only AdamW's default is not 0."""
         return bool(self.settings.get("weight_decay", self.name == "adamw"))
 
+    def require_keys(self, name: str, keys: set[str]) -> None:
+        if not keys - {"step"}:
+            return
+        if lacking := set(self.state_keys()) - keys:
+            raise ValueError(f"PyTorch's state for {name} lacks {min(lacking)}")
+        if extra := keys & set().union(*MOMENTS.values()) - set(self.moments()):
+            raise ValueError(f"{name} has {min(extra)} only in PyTorch")
+
     def require_same(self, name: str, pytorch: "_Rule") -> None:
+        self.require_keys(name, pytorch.keys or set())
         # Without weight decay, Adam and AdamW are one rule.
         adams = {self.name, pytorch.name} == {"adam", "adamw"}
         if self.name != pytorch.name and (not adams or self.decays() or pytorch.decays()):
@@ -207,11 +222,8 @@ class _Checkpoint:
             raise ValueError(f"{self.path} holds {min(extra)}, which its settings have no use for")
 
     def require_params(self, params: Params) -> None:
-        sides = {"the model": params.keys(), "the checkpoint": self.rules.keys()}
-        shared = params.keys() & self.rules.keys()
-        only = {side: sorted(names - shared) for side, names in sides.items() if names - shared}
-        if only:
-            raise ValueError("; ".join(f"only {side} has {_some(only[side])}" for side in only))
+        if lacking := params.keys() - self.rules.keys():
+            raise ValueError(f"only the model has {_some(sorted(lacking))}")
         names: dict[int, str] = {}
         for name, param in params.items():
             require_shape(name, param, self.tensors[f"weight/{name}"])
@@ -244,25 +256,49 @@ def _checksum(text: str, tensors: Tensors) -> int:
     return checksum
 
 
-def _rules_in_pytorch(params: Params, optimizer: torch.optim.Optimizer) -> dict[str, _Rule]:
-    """The rule of each tensor that the optimizer holds."""
+def _require_no_alias(
+    saved: _Checkpoint, params: Params, optimizer: torch.optim.Optimizer, unnamed: torch.Tensor
+) -> None:
+    """A model's `state_dict()` has aliases of its parameters, by which no state can be found."""
+    if unnamed.layout != torch.strided or not unnamed.data_ptr():
+        return
+    for name, param in params.items():
+        if (param.data_ptr(), param.shape) == (unnamed.data_ptr(), unnamed.shape):
+            stepped = saved.integer(f"step/{name}") and saved.rules[name].moments()
+            if stepped or optimizer.state.get(unnamed):
+                raise ValueError(f"{name} is an alias of the optimizer's tensor, not that tensor")
+
+
+def _rules_in_pytorch(
+    saved: _Checkpoint, params: Params, optimizer: torch.optim.Optimizer
+) -> dict[str, _Rule]:
+    """The rule of each of `params` that the optimizer holds."""
     # Accelerate's wrapper, for one, shares its groups and state with the optimizer inside.
     inner = type(getattr(optimizer, "optimizer", optimizer))
     known = [base.__name__.lower() for base in inner.__mro__ if base.__name__.lower() in CLASSES]
-    if not known:
-        raise ValueError(f"{inner.__name__} is none of the optimizers {', '.join(CLASSES)}")
-    sparse = known[0] == "sparseadam"
     names = {id(param): name for name, param in params.items()}
     rules = {}
     for group in optimizer.param_groups:
-        rule = "adam" if sparse else known[0]
-        if rule == "adam" and group.get("decoupled_weight_decay"):
-            rule = "adamw"
         for param in group["params"]:
-            if id(param) not in names:
-                shape = tuple(param.shape)
-                raise ValueError(f"the optimizer has a tensor of shape {shape} that params lacks")
-            rules[names[id(param)]] = _Rule(rule, group, sparse)
+            name = names.get(id(param))
+            if name is None:
+                _require_no_alias(saved, params, optimizer, param)
+            elif not known:
+                # timm's Lamb, which has no state to tell it by until it has stepped.
+                grouped = "lamb" in inner.__name__.lower() and "grad_averaging" in group
+                if grouped and saved.integer(f"step/{name}"):
+                    raise ValueError(f"{inner.__name__} counts steps for a group, not a tensor")
+                state = optimizer.state.get(param, {})
+                keys = {key for key, value in state.items() if value is not None}
+                placement = {key: group.get(key) for key in ("fused", "capturable")}
+                rule = saved.rules[name]
+                rules[name] = _Rule(rule.name, rule.settings | placement, keys=keys)
+            elif known[0] == "sparseadam":
+                rules[name] = _Rule("adam", group, sparse=True)
+            elif known[0] == "adam" and group.get("decoupled_weight_decay"):
+                rules[name] = _Rule("adamw", group)
+            else:
+                rules[name] = _Rule(known[0], group)
     return rules
 
 
@@ -281,7 +317,11 @@ def _state_for_pytorch(
         moments = {kind: saved.tensors[f"{kind}/{name}"] for kind in rule.moments()}
 
     fused = rule.settings.get("fused")
+    unknown = rule.keys is not None
     if count == 0:
+        if unknown:
+            # Only the class knows how its state begins, and its constructor may have made that.
+            return dict(optimizer.state.get(param, {}))
         if rule.name == "adagrad":
             # Its constructor makes the state, and older versions of its step cannot.
             initial = optimizer.defaults["initial_accumulator_value"]
@@ -300,7 +340,7 @@ def _state_for_pytorch(
     state: dict[str, Any] = {
         kind: torch.empty_like(param).copy_(moment) for kind, moment in moments.items()
     }
-    if state and rule.name not in UNCOUNTED:
+    if unknown or (state and rule.name not in UNCOUNTED):
         double = torch.get_default_dtype() == torch.float64 and not fused
         dtype = torch.float64 if double else torch.float32
         device = param.device if fused or rule.settings.get("capturable") else "cpu"
@@ -313,18 +353,18 @@ def _state_from_pytorch(
 ) -> tuple[int, Tensors]:
     """A tensor's count, and its moments if they have begun. `earlier` is the template's count."""
     state = {key: value for key, value in state.items() if value is not None}
-    if not rule.moments():
+    if not rule.moments() and "step" not in state:
         return earlier, {}
     if not state:
         return 0, {}
-    for key in rule.moments() + ["step"] * (rule.name not in UNCOUNTED):
+    for key in rule.state_keys():
         if key not in state:
             raise ValueError(f"PyTorch's state for {name} lacks {key}")
     for kind in rule.moments():
         require_shape(f"PyTorch's {kind} for {name}", state[kind], param)
     moments = {kind: _for_file(state[kind], torch.float32) for kind in rule.moments()}
-    if rule.name in UNCOUNTED:
-        # All that matters to these is whether their moment has begun.
+    if "step" not in state:
+        # All that matters to an uncounted rule is whether its moment has begun.
         return max(earlier, 1), moments
     count = float(state["step"])
     if count < 0 or not count.is_integer():
@@ -337,10 +377,15 @@ def _gather(
 ) -> tuple[str, Tensors]:
     """The new manifest and tensors. None shares the template's memory, so it can be replaced."""
     saved.require_params(params)
-    rules = _rules_in_pytorch(params, optimizer)
+    rules = _rules_in_pytorch(saved, params, optimizer)
     autograd = any(param.requires_grad for param in params.values())
     manifest = json.loads(saved.text)
-    tensors: Tensors = {}
+    left_out = saved.rules.keys() - params.keys()
+    tensors = {
+        key: array.clone()
+        for key, array in saved.tensors.items()
+        if key != "crc32" and key.partition("/")[2] in left_out
+    }
     for name, param in params.items():
         if param.is_meta:
             raise ValueError(f"{name} is on the meta device, so it has no values")

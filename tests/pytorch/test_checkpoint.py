@@ -12,7 +12,7 @@ import torch
 from pytorch_checkpoint import from_pytorch, to_pytorch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch.optim import SGD, Adagrad, Adam, AdamW, RMSprop, SparseAdam
+from torch.optim import SGD, Adagrad, Adam, Adamax, AdamW, RAdam, RMSprop, SparseAdam
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SHAPES = {"conv": [4, 3, 2, 2], "bias": [4], "gain": [], "none": [0]}
@@ -404,7 +404,108 @@ def test_a_rule_is_known_by_what_it_does(path):
     to_pytorch(path, params, Adam(params.values(), weight_decay=0.1, decoupled_weight_decay=True))
     write(path, *contents("adam"))
     to_pytorch(path, params, AdamW(params.values(), weight_decay=0))
-    assert_refused("RAdam is none of", path, params, torch.optim.RAdam(params.values()))
+
+
+def disguised(peer):
+    """The same optimizer, as a class that the script does not know."""
+
+    class Mine(torch.optim.Optimizer):
+        def __init__(self, params, **settings):
+            self.inner = peer(params, **settings)
+            super().__init__(self.inner.param_groups, self.inner.defaults)
+            self.state = self.inner.state
+
+        def step(self):
+            self.inner.step()
+
+    return Mine
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_an_unknown_class_follows_the_checkpoint(rule, path, out):
+    write(path, *contents(rule, fresh=["bias"]))
+    peer, settings, _ = RULES[rule]
+    ends = []
+    for kind in peer, disguised(peer):
+        params = model()
+        optimizer = kind(list(params.values()), lr=0.1, **settings)
+        to_pytorch(path, params, optimizer)
+        train(params, optimizer)
+        from_pytorch(path, params, optimizer, out)
+        to_pytorch(out, params, optimizer)
+        ends.append(read(out)[1])
+    assert_same(*ends)
+
+
+def test_radam_carries_on_through_a_file(path, out):
+    write(path, *contents("adam"))
+    params, resumed = model(), model()
+    first, second = RAdam(params.values()), RAdam(resumed.values())
+    for seed in range(7):
+        train(params, first, seed)
+    from_pytorch(path, params, first, out)
+    to_pytorch(out, resumed, second)
+    train(params, first)
+    train(resumed, second)
+    assert_same(resumed, params)
+
+
+@pytest.mark.parametrize(
+    "saved, peer, cause",
+    [
+        ("adam", Adamax, "lacks exp_avg_sq"),
+        ("adam", disguised(Lion), "lacks exp_avg_sq"),
+        ("amsgrad", RAdam, "lacks max_exp_avg_sq"),
+        ("lion", RAdam, "exp_avg_sq only in PyTorch"),
+        ("sgd", RAdam, "exp_avg only in PyTorch"),
+    ],
+)
+def test_an_unknown_class_is_judged_by_its_state(saved, peer, cause, path):
+    write(path, *contents(saved))
+    params = model()
+    optimizer = peer(list(params.values()), lr=0.1)
+    train(params, optimizer)
+    assert_refused(cause, path, params, optimizer)
+
+
+def test_lamb_needs_a_count_for_each_tensor(path):
+    class Lamb(torch.optim.Optimizer):
+        pass
+
+    _, tensors, params = sample(1, path)
+    params = {"4": params["4"]}
+    optimizer = Lamb(params.values(), {})
+    to_pytorch(path, params, optimizer)
+    assert optimizer.state[params["4"]]["step"] == tensors["step/4"] > 0
+    del optimizer.state[params["4"]]["step"]
+    assert_refused("lacks step", path, params, optimizer)
+    timms = Lamb(params.values(), {"grad_averaging": True})
+    assert_refused("Lamb counts steps for a group", path, params, timms)
+
+
+@pytest.mark.parametrize("rule", ["adamw", "momentum", "adagrad"])
+def test_tensors_that_params_leaves_out_are_left_alone(rule, path):
+    manifest, tensors = contents(rule, average=0.9, gain=NEVER_TRAINED)
+    write(path, manifest, tensors)
+    params, rest = model({"conv": SHAPES["conv"]}), model({"bias": [4], "head": [2]})
+    optimizer = optimizer_for(rule, (params | rest).values())
+    train(params | rest, optimizer)
+
+    def others():
+        return copy.deepcopy([rest, [optimizer.state[param] for param in rest.values()]])
+
+    before = others()
+    to_pytorch(path, params, optimizer)
+    assert_same(params["conv"].detach(), tensors["weight/conv"])
+    assert_same(others(), before)
+
+    train(params | rest, optimizer)
+    from_pytorch(path, params, optimizer, path)
+    conv = params["conv"].detach()
+    state = {"weight": conv, "average": conv} | optimizer.state[params["conv"]]
+    changed = {f"{kind}/conv": v.long() if kind == "step" else v for kind, v in state.items()}
+    assert read(path)[0] == manifest
+    assert_same(read(path)[1], tensors | changed)
 
 
 @pytest.mark.parametrize("rule", ["adam", "momentum"])
@@ -431,14 +532,13 @@ def test_other_tensors_are_refused(path):
         assert_refused(cause, path, params, AdamW([params["conv"]]))
 
     refused("only the model has head", params | model({"head": [2]}))
-    refused("only the checkpoint has bias, gain, none", {"conv": params["conv"]})
     refused(r"none has shape \(1,\), not \(0,\)", params | model({"none": [1]}))
     refused("bias is not a dense tensor of floats", params | {"bias": torch.arange(4)})
     refused("bias is not a dense tensor of floats", params | {"bias": torch.ones(4).to_sparse()})
     expanded = params | {"bias": torch.ones(1).expand(4)}
     assert_refused("bias is an expanded view", path, expanded, AdamW([params["conv"]]), ["to"])
     detached = {name: param.detach() for name, param in params.items()}
-    assert_refused("that params lacks", path, detached, AdamW(params.values()))
+    assert_refused("conv is an alias", path, detached, AdamW(params.values()))
 
     manifest, tensors = contents("sgd")
     write(path, manifest, tensors | {"weight/gain": torch.zeros(4)})
@@ -607,3 +707,28 @@ def test_the_second_sample_has_compact_state(path, out):
     train(params, adam)
     from_pytorch(path, params, adam, out)
     assert_same(read(out)[1]["exp_avg/0"], adam.state[params["0"]]["exp_avg"])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_the_third_sample_has_bf16_weights(dtype, path, out):
+    manifest, tensors, params = sample(3, path)
+    params = {name: param.detach().to(dtype).requires_grad_() for name, param in params.items()}
+    optimizer = AdamW(params.values(), lr=0.01)
+    assert to_pytorch(path, params, optimizer) == manifest
+    moments = RULES["adamw"][2]
+    for name, param in params.items():
+        assert tensors[f"weight/{name}"].dtype == torch.bfloat16
+        assert_same(param.detach(), tensors[f"weight/{name}"].to(dtype))
+        state = {kind: tensors[f"{kind}/{name}"].to(dtype) for kind in moments}
+        assert_same(optimizer.state[param], state | {"step": torch.tensor(3.0)})
+
+    train(params, optimizer)
+    from_pytorch(path, params, optimizer, out)
+    written, back = read(out)
+    assert written == manifest
+    for name, param in params.items():
+        assert back[f"step/{name}"] == 4
+        assert_same(back[f"weight/{name}"], param.detach().bfloat16())
+        assert_same(back[f"average/{name}"], back[f"weight/{name}"].float())
+        for kind in moments:
+            assert_same(back[f"{kind}/{name}"], optimizer.state[param][kind].float())
