@@ -1,25 +1,30 @@
 //! Fits Gaussian splats to a picture, on egui's own device: `cargo run --release [PICTURE]`.
 
 mod fit;
+mod kernel;
 mod picture;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error;
 
 use eframe::egui;
 use egui_plot::{Line, Plot, PlotPoints};
-use fit::{Fit, SPLATS};
-use wgfuse::{AdaGrad, Adam, Lamb, Readback, Rule, Sgd, wgpu};
+use fit::Fit;
+use wgfuse::{AdaGrad, Adam, Readback, RmsProp, Rule, Sgd, wgpu};
 
 const STEPS_AT_ONCE: u32 = 4;
 
 /// Each at a learning rate that suits it here.
 fn rules() -> [(&'static str, Rule); 5] {
+    // A split splat starts with fresh moments at a late step, which a high β2 is slow to correct.
+    let adam = Adam::new(0.01).betas((0.9, 0.99));
     [
-        ("Adam", Adam::new(0.02).into()),
-        ("AMSGrad", Adam::new(0.02).amsgrad(true).into()),
-        ("SGD with momentum", Sgd::new(0.002).momentum(0.9).into()),
+        ("Adam", adam.into()),
+        ("AMSGrad", adam.amsgrad(true).into()),
+        ("SGD with momentum", Sgd::new(5e-4).momentum(0.9).into()),
         ("AdaGrad", AdaGrad::new(0.1).into()),
-        ("LAMB", Lamb::new(2e-4).weight_decay(0.0).max_trust_ratio(None).into()),
+        ("RMSprop", RmsProp::new(0.005).into()),
     ]
 }
 
@@ -57,12 +62,14 @@ impl App {
         }
         ui.add(egui::Slider::new(&mut self.lr, 1e-5..=1.0).logarithmic(true).text("learning rate"));
         ui.checkbox(&mut self.paused, "pause");
+        ui.checkbox(&mut self.fit.growing, "grow");
         if ui.button("restart").clicked() {
             (self.pending, self.curve) = (None, Vec::new());
             self.fit.restart()?;
         }
         if let Some([steps, loss]) = self.curve.last() {
-            ui.label(format!("{SPLATS} splats, step {steps}, {:.1} dB", -10.0 * loss));
+            let splats = self.fit.count();
+            ui.label(format!("{splats} splats, step {steps}, {:.1} dB", -10.0 * loss));
         }
         Ok(())
     }
@@ -103,7 +110,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let start = |context: &eframe::CreationContext<'_>| {
         let gpu = context.wgpu_render_state.as_ref().ok_or("eframe is not drawing with wgpu")?;
         let (_, rule) = rules()[0];
-        let fit = Fit::new(gpu, &picture, rule)?;
+        let fit = Fit::new(&gpu.device, &gpu.queue, &picture, rule)?;
         let pictures = [("picture", &fit.goal), ("splats", &fit.drawn)].map(|(title, view)| {
             let mut renderer = gpu.renderer.write();
             (title, renderer.register_native_texture(&gpu.device, view, wgpu::FilterMode::Linear))

@@ -7,6 +7,15 @@ struct Splat {
     angle: f32,
 }
 
+// A rectangle: its first pixel, and the one past its last.
+struct Box {
+    start: vec2u,
+    end: vec2u,
+}
+
+// Marks a row source as a copy, which starts with fresh optimizer state.
+const COPY = 0x80000000u;
+
 // A splat ends this many deviations from its centre.
 const REACH = 3.0;
 
@@ -24,13 +33,13 @@ fn weight(offset: vec2f) -> f32 {
     return select(0.0, exp(-0.5 * squared), squared < REACH * REACH);
 }
 
-// The first pixel that a splat may touch, and the one past the last.
-fn bounds(splat: Splat, size: vec2u) -> array<vec2u, 2> {
+// The pixels of `within` that a splat may touch.
+fn bounds(splat: Splat, within: Box) -> Box {
     let first = axes(splat)[0] * exp(splat.log_size.x);
     let second = axes(splat)[1] * exp(splat.log_size.y);
     let reach = REACH * sqrt(first * first + second * second);
-    return array(
-        vec2u(clamp(splat.centre - reach, vec2f(), vec2f(size))),
-        vec2u(clamp(splat.centre + reach + 1.0, vec2f(), vec2f(size))),
+    return Box(
+        vec2u(clamp(splat.centre - reach, vec2f(within.start), vec2f(within.end))),
+        vec2u(clamp(splat.centre + reach + 1.0, vec2f(within.start), vec2f(within.end))),
     );
 }
