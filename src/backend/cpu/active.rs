@@ -70,22 +70,6 @@ impl Block {
         lanes.map(move |lane| self.index as usize * BLOCK + lane)
     }
 
-    /// Asks for its part of an array that has so many words to a block.
-    #[inline(always)]
-    pub fn prefetch(self, array: &[u32], words: usize) {
-        self.prefetch_at(array.as_ptr().wrapping_add(self.index as usize * words), words);
-    }
-
-    #[inline(always)]
-    pub fn prefetch_at(self, start: *const u32, words: usize) {
-        if words <= LANES {
-            return prefetch(start);
-        }
-        // Only the lines that have an active element.
-        prefetch(start.wrapping_add(LANES * usize::from(self.lanes as u16 == 0)));
-        prefetch(start.wrapping_add(LANES * usize::from(self.lanes >> LANES != 0)));
-    }
-
     /// `active` in its active elements, and `idle` in the others.
     #[inline(always)]
     pub fn select<S: Simd>(self, active: Pair<S>, idle: Pair<S>) -> Pair<S> {
@@ -93,8 +77,9 @@ impl Block {
     }
 }
 
+/// `active` in the lanes whose bits are set, and `idle` in the others.
 #[inline(always)]
-fn select<S: Simd>(lanes: u32, active: f32x16<S>, idle: f32x16<S>) -> f32x16<S> {
+pub(super) fn select<S: Simd>(lanes: u32, active: f32x16<S>, idle: f32x16<S>) -> f32x16<S> {
     let bits = u32x16::load_array(active.simd, std::array::from_fn(|lane| 1 << lane));
     (bits & lanes).simd_eq(0).select(idle, active)
 }

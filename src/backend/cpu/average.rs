@@ -2,11 +2,7 @@
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use super::{
-    active::Block,
-    state::{Pair, noises},
-    task::Task,
-};
+use super::{active::Block, task::Task};
 use crate::{
     numbers::{BLOCK, Packing, SLIGHT},
     step::slot,
@@ -41,20 +37,15 @@ pub(super) fn begin(task: &mut Task<'_>) {
     }
 }
 
-/// Moves a block's averages the share `rate` of the way to its weights. `noise` is the block's.
+/// Moves averages the share `rate` of the way to their weights.
 #[cfg_attr(not(target_family = "wasm"), inline(always))]
 pub(super) fn moved<S: Simd>(
-    simd: S,
-    [low, high]: Pair<S>,
-    weights: Pair<S>,
+    average: f32x16<S>,
+    weights: f32x16<S>,
     rate: f32,
-    noise: u16,
-) -> Pair<S> {
-    let noises = noises(simd, noise).widen();
-    [
-        low + unbiased((weights[0] - low) * rate, low, noises.0),
-        high + unbiased((weights[1] - high) * rate, high, noises.1),
-    ]
+    noise: u32x16<S>,
+) -> f32x16<S> {
+    average + unbiased((weights - average) * rate, average, noise)
 }
 
 /// A change that the sum could lose is rounded at random to a whole number of the average's last place.

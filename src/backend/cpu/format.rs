@@ -6,13 +6,11 @@ use fearless_simd::prelude::*;
 
 use super::{
     active::{AHEAD, Block},
-    state::{Any, Dealt, F32, Lines, Pair, State},
+    lanes::{LANES, prefetch},
+    state::{Any, Dealt, F32, Pair, State},
     task::Run,
 };
-use crate::{
-    numbers::{BLOCK, Packing},
-    step::slot,
-};
+use crate::{numbers::BLOCK, step::slot};
 
 pub(super) trait Format: Copy {
     type Weights: State;
@@ -45,13 +43,13 @@ impl Format for AllHalves {
     const IN_ORDER: bool = false;
 }
 
-/// All that the others leave: active rows, and any other mix with bf16 weights.
+/// All that the others leave: active rows in packed arrays, and any other mix with bf16 weights.
 #[derive(Clone, Copy)]
 pub(super) struct General<M = Any<true>>(PhantomData<M>);
 
 impl<M: State> Format for General<M> {
     type Weights = Any<false>;
-    type Gradient = Lines;
+    type Gradient = F32;
     type Moments = M;
     const LISTS: bool = true;
 }
@@ -79,20 +77,8 @@ impl<F: Format> Cursor<F> {
             Some(listed) => (listed[turn], listed[(turn + AHEAD).min(listed.len() - 1)]),
             None => (Block::whole(turn), Block::whole(turn + AHEAD)),
         };
-        let weights = State::of(run.packings[slot::WEIGHTS], block.lanes);
-        Self {
-            turn,
-            block,
-            later,
-            weights,
-            moments: State::of(run.packings[slot::MOMENTS.start], block.lanes),
-        }
-    }
-
-    /// For an array of f32 that is in the gradient's order.
-    #[inline(always)]
-    pub fn floats(self) -> F::Gradient {
-        State::of(Packing::F32, self.block.lanes)
+        let weights = State::of(run.packings[slot::WEIGHTS]);
+        Self { turn, block, later, weights, moments: State::of(run.packings[slot::MOMENTS.start]) }
     }
 
     #[inline(always)]
@@ -103,11 +89,11 @@ impl<F: Format> Cursor<F> {
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S, state: impl State, array: &[u32], signed: bool) -> Pair<S> {
         let words = state.words();
-        if F::LISTS {
-            self.later.prefetch(array, words);
-        } else {
-            Block::whole(0)
-                .prefetch_at(array.as_ptr().wrapping_add((self.turn + AHEAD) * words), words);
+        let later = if F::LISTS { self.later.index as usize } else { self.turn + AHEAD };
+        let line = array.as_ptr().wrapping_add(later * words);
+        prefetch(line);
+        if words > LANES {
+            prefetch(line.wrapping_add(LANES));
         }
         state.load(simd, &array[self.index() * words..][..words], signed)
     }
@@ -117,12 +103,7 @@ impl<F: Format> Cursor<F> {
         if F::LISTS && run.is_staged {
             return F32.load(simd, &run.gradient[self.turn * BLOCK..], true);
         }
-        self.load(
-            simd,
-            F::Gradient::of(run.packings[slot::GRADIENT], self.block.lanes),
-            run.gradient,
-            true,
-        )
+        self.load(simd, F::Gradient::of(run.packings[slot::GRADIENT]), run.gradient, true)
     }
 
     #[inline(always)]

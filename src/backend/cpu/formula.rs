@@ -1,8 +1,8 @@
 //! What a rule's formula is written with.
 
-use fearless_simd::{f32x16, prelude::*, u32x16};
+use fearless_simd::{f32x16, prelude::*};
 
-use super::prepare::Progress;
+use super::{lanes::flushed, prepare::Progress};
 use crate::rules::{Definition, MAX_MOMENTS, MomentSlots, TINY_EPS};
 
 pub(super) trait Formula: Definition {
@@ -27,8 +27,8 @@ pub(super) struct Site<'a, S: Simd> {
     /// Those that the rule does not keep are 0, and are not stored.
     pub moments: [f32x16<S>; MAX_MOMENTS],
     pub kept: usize,
-    /// What their columns multiply the learning rate by.
-    pub scale: f32x16<S>,
+    /// What their columns multiply the learning rate by, if anything.
+    pub scale: Option<f32x16<S>>,
     /// Borrowed, since a copy in each site costs the loop registers.
     pub tensor: &'a Progress,
 }
@@ -42,21 +42,29 @@ impl<S: Simd> Site<'_, S> {
     /// Stores a moment with its subnormals, which are slow to compute with, set to 0. Returns that.
     #[inline(always)]
     pub fn set_moment(&mut self, moment: usize, x: f32x16<S>) -> f32x16<S> {
-        let (bits, zero) = (x.to_bits(), u32x16::splat(x.simd, 0));
-        self.moments[moment] = (bits & 0x7f80_0000).simd_eq(0).select(zero, bits).bitcast();
+        self.moments[moment] = flushed(x);
         self.moments[moment]
+    }
+
+    /// A learning rate, or a multiple of one, under the column scales.
+    #[inline(always)]
+    pub fn scaled(&self, rate: f32) -> f32x16<S> {
+        match self.scale {
+            Some(scale) => scale * rate,
+            None => f32x16::splat(self.p.simd, rate),
+        }
     }
 
     /// The tensor's rate under the column scales.
     #[inline(always)]
     pub fn rate(&self) -> f32x16<S> {
-        self.scale * self.tensor.rate
+        self.scaled(self.tensor.rate)
     }
 
     /// The weights, less the sum of `update` and their share `decay` under the column scales.
     #[inline(always)]
     pub fn descend(&self, update: f32x16<S>, decay: f32) -> f32x16<S> {
-        self.p - if decay == 0.0 { update } else { update + self.scale * decay * self.p }
+        self.p - if decay == 0.0 { update } else { update + self.scaled(decay) * self.p }
     }
 
     /// `share·g²`, for a moment whose root will divide `dividend`. It neither overflows early nor,
@@ -92,3 +100,18 @@ pub(super) fn at_least_zero<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     let zero = f32x16::splat(x.simd, 0.0);
     x.simd_lt(zero).select(zero, x)
 }
+
+/// Runs `$body` for each of the first `$kept` moments, unrolled so that they stay in registers.
+macro_rules! each_moment {
+    ($moment:ident < $kept:expr => $body:expr) => {
+        const { assert!(MAX_MOMENTS == 3) };
+        each_moment!($moment < $kept => $body; 0 1 2);
+    };
+    ($moment:ident < $kept:expr => $body:expr; $($index:literal)*) => {$(
+        if const { $index < R::SLOTS.most } && $index < $kept {
+            let $moment = $index;
+            $body;
+        }
+    )*};
+}
+pub(super) use each_moment;

@@ -1,6 +1,6 @@
 //! Walking slices 16 elements at a time.
 
-use fearless_simd::{f32x16, f64x8, prelude::*};
+use fearless_simd::{f32x16, f64x8, prelude::*, u32x16};
 
 pub(super) const LANES: usize = 16;
 
@@ -80,6 +80,27 @@ impl<S: Simd> Squares<S> {
 #[inline(always)]
 pub(super) fn largest_bits(values: &[f32]) -> u32 {
     values.iter().fold(0, |largest, x| largest.max(x.abs().to_bits()))
+}
+
+/// `x` with its subnormals, and −0, set to 0.
+#[inline(always)]
+pub(super) fn flushed<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    let (bits, exponents) = (x.to_bits(), x.to_bits() & 0x7f80_0000);
+    #[cfg(target_arch = "x86_64")]
+    if let fearless_simd::Level::Avx2(avx2) = x.simd.level() {
+        use std::arch::x86_64::{__m256i, _mm256_sign_epi32};
+        // One instruction for a comparison and a selection, which a step makes for every moment.
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn where_positive(avx2: Avx2, x: [__m256i; 2], test: [__m256i; 2]) -> [__m256i; 2] {
+                [_mm256_sign_epi32(x[0], test[0]), _mm256_sign_epi32(x[1], test[1])]
+            }
+        );
+        let [bits, exponents] =
+            [bytemuck::cast(bits.to_array()), bytemuck::cast(exponents.to_array())];
+        return f32x16::load_array(x.simd, bytemuck::cast(where_positive(avx2, bits, exponents)));
+    }
+    exponents.simd_eq(0).select(u32x16::splat(x.simd, 0), bits).bitcast()
 }
 
 /// Hints that a cache line will be read soon. The address need not be valid.

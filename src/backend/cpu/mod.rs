@@ -13,6 +13,7 @@ mod format;
 mod formula;
 mod instruction_set;
 mod lanes;
+mod lines;
 mod normalise;
 mod parallel;
 mod prepare;

@@ -75,6 +75,8 @@ pub(super) fn count(
     counts: &mut [[u32; 2]],
     updates: &mut [Option<Progress>],
 ) {
+    // Rounding to bf16 counts on a NaN's low bits being 0.
+    let factor = if factor.is_nan() { f32::NAN } else { factor };
     // A group's tensors are nearly always at the same step, and powers cost more than small tensors.
     let mut latest: Vec<Option<Progress>> = vec![None; settings.groups.len()];
     for ((group, count), update) in groups.iter().zip(counts).zip(updates) {

@@ -97,7 +97,7 @@ impl Formula for rules::Lamb {
 
     #[inline(always)]
     fn apply<S: Simd>(c: &LambCoefficients, site: &mut Site<S>) -> f32x16<S> {
-        site.p - site.scale * site.tensor.trusted_lr * raw_update(c, site)
+        site.p - site.scaled(site.tensor.trusted_lr) * raw_update(c, site)
     }
 }
 

@@ -1,7 +1,5 @@
 //! How numbers are loaded and stored, a block at a time. `numbers/packing.rs` defines the formats.
 
-use std::hint::select_unpredictable as choose;
-
 use fearless_simd::{f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
 
 use crate::numbers::{BLOCK, BLOCK_WORDS, KNEE, NOISE_STRIDE, Packing, TOP_STEP};
@@ -10,9 +8,8 @@ use crate::numbers::{BLOCK, BLOCK_WORDS, KNEE, NOISE_STRIDE, Packing, TOP_STEP};
 pub(super) type Pair<S> = [f32x16<S>; 2];
 
 pub(super) trait State: Copy {
-    /// For an array of this packing, which must be one that it handles, at a block in which only
-    /// the numbers whose bits are set in `lanes` matter.
-    fn of(packing: Packing, lanes: u32) -> Self;
+    /// For an array of this packing, which must be one that it handles.
+    fn of(packing: Packing) -> Self;
 
     /// In a block.
     fn words(self) -> usize;
@@ -27,7 +24,7 @@ pub(super) trait State: Copy {
 macro_rules! fixed {
     ($words:expr) => {
         #[inline(always)]
-        fn of(_: Packing, _: u32) -> Self {
+        fn of(_: Packing) -> Self {
             Self
         }
 
@@ -134,42 +131,9 @@ impl State for Dealt {
     #[inline(always)]
     fn store<S: Simd>(self, simd: S, words: &mut [u32], _: bool, [even, odd]: Pair<S>, noise: u16) {
         let noises = noises(simd, noise).bitcast::<u32x16<S>>();
-        (noisy(even, noises & 0xffff) >> 16 | noisy(odd, noises >> 16) & 0xffff_0000)
-            .store_slice(words);
-    }
-}
-
-/// f32 that passes over a half block, and so a cache line, in which no number matters.
-#[derive(Clone, Copy)]
-pub(super) struct Lines {
-    wanted: [bool; 2],
-}
-
-impl State for Lines {
-    #[inline(always)]
-    fn of(_: Packing, lanes: u32) -> Self {
-        Self { wanted: [lanes as u16 != 0, lanes >> 16 != 0] }
-    }
-
-    #[inline(always)]
-    fn words(self) -> usize {
-        BLOCK
-    }
-
-    // Which lines are wanted is as good as random, so these choose addresses, and do not branch.
-    #[inline(always)]
-    fn load<S: Simd>(self, simd: S, words: &[u32], _: bool) -> Pair<S> {
-        let (low, high) = words[..BLOCK].split_at(BLOCK / 2);
-        let [low, high] = [choose(self.wanted[0], low, high), choose(self.wanted[1], high, low)];
-        [u32x16::from_slice(simd, low).bitcast(), u32x16::from_slice(simd, high).bitcast()]
-    }
-
-    #[inline(always)]
-    fn store<S: Simd>(self, _: S, words: &mut [u32], _: bool, values: Pair<S>, _: u16) {
-        let ((low, high), unwanted) =
-            (words[..BLOCK].split_at_mut(BLOCK / 2), &mut [0; BLOCK / 2][..]);
-        values[0].to_bits().store_slice(choose(self.wanted[0], low, unwanted));
-        values[1].to_bits().store_slice(choose(self.wanted[1], high, unwanted));
+        // A NaN here has the low bits of one of its operands', which are 0, so no carry leaves it.
+        let (even, odd) = (even.to_bits() + (noises & 0xffff), odd.to_bits() + (noises >> 16));
+        (even >> 16 | odd & 0xffff_0000).store_slice(words);
     }
 }
 
@@ -177,17 +141,13 @@ impl State for Lines {
 #[derive(Clone, Copy)]
 pub(super) struct Any<const BYTES: bool> {
     words: usize,
-    lines: Lines,
 }
 
 impl<const BYTES: bool> State for Any<BYTES> {
     #[inline(always)]
-    fn of(packing: Packing, lanes: u32) -> Self {
+    fn of(packing: Packing) -> Self {
         let packed = if BYTES && packing.is_bytes() { BLOCK_WORDS } else { BLOCK / 2 };
-        Self {
-            words: if packing.is_packed() { packed } else { BLOCK },
-            lines: Lines::of(packing, lanes),
-        }
+        Self { words: if packing.is_packed() { packed } else { BLOCK } }
     }
 
     #[inline(always)]
@@ -198,7 +158,7 @@ impl<const BYTES: bool> State for Any<BYTES> {
     #[inline(always)]
     fn load<S: Simd>(self, simd: S, words: &[u32], signed: bool) -> Pair<S> {
         match self.words {
-            BLOCK => self.lines.load(simd, words, signed),
+            BLOCK => F32.load(simd, words, signed),
             BLOCK_WORDS if BYTES => load_bytes(simd, words, signed),
             _ => Bf16.load(simd, words, signed),
         }
@@ -207,7 +167,7 @@ impl<const BYTES: bool> State for Any<BYTES> {
     #[inline(always)]
     fn store<S: Simd>(self, simd: S, words: &mut [u32], signed: bool, values: Pair<S>, noise: u16) {
         match self.words {
-            BLOCK => self.lines.store(simd, words, signed, values, noise),
+            BLOCK => F32.store(simd, words, signed, values, noise),
             BLOCK_WORDS if BYTES => store_bytes(simd, words, signed, values, noise),
             _ => Bf16.store(simd, words, signed, values, noise),
         }

@@ -3,7 +3,10 @@
 use fearless_simd::{Level, dispatch};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::active::{AHEAD, Active, Block, Rows, Share};
+use super::{
+    active::{Active, Block, Rows, Share},
+    formula::Formula,
+};
 use crate::{
     backend::host::Words,
     memory::split,
@@ -43,6 +46,15 @@ pub(super) struct Run<'a> {
     pub listed: Option<&'a [Block]>,
     /// Whether `gradient` has only those.
     pub is_staged: bool,
+}
+
+impl Run<'_> {
+    /// The number of its moments, in a way that tells the compiler what the rule allows.
+    #[inline(always)]
+    pub fn kept<R: Formula>(&self) -> usize {
+        let present = self.moments.iter().filter(|moment| !moment.is_empty()).count();
+        present.clamp(R::SLOTS.fewest, R::SLOTS.most)
+    }
 }
 
 impl<'a> Task<'a> {
@@ -108,25 +120,7 @@ impl<'a> Task<'a> {
                         widen(level, packing, &words[..words.len().min(BLOCK / 2)], wide);
                     }
                 }
-                self.prefetch(
-                    &active.blocks[..active.blocks.len().min(AHEAD)],
-                    active.gradient.is_none(),
-                );
                 self.active = Some(active.into());
-            }
-        }
-    }
-
-    /// A pass asks only for the blocks that come after these.
-    fn prefetch(&self, blocks: &[Block], with_gradient: bool) {
-        let gradient = if with_gradient { self.gradient.as_slice() } else { &[] };
-        let [m, v, third] = &self.moments;
-        for block in blocks {
-            let arrays = [&*self.weights, gradient, m, v, third, self.average]
-                .into_iter()
-                .zip(self.packings);
-            for (array, packing) in arrays.filter(|(array, _)| !array.is_empty()) {
-                block.prefetch(array, packing.words(BLOCK));
             }
         }
     }
@@ -222,19 +216,20 @@ pub(super) struct Manner {
 /// Runs a pass on copies of the last few elements that fill a block.
 fn padded(run: Run<'_>, pass: &mut dyn FnMut(Run<'_>)) {
     let Run { weights, gradient, moments: [m, v, third], average, .. } = run;
-    let copy = |array: &[u32]| {
-        let mut block = [0; BLOCK];
-        block[..array.len()].copy_from_slice(array);
-        block
-    };
-    let arrays = [weights, m, v, third, average];
-    let (mut blocks, gradient) = (arrays.each_ref().map(|array| copy(array)), &copy(gradient));
-    let mut lens = arrays.iter().map(|array| if array.is_empty() { 0 } else { BLOCK });
-    let [weights, m, v, third, average] =
-        blocks.each_mut().map(|block| &mut block[..lens.next().unwrap_or(0)]);
-    pass(Run { weights, gradient, moments: [m, v, third], average, ..run });
-    for (array, block) in arrays.into_iter().zip(&blocks) {
-        array.copy_from_slice(&block[..array.len()]);
+    let (mut arrays, mut copies) = ([weights, m, v, third, average], [[0; BLOCK]; 6]);
+    let [own_gradient, copies @ ..] = &mut copies;
+    own_gradient[..gradient.len()].copy_from_slice(gradient);
+    let mut blocks: [&mut [u32]; 5] = Default::default();
+    for ((array, copy), block) in arrays.iter().zip(&mut *copies).zip(&mut blocks) {
+        if !array.is_empty() {
+            copy[..array.len()].copy_from_slice(array);
+            *block = copy;
+        }
+    }
+    let [weights, m, v, third, average] = blocks;
+    pass(Run { weights, gradient: own_gradient, moments: [m, v, third], average, ..run });
+    for (array, copy) in arrays.iter_mut().zip(copies).filter(|(array, _)| !array.is_empty()) {
+        array.copy_from_slice(&copy[..array.len()]);
     }
 }
 

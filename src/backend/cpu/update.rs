@@ -8,11 +8,12 @@ use super::{
     active::Block,
     average,
     format::{Cursor, Format, General, Moments},
-    formula::{Formula, Pass, Site},
+    formula::{Formula, Pass, Site, each_moment},
     lanes::{LANES, Squares},
+    lines,
     prepare::Progress,
     rules,
-    state::{Bf16, F32, Int8, Pair, State},
+    state::{Bf16, F32, Int8, Pair, State, noises},
     task::{Manner, Run, Task},
 };
 use crate::{
@@ -69,8 +70,10 @@ impl Pass for Update<'_, '_> {
                 #[cfg(not(target_family = "wasm"))]
                 [_, Packing::Bf16, ..] => apply!(AllHalves),
                 #[cfg(not(target_family = "wasm"))]
-                [weights, _, Packing::F32, ..] if weights.is_packed() || run.listed.is_some() => {
-                    apply!(General<super::state::Lines>);
+                [Packing::Bf16, _, Packing::F32, ..] => apply!(General<F32>),
+                [Packing::F32, _, Packing::F32, ..] if run.listed.is_some() => {
+                    let lines = lines::of(&run);
+                    dispatch!(level, simd => lines::apply::<_, R>(simd, run, &lines, c, tensor, &group.scales));
                 }
                 [weights, ..] if weights.is_packed() || run.listed.is_some() => apply!(General),
                 [_, _, Packing::F32, ..] => apply!(Moments<F32>),
@@ -133,8 +136,7 @@ fn apply<S: Simd, F: Format, R: Formula>(
     tensor: Progress,
     group: &GroupStep,
 ) {
-    let present = run.moments.iter().filter(|moment| !moment.is_empty()).count();
-    let kept = present.clamp(R::SLOTS.fewest, R::SLOTS.most);
+    let kept = run.kept::<R>();
     // With no moments there is so little arithmetic that testing for them would slow the loop.
     if const { R::SLOTS.fewest == 0 && !F::LISTS } && kept == 0 {
         apply_keeping::<S, F, R>(simd, run, 0, c, tensor, group);
@@ -163,7 +165,8 @@ fn apply_keeping<S: Simd, F: Format, R: Formula>(
                 column = (run.first + at.index() * BLOCK) % columns;
             }
             for (half, site) in sites.iter_mut().enumerate() {
-                site.scale = f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]);
+                site.scale =
+                    Some(f32x16::from_slice(simd, &scales[column + half * LANES..][..LANES]));
             }
             column += stride;
             if column >= columns {
@@ -174,18 +177,23 @@ fn apply_keeping<S: Simd, F: Format, R: Formula>(
         let noise = block_noise(tensor.step, (run.first / BLOCK + at.index()) as u32);
         let (before, [low, high]) = (sites, &mut sites);
         let moved = [R::apply(&c, low), R::apply(&c, high)];
+        // These come first, since they need not wait for a division.
+        if R::MOVES_MOMENTS {
+            store::<S, F, R>(simd, &mut run, at, [&sites, &before], noise);
+        }
         let mut weights = at.merge(moved, [before[0].p, before[1].p]);
         if F::LISTS {
             weights = trimmed(simd, weights, run.len);
         }
         at.store(simd, at.weights, run.weights, true, weights, noise);
-        if R::MOVES_MOMENTS {
-            store::<S, F, R>(simd, &mut run, at, [&sites, &before], noise);
-        }
         if F::IN_ORDER && !run.average.is_empty() {
-            let old = at.load(simd, at.floats(), run.average, true);
-            let new = average::moved(simd, old, moved, tensor.average_rate, noise);
-            at.store(simd, at.floats(), run.average, true, at.merge(new, old), 0);
+            let (old, noises) =
+                (at.load(simd, F32, run.average, true), noises(simd, noise).widen());
+            let new = [
+                average::moved(old[0], moved[0], tensor.average_rate, noises.0),
+                average::moved(old[1], moved[1], tensor.average_rate, noises.1),
+            ];
+            at.store(simd, F32, run.average, true, at.merge(new, old), 0);
         }
     }
 }
@@ -218,20 +226,6 @@ fn measure<S: Simd, F: Format>(
     [weights.total(), update.total()]
 }
 
-/// Runs `$body` for each of the first `$kept` moments, unrolled so that they stay in registers.
-macro_rules! each_moment {
-    ($moment:ident < $kept:expr => $body:expr) => {
-        const { assert!(MAX_MOMENTS == 3) };
-        each_moment!($moment < $kept => $body; 0 1 2);
-    };
-    ($moment:ident < $kept:expr => $body:expr; $($index:literal)*) => {$(
-        if const { $index < R::SLOTS.most } && $index < $kept {
-            let $moment = $index;
-            $body;
-        }
-    )*};
-}
-
 #[inline(always)]
 fn load<'a, S: Simd, F: Format, R: Formula>(
     simd: S,
@@ -241,7 +235,7 @@ fn load<'a, S: Simd, F: Format, R: Formula>(
     tensor: &'a Progress,
 ) -> [Site<'a, S>; 2] {
     let (p, g) = (at.load(simd, at.weights, run.weights, true), at.gradient(simd, run));
-    let (moments, scale) = ([f32x16::splat(simd, 0.0); MAX_MOMENTS], f32x16::splat(simd, 1.0));
+    let (moments, scale) = ([f32x16::splat(simd, 0.0); MAX_MOMENTS], None);
     let mut low = Site { p: p[0], g: g[0] * tensor.factor, moments, kept, scale, tensor };
     let mut high = Site { p: p[1], g: g[1] * tensor.factor, ..low };
     each_moment!(moment < kept => [low.moments[moment], high.moments[moment]] =

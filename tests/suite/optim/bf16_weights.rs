@@ -11,6 +11,7 @@ suite! {
     Any: [
         every_mix_agrees_with_the_reference,
         updates_too_small_to_show_add_up,
+        no_nan_is_rounded_into_a_number,
         format_version_3_opens_whole_and_resumes_exactly,
         rows_are_rebuilt_and_written,
         other_precisions_and_uses_are_refused,
@@ -72,6 +73,21 @@ fn updates_too_small_to_show_add_up(rig: &Rig) -> Result<()> {
         assert_eq!(run.params.layout().arenas[0].used_bytes, 2 * 4096);
         run.repeat(&[[1.0; 4096]], 200)?;
         assert_within(&[mean(&run.weights()?) as f32], &[1.48], 5e-4);
+    }
+    Ok(())
+}
+
+fn no_nan_is_rounded_into_a_number(rig: &Rig) -> Result<()> {
+    let highest = [0x7fff_ffff, 0xffff_ffff].map(f32::from_bits).repeat(32);
+    // In its own gradient, and then through the norm from another tensor's.
+    for (gradient, clips) in [(F32, false), (Bf16, false), (Bf16, true)] {
+        let tensors = in_precisions(Bf16, gradient).add("0", [64]).gradient_precision(F32);
+        let params = tensors.add("1", [64]).build(rig.engine())?;
+        let builder = Optimizer::builder(AdamW::new(0.1)).state("default", Bf16);
+        let mut run = Run { optimizer: builder.build(&params)?, params };
+        run.optimizer.set_clip_norm(clips.then_some(1.0))?;
+        run.step(&[if clips { &[1.0; 64][..] } else { &highest }, &highest])?;
+        assert!([run.weights()?, run.moments("exp_avg")?].concat().iter().all(|x| x.is_nan()));
     }
     Ok(())
 }

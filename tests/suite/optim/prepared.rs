@@ -195,6 +195,7 @@ fn what_does_not_fit_is_refused(rig: &Rig) -> Result<()> {
         Tensor,
         "gradient tensor 3"
     );
+    step(&[0], &|call| _ = call.absent())?;
     assert_fails!(
         step(&[0], &|call| _ = call.tensor(&halves, &g, [&m])),
         Tensor,
