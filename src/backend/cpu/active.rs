@@ -110,26 +110,22 @@ impl<'a> Rows<'a> {
 }
 
 fn marked<'a>(bits: &[u32], width: usize, task: Range<usize>) -> Share<'a> {
-    let (mut row, end) = (task.start / width, task.end.div_ceil(width));
-    // The first row from `row` on whose bit differs from those of `passed`.
-    let seek = |mut row: usize, passed: u32| {
-        while row < end {
-            match (bits[row / BLOCK] ^ passed) >> (row % BLOCK) {
-                0 => row += BLOCK - row % BLOCK,
-                found => return end.min(row + found.trailing_zeros() as usize),
-            }
-        }
-        end
-    };
-    if seek(row, u32::MAX) == end {
+    let rows = task.start / width..task.end.div_ceil(width);
+    // The bits of the task's rows in each word, after the row of its lowest bit.
+    let words = split(rows.start / BLOCK * BLOCK..rows.end, BLOCK)
+        .map(|word| (word.start, bits[word.start / BLOCK], lanes_of(&word, rows.start)));
+    if words.clone().all(|(_, set, own)| set & own == own) {
         return Share::All(None);
     }
     let mut active = Active::with_room(task.len());
-    while let start = seek(row, 0)
-        && start < end
-    {
-        row = seek(start, u32::MAX);
-        active.add(within(start * width..row * width, &task));
+    for (first, set, own) in words {
+        let mut left = u64::from(set & own);
+        while left != 0 {
+            let start = left.trailing_zeros() as usize;
+            let end = start + (left >> start).trailing_ones() as usize;
+            active.add(within((first + start) * width..(first + end) * width, &task));
+            left &= u64::MAX << end;
+        }
     }
     Share::Part(active)
 }
@@ -159,16 +155,24 @@ fn looked_up<'a>(lookup: &Lookup<'a>, task: Range<usize>) -> Share<'a> {
         let elements = within(first..first + width, &task);
         let given =
             &lookup.gradient_at(place)[task.start.saturating_sub(first)..][..elements.len()];
-        active.add(elements.clone());
-        sums.resize(active.blocks.len() * BLOCK, 0.0);
+        let repeats = last.replace(row) == Some(row);
+        if !repeats {
+            active.add(elements.clone());
+            sums.resize(active.blocks.len() * BLOCK, 0.0);
+        }
         let end = sums.len() - elements.end.wrapping_neg() % BLOCK;
         let sums = &mut sums[end - given.len()..end];
-        match last.replace(row) == Some(row) {
+        match repeats {
             true => sums.iter_mut().zip(given).for_each(|(sum, g)| *sum += g),
             false => sums.copy_from_slice(given),
         }
     }
     Share::Part(Active { gradient: Some(bytemuck::cast_vec(sums)), ..active })
+}
+
+/// A bit for each of a block's `numbers` that is not before `start`.
+fn lanes_of(numbers: &Range<usize>, start: usize) -> u32 {
+    u32::MAX << start.saturating_sub(numbers.start) & u32::MAX >> (BLOCK - numbers.len())
 }
 
 /// Those of some elements that a task has, counted from its start.
@@ -181,18 +185,21 @@ impl Active {
         Self { blocks: Vec::with_capacity(len.div_ceil(BLOCK)), gradient: None }
     }
 
-    /// Adds elements that come after all the others, or are the last ones again.
+    /// Adds elements that come after all the others.
     #[inline]
     fn add(&mut self, elements: Range<usize>) {
-        for block in split(elements.start / BLOCK * BLOCK..elements.end, BLOCK) {
-            let index = (block.start / BLOCK) as u32;
-            let from = u32::MAX << elements.start.saturating_sub(block.start);
-            let lanes = from & u32::MAX >> (BLOCK - block.len());
-            match self.blocks.last_mut() {
-                Some(last) if last.index == index => last.lanes |= lanes,
-                Some(last) if last.index > index => {}
-                _ => self.blocks.push(Block { index, lanes }),
-            }
+        let (mut index, last) = (elements.start / BLOCK, (elements.end - 1) / BLOCK);
+        let (mut lanes, last_lanes) = (
+            u32::MAX << (elements.start % BLOCK),
+            u32::MAX >> (elements.end.wrapping_neg() % BLOCK),
+        );
+        if let Some(shared) = self.blocks.pop_if(|block| block.index as usize == index) {
+            lanes |= shared.lanes;
         }
+        while index < last {
+            self.blocks.push(Block { index: index as u32, lanes });
+            (index, lanes) = (index + 1, u32::MAX);
+        }
+        self.blocks.push(Block { index: index as u32, lanes: lanes & last_lanes });
     }
 }

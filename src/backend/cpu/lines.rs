@@ -1,7 +1,7 @@
 //! The update of active rows when all arrays are f32, a cache line at a time.
 //!
-//! Scattered rows leave the processor waiting for memory. It can wait for several at once only while
-//! the loop is short, and the one over blocks is twice too long.
+//! Scattered rows leave the processor waiting for memory. The loop over blocks would also fetch a line
+//! that has no active element, and takes twice the instructions to serve every packing.
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
