@@ -14,6 +14,7 @@ struct Term;
 constexpr u32 FROZEN = 4294967295;
 constexpr u32 SLOTS = 8;
 constexpr u32 MAX_MOMENTS = 3;
+constexpr u32 TINY_EPS_BITS = 729808896;
 constexpr u32 BLOCK = 32;
 constexpr u32 BLOCK_WORDS = 9;
 constexpr u32 KNEE = 896;
