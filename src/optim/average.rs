@@ -3,14 +3,11 @@
 //! Until a weight's first update its average has not begun, and only shows the weight as it was last
 //! seen. That update starts it afresh from the weight, so it does not matter who wrote that, or when.
 
-use std::sync::Arc;
-
-use super::{Optimizer, model::Model, state::TensorState};
+use super::Optimizer;
 use crate::{
     Error, Result, Tensor,
     backend::{Op, Readback},
-    step::slot,
-    tensor::{Average, Averages, Mark, Role},
+    tensor::{Average, Mark, Role},
 };
 
 impl Optimizer {
@@ -61,15 +58,4 @@ impl Optimizer {
         let (entry, average) = (&self.model.entries[index], self.averages[index].as_ref()?);
         (!entry.weights.is_away()).then(|| average.showing(&entry.weights, 0..entry.len()))
     }
-}
-
-/// The averages among `states`, which follow the writes to the model's weights from now on.
-pub(super) fn following(model: &Model, states: &[TensorState]) -> Arc<Averages> {
-    let average = |state: &TensorState| {
-        let [values, begun] = [slot::AVERAGE, slot::BEGUN].map(|slot| state.arrays[slot].clone());
-        Some(Average { values: values?, begun: begun? })
-    };
-    let averages = states.iter().map(average).collect();
-    model.followers.add(&averages);
-    averages
 }

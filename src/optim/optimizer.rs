@@ -3,7 +3,6 @@ use std::{fmt, sync::Arc};
 use super::{
     ActiveRows, Params,
     active_rows::Chosen,
-    average,
     model::Model,
     state::{self, TensorState},
 };
@@ -64,7 +63,7 @@ impl Optimizer {
         state::allocate(&model, &settings, &mut states)?;
         let stepper = state::stepper(&model, &settings, &states, [&guard, &counts])?;
         let (groups, lease) = (GroupIndex::of(&settings), model.lease.inner());
-        let averages = average::following(&model, &states);
+        let averages = state::averages(&model, &states);
         Ok(Self {
             model,
             settings,

@@ -1,5 +1,7 @@
 //! What an optimizer keeps for each tensor, and the memory that all share.
 
+use std::sync::Arc;
+
 use super::model::{Home, Model};
 use crate::{
     Error, Result,
@@ -9,6 +11,7 @@ use crate::{
     shader::Shared,
     sort::order_by,
     step::{Group, GuardState, Settings, Slots, slot},
+    tensor::{Average, Averages},
 };
 
 #[derive(Clone, Default)]
@@ -173,6 +176,17 @@ pub(super) fn require_columns(group: &Group, tensor: &str, shape: &[usize]) -> R
         return Err(Error::tensor(tensor, problem));
     }
     Ok(())
+}
+
+/// The averages among `states`, which follow the writes to the model's weights from now on.
+pub(super) fn averages(model: &Model, states: &[TensorState]) -> Arc<Averages> {
+    let average = |state: &TensorState| {
+        let [values, begun] = [slot::AVERAGE, slot::BEGUN].map(|slot| state.arrays[slot].clone());
+        Some(Average { values: values?, begun: begun? })
+    };
+    let averages = states.iter().map(average).collect();
+    model.followers.add(&averages);
+    averages
 }
 
 /// Plans the steps over a model and its state.
