@@ -41,7 +41,7 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
     let adamw = Optimizer::builder(AdamW::new(0.01));
     let guarded =
         adamw.clone().clip_norm(1.0).loss_scale(LossScale::dynamic().initial(4.0).growth(2.0, 2));
-    let averaged = adamw.clone().clip_norm(1.0).average(0.5).zero_gradients(true);
+    let clipped = adamw.clone().clip_norm(1.0).zero_gradients(true);
     let grouped = adamw.group("points", ["points"], Sgd::new(0.01).momentum(0.5));
     let grouped =
         grouped.column_scales("points", [1.0, 0.0, 2.0]).freeze(["bias"]).zero_gradients(true);
@@ -59,7 +59,8 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         ("groups", Steps { uses_norm: false, ..normed(grouped) }),
         ("bf16 state, f16 gradients", compact(Precision::Bf16, Precision::F16)),
         ("int8 state, bf16 gradients", compact(Precision::Int8, Precision::Bf16)),
-        ("active rows", Steps { sparse: true, ..normed(averaged) }),
+        ("active rows", Steps { sparse: true, ..normed(clipped.clone()) }),
+        ("active rows, average", Steps { sparse: true, ..normed(clipped.average(0.5)) }),
         (
             "active rows, int8 state",
             Steps { sparse: true, ..compact(Precision::Int8, Precision::F16) },

@@ -143,9 +143,10 @@ impl Engine {
         self.gpu().map(Gpu::product)
     }
 
-    /// Compiles now the kernels that would otherwise be compiled when first needed: every rule,
-    /// search and stage of the trainer. Variants for an average, for any precision but f32 or for
-    /// the caller's buffers are compiled when their [`Optimizer`](crate::Optimizer) is built.
+    /// Compiles now the kernels that would otherwise be compiled when first needed: every rule, with
+    /// and without active rows, and every search and stage of the trainer. Variants for an average,
+    /// for any precision but f32 or for the caller's buffers are compiled when their
+    /// [`Optimizer`](crate::Optimizer) is built, and again at its first step with active rows.
     ///
     /// # Errors
     /// [`Error::Device`] if the driver refuses a kernel.

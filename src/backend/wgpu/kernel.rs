@@ -122,15 +122,18 @@ impl Kernel {
         let products = [1, 16, 32, 64, 128].map(|rows| Product::for_rows(rows, chosen));
         let with_either_load =
             |product| [false, true].map(|vector| Self::Product { product, vector });
+        let gradients = Memory::apart(slot::GRADIENT..slot::GRADIENT + 1);
         let updates = Family::ALL.iter().flat_map(move |&family| {
-            let moments = family.slots().fewest..=family.slots().most;
-            moments.map(move |moments| Self::Update(family, with_moments(moments)))
+            (family.slots().fewest..=family.slots().most)
+                .flat_map(move |moments| with_moments(moments).dense_and_sparse())
+                .filter(move |memory| !(memory.sparse && family == Family::Lamb))
+                .map(move |memory| Self::Update(family, memory))
         });
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
             .chain([Self::Convert, Self::Fill, Self::Normalise, Self::Emit])
             .chain(ListStage::ALL.map(Self::List))
-            .chain([Self::Measure(Memory::apart(slot::GRADIENT..slot::GRADIENT + 1))])
+            .chain(gradients.dense_and_sparse().map(Self::Measure))
             .chain([Self::LambMoments(with_moments(2))])
             .chain(updates)
             .chain(products.into_iter().flat_map(with_either_load))

@@ -25,6 +25,10 @@ impl Memory {
         Self { vector: true, sparse: false, bindings, packings: Packings::default() }
     }
 
+    pub fn dense_and_sparse(self) -> [Self; 2] {
+        [Self { sparse: false, ..self }, Self { sparse: true, ..self }]
+    }
+
     pub fn count(self) -> usize {
         self.bindings.iter().flatten().max().map_or(0, |&last| usize::from(last) + 1)
     }
