@@ -121,7 +121,7 @@ export class Optimizer extends Settings<wasm.Optimizer> {
 
   /**
    * A tensor's moving average where it lies. For a weight that has had no update, it holds the
-   * weight as of this call.
+   * weight as wgfuse last saw it: at this call, or at a later write or reset.
    */
   average(tensor: string): Tensor {
     return new Tensor(this.params.engine, this.raw.average(text("tensor", tensor)));

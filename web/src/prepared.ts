@@ -24,9 +24,10 @@ export type Memory = Tensor | Place;
 export interface Operands {
   /**
    * The updates that it has had before this one. Add 1 after each step, unless that was skipped.
-   * At 0, SGD and AdaGrad set their moments without reading them.
+   * At 0, SGD and AdaGrad set their moments without reading them. It is left out if, and only if,
+   * the step has `counts`.
    */
-  count: number;
+  count?: number;
   weights: Memory;
   /** It is left out if, and only if, the step's `rows` has indices for this tensor. */
   gradient?: Memory;
@@ -37,6 +38,11 @@ export interface Operands {
 /** A `Tensor` in place of a number holds one f32, and is read when the step runs. */
 export interface CallOptions {
   rows?: Readonly<Record<string, ActiveRows>>;
+  /**
+   * A 64-bit count for each tensor as declared, in a buffer with `COPY_SRC` and `COPY_DST`. The
+   * step advances them itself, so the page need never know whether it was skipped.
+   */
+  counts?: Place;
   /** What to divide the gradients by, in place of `lossScale`. */
   scale?: number | Tensor;
   /** The norm of all the gradients before unscaling, to clip and skip by in place of measuring. */
@@ -77,14 +83,14 @@ export class Prepared extends Handle<wasm.Prepared> {
 
   /** Submits a step, and does not wait. A tensor that is not given is left alone. */
   step(tensors: Readonly<Record<string, Operands | undefined>>, options: CallOptions = {}): void {
-    const { rows = {}, scale, norm, skip, ...rest } = options;
+    const { rows = {}, counts: place, scale, norm, skip, ...rest } = options;
     noMore(rest);
     const [given, active] = [new Map(entries("tensors", tensors)), new Map(entries("rows", rows))];
     for (const name of active.keys()) {
       if (!given.get(name))
         throw new Error(`${name} has rows, but is not among the step's tensors`);
     }
-    const counts = new Array<number>(this.#positions.size).fill(0);
+    const counts = new Array<number | undefined>(this.#positions.size).fill(0);
     withRows(rows, (rawRows) =>
       borrow(new wasm.Call(counts.length), (call) => {
         for (const [name, operands] of given) {
@@ -94,7 +100,13 @@ export class Prepared extends Handle<wasm.Prepared> {
           for (const [role, memory] of arraysOf(name, operands, active.get(name))) {
             this.#add(call, position, `the ${role} of ${name}`, memory);
           }
-          counts[position] = operands.count;
+          if (place === undefined) counts[position] = operands.count;
+          else if (operands.count !== undefined)
+            throw new Error(`${name} must not have a count besides the step's counts`);
+        }
+        if (place !== undefined) {
+          if (!isPlace(place)) throw new TypeError("counts must be { buffer, offset }");
+          call.setCounts(bufferOf(this.#engine, place), json("offset", offsetOf(place)));
         }
         for (const [role, value] of Object.entries({ scale, norm, skip })) {
           if (value instanceof Tensor) call.setTensor(role, value.raw);
@@ -109,7 +121,7 @@ export class Prepared extends Handle<wasm.Prepared> {
   #add(call: wasm.Call, position: number, name: string, memory: Memory | undefined): void {
     if (memory instanceof Tensor) {
       call.addTensor(position, memory.raw);
-    } else if (memory instanceof Object && "buffer" in memory && !ArrayBuffer.isView(memory)) {
+    } else if (isPlace(memory)) {
       call.addPlace(position, bufferOf(this.#engine, memory), json("offset", offsetOf(memory)));
     } else {
       throw new TypeError(`${name} must be a Tensor or { buffer, offset }`);
@@ -133,6 +145,10 @@ export class Prepared extends Handle<wasm.Prepared> {
   momentFormat(tensor: string): MomentFormat {
     return this.raw.momentFormat(text("tensor", tensor)) as MomentFormat;
   }
+}
+
+function isPlace(value: unknown): value is Place {
+  return value instanceof Object && "buffer" in value && !ArrayBuffer.isView(value);
 }
 
 /** Each with its role, in the order that the module takes them. */

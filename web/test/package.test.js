@@ -254,6 +254,33 @@ describe("on WebGPU", () => {
     assert.deepEqual(got, Array(2).fill([true, true, true]));
   });
 
+  test("a prepared step advances counts in the page's buffer, unless it is skipped", async () => {
+    const got = await run(async ({ engine, DeviceBuffer, Prepared, Tensor }) => {
+      const prepared = new Prepared(engine, { b: [1], w: [1] }, { rule: { name: "adam", lr: 1 } });
+      const [weights, gradient, m, v, skip] = [0, 1, 2, 3, 4].map(() => Tensor.zeros(engine, [1]));
+      const w = { weights, gradient, moments: [m, v] };
+      const counts = { buffer: new DeviceBuffer(engine, 24), offset: 8 };
+      gradient.write(f32(3));
+      for (const flag of [0, 1, 0]) {
+        skip.write(f32(flag));
+        prepared.step({ w }, { counts, skip });
+      }
+      const refusals = [
+        await messageOf(() => prepared.step({ w: { ...w, count: 2 } }, { counts })),
+        await messageOf(() => prepared.step({ w }, { counts: skip })),
+        await messageOf(() => prepared.step({ w }, { counts: { ...counts, offset: 16 } })),
+      ];
+      const words = new Uint32Array((await Tensor.fromBuffer([4], counts).read()).buffer);
+      return { weights: [...(await weights.read())], counts: [...words], refusals };
+    });
+    assert.deepEqual(got.counts, [0, 0, 2, 0]);
+    assert.ok(Math.abs(got.weights[0] + 2) < 1e-5, `${got.weights}`);
+    assert.match(
+      got.refusals.join("\n"),
+      /besides the step's counts\n.*buffer, offset.*\n.*past the end/,
+    );
+  });
+
   test("a read of a buffer that is gone rejects, and a buffer's place is checked", async () => {
     const messages = await run(async ({ DeviceBuffer, Engine, Tensor }) => {
       const engine = await Engine.create({ backend: "wgpu" });

@@ -1,7 +1,7 @@
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 use wgfuse::{
-    ParamsBuilder,
+    BufferRange, ParamsBuilder,
     stateless::{self, Memory},
     wgpu,
 };
@@ -47,9 +47,12 @@ impl Prepared {
     }
 
     pub fn step(&mut self, given: &mut Call, counts: &str, rows: &Rows) -> Result<()> {
-        let (Call { tensors, outside }, counts) =
-            (std::mem::take(given), parse::<Vec<u64>>(counts)?);
-        let mut call = stateless::Call::new(&counts);
+        let Call { tensors, outside, counts: on_device } = std::mem::take(given);
+        let counts = parse::<Vec<u64>>(counts)?;
+        let mut call = match on_device {
+            Some(range) => stateless::Call::with_counts_in(range),
+            None => stateless::Call::new(&counts),
+        };
         for ((name, [weights, gradient, moment]), arrays) in self.tensors.iter().zip(&tensors) {
             let moments =
                 |arrays: &[Array]| Vec::from_iter(arrays.iter().map(|m| m.memory(*moment)));
@@ -128,13 +131,14 @@ pub struct Call {
     tensors: Vec<Vec<Array>>,
     /// The scale, the norm and the skip flag, each after its name.
     outside: Vec<(String, Memory<'static>)>,
+    counts: Option<BufferRange>,
 }
 
 #[wasm_bindgen]
 impl Call {
     #[wasm_bindgen(constructor)]
     pub fn new(tensors: usize) -> Self {
-        Self { tensors: (0..tensors).map(|_| Vec::new()).collect(), outside: Vec::new() }
+        Self { tensors: (0..tensors).map(|_| Vec::new()).collect(), ..Self::default() }
     }
 
     #[wasm_bindgen(js_name = addTensor)]
@@ -145,6 +149,12 @@ impl Call {
     #[wasm_bindgen(js_name = addPlace)]
     pub fn add_place(&mut self, index: usize, buffer: &Buffer, offset: &str) -> Result<()> {
         self.tensors[index].push(Array::Place(buffer.0.clone(), parse(offset)?));
+        Ok(())
+    }
+
+    #[wasm_bindgen(js_name = setCounts)]
+    pub fn set_counts(&mut self, buffer: &Buffer, offset: &str) -> Result<()> {
+        self.counts = Some(range(&buffer.0, parse(offset)?, 8 * self.tensors.len() as u64));
         Ok(())
     }
 
