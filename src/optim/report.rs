@@ -59,7 +59,10 @@ impl Optimizer {
             let index = self.model.find(tensor)?;
             let group = self.settings.groups[self.states[index].group].clone();
             let words = self.fetch(&self.counts.slice(2 * index..2 * index + 2).into());
-            Ok(words.map(move |words| Ok(group.count([words[0], words[1]]).into())))
+            Ok(self
+                .lease
+                .checked(words)
+                .map(move |words| Ok(group.count([words[0], words[1]]).into())))
         })
     }
 
@@ -68,7 +71,7 @@ impl Optimizer {
     pub fn read_moment(&self, tensor: &str, moment: &str) -> Readback<Vec<f32>> {
         Readback::start(|| {
             let (array, len) = self.moment(tensor, moment)?;
-            array.read(self.model.engine.as_backend(), len)
+            Ok(self.lease.checked(array.read(self.model.engine.as_backend(), len)?))
         })
     }
 

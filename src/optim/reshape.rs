@@ -54,10 +54,11 @@ impl Optimizer {
     /// Records an edit into an encoder of the engine's device, among the steps and the caller's own passes.
     ///
     /// If it moves the tensors, as all but resets do, `params` has their new shapes and memory at
-    /// once. Passes that were recorded before still see the old. Those from then on can bind the new, but until the encoder is
-    /// submitted, steps, searches, reads and writes that are not recorded fail with [`Error::Stale`]. If
-    /// the encoder is dropped instead, or wgpu refuses it, a later step or edit undoes this one and
-    /// reports that. The old memory is kept until the device has run the edit.
+    /// once. Passes that were recorded before still see the old. Those from then on can bind the new,
+    /// but until the encoder is submitted, steps, searches, reads and writes that are not recorded fail
+    /// with [`Error::Stale`]. If the encoder is dropped instead, or wgpu refuses it, this optimizer's
+    /// next step or edit undoes the edit and reports that. It keeps the old memory until the device has
+    /// run the edit.
     ///
     /// ```
     /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params};

@@ -108,7 +108,8 @@ impl Optimizer {
     /// Sets the average's decay, or drops the average. A new one starts from the weights.
     ///
     /// # Errors
-    /// [`Error::Setting`] or [`Error::OutOfMemory`].
+    /// [`Error::Setting`] or [`Error::OutOfMemory`]; [`Error::Stale`] if it would start or drop the
+    /// average while a [recorded edit](Self::record_edit) has yet to be submitted.
     pub fn set_average(&mut self, decay: Option<f64>) -> Result<()> {
         let average_warm_up = self.settings.average_warm_up && decay.is_some();
         let settings = Settings { average_decay: decay, average_warm_up, ..self.settings.clone() };
@@ -136,7 +137,8 @@ impl Optimizer {
     /// Freezes or thaws some tensors. A frozen tensor keeps whatever state it had.
     ///
     /// # Errors
-    /// [`Error::UnknownTensor`] or [`Error::OutOfMemory`].
+    /// [`Error::UnknownTensor`] or [`Error::OutOfMemory`]; [`Error::Stale`] if a tensor would get its
+    /// average while a [recorded edit](Self::record_edit) has yet to be submitted.
     pub fn set_frozen(
         &mut self,
         tensors: impl IntoIterator<Item = impl AsRef<str>>,

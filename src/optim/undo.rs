@@ -11,6 +11,7 @@ impl Optimizer {
             self.forget_confirmed();
             return Ok(());
         }
+        let mut settings = Ok(());
         while self.model.lease.is_broken() {
             let Some(before) = self.before_edit.take() else {
                 return self.model.lease.require_unbroken();
@@ -21,11 +22,16 @@ impl Optimizer {
             if !self.model.lease.is_broken() {
                 self.model.lease.resume();
             }
-            self.take_settings_of(&undone)?;
+            settings = settings.and(self.take_settings_of(&undone));
         }
         let problem = "a recorded edit never ran, since its encoder was dropped, refused or submitted \
-                       out of turn: the tensors and their state are back as they were before it";
-        Err(Error::Stale(problem.into()))
+                       out of turn: wgfuse's tensors and state are back as they were before it";
+        Err(Error::Stale(match settings {
+            Ok(()) => problem.into(),
+            Err(cause) => {
+                format!("{problem}, and settings changed since then may be lost: {cause}")
+            }
+        }))
     }
 
     /// Frees what it was before edits that are known to have run. Says whether any is left.

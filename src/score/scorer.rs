@@ -178,7 +178,8 @@ impl Scorer {
             return self.route_and_search(dictionary, rows, waiting).await;
         };
         let route = Route { backend: copy.engine.backend(), reason };
-        self.search_on((copy, route), work, Rows::Resident(&rows), waiting).await
+        let found = self.search_on((copy, route), work, Rows::Resident(&rows), waiting).await?;
+        dictionary.require_unbroken(Some(tensor)).map(|()| found)
     }
 
     async fn search_on(
@@ -204,12 +205,13 @@ impl Scorer {
         dictionary.require_width("rows", rows.width())?;
         let work = self.workload(dictionary, rows.rows())?;
         let (rows, first) = (Rows::Host(rows), dictionary.route(&work)?);
-        match self.search_on(first.clone(), work, rows, waiting).await {
-            Ok(found) => Ok(found),
+        let found = match self.search_on(first.clone(), work, rows, waiting).await {
+            Ok(found) => found,
             Err(error) => {
-                self.search_on(dictionary.reroute(&first.1, error)?, work, rows, waiting).await
+                self.search_on(dictionary.reroute(&first.1, error)?, work, rows, waiting).await?
             }
-        }
+        };
+        dictionary.require_unbroken(None).map(|()| found)
     }
 
     pub(super) fn workload(&self, dictionary: &Dictionary, rows: usize) -> Result<Workload> {

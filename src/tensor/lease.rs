@@ -6,9 +6,9 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst},
 };
 
-use wgpu::CommandEncoder;
+use wgpu::{CommandEncoder, WasmNotSend};
 
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, Result, backend::Readback};
 
 /// Shared by all handles to some memory.
 #[derive(Clone, Default)]
@@ -155,6 +155,12 @@ impl Lease {
         refuse_if(self.is_broken(), problem)
     }
 
+    /// A read of this memory, that fails if the edit which was to fill it turns out not to have run.
+    pub fn checked<T: WasmNotSend + 'static>(&self, read: Readback<T>) -> Readback<T> {
+        let lease = self.clone();
+        read.map(move |value| lease.require_unbroken().map(|()| value))
+    }
+
     /// Refuses `what`, which goes to the queue at once, if recorded work would come after it.
     pub fn require_submitted(&self, what: &str) -> Result<()> {
         let problem =
@@ -163,8 +169,9 @@ impl Lease {
     }
 
     pub fn require_none_misplaced(&self) -> Result<()> {
-        let problem = "a recorded step had no effect, since an edit that moved its tensors was submitted \
-                       out of turn: submit encoders in the order in which they were recorded";
+        let problem = "a recorded step was lost, but for any weights in the caller's buffers, since an \
+                       edit that moved its tensors was submitted out of turn: submit encoders in the \
+                       order in which they were recorded";
         refuse_if(self.0.history.misplaced.swap(false, SeqCst), problem)
     }
 

@@ -80,12 +80,13 @@ impl Tensor {
         Readback::start(|| {
             let (array, Range { start, end }) = self.reach(rows, BufferUsages::COPY_SRC)?;
             // A packed array can be cut only between blocks.
-            let (packing, lease) = (array.packing, self.lease.clone());
+            let packing = array.packing;
             let lead = if packing.is_packed() { start % BLOCK } else { 0 };
             let blocks = array.slice(packing.words(start - lead)..packing.words(end));
-            Ok(blocks.read(self.engine.as_backend(), end - start + lead)?.map(move |mut values| {
+            let read = blocks.read(self.engine.as_backend(), end - start + lead)?;
+            Ok(self.lease.checked(read).map(move |mut values| {
                 values.drain(..lead);
-                lease.require_unbroken().map(|()| values)
+                Ok(values)
             }))
         })
     }

@@ -84,8 +84,9 @@ impl Optimizer {
                 )));
             }
         }
-        let next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
+        let mut next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
         self.lease.mark(Mark::Ended);
+        next.before_edit = self.before_edit.take();
         *self = next;
         Ok(())
     }

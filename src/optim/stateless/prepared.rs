@@ -27,8 +27,9 @@ use crate::{
 /// may move them between steps. It comes from [`OptimizerBuilder::prepare`], and gives the same
 /// results as an [`Optimizer`](crate::Optimizer).
 ///
-/// A call allocates no arrays. New slices or CUDA addresses cost no new plan. On wgpu they do, since
-/// bind groups name their buffers, and the last call's buffers are kept alive.
+/// A call allocates only lists of tensors, chunks and active rows, and a copy of any gradient that
+/// comes with indices. New slices or CUDA addresses cost no new plan. On wgpu they do, since bind
+/// groups name their buffers, and the last call's buffers are kept alive.
 ///
 /// ```
 /// use wgfuse::{AdamW, Engine, Optimizer, Params, stateless::Call};

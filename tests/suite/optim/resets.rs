@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use wgfuse::{
     AdaGrad, Adam, Dictionary, Edit, LossScale, Optimizer, Params, Precision, Result, RowSet,
-    RowSource, Scorer, Sgd,
+    RowSource, Scorer, Sgd, Tensor,
     stateless::{Call, Memory},
     wgpu,
 };
@@ -26,6 +26,8 @@ suite! {
         nothing_runs_ahead_of_recorded_work,
         an_edit_whose_encoder_is_dropped_is_undone,
         an_edit_that_wgpu_refuses_is_undone,
+        a_load_leaves_a_refused_edit_undoable,
+        an_undo_reports_settings_that_no_longer_fit,
         a_step_submitted_out_of_turn_is_reported,
     ],
 }
@@ -207,7 +209,8 @@ fn nothing_runs_ahead_of_recorded_work(rig: &Rig) -> Result<()> {
     assert_fails!(other.edit(&mut params, prune.clone()), Stale, "still in an encoder");
     assert_fails!(optimizer.load(&mut params, &checkpoint), Stale, "still in an encoder");
 
-    optimizer.record_edit(&mut encoder, &mut params, prune)?;
+    let atoms = Params::builder().add("atoms", [2, 1]);
+    optimizer.record_edit(&mut encoder, &mut params, prune.add("default", atoms))?;
     assert_fails!(optimizer.step(&mut params), Stale, "submit its encoder");
     assert_fails!(params.weights("0")?.write(&[0.0]), Stale, "submit its encoder");
     assert_fails!(params.weights("0")?.read().wait(), Stale, "submit its encoder");
@@ -216,7 +219,7 @@ fn nothing_runs_ahead_of_recorded_work(rig: &Rig) -> Result<()> {
     assert_fails!(optimizer.checkpoint(&params).wait(), Stale, "submit its encoder");
     assert_fails!(optimizer.set_average(None), Stale, "submit its encoder");
     let (weights, gradient) = (params.weights("1")?, params.gradient("1")?);
-    let dictionary = Dictionary::over(&weights).build(engine)?;
+    let dictionary = Dictionary::over(&params.weights("atoms")?).build(engine)?;
     assert_fails!(Scorer::by_value(1).search_row(&dictionary, &[1.0]), Stale, "submit its encoder");
     let mut prepared =
         Optimizer::builder(Sgd::new(1.0)).prepare(engine, Params::builder().add("w", [2]))?;
@@ -262,21 +265,73 @@ fn an_edit_whose_encoder_is_dropped_is_undone(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
-    let (engine, mut run, mut unbroken) = (rig.engine(), small(rig)?, small(rig)?);
+/// A run whose edit wgpu has just refused. That is not known until the device is next polled.
+fn refused(rig: &Rig, edit: Edit) -> Result<Run> {
+    let (engine, mut run) = (rig.engine(), small(rig)?);
     let scope = engine.wgpu().unwrap().0.push_error_scope(wgpu::ErrorFilter::Validation);
     let (mut encoder, gone) = (gpu::encoder(engine), gpu::buffer(engine, &[0.0]));
     encoder.clear_buffer(&gone, 0, None);
-    run.optimizer.record_edit(&mut encoder, &mut run.params, Edit::new().rebuild("0", [1]))?;
+    run.optimizer.record_edit(&mut encoder, &mut run.params, edit)?;
     let commands = encoder.finish();
     gone.destroy();
     engine.wgpu().unwrap().1.submit([commands]);
     assert!(pollster::block_on(scope.pop()).is_some());
+    Ok(run)
+}
 
-    assert_fails!(run.optimizer.checkpoint(&run.params).wait(), Stale, "never ran");
-    assert_fails!(run.params.weights("1")?.read().wait(), Stale, "never ran");
-    assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
+fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
+    let reads: [fn(&Run) -> Result<()>; 6] = [
+        |run| run.optimizer.checkpoint(&run.params).wait().map(drop),
+        |run| run.params.weights("1")?.read().wait().map(drop),
+        |run| run.optimizer.read_moment("1", "momentum_buffer").wait().map(drop),
+        |run| run.optimizer.read_step_count("1").wait().map(drop),
+        |run| {
+            let atoms =
+                Dictionary::over(&run.params.weights("atoms")?).build(run.params.engine())?;
+            Scorer::by_value(1).search_row(&atoms, &[1.0, 1.0]).map(drop)
+        },
+        |run| {
+            let atoms = Dictionary::over(&Tensor::zeros(run.params.engine(), "atoms", [1, 2])?)
+                .build(run.params.engine())?;
+            Scorer::by_value(1).search_tensor(&atoms, &run.params.weights("1")?).map(drop)
+        },
+    ];
+    let unbroken = small(rig)?.train(0..2)?.snapshot()?;
+    for read in reads {
+        let atoms = Params::builder().add("atoms", [1, 2]);
+        let mut run = refused(rig, Edit::new().rebuild("0", [1]).add("default", atoms))?;
+        assert_fails!(read(&run), Stale, "never ran");
+        assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
+        assert_eq!(run.train(0..2)?.snapshot()?, unbroken);
+    }
+    Ok(())
+}
+
+fn a_load_leaves_a_refused_edit_undoable(rig: &Rig) -> Result<()> {
+    let mut unbroken = small(rig)?;
+    let checkpoint = unbroken.optimizer.checkpoint(&unbroken.params).wait()?;
+    let mut run = refused(rig, Edit::new().rebuild("0", [1, 0]))?;
+    // Whichever of the two first finds that the edit never ran reports it.
+    let outcome = run.optimizer.load(&mut run.params, &checkpoint).and_then(|()| {
+        rig.engine().wait()?;
+        run.optimizer.step(&mut run.params)
+    });
+    assert_fails!(outcome, Stale, "back as they were");
     assert_eq!(run.train(0..2)?.snapshot()?, unbroken.train(0..2)?.snapshot()?);
+    Ok(())
+}
+
+fn an_undo_reports_settings_that_no_longer_fit(rig: &Rig) -> Result<()> {
+    let mut params = Params::builder().add("a", [1, 2]).add("b", [1, 3]).build(rig.engine())?;
+    let mut optimizer = Optimizer::builder(Sgd::new(1.0)).build(&params)?;
+    let mut encoder = gpu::encoder(rig.engine());
+    optimizer.record_edit(&mut encoder, &mut params, Edit::new().remove("b"))?;
+    optimizer.set_column_scales("default", [1.0, 2.0])?;
+    drop(encoder);
+    assert_fails!(optimizer.step(&mut params), Stale, "back as they were before it, and settings");
+    params.gradient("b")?.write(&[1.0; 3])?;
+    optimizer.step(&mut params)?;
+    assert_eq!(params.weights("b")?.read().wait()?, [-1.0; 3]);
     Ok(())
 }
 
