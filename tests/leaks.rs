@@ -68,8 +68,9 @@ fn searches(engine: &Engine) -> Result<()> {
     assert_flat(engine, FEWER, |_| search(1, 3).map(drop))?;
     assert_flat(engine, FEWER, |_| search(9, 1).map(drop))?;
     assert_flat(engine, (60, [128, 50_000]), |_| search(70, 1).map(drop))?;
-    // No call is like any of the last few, so whatever they cached must be let go.
-    assert_flat(engine, FEWER, |call| search(1, 40 - call % 20).map(drop))
+    // No call is like any of the last few, so whatever they cached must be let go. The turnover
+    // doubles the cache's hash tables once, at a random moment, which a short run takes for a leak.
+    assert_flat(engine, (800, FEWER.1), |call| search(1, 40 - call % 20).map(drop))
 }
 
 fn training(engine: &Engine) -> Result<()> {
