@@ -46,6 +46,9 @@ impl Optimizer {
     /// The checkpoint's settings replace this optimizer's, except that a group of the same name keeps
     /// its half copy and its state's precision, to which the moments are converted.
     ///
+    /// It first waits for the device to run any [recorded edit](Self::record_edit) that has been
+    /// submitted. A browser cannot wait, so there it fails with [`Error::Stale`] until then.
+    ///
     /// # Errors
     /// As there; [`Error::Mismatch`] also if a tensor was trained by a rule of another name, or
     /// would lose its half copy; [`Error::Setting`] if its rule cannot keep state of this precision.
@@ -54,7 +57,7 @@ impl Optimizer {
     }
 
     pub(super) fn reload(&mut self, params: &mut Params, checkpoint: &Contents) -> Result<()> {
-        self.catch_up(params)?;
+        self.settle(params)?;
         checkpoint.require_tensors_of(&self.model)?;
         let manifest = &checkpoint.manifest;
         let mut settings = manifest.settings.clone();
@@ -84,9 +87,8 @@ impl Optimizer {
                 )));
             }
         }
-        let mut next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
+        let next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
         self.lease.mark(Mark::Ended);
-        next.before_edit = self.before_edit.take();
         *self = next;
         Ok(())
     }

@@ -26,7 +26,7 @@ suite! {
         nothing_runs_ahead_of_recorded_work,
         an_edit_whose_encoder_is_dropped_is_undone,
         an_edit_that_wgpu_refuses_is_undone,
-        a_load_leaves_a_refused_edit_undoable,
+        a_load_first_learns_whether_an_edit_ran,
         an_undo_reports_settings_that_no_longer_fit,
         a_step_submitted_out_of_turn_is_reported,
     ],
@@ -307,17 +307,22 @@ fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn a_load_leaves_a_refused_edit_undoable(rig: &Rig) -> Result<()> {
-    let mut unbroken = small(rig)?;
-    let checkpoint = unbroken.optimizer.checkpoint(&unbroken.params).wait()?;
-    let mut run = refused(rig, Edit::new().rebuild("0", [1, 0]))?;
-    // Whichever of the two first finds that the edit never ran reports it.
-    let outcome = run.optimizer.load(&mut run.params, &checkpoint).and_then(|()| {
-        rig.engine().wait()?;
-        run.optimizer.step(&mut run.params)
-    });
-    assert_fails!(outcome, Stale, "back as they were");
-    assert_eq!(run.train(0..2)?.snapshot()?, unbroken.train(0..2)?.snapshot()?);
+fn a_load_first_learns_whether_an_edit_ran(rig: &Rig) -> Result<()> {
+    let mut saved = small(rig)?;
+    saved.optimizer.set_lr_factor(0.5)?;
+    saved.train(0..2)?;
+    let checkpoint = saved.optimizer.checkpoint(&saved.params).wait()?;
+    let swap = || Edit::new().rebuild("0", [1, 0]);
+
+    let mut run = refused(rig, swap())?;
+    assert_fails!(run.optimizer.load(&mut run.params, &checkpoint), Stale, "back as they were");
+    assert_eq!(run.train(0..2)?.snapshot()?, small(rig)?.train(0..2)?.snapshot()?);
+
+    let mut encoder = gpu::encoder(rig.engine());
+    run.optimizer.record_edit(&mut encoder, &mut run.params, swap())?;
+    rig.engine().wgpu().unwrap().1.submit([encoder.finish()]);
+    run.optimizer.load(&mut run.params, &checkpoint)?;
+    assert_eq!(run.train(2..4)?.snapshot()?, saved.train(2..4)?.snapshot()?);
     Ok(())
 }
 
