@@ -121,9 +121,7 @@ impl Optimizer {
         }
         backend.run(&ops, target.as_deref_mut())?;
         if let Some(encoder) = &mut target {
-            let lease = next.model.lease.clone();
-            backend.probe(encoder, Box::new(move |ran| lease.confirm(ran)))?;
-            old.lease.follow_move(&old.engine, encoder, &next.model.lease);
+            old.lease.follow_move(&old.engine, encoder, &next.model.lease)?;
         }
 
         params.model = next.model.clone();

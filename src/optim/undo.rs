@@ -34,19 +34,6 @@ impl Optimizer {
         }))
     }
 
-    /// As [`Self::catch_up`], for a change that no undo could be made across.
-    #[cfg(feature = "io")]
-    pub(super) fn settle(&mut self, params: &mut Params) -> Result<()> {
-        #[cfg(not(target_family = "wasm"))]
-        if self.before_edit.is_some() {
-            self.model.engine.wait()?;
-        }
-        self.catch_up(params)?;
-        self.model.lease.require_filled()?;
-        let problem = "the device has yet to run a recorded edit: try again once it has";
-        self.before_edit.as_ref().map_or(Ok(()), |_| Err(Error::Stale(problem.into())))
-    }
-
     /// Frees what it was before edits that are known to have run. Says whether any is left.
     fn forget_confirmed(&mut self) -> bool {
         let earlier = self.before_edit.as_mut().is_some_and(|before| before.forget_confirmed());

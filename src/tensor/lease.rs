@@ -29,6 +29,8 @@ struct Terms {
 struct History {
     /// The recorded steps and edits that have been neither submitted nor dropped.
     pending: AtomicUsize,
+    /// The recorded edits whose probes have yet to report.
+    unheard: AtomicUsize,
     /// Whether a step was submitted when its memory did not hold the model. It is reported once.
     misplaced: AtomicBool,
     /// The `moves` of the first memory that its edit failed to fill, or 0. No later memory holds the model.
@@ -103,7 +105,19 @@ impl Lease {
     }
 
     /// Follows an edit that has just been recorded, and that moves the model to the memory of `next`.
-    pub fn follow_move(&self, engine: &Engine, encoder: &CommandEncoder, next: &Self) {
+    pub fn follow_move(
+        &self,
+        engine: &Engine,
+        encoder: &mut CommandEncoder,
+        next: &Self,
+    ) -> Result<()> {
+        let probed = next.clone();
+        let report = move |ran| {
+            probed.confirm(ran);
+            probed.0.history.unheard.fetch_sub(1, SeqCst);
+        };
+        engine.as_backend().probe(encoder, Box::new(report))?;
+        self.0.history.unheard.fetch_add(1, SeqCst);
         next.mark(Mark::Awaited);
         next.mark(Mark::Unconfirmed);
         let next = next.clone();
@@ -115,10 +129,29 @@ impl Lease {
                 next.confirm(false);
             }
         });
+        Ok(())
+    }
+
+    /// Learns whether the submitted edits ran, ahead of a change that an undo would lose.
+    #[cfg(feature = "io")]
+    pub fn settle(&self, engine: &Engine) -> Result<()> {
+        let History { pending, unheard, .. } = &*self.0.history;
+        // While any work is unsubmitted, `require_submitted` refuses the change.
+        let is_unsettled = || pending.load(SeqCst) == 0 && unheard.load(SeqCst) > 0;
+        #[cfg(not(target_family = "wasm"))]
+        if is_unsettled() {
+            engine.wait()?;
+        }
+        #[cfg(target_family = "wasm")]
+        let _ = engine;
+        refuse_if(
+            is_unsettled(),
+            "the device has yet to run a recorded edit: try again once it has",
+        )
     }
 
     /// Notes whether the edit that fills this memory ran.
-    pub fn confirm(&self, ran: bool) {
+    fn confirm(&self, ran: bool) {
         if !ran && !self.is_broken() {
             self.0.history.broken_at.store(self.0.moves, SeqCst);
         }
@@ -151,7 +184,7 @@ impl Lease {
 
     pub fn require_unbroken(&self) -> Result<()> {
         let problem = "a recorded edit never ran, since its encoder was dropped, refused or submitted \
-                       out of turn: its optimizer's next step or edit undoes it";
+                       out of turn: its optimizer's next step, edit or load undoes it";
         refuse_if(self.is_broken(), problem)
     }
 

@@ -27,14 +27,18 @@ impl Optimizer {
     /// Tensors are matched by name. Weights in the caller's buffers need `COPY_DST`, and those in
     /// slices must be lent.
     ///
+    /// It first waits for the device to run any [recorded edit](Self::record_edit) that has been
+    /// submitted. A browser cannot wait, so there it fails with [`Error::Stale`] until then.
+    ///
     /// # Errors
     /// [`Error::Mismatch`] unless the names and shapes are the same; [`Error::Stale`] while a recorded
-    /// step has yet to be submitted. Nothing has changed then.
+    /// step or edit has yet to be submitted, or if such an edit never ran. Nothing is loaded then.
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
         Self::resume(params, checkpoint.0.any())
     }
 
     pub(crate) fn resume(params: &mut Params, checkpoint: &Contents) -> Result<Self> {
+        params.model.lease.settle(params.engine())?;
         checkpoint.require_tensors_of(&params.model)?;
         let guard = state::new_guard(params.engine().as_backend(), &checkpoint.manifest.settings)?;
         checkpoint.restore(params, &checkpoint.manifest.settings, guard, &[])
@@ -46,18 +50,17 @@ impl Optimizer {
     /// The checkpoint's settings replace this optimizer's, except that a group of the same name keeps
     /// its half copy and its state's precision, to which the moments are converted.
     ///
-    /// It first waits for the device to run any [recorded edit](Self::record_edit) that has been
-    /// submitted. A browser cannot wait, so there it fails with [`Error::Stale`] until then.
-    ///
     /// # Errors
     /// As there; [`Error::Mismatch`] also if a tensor was trained by a rule of another name, or
     /// would lose its half copy; [`Error::Setting`] if its rule cannot keep state of this precision.
+    /// If a recorded edit of this optimizer's never ran, the call that reports it also undoes it.
     pub fn load(&mut self, params: &mut Params, checkpoint: &Checkpoint) -> Result<()> {
         self.reload(params, checkpoint.0.any())
     }
 
     pub(super) fn reload(&mut self, params: &mut Params, checkpoint: &Contents) -> Result<()> {
-        self.settle(params)?;
+        params.model.lease.settle(params.engine())?;
+        self.catch_up(params)?;
         checkpoint.require_tensors_of(&self.model)?;
         let manifest = &checkpoint.manifest;
         let mut settings = manifest.settings.clone();

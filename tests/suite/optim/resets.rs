@@ -315,6 +315,17 @@ fn a_load_first_learns_whether_an_edit_ran(rig: &Rig) -> Result<()> {
     let swap = || Edit::new().rebuild("0", [1, 0]);
 
     let mut run = refused(rig, swap())?;
+    assert_fails!(Optimizer::from_checkpoint(&mut run.params, &checkpoint), Stale, "never ran");
+
+    // A later edit, here made at once, does not hide it from another optimizer.
+    let mut run = refused(rig, swap())?;
+    let later = run.optimizer.edit(&mut run.params, swap());
+    let loaded = later.and_then(|()| {
+        Optimizer::builder(Sgd::new(1.0)).build(&run.params)?.load(&mut run.params, &checkpoint)
+    });
+    assert_fails!(loaded, Stale, "never ran");
+
+    let mut run = refused(rig, swap())?;
     assert_fails!(run.optimizer.load(&mut run.params, &checkpoint), Stale, "back as they were");
     assert_eq!(run.train(0..2)?.snapshot()?, small(rig)?.train(0..2)?.snapshot()?);
 
