@@ -132,22 +132,17 @@ impl Lease {
         Ok(())
     }
 
-    /// Learns whether the submitted edits ran, ahead of a change that an undo would lose.
+    /// Learns what became of all recorded work, ahead of `what`, which an undo would lose.
     #[cfg(feature = "io")]
-    pub fn settle(&self, engine: &Engine) -> Result<()> {
-        let History { pending, unheard, .. } = &*self.0.history;
-        // While any work is unsubmitted, `require_submitted` refuses the change.
-        let is_unsettled = || pending.load(SeqCst) == 0 && unheard.load(SeqCst) > 0;
+    #[cfg_attr(target_family = "wasm", expect(unused_variables, reason = "a browser cannot wait"))]
+    pub fn settle(&self, engine: &Engine, what: &str) -> Result<()> {
+        self.require_submitted(what)?;
+        let is_unheard = || self.0.history.unheard.load(SeqCst) > 0;
         #[cfg(not(target_family = "wasm"))]
-        if is_unsettled() {
+        if is_unheard() {
             engine.wait()?;
         }
-        #[cfg(target_family = "wasm")]
-        let _ = engine;
-        refuse_if(
-            is_unsettled(),
-            "the device has yet to run a recorded edit: try again once it has",
-        )
+        refuse_if(is_unheard(), "the device has yet to run a recorded edit: try again once it has")
     }
 
     /// Notes whether the edit that fills this memory ran.

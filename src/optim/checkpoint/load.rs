@@ -20,6 +20,8 @@ use crate::{
     tensor::{Mark, require_usage},
 };
 
+const LOADING: &str = "loading a checkpoint";
+
 impl Optimizer {
     /// Resumes a run: writes the checkpoint's weights into `params`, and builds the optimizer that
     /// made it, with the same groups, rules and options.
@@ -27,18 +29,22 @@ impl Optimizer {
     /// Tensors are matched by name. Weights in the caller's buffers need `COPY_DST`, and those in
     /// slices must be lent.
     ///
-    /// It first waits for the device to run any [recorded edit](Self::record_edit) that has been
-    /// submitted. A browser cannot wait, so there it fails with [`Error::Stale`] until then.
+    /// It first waits for the device to run any submitted [edit](Self::record_edit) that moves the
+    /// tensors. A browser cannot wait, so there it fails with [`Error::Stale`] until then.
     ///
     /// # Errors
     /// [`Error::Mismatch`] unless the names and shapes are the same; [`Error::Stale`] while a recorded
-    /// step or edit has yet to be submitted, or if such an edit never ran. Nothing is loaded then.
+    /// step or edit has yet to be submitted, or if an edit that moves the tensors never ran or was out
+    /// of turn. Nothing is loaded then.
     pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
         Self::resume(params, checkpoint.0.any())
     }
 
     pub(crate) fn resume(params: &mut Params, checkpoint: &Contents) -> Result<Self> {
-        params.model.lease.settle(params.engine())?;
+        let lease = &params.model.lease;
+        lease.settle(params.engine(), LOADING)?;
+        lease.require_unbroken()?;
+        lease.require_none_misplaced()?;
         checkpoint.require_tensors_of(&params.model)?;
         let guard = state::new_guard(params.engine().as_backend(), &checkpoint.manifest.settings)?;
         checkpoint.restore(params, &checkpoint.manifest.settings, guard, &[])
@@ -53,13 +59,13 @@ impl Optimizer {
     /// # Errors
     /// As there; [`Error::Mismatch`] also if a tensor was trained by a rule of another name, or
     /// would lose its half copy; [`Error::Setting`] if its rule cannot keep state of this precision.
-    /// If a recorded edit of this optimizer's never ran, the call that reports it also undoes it.
+    /// If this optimizer recorded the edit that never ran, the call that reports it also undoes it.
     pub fn load(&mut self, params: &mut Params, checkpoint: &Checkpoint) -> Result<()> {
         self.reload(params, checkpoint.0.any())
     }
 
     pub(super) fn reload(&mut self, params: &mut Params, checkpoint: &Contents) -> Result<()> {
-        params.model.lease.settle(params.engine())?;
+        params.model.lease.settle(params.engine(), LOADING)?;
         self.catch_up(params)?;
         checkpoint.require_tensors_of(&self.model)?;
         let manifest = &checkpoint.manifest;
@@ -126,7 +132,6 @@ impl Contents {
         earlier: &[TensorState],
     ) -> Result<Optimizer> {
         let model = &params.model;
-        model.lease.require_filled().and(model.lease.require_submitted("loading a checkpoint"))?;
         let backend = model.engine.as_backend();
         let (groups, mut states, mut counts) = (GroupIndex::of(settings), Vec::new(), Vec::new());
         for entry in &model.entries {

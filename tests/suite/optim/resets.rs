@@ -317,12 +317,9 @@ fn a_load_first_learns_whether_an_edit_ran(rig: &Rig) -> Result<()> {
     let mut run = refused(rig, swap())?;
     assert_fails!(Optimizer::from_checkpoint(&mut run.params, &checkpoint), Stale, "never ran");
 
-    // A later edit, here made at once, does not hide it from another optimizer.
     let mut run = refused(rig, swap())?;
-    let later = run.optimizer.edit(&mut run.params, swap());
-    let loaded = later.and_then(|()| {
-        Optimizer::builder(Sgd::new(1.0)).build(&run.params)?.load(&mut run.params, &checkpoint)
-    });
+    let second = Optimizer::builder(Sgd::new(1.0)).build(&run.params);
+    let loaded = second.and_then(|mut second| second.load(&mut run.params, &checkpoint));
     assert_fails!(loaded, Stale, "never ran");
 
     let mut run = refused(rig, swap())?;
@@ -352,8 +349,9 @@ fn an_undo_reports_settings_that_no_longer_fit(rig: &Rig) -> Result<()> {
 }
 
 fn a_step_submitted_out_of_turn_is_reported(rig: &Rig) -> Result<()> {
-    for step_is_first in [true, false] {
+    for (step_is_first, resumes) in [(true, false), (false, false), (true, true)] {
         let (engine, Run { mut optimizer, mut params }) = (rig.engine(), small(rig)?);
+        let checkpoint = optimizer.checkpoint(&params).wait()?;
         let [mut first, mut second] = [(); 2].map(|()| gpu::encoder(engine));
         if step_is_first {
             optimizer.record(&mut first, &mut params)?;
@@ -363,7 +361,11 @@ fn a_step_submitted_out_of_turn_is_reported(rig: &Rig) -> Result<()> {
             optimizer.record(&mut second, &mut params)?;
         }
         engine.wgpu().unwrap().1.submit([second.finish(), first.finish()]);
-        assert_fails!(optimizer.step(&mut params), Stale, "out of turn");
+        if resumes {
+            assert_fails!(Optimizer::from_checkpoint(&mut params, &checkpoint), Stale, "was lost");
+        } else {
+            assert_fails!(optimizer.step(&mut params), Stale, "out of turn");
+        }
         optimizer.step(&mut params)?;
     }
     Ok(())
