@@ -72,6 +72,7 @@ pub(crate) struct Gpu {
     backlog: Mutex<backlog::Backlog>,
     waiter: Waiter,
     witness: witness::Witness,
+    probes: witness::Probes,
     timer: Mutex<Option<timer::Timer>>,
 }
 
@@ -97,6 +98,7 @@ impl Gpu {
             backlog: Mutex::default(),
             waiter: Waiter::default(),
             witness: Default::default(),
+            probes: Default::default(),
             timer: Mutex::default(),
         }
     }
@@ -217,7 +219,7 @@ impl Backend for Gpu {
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
         let probe = self.guarded(|| self.filled("probe", &[1], usage))?.buffer;
         probe.share();
-        witness::probe(probe.wgpu().clone(), encoder, ran);
+        self.probes.record(probe.wgpu().clone(), encoder, ran);
         Ok(())
     }
 

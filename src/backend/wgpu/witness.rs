@@ -4,24 +4,26 @@
 //! starts an encoder's mappings inside `Queue::submit`, and one of a buffer that is mapped already
 //! fails there and then, through its callback alone.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use wgpu::{Buffer, BufferDescriptor, BufferUsages, CommandEncoder, Device, MapMode};
+
+type Report = Box<dyn FnOnce(bool) + Send>;
 
 /// A buffer that is always mapped.
 #[derive(Default)]
 pub(super) struct Witness(OnceLock<Buffer>);
 
+/// The buffers that will show whether encoders ran, until each has reported.
+#[derive(Clone, Default)]
+pub(super) struct Probes(Arc<Mutex<Vec<(Buffer, Report)>>>);
+
 /// Reports false if it is dropped unused, as it is with its encoder.
-struct Verdict(Option<Box<dyn FnOnce(bool) + Send>>);
+struct Verdict<F: FnOnce(bool)>(Option<F>);
 
 impl Witness {
-    pub fn watch(
-        &self,
-        device: &Device,
-        encoder: &CommandEncoder,
-        settled: Box<dyn FnOnce(bool) + Send>,
-    ) {
+    pub fn watch(&self, device: &Device, encoder: &CommandEncoder, settled: Report) {
         let buffer = self.0.get_or_init(|| {
             let (label, usage) = (Some("wgfuse witness"), BufferUsages::MAP_READ);
             device.create_buffer(&BufferDescriptor {
@@ -36,22 +38,45 @@ impl Witness {
     }
 }
 
-/// Has the encoder clear a mappable buffer that is not 0. An encoder that wgpu refuses is still
-/// reported as submitted and done, so only an effect can show that it ran.
-pub(super) fn probe(
-    buffer: Buffer,
-    encoder: &mut CommandEncoder,
-    ran: Box<dyn FnOnce(bool) + Send>,
-) {
-    let (mut verdict, mapped) = (Verdict(Some(ran)), buffer.clone());
-    encoder.clear_buffer(&buffer, 0, None);
-    encoder.map_buffer_on_submit(&buffer, MapMode::Read, .., move |_| {
-        // A device that is lost says so by itself.
-        verdict.give(mapped.get_mapped_range(..).ok().is_none_or(|bytes| bytes[0] == 0));
-    });
+impl Probes {
+    /// Has the encoder clear a mappable buffer that is not 0. An encoder that wgpu refuses is still
+    /// reported as submitted and done, so only an effect can show that it ran.
+    pub fn record(&self, buffer: Buffer, encoder: &mut CommandEncoder, ran: Report) {
+        self.0.lock().push((buffer.clone(), ran));
+        let (probes, probed) = (self.clone(), buffer.clone());
+        let mut verdict = Verdict(Some(move |submitted| {
+            // If it was submitted and is not mapped, the device is lost, and says so by itself.
+            probes
+                .report(|buffer| (*buffer == probed).then(|| cleared(buffer).unwrap_or(submitted)));
+        }));
+        encoder.clear_buffer(&buffer, 0, None);
+        encoder.map_buffer_on_submit(&buffer, MapMode::Read, .., move |_| verdict.give(true));
+    }
+
+    /// Reports on all that the device has got to. Their callbacks cannot be relied on for that: they
+    /// run on whichever thread polled, and so may come after those of later work.
+    pub fn catch_up(&self) {
+        self.report(cleared);
+    }
+
+    /// It holds the lock throughout, so no thread finds a probe gone that has yet to report.
+    fn report(&self, outcome: impl Fn(&Buffer) -> Option<bool>) {
+        let probes = &mut *self.0.lock();
+        for (buffer, report) in std::mem::take(probes) {
+            match outcome(&buffer) {
+                Some(ran) => report(ran),
+                None => probes.push((buffer, report)),
+            }
+        }
+    }
 }
 
-impl Verdict {
+/// `None` unless it is mapped.
+fn cleared(probe: &Buffer) -> Option<bool> {
+    probe.get_mapped_range(..).ok().map(|bytes| bytes[0] == 0)
+}
+
+impl<F: FnOnce(bool)> Verdict<F> {
     fn give(&mut self, outcome: bool) {
         if let Some(settled) = self.0.take() {
             settled(outcome);
@@ -59,7 +84,7 @@ impl Verdict {
     }
 }
 
-impl Drop for Verdict {
+impl<F: FnOnce(bool)> Drop for Verdict<F> {
     fn drop(&mut self) {
         self.give(false);
     }

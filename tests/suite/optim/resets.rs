@@ -1,5 +1,7 @@
 //! Edits that work in place, and edits in the caller's encoder.
 
+use std::{sync::mpsc, thread};
+
 use proptest::prelude::*;
 use wgfuse::{
     AdaGrad, Adam, Dictionary, Edit, LossScale, Optimizer, Params, Precision, Result, RowSet,
@@ -26,6 +28,7 @@ suite! {
         nothing_runs_ahead_of_recorded_work,
         an_edit_whose_encoder_is_dropped_is_undone,
         an_edit_that_wgpu_refuses_is_undone,
+        a_refused_edit_is_found_while_another_thread_holds_its_callback,
         a_load_first_learns_whether_an_edit_ran,
         an_undo_reports_settings_that_no_longer_fit,
         a_step_submitted_out_of_turn_is_reported,
@@ -265,18 +268,24 @@ fn an_edit_whose_encoder_is_dropped_is_undone(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// A run whose edit wgpu has just refused. That is not known until the device is next polled.
-fn refused(rig: &Rig, edit: Edit) -> Result<Run> {
-    let (engine, mut run) = (rig.engine(), small(rig)?);
-    let scope = engine.wgpu().unwrap().0.push_error_scope(wgpu::ErrorFilter::Validation);
-    let (mut encoder, gone) = (gpu::encoder(engine), gpu::buffer(engine, &[0.0]));
+/// Submits an edit that wgpu refuses. That is not known until the device is next polled.
+fn submit_refused(run: &mut Run, mut encoder: wgpu::CommandEncoder, edit: Edit) -> Result<()> {
+    let engine = run.params.engine().clone();
+    let (device, queue) = engine.wgpu().unwrap();
+    let scope = device.push_error_scope(wgpu::ErrorFilter::Validation);
+    let gone = gpu::buffer(&engine, &[0.0]);
     encoder.clear_buffer(&gone, 0, None);
     run.optimizer.record_edit(&mut encoder, &mut run.params, edit)?;
     let commands = encoder.finish();
     gone.destroy();
-    engine.wgpu().unwrap().1.submit([commands]);
+    queue.submit([commands]);
     assert!(pollster::block_on(scope.pop()).is_some());
-    Ok(run)
+    Ok(())
+}
+
+fn refused(rig: &Rig, edit: Edit) -> Result<Run> {
+    let mut run = small(rig)?;
+    submit_refused(&mut run, gpu::encoder(rig.engine()), edit).map(|()| run)
 }
 
 fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
@@ -304,6 +313,34 @@ fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
         assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
         assert_eq!(run.train(0..2)?.snapshot()?, unbroken);
     }
+    Ok(())
+}
+
+fn a_refused_edit_is_found_while_another_thread_holds_its_callback(rig: &Rig) -> Result<()> {
+    let engine = rig.fresh();
+    let (device, _) = engine.wgpu().unwrap();
+    let mut run = Run::new(&engine, &[[1.0, 2.0]], Optimizer::builder(Sgd::new(1.0)))?;
+    let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    let ahead = device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: 8,
+        usage: wgpu::BufferUsages::MAP_READ,
+        mapped_at_creation: false,
+    });
+    let encoder = gpu::encoder(&engine);
+    encoder.map_buffer_on_submit(&ahead, wgpu::MapMode::Read, .., move |_| {
+        enter.send(()).unwrap();
+        _ = released.recv();
+    });
+    submit_refused(&mut run, encoder, Edit::new().rebuild("0", [1, 0]))?;
+
+    let read = thread::scope(|scope| {
+        scope.spawn(|| device.poll(wgpu::PollType::wait_indefinitely()));
+        let _release = release;
+        entered.recv().unwrap();
+        run.params.weights("0")?.read().wait()
+    });
+    assert_fails!(read, Stale, "never ran");
     Ok(())
 }
 
