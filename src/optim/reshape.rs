@@ -57,8 +57,9 @@ impl Optimizer {
     /// once. Passes that were recorded before still see the old. Those from then on can bind the new,
     /// but until the encoder is submitted, steps, searches, reads and writes that are not recorded fail
     /// with [`Error::Stale`]. If the encoder is dropped instead, this optimizer's next step, edit or
-    /// load undoes the edit and reports that. So it does if wgpu refuses the encoder, once the device
-    /// has been polled. It keeps the old memory until the device has run the edit.
+    /// load undoes the edit and reports that. So it does if wgpu refuses the encoder, once that is
+    /// known: at the latest, when a later read or wait has finished. It keeps the old memory until the
+    /// device has run the edit.
     ///
     /// ```
     /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params};

@@ -19,9 +19,7 @@ impl Optimizer {
             let undone = std::mem::replace(self, *before);
             undone.model.lease.mark(Mark::Undone);
             params.model = self.model.clone();
-            if !self.model.lease.is_broken() {
-                self.model.lease.resume();
-            }
+            self.model.lease.resume();
             settings = settings.and(self.take_settings_of(&undone));
         }
         let problem = "a recorded edit never ran, since its encoder was dropped, refused or submitted \

@@ -6,6 +6,7 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst},
 };
 
+use parking_lot::Mutex;
 use wgpu::{CommandEncoder, WasmNotSend};
 
 use crate::{Engine, Error, Result, backend::Readback};
@@ -35,6 +36,8 @@ struct History {
     misplaced: AtomicBool,
     /// The `moves` of the first memory that its edit failed to fill, or 0. No later memory holds the model.
     broken_at: AtomicUsize,
+    /// Held to change `broken_at`, which any thread that polls the device may come to do.
+    turn: Mutex<()>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,14 +82,18 @@ impl Lease {
 
     /// Whether an edit that the model's values had to pass through never ran.
     pub fn is_broken(&self) -> bool {
-        self.is(Mark::Undone) || (1..=self.0.moves).contains(&self.0.history.broken_at.load(SeqCst))
+        // An undo sets the mark before it clears the number, so this order cannot miss both.
+        (1..=self.0.moves).contains(&self.0.history.broken_at.load(SeqCst)) || self.is(Mark::Undone)
     }
 
-    /// Takes the model back, once all later leases are marked as undone.
+    /// Takes the model back, unless it is broken itself. All later leases must be marked as undone.
     pub fn resume(&self) {
-        self.clear(Mark::Ended);
-        self.clear(Mark::Left);
-        self.0.history.broken_at.store(0, SeqCst);
+        let _turn = self.0.history.turn.lock();
+        if !self.is_broken() {
+            self.clear(Mark::Ended);
+            self.clear(Mark::Left);
+            self.0.history.broken_at.store(0, SeqCst);
+        }
     }
 
     fn holds_the_model(&self) -> bool {
@@ -147,11 +154,14 @@ impl Lease {
 
     /// Notes whether the edit that fills this memory ran.
     fn confirm(&self, ran: bool) {
-        if !ran && !self.is_broken() {
-            self.0.history.broken_at.store(self.0.moves, SeqCst);
+        let _turn = self.0.history.turn.lock();
+        if self.is_broken() {
+            return;
         }
-        if !self.is_broken() {
+        if ran {
             self.clear(Mark::Unconfirmed);
+        } else {
+            self.0.history.broken_at.store(self.0.moves, SeqCst);
         }
     }
 
@@ -178,9 +188,18 @@ impl Lease {
     }
 
     pub fn require_unbroken(&self) -> Result<()> {
-        let problem = "a recorded edit never ran, since its encoder was dropped, refused or submitted \
-                       out of turn: its optimizer's next step, edit or load undoes it";
-        refuse_if(self.is_broken(), problem)
+        if !self.is_broken() {
+            return Ok(());
+        }
+        let remedy = if self.is(Mark::Undone) {
+            "it has been undone, so ask for its tensors again"
+        } else {
+            "its optimizer's next step, edit or load undoes it"
+        };
+        Err(Error::Stale(format!(
+            "a recorded edit never ran, since its encoder was dropped, refused or submitted out of \
+             turn: {remedy}"
+        )))
     }
 
     /// A read of this memory, that fails if the edit which was to fill it turns out not to have run.
@@ -211,4 +230,27 @@ impl Lease {
 
 fn refuse_if(is_so: bool, problem: impl std::fmt::Display) -> Result<()> {
     if is_so { Err(Error::Stale(problem.to_string())) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_heard_of_during_an_undo_is_kept() {
+        let first = Lease::default();
+        let refused = first.next();
+        let dropped = refused.next();
+        dropped.confirm(false);
+        dropped.mark(Mark::Undone);
+        assert!(!refused.is_broken());
+
+        refused.confirm(false);
+        refused.resume();
+        assert!(refused.is_broken());
+
+        refused.mark(Mark::Undone);
+        first.resume();
+        assert!(refused.is_broken() && !first.next().is_broken());
+    }
 }

@@ -150,10 +150,7 @@ impl Tensor {
     }
 
     pub(crate) fn current(&self) -> Result<&Array> {
-        // Until the edit is undone, getting the tensor again would not help.
-        if !self.lease.is(Mark::Undone) {
-            self.lease.require_unbroken()?;
-        }
+        self.lease.require_unbroken()?;
         if self.is_stale() {
             return Err(Error::Stale(format!(
                 "tensor {:?} has moved since this handle was made",

@@ -6,8 +6,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures::{FutureExt, channel::oneshot, future::OptionFuture};
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferDescriptor, BufferUsages, CommandEncoder, Device, MapMode};
+use wgpu::{Buffer, BufferDescriptor, BufferUsages, CommandEncoder, Device, MapMode, Queue};
 
 type Report = Box<dyn FnOnce(bool) + Send>;
 
@@ -53,10 +54,18 @@ impl Probes {
         encoder.map_buffer_on_submit(&buffer, MapMode::Read, .., move |_| verdict.give(true));
     }
 
-    /// Reports on all that the device has got to. Their callbacks cannot be relied on for that: they
-    /// run on whichever thread polled, and so may come after those of later work.
-    pub fn catch_up(&self) {
-        self.report(cleared);
+    /// Reports on all that have been submitted, if it is awaited once later work has finished. Their
+    /// callbacks cannot be relied on for that: they run on whichever thread polled, and so may come
+    /// after those of the later work.
+    pub fn catch_up(&self, queue: &Queue) -> impl Future<Output = ()> + use<> {
+        // A browser may finish two mappings in any order, but finishes both before this callback.
+        let mapped = (cfg!(target_family = "wasm") && !self.0.lock().is_empty()).then(|| {
+            let (sender, mapped) = oneshot::channel();
+            queue.on_submitted_work_done(|| _ = sender.send(()));
+            mapped
+        });
+        let probes = self.clone();
+        OptionFuture::from(mapped).map(move |_| probes.report(cleared))
     }
 
     /// It holds the lock throughout, so no thread finds a probe gone that has yet to report.

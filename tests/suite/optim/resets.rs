@@ -256,6 +256,7 @@ fn an_edit_whose_encoder_is_dropped_is_undone(rig: &Rig) -> Result<()> {
     let new = run.params.weights("0")?;
     drop(encoder);
     assert_fails!(new.read().wait(), Stale, "never ran");
+    assert_fails!(new.pieces(), Stale, "next step, edit or load undoes it");
     for Run { optimizer, .. } in [&mut run, &mut unbroken] {
         optimizer.set_rule("default", Adam::new(0.1))?;
         optimizer.set_loss_scale(LossScale::dynamic())?;
@@ -264,6 +265,7 @@ fn an_edit_whose_encoder_is_dropped_is_undone(rig: &Rig) -> Result<()> {
     }
     assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
     assert!(new.is_stale() && !old.is_stale());
+    assert_fails!(new.read().wait(), Stale, "ask for its tensors again");
     assert_eq!(run.train(0..2)?.snapshot()?, unbroken.train(0..2)?.snapshot()?);
     Ok(())
 }
