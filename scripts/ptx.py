@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compile each .cu file of shaders/cuda to PTX, and check that no kernel spills on sm_75 or sm_90.
+"""Compile each .cu file of shaders/cuda to PTX, and check that no kernel spills on old or new cards.
 
 With --check it changes nothing, and fails unless shaders/cuda/generated is up to date.
 `scripts/test-cuda` runs it that way, and `scripts/test-cuda --write` this way, after installing the
@@ -19,7 +19,9 @@ from pathlib import Path
 SOURCES = Path(__file__).resolve().parent.parent / "shaders/cuda"
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 # A driver compiles PTX for any card that is newer, but refuses any that is newer than itself.
-OLDEST = "compute_52"
+OLDEST = 52
+# The sources that need a newer card, which the library loads only where there is one.
+NEEDS = {"estimate.cu": 80}
 
 
 def compile_ptx(path: Path) -> bytes:
@@ -28,7 +30,8 @@ def compile_ptx(path: Path) -> bytes:
     nvrtc, program = ctypes.CDLL(str(libraries / "libnvrtc.so.12")), ctypes.c_void_p()
     source, name = path.read_bytes(), path.name.encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name, 0, None, None)
-    options = [f"-arch={OLDEST}".encode(), b"-std=c++17", f"-I{SOURCES}".encode()]
+    architecture = f"-arch=compute_{NEEDS.get(path.name, OLDEST)}"
+    options = [architecture.encode(), b"-std=c++17", f"-I{SOURCES}".encode()]
     failed = nvrtc.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
 
     def fetch(what: str) -> bytes:
@@ -64,8 +67,8 @@ def main() -> None:
             ptx.write_bytes(compiled)
         elif ptx.read_bytes() != compiled:
             sys.exit(f"{ptx.name} does not match its source: run scripts/test-cuda --write")
-        for architecture in ("sm_75", "sm_90"):
-            assemble(ptx, architecture, options.verbose)
+        for architecture in (NEEDS.get(source.name, 75), 90):
+            assemble(ptx, f"sm_{architecture}", options.verbose)
 
 
 if __name__ == "__main__":

@@ -50,11 +50,13 @@ class Peer:
 
         return self.median_ms(step)
 
-    def search(self, precision: str, rows: int, atoms: int, width: int, top: int) -> float:
-        """From f32 rows on the host to shortlists on the host."""
+    def search(
+        self, precision: str, rows: int, atoms: int, width: int, top: int, resident: bool = False
+    ) -> float:
+        """From f32 rows on the host, or `resident` on the device, to shortlists on the host."""
         dtype, setting = PRECISIONS[precision]
         torch.set_float32_matmul_precision(setting)
-        x = torch.randn(rows, width)
+        x = torch.randn(rows, width, device=self.device if resident else "cpu")
         d = torch.randn(atoms, width, device=self.device, dtype=dtype)
         return self.median_ms(
             lambda: [part.cpu() for part in (x.to(self.device).to(dtype) @ d.T).topk(top)]

@@ -47,9 +47,9 @@ __device__ inline T most(T a, T b) {
 // For a count of up to 32.
 __device__ inline u32 low_bits(u32 count) { return u32((u64(1) << count) - 1); }
 
-template <u32 BYTES>
+template <u32 ALIGNMENT>
 __device__ inline bool is_aligned(const void* at) {
-    return reinterpret_cast<u64>(at) % BYTES == 0;
+    return reinterpret_cast<u64>(at) % ALIGNMENT == 0;
 }
 
 // How many of elements i to i+3 are below `len`.
@@ -82,15 +82,15 @@ __device__ inline void store_quad(float* at, u32 len, Quad quad) {
     }
 }
 
-// Reductions have a fixed order, and give every thread the result. All threads must call them.
-template <typename T>
+// Reductions have a fixed order, and give every thread the result. All threads must call them. The
+// first two are over each run of LANES lanes.
+template <u32 LANES = WARP, typename T>
 __device__ inline T warp_sum(T own) {
 #pragma unroll
-    for (u32 gap = WARP / 2; gap > 0; gap /= 2) own += __shfl_xor_sync(ALL_LANES, own, gap);
+    for (u32 gap = LANES / 2; gap > 0; gap /= 2) own += __shfl_xor_sync(ALL_LANES, own, gap);
     return own;
 }
 
-// Over each run of LANES lanes.
 template <u32 LANES>
 __device__ inline u32 warp_max(u32 own) {
 #pragma unroll

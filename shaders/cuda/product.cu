@@ -1,8 +1,6 @@
 // Scores a tile, and offers the scores to their rows' lists.
 #include "tile.cuh"
 
-// The columns that a block stages at a time.
-constexpr u32 DEPTH = 8;
 // Two threads bring each line's columns, so the block brings this many lines at once.
 constexpr u32 FETCHED = THREADS / 2;
 
@@ -43,15 +41,16 @@ __device__ inline void product(const TileArgs& args) {
     __shared__ AtomSlab atom_slabs[2];
 
     const Scored scored = Scored::of(args);
+    const Rows rows = Rows::of(args.uncertified, args.rows);
     const u32 width = args.width, row_blocks = (args.rows + ROWS - 1) / ROWS;
     const u32 first_row = blockIdx.x % row_blocks * ROWS;
     const u32 first_atom = blockIdx.x / row_blocks * ATOMS;
-    if (first_atom >= scored.count) return;
+    if (first_atom >= scored.count || first_row >= rows.count) return;
 
     // Past the tile's edge these repeat its last row or atom, whose scores are then ignored.
     const u32 line = threadIdx.x / 2;
     const bool brings_a_row = ROWS == FETCHED || line < ROWS;
-    const float* row = args.row_values + u64(least(first_row + line, args.rows - 1)) * width;
+    const float* row = args.row_values + u64(rows[least(first_row + line, rows.count - 1)]) * width;
     const float* atoms[FETCHES];
 #pragma unroll
     for (u32 f = 0; f < FETCHES; f++) atoms[f] = scored.values(first_atom + line + f * FETCHED);
@@ -86,7 +85,7 @@ __device__ inline void product(const TileArgs& args) {
 #pragma unroll
             for (u32 i = 0; i < OWN_ROWS; i++) {
 #pragma unroll
-                for (u32 j = 0; j < OWN_ATOMS; j++) sums[i][j] += x[i] * d[j];
+                for (u32 j = 0; j < OWN_ATOMS; j++) sums[i][j] = fmaf(x[i], d[j], sums[i][j]);
             }
         }
         stage(turn ^ 1);
@@ -101,7 +100,7 @@ __device__ inline void product(const TileArgs& args) {
 #pragma unroll
         for (u32 j = 0; j < OWN_ATOMS; j++) sums[i][j] += bias[j];
         const u32 index = first_row + RowSlab::line(own_rows, i);
-        if (index < args.rows) scored.offer(index, sums[i], index_of);
+        if (index < rows.count) scored.offer(rows[index], sums[i], index_of);
     }
 }
 
@@ -111,15 +110,9 @@ KERNEL(product_64, TileArgs, THREADS, 2) { product<64, 128, 4, 8>(args); }
 KERNEL(product_128, TileArgs, THREADS, 2) { product<128, 128, 8, 8>(args); }
 
 constexpr u32 FEW_ROWS = 8;
-// The threads that share an atom: they read a line of 128 bytes at a time.
-constexpr u32 TEAM = 8;
 
-// For a few rows, where reading the atoms is all that matters. One team for each atom.
-KERNEL(product_few, TileArgs, THREADS) {
-    const Scored scored = Scored::of(args);
-    if (blockIdx.x * (THREADS / TEAM) >= scored.count) return;
-    const u32 rows = args.rows, width = args.width;
-    const u32 index = u32(thread_index() / TEAM), member = threadIdx.x % TEAM;
+__device__ inline void score_as_a_team(const TileArgs& args, const Scored& scored, u32 index) {
+    const u32 rows = args.rows, width = args.width, member = threadIdx.x % TEAM;
     const float* atom = scored.values(index);
 
     float sums[FEW_ROWS] = {};
@@ -149,9 +142,16 @@ KERNEL(product_few, TileArgs, THREADS) {
 #pragma unroll
     for (u32 row = 0; row < FEW_ROWS; row++) {
         if (row >= rows) break;
-#pragma unroll
-        for (u32 gap = TEAM / 2; gap > 0; gap /= 2)
-            sums[row] += __shfl_xor_sync(ALL_LANES, sums[row], gap);
-        if (member == row) scored.offer<1>(row, {sums[row] + bias}, [&](u32) { return index; });
+        const float score = warp_sum<TEAM>(sums[row]) + bias;
+        if (member == row) scored.offer<1>(row, {score}, [&](u32) { return index; });
     }
+}
+
+// For a few rows, where reading the atoms is all that matters. A team takes an atom at a time, so
+// that a subset, which is mostly short, needs few blocks.
+KERNEL(product_few, TileArgs, THREADS) {
+    constexpr u32 TEAMS = THREADS / TEAM;
+    const Scored scored = Scored::of(args);
+    for (u32 first = blockIdx.x * TEAMS; first < scored.count; first += gridDim.x * TEAMS)
+        score_as_a_team(args, scored, first + threadIdx.x / TEAM);
 }

@@ -39,7 +39,9 @@ KERNEL(select_page, PageArgs, THREADS) {
     __shared__ Cut shared_cut;
     __shared__ u32 histogram[THREADS], gathered;
     __shared__ u64 worst_rank;
-    const u32 row = blockIdx.x / args.parts, part = blockIdx.x % args.parts;
+    const Rows rows = Rows::of(args.uncertified, args.rows);
+    if (blockIdx.x / args.parts >= rows.count) return;
+    const u32 row = rows[blockIdx.x / args.parts], part = blockIdx.x % args.parts;
     const u32 span = (args.kept + args.offered + args.parts - 1) / args.parts, start = part * span;
     if (threadIdx.x == 0) {
         const u32 all = args.kept + (args.counted_by == PRODUCT  ? args.counts[row]
@@ -85,27 +87,17 @@ KERNEL(select_page, PageArgs, THREADS) {
 // One block for each run.
 KERNEL(sort_runs, PageArgs, THREADS) {
     __shared__ Entry run[RUN];
-    const u32 runs = (args.page + RUN - 1) / RUN, row = blockIdx.x / runs;
-    const u32 start = blockIdx.x % runs * RUN, listed = args.states[row].listed;
+    const Rows rows = Rows::of(args.uncertified, args.rows);
+    const u32 runs = (args.page + RUN - 1) / RUN;
+    if (blockIdx.x / runs >= rows.count) return;
+    const u32 row = rows[blockIdx.x / runs], start = blockIdx.x % runs * RUN,
+              listed = args.states[row].listed;
     if (start >= listed) return;
     const u32 count = least(listed - start, RUN);
     const u64 first = u64(row) * args.room + start;
     for (u32 i = threadIdx.x; i < count; i += THREADS) run[i] = args.from[first + i];
     __syncthreads();
-
-    for (u32 ordered = 1; ordered < count; ordered *= 2) {
-        for (u32 gap = ordered; gap > 0; gap /= 2) {
-            for (u32 pair = threadIdx.x; 2 * pair < count + gap; pair += THREADS) {
-                const u32 i = 2 * pair - (pair & (gap - 1));
-                const u32 j = i ^ (gap == ordered ? 2 * gap - 1 : gap);
-                if (j >= count) continue;
-                const Entry upper = run[i], lower = run[j];
-                if (rank_of(lower, args.by_magnitude) > rank_of(upper, args.by_magnitude))
-                    run[i] = lower, run[j] = upper;
-            }
-            __syncthreads();
-        }
-    }
+    sort_entries(run, count, args.by_magnitude);
     for (u32 i = threadIdx.x; i < count; i += THREADS) args.to[first + i] = run[i];
 }
 

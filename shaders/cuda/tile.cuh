@@ -2,6 +2,9 @@
 #pragma once
 #include "lists.cuh"
 
+// The columns that the product for many rows stages at a time. It pads rows to a multiple of this.
+constexpr u32 DEPTH = 8;
+
 // The atoms of a tile that are scored: all of them, or those of a subset. Blocks are laid over
 // these, and any past the last have nothing to do.
 struct Scored {
@@ -11,8 +14,8 @@ struct Scored {
 
     __device__ static Scored of(const TileArgs& args) {
         if (!args.subset) return {args, args.first_atom, args.atoms};
-        const u32 before = args.subset[args.first_atom];
-        return {args, before, args.subset[args.first_atom + args.atoms] - before};
+        const u32 before = args.subset[args.before_at];
+        return {args, before, args.subset[args.after_at] - before};
     }
 
     // Which of the tile's atoms one is. An index past the end repeats the last.

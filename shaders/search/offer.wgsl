@@ -17,10 +17,6 @@ struct FourAtoms {
     places: vec4u,
 }
 
-fn lane_bits(each: vec4<bool>) -> u32 {
-    return dot(vec4u(each), vec4(1u, 2u, 4u, 8u));
-}
-
 fn describe(scored: Scored, indices: vec4u) -> FourAtoms {
     let i = scored_atoms(scored, indices);
     let present = indices < vec4(scored.count);

@@ -1,5 +1,5 @@
 // What the product kernels have in common: their inputs, and their arithmetic.
-// `vector.wgsl` or `scalar.wgsl` supplies `row_quad` and `atom_quad`.
+// The files of `loads` supply `row_quad` and `atom_quad`.
 //
 // No branch or loop in a product may depend on the arguments alone. For such a shader lavapipe 22.3
 // may compile a special version at every dispatch, and leak it.
@@ -7,10 +7,8 @@
 @group(0) @binding(0) var<uniform> args: ProductArgs;
 @group(0) @binding(1) var<storage, read> rows: array<Cell>;
 @group(0) @binding(2) var<storage, read> atoms: array<Cell>;
-// For each atom, how many of the subset come before it; and then those atoms, ascending.
+// Counts of the subset's atoms, and then a list of them. The arguments say where.
 @group(0) @binding(3) var<storage, read> subset: array<u32>;
-
-const LANES = vec4(0u, 1u, 2u, 3u);
 
 // The tile's atoms that are scored: all of them, or those of the subset. Workgroups are laid over
 // these, and any past the last have nothing to do.
@@ -24,8 +22,8 @@ struct Scored {
 
 fn find_scored() -> Scored {
     let all = args.first_atom + vec2(0u, args.atoms);
-    let at = select(all, vec2u(), args.list_at == ABSENT);
-    let before = select(vec2(subset[at.x], subset[at.y]), all, args.list_at == ABSENT);
+    let listed = vec2(subset[args.before_at], subset[args.after_at]);
+    let before = select(listed, all, args.list_at == ABSENT);
     let count = before.y - before.x;
     return Scored(before.x, count, select(0u, (args.width + 3) / 4, count > 0));
 }
@@ -40,10 +38,6 @@ fn scored_atoms(scored: Scored, indices: vec4u) -> vec4u {
     return vec4(subset[at.x], subset[at.y], subset[at.z], subset[at.w]) - args.first_atom;
 }
 
-fn row_starts(indices: vec4u) -> vec4u {
-    return (args.rows_at + min(indices, vec4(args.rows - 1)) * args.width) / CELL_WORDS;
-}
-
 fn atom_starts(scored: Scored, indices: vec4u) -> vec4u {
     return (args.atoms_at + scored_atoms(scored, indices) * args.width) / CELL_WORDS;
 }
@@ -53,11 +47,6 @@ fn four_atoms(starts: vec4u, quad: u32) -> mat4x4f {
         atom_quad(starts.x, quad), atom_quad(starts.y, quad),
         atom_quad(starts.z, quad), atom_quad(starts.w, quad),
     );
-}
-
-// Written out, not as a matrix product, so that each term is one fused multiply-add.
-fn add_row(sums: vec4f, row: vec4f, columns: mat4x4f) -> vec4f {
-    return sums + row.x * columns[0] + row.y * columns[1] + row.z * columns[2] + row.w * columns[3];
 }
 
 // Adds four columns' terms to the scores of four rows against four atoms.

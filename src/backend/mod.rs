@@ -90,6 +90,11 @@ pub(crate) trait Backend: WasmNotSendSync {
         Ok(())
     }
 
+    /// Why it has stopped screening on tensor cores, if it has.
+    fn screen_fault(&self) -> Option<&str> {
+        None
+    }
+
     fn counters(&self) -> Counters {
         Counters::default()
     }

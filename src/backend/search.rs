@@ -8,32 +8,30 @@ use super::{Array, MatrixView, Op, Readback, Scratch, Target, View};
 use crate::{
     Result,
     search::{
-        Rank,
+        Rank, Statistics, screen,
         tiles::{Request, Tiling, Workload},
     },
 };
 
-/// Searches one dictionary, and keeps whatever makes the next search of it cheaper: the CPU's screen,
-/// or a device's buffers and bind groups.
+/// Searches one dictionary, and keeps whatever makes the next search of it cheaper: the screens'
+/// copies, and a device's buffers and bind groups.
 ///
 /// It keeps nothing that would keep the `passing` memory of a call alive.
 pub(crate) trait Searcher: WasmNotSendSync {
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling>;
+    fn tiling(&self, atoms: &Atoms, work: &Workload, request: Request) -> Result<Tiling>;
 
-    /// Returns the number of scores that it ruled out without computing them.
-    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<u64>;
+    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<()>;
 
-    /// As `search`, and then reads [`Results::views`], with no submit of the read's own.
+    /// As `search`, and then reads [`Results::views`], with no submit of the read's own. They come
+    /// with those of the statistics that no plan can know.
     fn search_and_read(
         &self,
         batch: &Search<'_>,
         passing: &[View],
-    ) -> Result<(u64, Readback<Vec<u32>>)>;
+    ) -> Result<Readback<(Vec<u32>, Statistics)>>;
 
     /// Notes that some atoms have just been written.
-    fn refresh(&self, _atoms: &Atoms, _changed: Range<usize>) -> Result<()> {
-        Ok(())
-    }
+    fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()>;
 
     /// Working memory for one search's rows and results.
     fn take_scratch(&self) -> Scratch {
@@ -44,9 +42,7 @@ pub(crate) trait Searcher: WasmNotSendSync {
     fn return_scratch(&self, _scratch: Scratch) {}
 
     /// Of its own copies of the atoms.
-    fn bytes(&self) -> u64 {
-        0
-    }
+    fn bytes(&self) -> u64;
 }
 
 /// A dictionary in a back end's memory.
@@ -60,6 +56,8 @@ pub(crate) struct Atoms {
     pub subset: Option<View>,
     /// Whether a searcher may screen them.
     pub screen: bool,
+    /// Whether the values may change with no [`Searcher::refresh`], as a tensor's do.
+    pub changing: bool,
 }
 
 impl Atoms {
@@ -69,6 +67,11 @@ impl Atoms {
 
     pub fn width(&self) -> usize {
         self.values.width()
+    }
+
+    /// Whether a searcher may screen them for shortlists of this length, and can.
+    pub fn suit_a_screen(&self, top: usize) -> bool {
+        self.screen && screen::suits(self.count(), self.width(), top)
     }
 
     /// The values, and the bias and mask if it has them.

@@ -9,6 +9,8 @@ pub struct Outcome {
     pub worst: f64,
     /// The first thing that was wrong, if anything was.
     pub failure: Option<String>,
+    /// Why the engine gave up a faster kernel, if it did. Its answers may well be right.
+    pub fallback: Option<String>,
 }
 
 impl Outcome {
@@ -55,6 +57,7 @@ impl fmt::Display for Outcome {
             Some(failure) => f.write_str(failure),
             None if self.worst == 0.0 => f.write_str("exact"),
             None => write!(f, "{:.1}% of the bound", 100.0 * self.worst),
-        }
+        }?;
+        self.fallback.iter().try_for_each(|cause| write!(f, "; the screen is off, since {cause}"))
     }
 }

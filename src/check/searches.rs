@@ -11,6 +11,8 @@ pub(super) struct Search {
     sizes: [usize; 4],
     rank: Rank,
     data: Data,
+    /// A search with a tile of its own is screened however small it is.
+    tile: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +26,9 @@ enum Data {
 }
 
 pub(super) fn all() -> Vec<(&'static str, Search)> {
-    let search = |sizes, rank, data| Search { sizes, rank, data };
+    let search = |sizes, rank, data| Search { sizes, rank, data, tile: None };
+    let screened =
+        |sizes, rank| Search { tile: Some((64, 1500)), ..search(sizes, rank, Data::Normal) };
     vec![
         ("search", search([70, 2500, 96, 16], Rank::Magnitude, Data::Normal)),
         ("search, odd width", search([19, 1025, 67, 5], Rank::Value, Data::Normal)),
@@ -34,6 +38,8 @@ pub(super) fn all() -> Vec<(&'static str, Search)> {
         ("search, widest rows", search([9, 5, 32_768, 2], Rank::Value, Data::Integers)),
         ("search, bias, mask and NaN", search([20, 3000, 32, 13], Rank::Value, Data::Obstacles)),
         ("search, cosine", search([12, 1500, 48, 8], Rank::Value, Data::Cosine)),
+        ("search, few rows screened", screened([3, 4000, 72, 10], Rank::Magnitude)),
+        ("search, many rows screened", screened([40, 2000, 72, 10], Rank::Value)),
     ]
 }
 
@@ -48,14 +54,21 @@ impl Search {
         let ([.., atoms, _, top], inputs) = (self.sizes, self.inputs());
         let exact =
             !engine.backend().is_device() || matches!(self.data, Data::Integers | Data::Obstacles);
-        let got = self.search(engine, &inputs, top).await?;
-        let want =
-            self.search(&Engine::reference(), &inputs, if exact { top } else { atoms }).await?;
+        let got = self.search(engine, &inputs, top, true).await?;
+        let want = self
+            .search(&Engine::reference(), &inputs, if exact { top } else { atoms }, false)
+            .await?;
 
         let mut outcome = Outcome::default();
         outcome.require(got.route().backend == engine.backend(), || {
             format!("it ran on {}", got.route())
         });
+        if self.tile.is_some() {
+            outcome.fallback = engine.as_backend().screen_fault().map(str::to_owned);
+            let plain = self.search(engine, &inputs, top, false).await?;
+            let is_same = (got.atoms(), got.scores()) == (plain.atoms(), plain.scores());
+            outcome.require(is_same, || "the screen changed a shortlist".into());
+        }
         for row in 0..got.rows() {
             if exact {
                 let differs = got.row(row).zip(want.row(row)).find(|(got, want)| got != want);
@@ -120,15 +133,23 @@ impl Search {
         inputs
     }
 
-    async fn search(&self, engine: &Engine, inputs: &Inputs, top: usize) -> Result<Shortlists> {
+    async fn search(
+        &self,
+        engine: &Engine,
+        inputs: &Inputs,
+        top: usize,
+        screen: bool,
+    ) -> Result<Shortlists> {
         let width = self.sizes[2];
         let routing = if engine.backend().is_device() { Routing::Required } else { Routing::Off };
         let mut builder = Dictionary::builder(Matrix::new(&inputs.atoms, width)?).routing(routing);
         if let Some((bias, mask)) = &inputs.bias_and_mask {
             builder = builder.bias(bias).mask(mask);
         }
-        let dictionary = builder.cosine(self.data == Data::Cosine).build(engine)?;
-        Scorer::new(self.rank, top)
+        let dictionary = builder.cosine(self.data == Data::Cosine).screen(screen).build(engine)?;
+        let scorer = Scorer::new(self.rank, top);
+        self.tile
+            .map_or(scorer, |(rows, atoms)| scorer.tile(rows, atoms))
             .search_async(&dictionary, Matrix::new(&inputs.rows, width)?)
             .await
     }

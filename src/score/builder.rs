@@ -81,8 +81,9 @@ impl<'a> DictionaryBuilder<'a> {
         Self { routing: Some(routing), ..self }
     }
 
-    /// Whether the CPU may keep a quantised copy, half the atoms' size, with which to rule most of
-    /// them out. It is on by default, and changes no bit of any result.
+    /// Whether it may keep quantised copies of the atoms, with which to rule most of them out. They
+    /// take half the atoms' size on the CPU, and up to three quarters on a GPU. It is on by default,
+    /// and changes no bit of any result.
     pub fn screen(self, screen: bool) -> Self {
         Self { screen, ..self }
     }

@@ -64,7 +64,14 @@ impl Resident {
         });
         Ok(Self {
             engine: engine.clone(),
-            atoms: Atoms { values, bias: None, mask: None, subset: None, screen },
+            atoms: Atoms {
+                values,
+                bias: None,
+                mask: None,
+                subset: None,
+                screen,
+                changing: viewed.is_some(),
+            },
             searcher: engine.shared_backend().searcher(),
             cosine,
             source: viewed.filter(|_| cosine).cloned().map(matrix),
@@ -181,20 +188,17 @@ impl Resident {
         let mut batches = rows.batches(batch).into_iter().map(start);
         let ahead = if matches!(waiting, Waiting::YieldOnceSent) { usize::MAX } else { 1 };
         let mut sent = batches.by_ref().take(ahead).collect::<Result<VecDeque<_>>>()?;
-        while let Some((first, (screened, readback))) = sent.pop_front() {
+        while let Some((first, readback)) = sent.pop_front() {
             sent.extend(batches.next().transpose()?);
-            let words = waiting.finish(readback).await?;
-            if self.engine.backend().is_device() {
-                found.statistics.bytes_read_back += size_of_val(&*words) as u64;
-            }
-            found.statistics.screened_scores += screened;
+            let (words, statistics) = waiting.finish(readback).await?;
+            found.statistics += statistics;
             found.fill(first, &words);
         }
         self.searcher.return_scratch(scratch);
         Ok(())
     }
 
-    /// Bytes of the atoms, their bias and mask, and the screen's copy.
+    /// Bytes of the atoms, their bias and mask, and the screens' copies.
     pub fn bytes(&self) -> u64 {
         4 * self.atoms.arrays().map(Array::len).sum::<usize>() as u64 + self.searcher.bytes()
     }

@@ -58,7 +58,8 @@ impl Scorer {
     }
 
     /// Uses tiles of this many rows and atoms. They shrink to fit the search and the device's
-    /// limits, but not the budget; the CPU rounds the atoms up to a multiple of 16.
+    /// limits, but not the budget; the CPU rounds the atoms up to a multiple of 16. A GPU then
+    /// [screens](crate::DictionaryBuilder::screen) even a search that is too small to gain by it.
     pub fn tile(mut self, rows: usize, atoms: usize) -> Self {
         self.request.tile = Some((rows, atoms));
         self
@@ -232,7 +233,7 @@ impl Scorer {
         route: Route,
         work: Workload,
     ) -> Result<SearchPlan> {
-        let tiling = copy.searcher.tiling(&work, self.request)?;
+        let tiling = copy.searcher.tiling(&copy.atoms, &work, self.request)?;
         Ok(SearchPlan { route, work, tiling, budget: self.request.budget })
     }
 }

@@ -2,6 +2,7 @@
 
 mod break_even;
 mod route;
+pub(crate) mod screen;
 mod selector;
 mod shortlists;
 mod statistics;
@@ -9,6 +10,7 @@ pub(crate) mod tiles;
 
 pub(crate) use break_even::{DeviceKind, Rates};
 pub use route::{Reason, Route};
+pub(crate) use screen::Screen;
 pub use selector::{Rank, Selector};
 pub use shortlists::Shortlists;
 pub use statistics::Statistics;

@@ -12,8 +12,12 @@ pub struct Statistics {
     pub fallback_batches: u64,
     /// Pairs of a row and an atom that were ranked.
     pub scores: u64,
-    /// Those of the scores that the CPU's integer screen ruled out, with no f32 product.
+    /// Those of the scores that a screen ruled out, with no f32 product.
     pub screened_scores: u64,
+    /// Rows for which a screen proved that the atoms it let through hold the whole shortlist.
+    pub certified_rows: u64,
+    /// Atoms that a screen let through to be scored in f32, counted once for each row.
+    pub rescored_atoms: u64,
     /// Tiles of rows by atoms that were walked.
     pub tiles: u64,
     /// The most working memory that a search planned for, beyond its inputs and results.
@@ -35,6 +39,8 @@ impl AddAssign for Statistics {
             (&mut self.fallback_batches, other.fallback_batches),
             (&mut self.scores, other.scores),
             (&mut self.screened_scores, other.screened_scores),
+            (&mut self.certified_rows, other.certified_rows),
+            (&mut self.rescored_atoms, other.rescored_atoms),
             (&mut self.tiles, other.tiles),
             (&mut self.flops, other.flops),
             (&mut self.bytes_read_back, other.bytes_read_back),

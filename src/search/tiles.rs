@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Selector;
+use super::{Screen, Selector};
 use crate::{
     Error, Result,
     hardware::{Limits, Profile},
@@ -18,6 +18,8 @@ const MAX_TILE_ATOMS: usize = 1 << 20;
 const MAX_REQUESTED_ATOMS: usize = 1 << 17;
 /// Words of state for each row of a device's tile, beside its count of candidates.
 pub(crate) const ROW_STATE: usize = 4;
+/// Words of a screen's counts on a device, before its list.
+pub(crate) const SCREENING_HEAD: usize = 5;
 /// Atoms that the CPU's kernels score side by side.
 pub(crate) const PANEL: usize = 16;
 /// The work that a slow GPU does well within its driver's watchdog.
@@ -75,6 +77,8 @@ pub(crate) struct Tiling {
     pub first_atoms: usize,
     /// Threads that share one tile of rows, each walking some of its tiles of atoms.
     pub splits: usize,
+    /// A device's. The CPU decides on its own for each batch.
+    pub screen: Option<Screen>,
     pub peak_bytes: u64,
 }
 
@@ -108,19 +112,17 @@ impl Tiling {
         let atoms = atoms.min(work.atoms).min(per_binding).clamp(1, MAX_TILE_ATOMS);
 
         let tiling = |rows: usize, atoms: usize| {
-            let mut tiling = Self {
+            let tiling = Self {
                 batch: rows,
                 rows,
                 atoms,
                 page,
                 first_atoms: (4 * page).max(512).max(first_scores / rows).min(atoms),
                 splits: 1,
+                screen: None,
                 peak_bytes: 0,
             };
-            let lists = 8 * (atoms + 2 * tiling.kept()) as u64 + 4 * (ROW_STATE as u64 + 1);
-            // A batch's rows and results are on the device, and two batches' are in transit.
-            tiling.peak_bytes = rows as u64 * (lists + 3 * work.row_bytes());
-            tiling
+            tiling.with_device_peak(work)
         };
         let mut plan = tiling(rows, atoms);
         loop {
@@ -136,6 +138,47 @@ impl Tiling {
                 }
                 (rows, atoms) => tiling(rows / 2, atoms),
             };
+        }
+    }
+
+    /// The same search through a screen, if that fits too. It changes no row's kernel, and so no
+    /// score's last bits.
+    pub fn screened(
+        self,
+        screen: Screen,
+        work: &Workload,
+        budget: u64,
+        limits: &Limits,
+    ) -> Option<Self> {
+        let (rows, first_atoms) = match screen {
+            // The first tile is scored plainly. This balances it with what its floor lets through.
+            Screen::Bytes => {
+                let balance = 2 * (work.atoms as u64 * work.top as u64).isqrt();
+                (self.rows.min(Screen::SIFTED_ROWS), balance.max(512) as usize)
+            }
+            Screen::Halves => (self.rows, self.first_atoms.max(4 * Screen::places(work.top))),
+        };
+        let (first_atoms, screen) = (first_atoms.min(self.atoms), Some(screen));
+        let plan = Self { batch: rows, rows, first_atoms, screen, ..self }.with_device_peak(work);
+        let longest = (2 * plan.kept()).saturating_mul(rows).max(plan.screening_words(work.width));
+        (longest <= limits.binding && plan.peak_bytes <= budget).then_some(plan)
+    }
+
+    fn with_device_peak(self, work: &Workload) -> Self {
+        let lists = 8 * (self.atoms + 2 * self.kept()) as u64 + 4 * (ROW_STATE as u64 + 1);
+        // A batch's rows and results are on the device, and two batches' are in transit.
+        let plain = self.rows as u64 * (lists + 3 * work.row_bytes());
+        Self { peak_bytes: plain + 4 * self.screening_words(work.width) as u64, ..self }
+    }
+
+    /// The words of a screen's counts and list, and of the rows' codes.
+    fn screening_words(&self, width: usize) -> usize {
+        match self.screen {
+            None => 0,
+            Some(Screen::Bytes) => SCREENING_HEAD + self.atoms,
+            Some(halves) => {
+                halves.words(self.rows, width).saturating_add(SCREENING_HEAD + self.rows)
+            }
         }
     }
 
@@ -171,7 +214,7 @@ impl Tiling {
             let (batch, page) = ((blocks * rows).min(work.rows).max(1), work.top.max(1));
             let peak_bytes = (blocks * splits) as u64 * host_task_bytes(work, rows)
                 + 3 * batch as u64 * work.row_bytes();
-            Self { batch, rows, atoms, page, first_atoms: atoms, splits, peak_bytes }
+            Self { batch, rows, atoms, page, first_atoms: atoms, splits, screen: None, peak_bytes }
         };
         let (mut plan, mut threads) = (tiling(rows, threads), threads);
         while plan.peak_bytes > request.budget {
@@ -189,26 +232,32 @@ impl Tiling {
 
     /// The workgroups that share a row's selection after a tile of so many atoms. Each keeps a
     /// page, so the square root gives the selection among their winners no more to read.
-    pub fn parts(&self, atoms: usize) -> usize {
+    pub fn parts(atoms: usize, page: usize) -> usize {
         const LONG_LIST: usize = 16_384;
         const LEAST_PART: usize = 4096;
-        if atoms <= LONG_LIST.max(4 * self.page) {
+        if atoms <= LONG_LIST.max(4 * page) {
             return 1;
         }
-        (atoms / LEAST_PART).min((atoms / self.page).isqrt())
+        (atoms / LEAST_PART).min((atoms / page).isqrt())
     }
 
     /// Room for a row's winners on a device. Its candidates have room for a whole tile, so neither
     /// list can overflow.
     pub fn kept(&self) -> usize {
-        self.page * self.parts(self.atoms)
+        let room = |page| page * Self::parts(self.atoms, page);
+        match self.screen {
+            Some(Screen::Halves) => room(self.page).max(room(Screen::places(self.page))),
+            _ => room(self.page),
+        }
     }
 
     /// The tiles of one walk over `atoms` atoms.
     pub fn walk(&self, atoms: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let (first, most) = (self.first_atoms, self.atoms);
+        // The bytes' first tile has set a floor that is good enough for all the rest.
+        let growth = if self.screen == Some(Screen::Bytes) { usize::MAX } else { 7 };
         let tile = move |start: usize| {
-            let len = start.saturating_mul(7).clamp(first, most);
+            let len = start.saturating_mul(growth).clamp(first, most);
             (start < atoms).then(|| start..start + len.min(atoms - start))
         };
         std::iter::successors(tile(0), move |last| tile(last.end))

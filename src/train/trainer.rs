@@ -89,6 +89,7 @@ impl Trainer {
             mask: mask.map(|mask| mask.clone().into()),
             subset: mask.map(|_| dead.clone()),
             screen: mask.is_none(),
+            changing: true,
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
         Ok(Self {
@@ -226,7 +227,7 @@ impl Trainer {
         for (picks, atoms) in searches.zip(&self.dictionaries) {
             let Pass { rows, width, .. } = pass;
             let work = Workload { rows, atoms: atoms.count(), width, top: picks.stride };
-            let tiling = self.learner.tiling(&work, Request::DEFAULT)?;
+            let tiling = self.learner.tiling(atoms, &work, Request::DEFAULT)?;
             let results = Results {
                 atoms: picks.atoms.clone().into(),
                 scores: picks.scores.clone().into(),

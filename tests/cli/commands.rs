@@ -136,6 +136,31 @@ fn cuda_faults_are_errors_that_auto_moves_on_from() {
     }
 }
 
+/// Each of the last three machines has tensor cores that are wrong in its own way.
+#[cfg(feature = "cudarc")]
+#[test]
+#[ignore = "needs the emulator: run scripts/test-cuda"]
+fn cuda_results_stay_right_on_faulty_tensor_cores_and_the_check_says_so() {
+    let (known, bound) = (Some("known-answer test"), Some("broke the bound"));
+    let machines = [
+        ("working", None),
+        ("turing", None),
+        ("scrambled", known),
+        ("sloppy", known),
+        ("drifting", bound),
+    ];
+    let folder = Folder::new();
+    for (machine, cause) in machines {
+        let output =
+            folder.command("check --backend cuda").env("EMULATED_CUDA", machine).output().unwrap();
+        let lines = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success(), "{machine}: {lines}");
+        assert!(lines.contains("ok   search, many rows screened"), "{machine}: {lines}");
+        assert_eq!(lines.contains("the screen is off"), cause.is_some(), "{machine}: {lines}");
+        assert!(lines.contains(cause.unwrap_or("")), "{machine}: {lines}");
+    }
+}
+
 /// lavapipe's memory is the process's own, so there a limit on that makes an allocation fail.
 #[cfg(target_os = "linux")]
 #[test]

@@ -11,7 +11,12 @@
 #include <cstdlib>
 #include <vector>
 
-Index threadIdx, blockIdx;
+Index threadIdx, blockIdx, gridDim;
+
+bool plays(const char* part) {
+    const char* mode = std::getenv("EMULATED_CUDA");
+    return mode && std::string(mode) == part;
+}
 
 std::map<std::string, Kernel>& kernels() {
     static std::map<std::string, Kernel> all;
@@ -36,6 +41,7 @@ Thread threads[MOST_THREADS];
 jmp_buf scheduler;
 const Kernel* running;
 const void* arguments;
+std::vector<float4> memory;
 
 __attribute__((noinline)) void pause(State state) {
     Thread& thread = threads[threadIdx.x];
@@ -98,10 +104,13 @@ uint64_t exchange(uint64_t own, unsigned lane) {
     return threads[index / WARP * WARP + lane].offered[turn];
 }
 
-uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned count) {
+void* launch_memory() { return memory.data(); }
+
+uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned count,
+                unsigned shared_bytes) {
     static unsigned started = 0, launches = 0;
     while (started < MOST_THREADS) start(started++);
-    running = &kernel, arguments = args;
+    running = &kernel, arguments = args, gridDim.x = blocks;
 
     // A card promises no order, so every other launch runs backwards.
     const bool backwards = ++launches % 2;
@@ -109,6 +118,7 @@ uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigne
     uint64_t barriers = 0;
     for (unsigned block = 0; block < blocks; block++) {
         blockIdx.x = backwards ? blocks - 1 - block : block;
+        memory.assign(shared_bytes / sizeof(float4), {NAN, NAN, NAN, NAN});
         for (unsigned i = 0; i < count; i++) threads[i].state = READY, threads[i].shuffles = 0;
         for (unsigned done = 0; done < warps;) {
             done = 0;

@@ -11,22 +11,39 @@
 struct Index {
     unsigned x;
 };
-extern Index threadIdx, blockIdx;
+extern Index threadIdx, blockIdx, gridDim;
 
 struct Kernel {
     void (*run)(const void* args);
     unsigned most_threads;
     size_t args_bytes;
+    // The shared memory that a launch may ask for.
+    unsigned most_shared = 48 << 10;
 };
 std::map<std::string, Kernel>& kernels();
 
 // Runs a grid, and gives the number of barriers that its blocks passed. It aborts if threads wait
 // for one another in a way that a card would not allow.
-uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned threads);
+uint64_t launch(const Kernel& kernel, const void* args, unsigned blocks, unsigned threads,
+                unsigned shared_bytes);
 
 void __syncthreads();
 // Waits for the whole warp, and returns what `lane` offered.
 uint64_t exchange(uint64_t own, unsigned lane);
+
+// Whether EMULATED_CUDA asks for this kind of machine.
+bool plays(const char* part);
+
+// What `tensor_cores.cuh` has on a card. Copies land only when they are waited for.
+void multiply(float (&sums)[4], const unsigned* rows, const unsigned* atoms);
+void start_copy(void* to, const void* from);
+void commit_copies();
+void await_copies(unsigned left);
+template <unsigned LEFT>
+void await_copies() {
+    await_copies(LEFT);
+}
+void* launch_memory();
 
 #define __device__
 #define __shared__ static
@@ -66,6 +83,17 @@ inline float from_f16(unsigned short half) { return bits_as<_Float16>(half); }
 inline unsigned short to_f16(float x) { return bits_as<unsigned short>(_Float16(x)); }
 inline unsigned __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+    const uint64_t bytes = uint64_t(high) << 32 | low;
+    unsigned word = 0;
+    for (unsigned k = 0; k < 4; k++) word |= (bytes >> (choice >> 4 * k & 7) * 8 & 255) << 8 * k;
+    return word;
+}
+
+template <typename T>
+T __shfl_sync(unsigned, T own, unsigned lane) {
+    return bits_as<T>(exchange(bits_as<uint64_t>(own), lane));
+}
 
 template <typename T>
 T __shfl_xor_sync(unsigned, T own, unsigned gap) {

@@ -1,8 +1,8 @@
 // A stand-in for libcuda, which runs the kernels of shaders/cuda on the host, as late as it may.
 //
 // Each allocation ends at a page that cannot be touched, starts as garbage, and is unmapped when it
-// is freed. EMULATED_CUDA=old, empty or full makes it an old driver, one with no card, or one with
-// no memory to spare.
+// is freed. EMULATED_CUDA=old, empty, full or turing makes it an old driver, or one with no card,
+// with no memory to spare, or with a card too old for the screen. `tensor_cores.cpp` has more.
 
 #include <sys/mman.h>
 
@@ -16,9 +16,13 @@
 #include "streams.hpp"
 // After the definitions that they need.
 #include "../../shaders/cuda/backward.cu"
+#include "../../shaders/cuda/estimate.cu"
 #include "../../shaders/cuda/memory.cu"
 #include "../../shaders/cuda/product.cu"
+#include "../../shaders/cuda/quantise.cu"
+#include "../../shaders/cuda/rescore.cu"
 #include "../../shaders/cuda/select.cu"
+#include "../../shaders/cuda/sift.cu"
 #include "../../shaders/cuda/step.cu"
 #include "../../shaders/cuda/train.cu"
 #include "../../shaders/cuda/update.cu"
@@ -61,11 +65,6 @@ thread_local void* context;
 //   pinnings        allocations of pinned memory
 //   barriers        those that the blocks of its launches have passed, as a measure of their work
 thread_local const auto counts = std::make_shared<std::map<std::string, u64>>();
-
-bool plays(const char* part) {
-    const char* mode = std::getenv("EMULATED_CUDA");
-    return mode && std::string(mode) == part;
-}
 
 size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -138,11 +137,10 @@ Result cuDeviceGetName(char* name, int len, int) { return std::strncpy(name, "em
 // The speeds are a small discrete card's, and every feature is there.
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
     enum { CLOCK = 13, MULTIPROCESSORS = 16, INTEGRATED = 18, MEMORY_CLOCK = 36, BUS_WIDTH = 37 };
-    const std::map<int, int> values = {{CLOCK, 1500000},
-                                       {MULTIPROCESSORS, 40},
-                                       {INTEGRATED, 0},
-                                       {MEMORY_CLOCK, 5000000},
-                                       {BUS_WIDTH, 256}};
+    constexpr int GENERATION = 75;
+    const std::map<int, int> values = {{CLOCK, 1500000}, {MULTIPROCESSORS, 40},
+                                       {INTEGRATED, 0},  {MEMORY_CLOCK, 5000000},
+                                       {BUS_WIDTH, 256}, {GENERATION, plays("turing") ? 7 : 8}};
     return *value = values.count(attribute) ? values.at(attribute) : 1, OK;
 }
 Result cuGetErrorString(Result, const char** text) { return *text = "emulated", OK; }
@@ -262,6 +260,7 @@ Result cuMemcpyDtoDAsync_v2(char* to, char* from, size_t bytes, void* stream) {
 }
 
 Result cuModuleLoadData(std::string** module, const char* ptx) {
+    if (plays("turing") && std::strstr(ptx, ".target sm_80")) return INVALID_VALUE;
     return *module = new std::string(ptx), OK;
 }
 Result cuModuleUnload(std::string* module) { return delete module, OK; }
@@ -272,17 +271,25 @@ Result cuModuleGetFunction(Kernel** kernel, std::string* module, const char* nam
     return found != kernels().end() && in_ptx ? (*kernel = &found->second, OK) : NOT_FOUND;
 }
 
+// The least that any card with tensor cores allows, less 8 KiB that the kernel may declare.
+Result cuFuncSetAttribute(Kernel* kernel, int attribute, int bytes) {
+    constexpr int MOST_SHARED = 8;
+    if (attribute != MOST_SHARED || bytes > (99 - 8) << 10) return INVALID_VALUE;
+    return kernel->most_shared = bytes, OK;
+}
+
 Result cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned grid_y, unsigned grid_z,
                       unsigned threads, unsigned block_y, unsigned block_z, unsigned shared,
                       void* stream, void** args, void**) {
-    const bool is_a_line = grid_y * grid_z * block_y * block_z == 1 && shared == 0;
-    if (!is_a_line || blocks == 0 || blocks >> 31 || threads != kernel->most_threads)
+    const bool is_a_line = grid_y * grid_z * block_y * block_z == 1;
+    if (!is_a_line || shared > kernel->most_shared || blocks == 0 || blocks >> 31 ||
+        threads != kernel->most_threads)
         return INVALID_VALUE;
     const char* given = static_cast<char*>(args[0]);
     return on_card([&] {
         enqueue(stream, [=, args = std::vector<char>(given, given + kernel->args_bytes),
                          launchers = counts] {
-            (*launchers)["barriers"] += launch(*kernel, args.data(), blocks, threads);
+            (*launchers)["barriers"] += launch(*kernel, args.data(), blocks, threads, shared);
         });
         return streams[stream].last_kernel = streams[stream].end(), OK;
     });

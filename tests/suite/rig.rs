@@ -23,10 +23,11 @@ pub enum Needs {
     Any,
     Host,
     Cpu,
+    /// All but the reference.
+    Screens,
     Gpu,
     Wgpu,
     RoomyWgpu,
-    #[cfg(feature = "cudarc")]
     Cuda,
 }
 
@@ -79,10 +80,10 @@ impl Rig {
             Needs::Any => true,
             Needs::Host => !self.is_gpu(),
             Needs::Cpu => self.kind == BackendKind::Cpu,
+            Needs::Screens => self.kind != BackendKind::Reference,
             Needs::Gpu => self.is_gpu(),
             Needs::Wgpu => self.kind == BackendKind::Wgpu,
             Needs::RoomyWgpu => self.kind == BackendKind::Wgpu && !self.tight,
-            #[cfg(feature = "cudarc")]
             Needs::Cuda => self.kind == BackendKind::Cuda && !self.tight,
         }
     }

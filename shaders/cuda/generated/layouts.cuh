@@ -6,11 +6,18 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 // Only the kernels know these.
+struct Cell;
 struct ColumnSums;
 struct Entry;
 struct RowState;
 struct Term;
 
+constexpr u32 TEAM = 8;
+constexpr u32 SIFTED_ATOMS = 4;
+constexpr u32 ESTIMATED_ROWS = 128;
+constexpr u32 ESTIMATED_ATOMS = 256;
+constexpr u32 STAGES = 3;
+constexpr u32 STAGED_BYTES = 73728;
 constexpr u32 FROZEN = 4294967295;
 constexpr u32 SLOTS = 8;
 constexpr u32 MAX_MOMENTS = 3;
@@ -24,6 +31,11 @@ constexpr u32 NOISE_STRIDE = 40503;
 constexpr u32 SLIGHT = 100663296;
 constexpr u32 ABSENT = 4294967295;
 constexpr u32 RUN = 1024;
+constexpr u32 SMALLEST = 729808896;
+constexpr u32 LARGEST = 1400897536;
+constexpr u32 SIFTED_ROWS = 4;
+constexpr u32 GROUP = 16;
+constexpr u32 SLICE = 32;
 constexpr u32 BUCKET_HEAD = 3;
 constexpr u32 PICKS = 64;
 constexpr u32 ATOM_BLOCK = 1024;
@@ -35,6 +47,10 @@ enum Action : u32 { LEAVE = 0, SKIP = 1, APPLY = 2 };
 enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4, BITS = 5 };
 
 enum CountedBy : u32 { HOST = 0, PRODUCT = 1, SUBSET = 2 };
+
+enum Screening : u32 { RESCORED = 0, WASTED = 1, VIOLATED = 2, LISTED = 3, LIST = 5 };
+
+enum Form : u32 { BYTES = 0, ROW_HALVES = 1, ATOM_HALVES = 2 };
 
 enum Sums : u32 { OFFSETS = 0, DEVIATIONS = 1, ERRORS = 2, AUXILIARY = 3, ENCODER = 4 };
 
@@ -203,12 +219,14 @@ struct ProductArgs {
     u32 bias_at;
     u32 mask_at;
     u32 list_at;
+    u32 before_at;
+    u32 after_at;
     u32 by_magnitude;
     u32 capacity;
     u32 first_tile;
     u32 later_page;
 };
-static_assert(sizeof(ProductArgs) == 52);
+static_assert(sizeof(ProductArgs) == 60);
 
 struct TileArgs : ProductArgs {
     const float* row_values;
@@ -216,11 +234,35 @@ struct TileArgs : ProductArgs {
     const float* bias;
     const u32* mask;
     const u32* subset;
+    const u32* uncertified;
     const RowState* states;
     u32* counts;
     Entry* candidates;
 };
-static_assert(sizeof(TileArgs) == 120);
+static_assert(sizeof(TileArgs) == 136);
+
+struct ScreenArgs : TileArgs {
+    const Cell* row_codes;
+    const Cell* atom_codes;
+    u32* screening;
+};
+static_assert(sizeof(ScreenArgs) == 160);
+
+struct QuantiseArgs {
+    u32 count;
+    u32 width;
+    Form form;
+    float rounding;
+    u32 from_at;
+    u32 to_at;
+};
+static_assert(sizeof(QuantiseArgs) == 24);
+
+struct CodesArgs : QuantiseArgs {
+    const float* from;
+    Cell* to;
+};
+static_assert(sizeof(CodesArgs) == 40);
 
 struct ListArgs {
     u32 rows;
@@ -236,15 +278,31 @@ struct ListArgs {
 };
 static_assert(sizeof(ListArgs) == 40);
 
+struct RescoreArgs : ListArgs {
+    u32 top;
+    u32 width;
+    const float* row_values;
+    const float* atom_values;
+    const Cell* row_codes;
+    const Cell* atom_codes;
+    const float* bias;
+    Entry* from;
+    Entry* to;
+    RowState* states;
+    u32* screening;
+};
+static_assert(sizeof(RescoreArgs) == 120);
+
 struct PageArgs : ListArgs {
     const Entry* from;
     Entry* to;
     RowState* states;
+    const u32* uncertified;
     const Entry* candidates;
     u32* counts;
     const u32* subset;
 };
-static_assert(sizeof(PageArgs) == 88);
+static_assert(sizeof(PageArgs) == 96);
 
 struct EmitArgs {
     u32 len;

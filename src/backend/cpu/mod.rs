@@ -42,6 +42,7 @@ use super::{
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
+    search::Statistics,
 };
 
 pub(crate) struct Cpu {
@@ -114,7 +115,7 @@ impl Kernels for Cpu {
         rayon::current_num_threads()
     }
 
-    fn search(&self, cache: &ScreenCache, search: &Search<'_>) -> Result<u64> {
+    fn search(&self, cache: &ScreenCache, search: &Search<'_>) -> Result<Statistics> {
         search::search(self.level, self.dots, cache, search)
     }
 

@@ -14,6 +14,8 @@ use crate::{
 pub(super) struct Row<'a> {
     pub values: &'a [f32],
     pub best: Selector,
+    /// Whether the screen has seen all its atoms so far.
+    pub is_certified: bool,
 }
 
 /// The dot products of `R` rows with a panel, each summed as the reference sums it.

@@ -1,11 +1,9 @@
 //! Shares a batch among threads, and each tile between the screen and the plain kernel.
 
-use std::{
-    ops::Range,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, prelude::*};
+use parking_lot::Mutex;
 
 use super::{
     parallel,
@@ -20,16 +18,16 @@ use crate::{
         host::{self, Reading},
     },
     memory::split,
-    search::{Rank, Selector},
+    search::{Rank, Selector, Statistics},
 };
 
-/// Returns how many scores it had no need to compute.
+/// Returns what the screen did.
 pub(super) fn search(
     level: Level,
     dots: Dots,
     cache: &ScreenCache,
     op: &Search<'_>,
-) -> Result<u64> {
+) -> Result<Statistics> {
     let (atoms, tiling) = (op.atoms, op.tiling);
     let reading = Reading::lock(atoms.arrays().chain([&op.rows.array]));
     let (rows, source) = (reading.matrix(&op.rows)?, Source::new(&reading, atoms)?);
@@ -43,15 +41,18 @@ pub(super) fn search(
         top: op.top(),
     };
 
-    let screened = AtomicU64::new(0);
+    let statistics = Mutex::new(Statistics::default());
     let blocks: Vec<_> = split(0..op.rows.rows(), tiling.rows).collect();
     let mut tasks = parallel::map(0..blocks.len() * tiling.splits, |task| {
-        let new_row =
-            |row| Row { values: rows.get(row), best: Selector::reserved(walk.rank, walk.top) };
+        let new_row = |row| Row {
+            values: rows.get(row),
+            best: Selector::reserved(walk.rank, walk.top),
+            is_certified: walk.screen.is_some(),
+        };
         let mut block: Vec<_> = blocks[task / tiling.splits].clone().map(new_row).collect();
         for tile in tiling.walk(source.count).skip(task % tiling.splits).step_by(tiling.splits) {
-            let ruled_out = walk.tile(&mut block, tile);
-            screened.fetch_add(ruled_out, Ordering::Relaxed);
+            let screened = walk.tile(&mut block, tile);
+            *statistics.lock() += screened;
         }
         block
     });
@@ -59,12 +60,17 @@ pub(super) fn search(
     let shortlists = parallel::map(tasks.chunks_mut(tiling.splits), |splits| {
         let mut block = std::mem::take(&mut splits[0]);
         for other in &splits[1..] {
-            block.iter_mut().zip(other).for_each(|(row, other)| row.best.absorb(&other.best));
+            for (row, other) in block.iter_mut().zip(other) {
+                row.best.absorb(&other.best);
+                row.is_certified &= other.is_certified;
+            }
         }
+        statistics.lock().certified_rows +=
+            block.iter().filter(|row| row.is_certified).count() as u64;
         block.into_iter().map(|row| row.best.finish()).collect::<Vec<_>>()
     });
     host::write_results(&op.results, shortlists.into_iter().flatten())?;
-    Ok(screened.into_inner())
+    Ok(statistics.into_inner())
 }
 
 /// What every tile of a search has in common.
@@ -78,16 +84,18 @@ pub(super) struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Offers a tile's atoms to its rows, and returns how many scores it had no need to compute.
-    fn tile(&self, rows: &mut [Row<'_>], atoms: Range<usize>) -> u64 {
+    /// Offers a tile's atoms to its rows, and returns what the screen did.
+    fn tile(&self, rows: &mut [Row<'_>], atoms: Range<usize>) -> Statistics {
         let mut rest = match self.screen {
             Some(screen) => screen.search(self, rows, atoms.clone()),
-            None => {
-                screen::Rest { rows: rows.iter_mut().collect(), from: atoms.start, ruled_out: 0 }
-            }
+            None => screen::Rest {
+                rows: rows.iter_mut().collect(),
+                from: atoms.start,
+                statistics: Statistics::default(),
+            },
         };
         dispatch!(self.level, simd => self.plainly(simd, &mut rest.rows, rest.from..atoms.end));
-        rest.ruled_out
+        rest.statistics
     }
 
     #[inline(always)]

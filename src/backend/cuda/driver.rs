@@ -18,7 +18,7 @@ use crate::{
     Error, Result,
     backend::View,
     hardware::Counters,
-    search::{DeviceKind, Rates},
+    search::{DeviceKind, Rates, Screen},
     shader::Shared,
 };
 
@@ -27,22 +27,23 @@ pub(super) const THREADS: usize = 256;
 /// The CUDA version that compiled the PTX, which an older driver would refuse.
 const OLDEST: i32 = 12_000;
 
-/// A module for each family of kernels. `scripts/ptx.py` writes them.
-const MODULES: [&str; 7] = {
+/// The one kernel that needs tensor cores, and the first compute capability that has its kind.
+pub(super) const ESTIMATE: &str = "estimate";
+const AMPERE: i32 = 8;
+/// The rows and the atoms in its block, and the slices of those that it stages in shared memory.
+pub(super) const ESTIMATED: [usize; 2] = [128, 256];
+pub(super) const STAGES: usize = 3;
+pub(super) const STAGED_BYTES: usize = STAGES * (ESTIMATED[0] + ESTIMATED[1]) * 2 * Screen::SLICE;
+
+/// A module for each family of kernels, with [`ESTIMATE`]'s last. `scripts/ptx.py` writes them.
+const MODULES: [&str; 11] = {
     macro_rules! ptx {
         ($($name:literal)*) => {
             [$(include_str!(concat!("../../../shaders/cuda/generated/", $name, ".ptx"))),*]
         };
     }
-    ptx!("backward" "memory" "product" "select" "step" "train" "update")
+    ptx!("backward" "memory" "product" "quantise" "rescore" "select" "sift" "step" "train" "update" "estimate")
 };
-
-/// Each kernel's name, after the index of its module.
-pub(super) fn kernels() -> impl Iterator<Item = (usize, &'static str)> {
-    MODULES.iter().enumerate().flat_map(|(module, ptx)| {
-        ptx.split(".entry ").skip(1).filter_map(move |rest| Some((module, rest.split_once('(')?.0)))
-    })
-}
 
 /// A stream of its own on the first card.
 pub(crate) fn open() -> Result<Arc<CudaStream>> {
@@ -118,9 +119,24 @@ impl Driver {
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
         require_recent_driver()?;
         let load = |ptx| stream.context().load_module(Ptx::from_src(ptx)).map_err(fault);
-        let modules = MODULES.into_iter().map(load).collect::<Result<_>>()?;
+        let generation = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+        let is_older = stream.context().attribute(generation).map_err(fault)? < AMPERE;
+        let usable = MODULES.into_iter().take(MODULES.len() - usize::from(is_older));
+        let modules = usable.map(load).collect::<Result<_>>()?;
         let (functions, counters, timed) = Default::default();
         Ok(Self { stream, modules, functions, counters, timed })
+    }
+
+    pub fn has_tensor_cores(&self) -> bool {
+        self.modules.len() == MODULES.len()
+    }
+
+    /// The name of each kernel that the card can run, after the index of its module.
+    pub fn kernels(&self) -> impl Iterator<Item = (usize, &'static str)> + use<> {
+        MODULES.into_iter().take(self.modules.len()).enumerate().flat_map(|(module, ptx)| {
+            let entries = ptx.split(".entry ").skip(1);
+            entries.filter_map(move |rest| Some((module, rest.split_once('(')?.0)))
+        })
     }
 
     /// Zeros.
@@ -137,8 +153,13 @@ impl Driver {
             return Ok(function.clone());
         }
         self.bind()?;
-        let (module, _) = kernels().find(|&(_, kernel)| kernel == name).expect("a kernel's name");
+        let (module, _) =
+            self.kernels().find(|&(_, kernel)| kernel == name).expect("a kernel's name");
         let function = self.modules[module].load_function(name).map_err(fault)?;
+        if let bytes @ 1.. = shared_bytes(name) {
+            let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            function.set_attribute(most, bytes as i32).map_err(fault)?;
+        }
         self.counters.lock().pipeline_misses += 1;
         Ok(functions.entry(name).or_insert(function).clone())
     }
@@ -151,7 +172,7 @@ impl Driver {
         };
         let (function, args) = (self.function(name)?, Argument(args));
         let (grid_dim, block_dim) = ((blocks as u32, 1, 1), (THREADS as u32, 1, 1));
-        let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 };
+        let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: shared_bytes(name) };
         let mark = || self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
         let mut timed = self.timed.lock();
         let before = timed.is_some().then(mark).transpose().map_err(fault)?;
@@ -202,6 +223,11 @@ impl Driver {
     fn bind(&self) -> Result<()> {
         self.stream.context().bind_to_thread().map_err(fault)
     }
+}
+
+/// What a kernel needs beyond the shared memory that it declares.
+fn shared_bytes(kernel: &str) -> u32 {
+    if kernel == ESTIMATE { STAGED_BYTES as u32 } else { 0 }
 }
 
 /// What the card's own description says of its speed.

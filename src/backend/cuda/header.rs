@@ -3,8 +3,11 @@
 use std::fmt::Write;
 
 use super::{
+    driver::{ESTIMATED, STAGED_BYTES, STAGES},
     memory::{ConvertArgs, FillArgs, GatherArgs, NormaliseArgs},
-    search::{PageArgs, PieceArgs, TileArgs},
+    search::{
+        CodesArgs, PageArgs, PieceArgs, RescoreArgs, SIFTED_ATOMS, ScreenArgs, TEAM, TileArgs,
+    },
     step::{ChunkRecord, StepArgs},
     upload::StageArgs,
 };
@@ -14,7 +17,7 @@ use crate::{
         device::{
             constants,
             rows::RowsRecord,
-            search::{EmitArgs, ListArgs, ProductArgs},
+            search::{EmitArgs, ListArgs, ProductArgs, QuantiseArgs},
             table::{GroupConstants, TensorRecord},
             train::{Stage, TrainArgs},
         },
@@ -33,6 +36,7 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 // Only the kernels know these.
+struct Cell;
 struct ColumnSums;
 struct Entry;
 struct RowState;
@@ -54,7 +58,11 @@ const STRUCTS: &[&Layout] = &[
     StepArgs::LAYOUT,
     ProductArgs::LAYOUT,
     TileArgs::LAYOUT,
+    ScreenArgs::LAYOUT,
+    QuantiseArgs::LAYOUT,
+    CodesArgs::LAYOUT,
     ListArgs::LAYOUT,
+    RescoreArgs::LAYOUT,
     PageArgs::LAYOUT,
     EmitArgs::LAYOUT,
     PieceArgs::LAYOUT,
@@ -62,9 +70,20 @@ const STRUCTS: &[&Layout] = &[
     TrainArgs::LAYOUT,
 ];
 
+/// Those that WGSL has no use for.
+const CONSTANTS: &[(&str, usize)] = &[
+    ("TEAM", TEAM),
+    ("SIFTED_ATOMS", SIFTED_ATOMS),
+    ("ESTIMATED_ROWS", ESTIMATED[0]),
+    ("ESTIMATED_ATOMS", ESTIMATED[1]),
+    ("STAGES", STAGES),
+    ("STAGED_BYTES", STAGED_BYTES),
+];
+
 fn header() -> Result<String, std::fmt::Error> {
     let mut text = PRELUDE.to_owned();
-    for list in constants::all().chunk_by(|a, b| a.0 == b.0) {
+    let own = CONSTANTS.iter().map(|&(name, value)| ("", name.to_owned(), value));
+    for list in Vec::from_iter(own.chain(constants::all())).chunk_by(|a, b| a.0 == b.0) {
         let entries = list.iter().map(|(_, name, value)| format!("{name} = {value}"));
         text += &match list[0].0 {
             "" => format!(

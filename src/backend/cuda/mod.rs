@@ -7,6 +7,7 @@ mod download;
 mod driver;
 #[cfg(test)]
 mod header;
+mod known_answer;
 mod memory;
 mod pinned;
 mod search;
@@ -14,7 +15,10 @@ mod step;
 mod train;
 mod upload;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub(crate) use buffer::CudaBuffer;
 use cudarc::driver::CudaStream;
@@ -30,6 +34,7 @@ use super::{
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, Profile, Totals},
+    search::Screen,
 };
 
 pub(crate) struct Cuda {
@@ -40,6 +45,8 @@ pub(crate) struct Cuda {
     limits: Limits,
     /// Held while a list of operations is queued, so that two threads' lists never mix.
     scratch: Mutex<Scratch>,
+    /// Why the tensor cores are no longer used.
+    screen_fault: OnceLock<&'static str>,
 }
 
 impl Cuda {
@@ -48,9 +55,31 @@ impl Cuda {
         Limits { binding: usize::MAX >> 16 << 2, alignment: 64, workgroups: 1 << 20 };
 
     pub fn new(stream: Arc<CudaStream>, limits: Limits) -> Result<Self> {
-        let (driver, (uploads, scratch)) = (Driver::new(stream)?, Default::default());
+        let (driver, (uploads, scratch, screen_fault)) = (Driver::new(stream)?, Default::default());
         let downloads = Arc::new(download::Downloads::new(&driver.stream)?);
-        Ok(Self { driver, uploads, downloads, limits, scratch })
+        let cuda = Self { driver, uploads, downloads, limits, scratch, screen_fault };
+        if cuda.driver.has_tensor_cores() && !cuda.gives_the_known_answer()? {
+            _ = cuda.screen_fault.set("the tensor cores failed their known-answer test");
+        }
+        *cuda.driver.counters.lock() = Counters::default();
+        Ok(cuda)
+    }
+
+    fn launch_in(&self, work: &[Work<'_>], scratch: &mut Scratch) -> Result<()> {
+        let driver = &self.driver;
+        work.iter().try_for_each(|work| match work.plan(self, scratch)? {
+            Planned::Move(Op::Copy { from, to }) => {
+                from.zip(to, usize::MAX).try_for_each(|[from, to]| driver.copy(&from, &to))
+            }
+            Planned::Move(Op::Convert(op)) => memory::convert(driver, op),
+            Planned::Move(Op::Write { to, words }) => self.stage(to, words),
+            Planned::Move(Op::Fill(op)) => memory::fill(driver, op),
+            Planned::Move(Op::Gather(op)) => memory::gather(driver, op),
+            Planned::Move(Op::Normalise { from, to }) => memory::normalise(driver, [from, to]),
+            Planned::Quantise(op) => search::quantise(driver, &op),
+            Planned::Search(plan) => search::launch(driver, &plan),
+            Planned::Train(launches) => train::launch(driver, launches),
+        })
     }
 }
 
@@ -108,7 +137,11 @@ impl Backend for Cuda {
     }
 
     fn warm_up(&self) -> Result<()> {
-        driver::kernels().try_for_each(|(_, name)| self.driver.function(name).map(drop))
+        self.driver.kernels().try_for_each(|(_, name)| self.driver.function(name).map(drop))
+    }
+
+    fn screen_fault(&self) -> Option<&str> {
+        self.screen_fault.get().copied()
     }
 
     fn counters(&self) -> Counters {
@@ -129,19 +162,26 @@ impl Device for Cuda {
         Profile::Hardware
     }
 
+    fn offers(&self, screen: Screen) -> bool {
+        screen == Screen::Bytes || (self.driver.has_tensor_cores() && self.screen_fault().is_none())
+    }
+
+    fn distrust_tensor_cores(&self) {
+        _ = self.screen_fault.set("a score broke the bound that the tensor cores gave");
+    }
+
     fn launch(&self, work: &[Work<'_>], (): &mut (), _: &[View], _: Target<'_>) -> Result<()> {
-        let (driver, mut scratch) = (&self.driver, self.scratch.lock());
-        work.iter().try_for_each(|work| match work.plan(self, &mut scratch)? {
-            Planned::Move(Op::Copy { from, to }) => {
-                from.zip(to, usize::MAX).try_for_each(|[from, to]| driver.copy(&from, &to))
-            }
-            Planned::Move(Op::Convert(op)) => memory::convert(driver, op),
-            Planned::Move(Op::Write { to, words }) => self.stage(to, words),
-            Planned::Move(Op::Fill(op)) => memory::fill(driver, op),
-            Planned::Move(Op::Gather(op)) => memory::gather(driver, op),
-            Planned::Move(Op::Normalise { from, to }) => memory::normalise(driver, [from, to]),
-            Planned::Search(plan) => search::launch(driver, plan),
-            Planned::Train(launches) => train::launch(driver, launches),
-        })
+        self.launch_in(work, &mut self.scratch.lock())
+    }
+
+    fn launch_and_read(
+        &self,
+        work: &[Work<'_>],
+        (): &mut (),
+        _: &[View],
+    ) -> Result<Readback<Vec<u32>>> {
+        let scratch = &mut *self.scratch.lock();
+        self.launch_in(work, scratch)?;
+        self.download(&Work::outputs(work, self, scratch)?)
     }
 }

@@ -1,15 +1,23 @@
-use super::driver::{Driver, THREADS};
+use super::{
+    driver::{Driver, ESTIMATE, ESTIMATED, THREADS},
+    memory::WARP,
+};
 use crate::{
     Result,
     backend::{
         View,
-        device::search::{EmitArgs, FEW_ROWS, Launch, ListArgs, Plan, ProductArgs, block_rows},
+        device::search::{
+            ABSENT, EmitArgs, FEW_ROWS, Launch, ListArgs, Operands, Plan, ProductArgs, Quantise,
+            QuantiseArgs, block_rows,
+        },
     },
+    search::Screen,
     shader::layout,
 };
 
-/// The threads of `product_few` for each atom.
-const TEAM: usize = 8;
+/// The threads that share an atom for a few rows, and the atoms that they sift together.
+pub(super) const TEAM: usize = 8;
+pub(super) const SIFTED_ATOMS: usize = 4;
 
 layout! {
     pub(super) struct TileArgs: ProductArgs {
@@ -19,15 +27,46 @@ layout! {
         bias: u64 as "const float*",
         mask: u64 as "const u32*",
         subset: u64 as "const u32*",
+        /// The screening that lists the only rows to score, or null for all.
+        uncertified: u64 as "const u32*",
         states: u64 as "const RowState*",
         counts: u64 as "u32*",
         candidates: u64 as "Entry*",
+    }
+
+    /// For the halves, the codes are the whole copies. For the bytes, they are the tile's atoms'.
+    pub(super) struct ScreenArgs: TileArgs {
+        row_codes: u64 as "const Cell*",
+        atom_codes: u64 as "const Cell*",
+        screening: u64 as "u32*",
+    }
+
+    pub(super) struct CodesArgs: QuantiseArgs {
+        from: u64 as "const float*",
+        to: u64 as "Cell*",
+    }
+
+    pub(super) struct RescoreArgs: ListArgs {
+        top: u32,
+        width: u32,
+        row_values: u64 as "const float*",
+        atom_values: u64 as "const float*",
+        row_codes: u64 as "const Cell*",
+        atom_codes: u64 as "const Cell*",
+        /// It may be null.
+        bias: u64 as "const float*",
+        from: u64 as "Entry*",
+        to: u64 as "Entry*",
+        states: u64 as "RowState*",
+        screening: u64 as "u32*",
     }
 
     pub(super) struct PageArgs: ListArgs {
         from: u64 as "const Entry*",
         to: u64 as "Entry*",
         states: u64 as "RowState*",
+        /// As for a product.
+        uncertified: u64 as "const u32*",
         /// These three are for `select_page`, and the last may be null.
         candidates: u64 as "const Entry*",
         counts: u64 as "u32*",
@@ -44,48 +83,100 @@ layout! {
     }
 }
 
-fn address_or_null(view: Option<View>) -> u64 {
-    view.map_or(0, |view| view.address())
+fn address_or_null(view: &Option<View>) -> u64 {
+    view.as_ref().map_or(0, View::address)
 }
 
-pub(super) fn launch(driver: &Driver, Plan { lists, launches }: Plan) -> Result<()> {
+pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result<()> {
     let [states, counts, candidates] =
         [&lists.states, &lists.counts, &lists.candidates].map(View::address);
-    let subset = address_or_null(lists.subset.clone());
-    launches.into_iter().try_for_each(|launch| match launch {
+    let [subset, screening] = [&lists.subset, &lists.screening].map(address_or_null);
+    let tile = |Operands { args, rows, atoms, bias, mask }: &Operands| TileArgs {
+        row_values: rows.address(),
+        atom_values: atoms.address(),
+        bias: address_or_null(bias),
+        mask: address_or_null(mask),
+        subset: 0,
+        uncertified: 0,
+        states,
+        counts,
+        candidates,
+        base: *args,
+    };
+    let screen = |operands: &Operands| {
+        let base = tile(operands);
+        ScreenArgs { row_codes: base.row_values, atom_codes: base.atom_values, screening, base }
+    };
+
+    let mut uncertified = 0;
+    launches.iter().try_for_each(|launch| match launch {
         Launch::Flush => Ok(()),
-        Launch::Product { args: base, rows, atoms, bias, mask } => {
-            let args = TileArgs {
-                row_values: rows.address(),
-                atom_values: atoms.address(),
-                bias: address_or_null(bias),
-                mask: address_or_null(mask),
-                subset,
-                states,
-                counts,
-                candidates,
-                base,
-            };
-            let (name, blocks) = product(base.rows as usize, base.atoms as usize);
+        Launch::Clear(view) => driver.clear(view),
+        Launch::Product(operands, subset) => {
+            let (name, blocks) = product(&operands.args);
+            let args = TileArgs { subset: address_or_null(subset), uncertified, ..tile(operands) };
             driver.launch(name, args, blocks)
         }
-        Launch::List { stage, args: base, from, to } => {
+        Launch::Sift(operands) => {
+            let ProductArgs { rows, atoms, .. } = operands.args;
+            let teams = (atoms as usize).div_ceil(SIFTED_ATOMS);
+            let name = if rows == 1 { "sift_one" } else { "sift" };
+            driver.launch_threads(name, screen(operands), teams * TEAM)
+        }
+        Launch::Quantise(op) => quantise(driver, op),
+        Launch::Estimate(operands) => {
+            let ProductArgs { rows, atoms, first_atom, .. } = operands.args;
+            let atoms = first_atom as usize % Screen::GROUP + atoms as usize;
+            let blocks = (rows as usize).div_ceil(ESTIMATED[0]) * atoms.div_ceil(ESTIMATED[1]);
+            driver.launch(ESTIMATE, screen(operands), blocks)
+        }
+        Launch::Rescore(op) => {
+            let [[row_values, atom_values], [row_codes, atom_codes], [from, to]] =
+                [&op.values, &op.codes, &op.kept].map(|views| views.each_ref().map(View::address));
+            let args = RescoreArgs {
+                top: op.top as u32,
+                width: op.width as u32,
+                row_values,
+                atom_values,
+                row_codes,
+                atom_codes,
+                bias: address_or_null(&op.bias),
+                from,
+                to,
+                states,
+                screening,
+                base: op.args,
+            };
+            uncertified = screening;
+            driver.launch("rescore", args, op.args.rows as usize)
+        }
+        &Launch::List { stage, args: base, ref from, ref to } => {
             let (from, to) = (from.address(), to.address());
-            let args = PageArgs { from, to, states, candidates, counts, subset, base };
+            let args = PageArgs { from, to, states, uncertified, candidates, counts, subset, base };
             driver.launch(stage.name(), args, stage.workgroups(&base, THREADS))
         }
-        Launch::Emit { args: base, from, to } => {
-            let (sorted, [atoms, scores, counts]) = (from.address(), to.map(address_or_null));
+        &Launch::Emit { args: base, ref from, ref to } => {
+            let (sorted, [atoms, scores, counts]) =
+                (from.address(), to.each_ref().map(address_or_null));
             let args = PieceArgs { states, sorted, atoms, scores, counts, base };
             driver.launch_threads("emit", args, base.len.max(base.rows) as usize)
         }
     })
 }
 
+pub(super) fn quantise(driver: &Driver, Quantise { args, from, to }: &Quantise) -> Result<()> {
+    let args = CodesArgs { from: from.address(), to: to.address(), base: *args };
+    driver.launch_threads("quantise", args, args.base.count as usize * WARP)
+}
+
 /// The kernel for a tile, and its blocks.
-fn product(rows: usize, atoms: usize) -> (&'static str, usize) {
+fn product(args: &ProductArgs) -> (&'static str, usize) {
+    /// These fill a large card, and take little time to find that a subset is short.
+    const BLOCKS_FOR_A_SUBSET: usize = 1024;
+    let (rows, atoms) = (args.rows as usize, args.atoms as usize);
     if rows <= FEW_ROWS {
-        return ("product_few", atoms.div_ceil(THREADS / TEAM));
+        let most = if args.list_at == ABSENT { usize::MAX } else { BLOCKS_FOR_A_SUBSET };
+        return ("product_few", atoms.div_ceil(THREADS / TEAM).min(most));
     }
     let height = block_rows(rows, 128);
     let (name, block_atoms) = match height {

@@ -1,13 +1,14 @@
 //! The numbers that Rust, WGSL and CUDA must agree on.
 
 use super::{
-    search::{ABSENT, CountedBy, RUN},
+    search::{ABSENT, CountedBy, Form, RUN, Screening},
     table::FROZEN,
     train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Sums},
 };
 use crate::{
     numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP},
     rules::{Family, MAX_MOMENTS, TINY_EPS},
+    search::{Screen, screen::RANGE},
     step::slot,
 };
 
@@ -29,6 +30,11 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("SLIGHT", SLIGHT as usize),
             ("ABSENT", ABSENT as usize),
             ("RUN", RUN),
+            ("SMALLEST", (1.0 / RANGE).to_bits() as usize),
+            ("LARGEST", RANGE.to_bits() as usize),
+            ("SIFTED_ROWS", Screen::SIFTED_ROWS),
+            ("GROUP", Screen::GROUP),
+            ("SLICE", Screen::SLICE),
             ("BUCKET_HEAD", BUCKET_HEAD),
             ("PICKS", PICKS),
             ("ATOM_BLOCK", ATOM_BLOCK),
@@ -66,6 +72,24 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("HOST", CountedBy::Host as usize),
             ("PRODUCT", CountedBy::Product as usize),
             ("SUBSET", CountedBy::Subset as usize),
+        ],
+    ),
+    (
+        "Screening",
+        &[
+            ("RESCORED", Screening::Rescored as usize),
+            ("WASTED", Screening::Wasted as usize),
+            ("VIOLATED", Screening::Violated as usize),
+            ("LISTED", Screening::Listed as usize),
+            ("LIST", Screening::List as usize),
+        ],
+    ),
+    (
+        "Form",
+        &[
+            ("BYTES", Form::Bytes as usize),
+            ("ROW_HALVES", Form::RowHalves as usize),
+            ("ATOM_HALVES", Form::AtomHalves as usize),
         ],
     ),
     (

@@ -1,25 +1,39 @@
 //! The searcher and the learner of every back end with a device.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use parking_lot::Mutex;
 use wgpu::WasmNotSend;
 
-use super::Work;
+use super::{
+    Work,
+    search::{Copies, Quantise, Screened, Screening, choose_screen},
+};
 use crate::{
     Result,
-    backend::{Backend, Learner, Readback, Scratch, Search, Searcher, Target, TrainOp, View},
+    backend::{
+        Atoms, Backend, Learner, Readback, Scratch, Search, Searcher, Target, TrainOp, View,
+    },
     hardware::Profile,
-    search::tiles::{Request, Tiling, Workload},
+    search::{
+        Screen, Statistics,
+        tiles::{Request, SCREENING_HEAD, Tiling, Workload},
+    },
 };
 
 /// Launches planned work. The kernels' own lists are in scratch that belongs to the device, so that
 /// many dictionaries take no more of it than one.
-pub(crate) trait Device: Backend {
+pub(crate) trait Device: Backend + 'static {
     /// What can serve when the same work comes again. It never keeps `passing` memory alive.
     type Cache: Default + WasmNotSend;
 
     fn profile(&self) -> Profile;
+
+    /// Whether it has the kernels of a screen, and trusts them.
+    fn offers(&self, screen: Screen) -> bool;
+
+    /// Notes that a score has broken the bound that its tensor cores gave.
+    fn distrust_tensor_cores(&self) {}
 
     fn launch(
         &self,
@@ -29,47 +43,106 @@ pub(crate) trait Device: Backend {
         target: Target<'_>,
     ) -> Result<()>;
 
+    /// The same, and then reads the [outputs](Work::outputs).
     fn launch_and_read(
         &self,
         work: &[Work<'_>],
         cache: &mut Self::Cache,
         passing: &[View],
-        from: &[View],
-    ) -> Result<Readback<Vec<u32>>> {
-        self.launch(work, cache, passing, None).and_then(|()| self.read(from))
-    }
+    ) -> Result<Readback<Vec<u32>>>;
 }
 
 pub(crate) struct Searches<D: Device> {
     device: Arc<D>,
-    cache: Mutex<D::Cache>,
+    /// Locked until a call's work is launched, so that no other call finds a copy unwritten.
+    kept: Mutex<(D::Cache, Copies)>,
     /// What earlier searches have left for the next.
     idle: Mutex<Vec<Scratch>>,
 }
 
 impl<D: Device> Searches<D> {
     pub fn boxed(device: Arc<D>) -> Box<Self> {
-        Box::new(Self { device, cache: Mutex::default(), idle: Mutex::default() })
+        Box::new(Self { device, kept: Mutex::default(), idle: Mutex::default() })
+    }
+
+    /// Adds a batch to the work of one call, after all that it needs.
+    fn add<'a>(
+        &self,
+        work: &mut Vec<Work<'a>>,
+        batch: &'a Search<'a>,
+        copies: &mut Copies,
+    ) -> Result<()> {
+        work.extend(batch.before.iter().map(Work::Move));
+        let atoms = batch.atoms;
+        let fill = |all| if atoms.changing { Ok(()) } else { self.quantise_now(all) };
+        let screen = Screened::of(batch).map(|it| it.screen).filter(|&it| self.device.offers(it));
+        let codes = screen.map_or(Ok(None), |it| copies.get(&*self.device, it, atoms, fill))?;
+        let is_renewed = work.iter().any(|work| matches!(work, Work::Quantise(_)));
+        if codes.is_some() && atoms.changing && !is_renewed {
+            work.extend(copies.refresh(atoms, 0..atoms.count()).into_iter().map(Work::Quantise));
+        }
+        work.push(Work::Search(batch, codes));
+        Ok(())
+    }
+
+    /// Never in the caller's encoder, which may be submitted late or not at all.
+    fn quantise_now(&self, all: Vec<Quantise>) -> Result<()> {
+        let work = Vec::from_iter(all.into_iter().map(Work::Quantise));
+        match work.is_empty() {
+            true => Ok(()),
+            false => self.device.launch(&work, &mut D::Cache::default(), &[], None),
+        }
     }
 }
 
 impl<D: Device> Searcher for Searches<D> {
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
-        Tiling::for_device(work, request, &self.device.limits(), self.device.profile())
+    fn tiling(&self, atoms: &Atoms, work: &Workload, request: Request) -> Result<Tiling> {
+        let limits = self.device.limits();
+        let plain = Tiling::for_device(work, request, &limits, self.device.profile())?;
+        let offers = |screen| self.device.offers(screen);
+        Ok(choose_screen(plain, atoms, (work, request), &limits, offers).unwrap_or(plain))
     }
 
-    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<u64> {
-        let work = Vec::from_iter(batches.iter().flat_map(Work::of));
-        self.device.launch(&work, &mut self.cache.lock(), passing, target).map(|()| 0)
+    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
+        let ((cache, copies), mut work) = (&mut *self.kept.lock(), Vec::new());
+        batches.iter().try_for_each(|batch| self.add(&mut work, batch, copies))?;
+        self.device.launch(&work, cache, passing, target)
     }
 
     fn search_and_read(
         &self,
         batch: &Search<'_>,
         passing: &[View],
-    ) -> Result<(u64, Readback<Vec<u32>>)> {
-        let (work, from) = (Vec::from_iter(Work::of(batch)), batch.results.views());
-        Ok((0, self.device.launch_and_read(&work, &mut self.cache.lock(), passing, &from)?))
+    ) -> Result<Readback<(Vec<u32>, Statistics)>> {
+        let ((cache, copies), mut work) = (&mut *self.kept.lock(), Vec::new());
+        self.add(&mut work, batch, copies)?;
+        let has_codes = matches!(work.last(), Some(Work::Search(_, Some(_))));
+        let screened = Screened::of(batch).filter(|_| has_codes);
+        // Another thread's write to a tensor can break a bound too, through no fault of the device.
+        let suspect = (!batch.atoms.changing && passing.is_empty()).then(|| self.device.clone());
+
+        Ok(self.device.launch_and_read(&work, cache, passing)?.map(move |mut words| {
+            let bytes_read_back = size_of_val(&*words) as u64;
+            let mut statistics = Statistics::default();
+            if let Some(screened) = screened {
+                let screening = words.split_off(words.len() - SCREENING_HEAD);
+                statistics = screened.statistics(&screening);
+                if let Some(device) =
+                    suspect.filter(|_| screening[Screening::Violated as usize] != 0)
+                {
+                    device.distrust_tensor_cores();
+                }
+            }
+            Ok((words, Statistics { bytes_read_back, ..statistics }))
+        }))
+    }
+
+    fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
+        self.quantise_now(self.kept.lock().1.refresh(atoms, changed))
+    }
+
+    fn bytes(&self) -> u64 {
+        self.kept.lock().1.bytes()
     }
 
     fn take_scratch(&self) -> Scratch {
@@ -88,13 +161,13 @@ impl<D: Device> Searcher for Searches<D> {
 
 impl<D: Device> Learner for Searches<D> {
     fn train(&self, ops: &[TrainOp<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
-        let mut work = Vec::new();
+        let ((cache, copies), mut work) = (&mut *self.kept.lock(), Vec::new());
         for op in ops {
-            if let TrainOp::Search(search) = op {
-                work.extend(search.before.iter().map(Work::Move));
+            match op {
+                TrainOp::Search(batch) => self.add(&mut work, batch, copies)?,
+                op => work.push(Work::Train(op)),
             }
-            work.push(Work::Train(op));
         }
-        self.device.launch(&work, &mut self.cache.lock(), passing, target)
+        self.device.launch(&work, cache, passing, target)
     }
 }

@@ -1,37 +1,53 @@
 //! All that a device runs but an optimizer's step.
 
-use super::{search, train};
+use super::{
+    search::{self, Quantise},
+    train,
+};
 use crate::{
     Result,
-    backend::{Backend, Op, Scratch, Search, TrainOp},
+    backend::{Backend, MatrixView, Op, Scratch, Search, TrainOp, View},
 };
 
-#[derive(Clone, Copy)]
 pub(crate) enum Work<'a> {
     Move(&'a Op),
-    /// Without its earlier operations.
-    Search(&'a Search<'a>),
+    Quantise(Quantise),
+    /// Without its earlier operations. It is screened if it has the atoms' codes.
+    Search(&'a Search<'a>, Option<MatrixView>),
     Train(&'a TrainOp<'a>),
 }
 
 /// Work as launches. Each back end launches moves in its own way.
 pub(crate) enum Planned<'a> {
     Move(&'a Op),
+    Quantise(Quantise),
     Search(search::Plan),
     Train(Vec<train::Launch>),
 }
 
 impl<'a> Work<'a> {
-    /// A search, after its earlier operations.
-    pub fn of(search: &'a Search<'a>) -> impl Iterator<Item = Self> {
-        search.before.iter().map(Self::Move).chain([Self::Search(search)])
+    /// What the host reads after work that ends with a search: its results, and then what any screen
+    /// found.
+    pub fn outputs(
+        all: &[Self],
+        backend: &dyn Backend,
+        scratch: &mut Scratch,
+    ) -> Result<Vec<View>> {
+        let Some(Self::Search(op, codes)) = all.last() else { return Ok(Vec::new()) };
+        let screening = codes.as_ref().map(|_| search::screening(backend, scratch, 0));
+        op.results.views().into_iter().map(Ok).chain(screening).collect()
     }
 
-    pub fn plan(self, backend: &dyn Backend, scratch: &mut Scratch) -> Result<Planned<'a>> {
-        let launches = match self {
+    pub fn plan(&self, backend: &dyn Backend, scratch: &mut Scratch) -> Result<Planned<'a>> {
+        let launches = match *self {
             Self::Move(op) => return Ok(Planned::Move(op)),
-            Self::Search(op) => return search::plan(backend, scratch, op).map(Planned::Search),
-            Self::Train(TrainOp::Search(op)) => return Self::Search(op).plan(backend, scratch),
+            Self::Quantise(ref op) => return Ok(Planned::Quantise(op.clone())),
+            Self::Search(op, ref codes) => {
+                return search::plan(backend, scratch, op, codes.as_ref()).map(Planned::Search);
+            }
+            Self::Train(TrainOp::Search(op)) => {
+                return Self::Search(op, None).plan(backend, scratch);
+            }
             Self::Train(TrainOp::Centre(pass)) => train::centre(backend, scratch, pass),
             Self::Train(TrainOp::Backward(pass)) => train::backward(backend, scratch, pass),
             Self::Train(TrainOp::NormaliseDecoder(pass)) => {

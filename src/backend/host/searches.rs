@@ -6,7 +6,10 @@ use super::Timer;
 use crate::{
     Result,
     backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
-    search::tiles::{Request, Tiling, Workload},
+    search::{
+        Statistics,
+        tiles::{Request, Tiling, Workload},
+    },
 };
 
 /// What differs between them.
@@ -18,8 +21,9 @@ pub(crate) trait Kernels: Backend {
 
     fn threads(&self) -> usize;
 
-    /// As [`Searcher::search`], once the search's earlier operations have run.
-    fn search(&self, cache: &Self::Cache, search: &Search<'_>) -> Result<u64>;
+    /// As [`Searcher::search`], once the search's earlier operations have run. Gives what its
+    /// screen did.
+    fn search(&self, cache: &Self::Cache, search: &Search<'_>) -> Result<Statistics>;
 
     fn refresh(&self, _: &Self::Cache, _: &Atoms, _changed: Range<usize>) -> Result<()> {
         Ok(())
@@ -46,23 +50,28 @@ impl<K: Kernels> Searches<K> {
         Box::new(Self { backend, cache: K::Cache::default() })
     }
 
-    fn run(&self, search: &Search<'_>) -> Result<u64> {
+    fn run(&self, search: &Search<'_>) -> Result<Statistics> {
         self.backend.run(&search.before, None)?;
         self.backend.timer().time("search", || self.backend.search(&self.cache, search))
     }
 }
 
 impl<K: Kernels> Searcher for Searches<K> {
-    fn tiling(&self, work: &Workload, request: Request) -> Result<Tiling> {
+    fn tiling(&self, _: &Atoms, work: &Workload, request: Request) -> Result<Tiling> {
         Tiling::for_host(work, request, &self.backend.limits(), self.backend.threads())
     }
 
-    fn search(&self, batches: &[Search<'_>], _: &[View], _: Target<'_>) -> Result<u64> {
-        batches.iter().map(|batch| self.run(batch)).sum()
+    fn search(&self, batches: &[Search<'_>], _: &[View], _: Target<'_>) -> Result<()> {
+        batches.iter().try_for_each(|batch| self.run(batch).map(drop))
     }
 
-    fn search_and_read(&self, batch: &Search<'_>, _: &[View]) -> Result<(u64, Readback<Vec<u32>>)> {
-        Ok((self.run(batch)?, self.backend.read(&batch.results.views())?))
+    fn search_and_read(
+        &self,
+        batch: &Search<'_>,
+        _: &[View],
+    ) -> Result<Readback<(Vec<u32>, Statistics)>> {
+        let statistics = self.run(batch)?;
+        Ok(self.backend.read(&batch.results.views())?.map(move |words| Ok((words, statistics))))
     }
 
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {

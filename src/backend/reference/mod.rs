@@ -18,6 +18,7 @@ use super::{
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
+    search::Statistics,
 };
 
 pub(crate) struct Reference {
@@ -84,8 +85,8 @@ impl Kernels for Reference {
         1
     }
 
-    fn search(&self, (): &(), search: &Search<'_>) -> Result<u64> {
-        search::search(search).map(|()| 0)
+    fn search(&self, (): &(), search: &Search<'_>) -> Result<Statistics> {
+        search::search(search).map(|()| Statistics::default())
     }
 
     fn centre(&self, pass: &Pass) -> Result<()> {

@@ -26,6 +26,8 @@ pub(super) enum Kernel {
     Gather,
     Normalise,
     Product { product: Product, vector: bool },
+    Quantise,
+    Sift { one_row: bool, vector: bool },
     List(ListStage),
     Emit,
     Train(Stage),
@@ -50,11 +52,12 @@ impl Kernel {
                 64
             }
             (Self::Product { product, .. }, _) => product.threads(profile),
+            (Self::Sift { .. }, _) => Product::FewRows.threads(profile),
             (
                 Self::Guard | Self::List(_) | Self::Train(Stage::GradientTerms),
                 Profile::Hardware,
             ) => 256,
-            (Self::List(_) | Self::Normalise | Self::Train(_), _) => 64,
+            (Self::List(_) | Self::Normalise | Self::Quantise | Self::Train(_), _) => 64,
             _ => 128,
         }
     }
@@ -87,6 +90,8 @@ impl Kernel {
             Self::Normalise => "normalise",
             Self::Product { product: Product::FewRows, .. } => "product_few",
             Self::Product { .. } => "product",
+            Self::Quantise => "quantise",
+            Self::Sift { .. } => "sift",
             Self::List(stage) => stage.name(),
             Self::Emit => "emit",
             Self::Train(stage) => stage.name(),
@@ -102,7 +107,8 @@ impl Kernel {
             Self::Guard | Self::Gather | Self::Convert => (&[Read, Read, Write], 0),
             Self::Prepare => (&[Write, Read, Write], 0),
             Self::BeginAverage(memory) | Self::Update(_, memory) => (&[Read], memory.count()),
-            Self::Fill | Self::Normalise => (&[Read, Write], 0),
+            Self::Fill | Self::Normalise | Self::Quantise => (&[Read, Write], 0),
+            Self::Sift { .. } => (&[Read; 5], 1),
             Self::Product { .. } => (&[Read; 6], 2),
             Self::List(ListStage::Select) => (&[Read; 3], 3),
             Self::List(ListStage::Sort | ListStage::Merge) => (&[Read; 2], 1),
@@ -122,6 +128,7 @@ impl Kernel {
         let products = [1, 16, 32, 64, 128].map(|rows| Product::for_rows(rows, chosen));
         let with_either_load =
             |product| [false, true].map(|vector| Self::Product { product, vector });
+        let sifts = |one_row| [false, true].map(|vector| Self::Sift { one_row, vector });
         let gradients = Memory::apart(slot::GRADIENT..slot::GRADIENT + 1);
         let updates = Family::ALL.iter().flat_map(move |&family| {
             (family.slots().fewest..=family.slots().most)
@@ -131,7 +138,8 @@ impl Kernel {
         });
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
-            .chain([Self::Convert, Self::Fill, Self::Normalise, Self::Emit])
+            .chain([Self::Convert, Self::Fill, Self::Normalise, Self::Quantise, Self::Emit])
+            .chain([true, false].into_iter().flat_map(sifts))
             .chain(ListStage::ALL.map(Self::List))
             .chain(gradients.dense_and_sparse().map(Self::Measure))
             .chain([Self::LambMoments(with_moments(2))])

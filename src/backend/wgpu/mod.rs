@@ -46,6 +46,7 @@ use super::{
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, ProductKernel, Profile},
+    search::Screen,
 };
 
 pub(crate) struct Gpu {
@@ -137,6 +138,7 @@ impl Gpu {
                     Planned::Move(Op::Normalise { from, to }) => {
                         normalise::normalise(commands, [from, to])?;
                     }
+                    Planned::Quantise(op) => search::quantise(commands, op)?,
                     Planned::Search(plan) => search::launch(commands, scratch, plan)?,
                     Planned::Train(launches) => train::launch(commands, launches)?,
                 }
@@ -257,6 +259,10 @@ impl Device for Gpu {
         self.profile
     }
 
+    fn offers(&self, screen: Screen) -> bool {
+        screen == Screen::Bytes
+    }
+
     fn launch(
         &self,
         work: &[Work<'_>],
@@ -274,9 +280,9 @@ impl Device for Gpu {
         work: &[Work<'_>],
         cache: &mut BindingCache,
         passing: &[View],
-        from: &[View],
     ) -> Result<Readback<Vec<u32>>> {
         let mut scratch = self.submitted_scratch.lock();
-        self.download(self.commands(work, &mut scratch, (cache, passing))?, from)
+        let commands = self.commands(work, &mut scratch, (cache, passing))?;
+        self.download(commands, &Work::outputs(work, self, &mut scratch)?)
     }
 }

@@ -7,8 +7,12 @@ use crate::{
     Result,
     backend::{
         Scratch, View,
-        device::search::{ABSENT, EmitArgs, Launch, ListStage, Lists, Plan, ProductArgs},
+        device::search::{
+            ABSENT, EmitArgs, Launch, ListStage, Lists, Operands, Plan, ProductArgs, Quantise,
+            QuantiseArgs,
+        },
     },
+    memory::split,
 };
 
 pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: Plan) -> Result<()> {
@@ -20,11 +24,16 @@ pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: P
             commands.push(Command::Flush);
             Ok(())
         }
-        Launch::Product { args, rows, atoms, bias, mask } => {
-            product(commands, lists, args, [rows, atoms], [bias, mask])
+        Launch::Clear(view) => {
+            commands.push(Command::Clear(view));
+            Ok(())
         }
+        Launch::Product(operands, subset) => product(commands, lists, operands, subset),
+        Launch::Sift(operands) => sift(commands, lists, operands),
+        Launch::Quantise(op) => quantise(commands, op),
+        Launch::Estimate(_) | Launch::Rescore(_) => unreachable!("wgpu offers no tensor cores"),
         Launch::List { stage, args, from, to } => {
-            let Lists { states, counts, candidates, subset } = lists;
+            let Lists { states, counts, candidates, subset, .. } = lists;
             let bindings = match stage {
                 ListStage::Select => {
                     vec![&from, candidates, subset.as_ref().unwrap_or(&from), &to, counts, states]
@@ -41,30 +50,56 @@ pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: P
     })
 }
 
-fn product(
-    commands: &mut Commands<'_>,
-    lists: &Lists,
-    args: ProductArgs,
-    matrices: [View; 2],
-    per_atom: [Option<View>; 2],
-) -> Result<()> {
-    let [(rows, rows_at), (atoms, atoms_at)] = matrices.map(|view| commands.window(&view));
-    let [(bias, bias_at), (mask, mask_at)] = per_atom.map(|view| match view {
+/// The arguments with their offsets; the bindings of the rows, the atoms, the bias and the mask; and
+/// whether those allow vector loads.
+fn bind(commands: &Commands<'_>, operands: Operands) -> (ProductArgs, [View; 4], bool) {
+    let Operands { args, rows, atoms, bias, mask } = operands;
+    let [(rows, rows_at), (atoms, atoms_at)] = [rows, atoms].map(|view| commands.window(&view));
+    let [(bias, bias_at), (mask, mask_at)] = [bias, mask].map(|view| match view {
         Some(view) => commands.window(&view),
         None => (atoms.clone(), ABSENT),
     });
-    let Lists { states, counts, candidates, subset } = lists;
+    let vector = [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0);
+    (ProductArgs { rows_at, atoms_at, bias_at, mask_at, ..args }, [rows, atoms, bias, mask], vector)
+}
+
+fn product(
+    commands: &mut Commands<'_>,
+    Lists { states, counts, candidates, .. }: &Lists,
+    operands: Operands,
+    subset: Option<View>,
+) -> Result<()> {
+    let (args, [rows, atoms, bias, mask], vector) = bind(commands, operands);
     let subset = subset.as_ref().unwrap_or(&atoms);
     let bindings = [&rows, &atoms, subset, &bias, &mask, states, counts, candidates];
 
     let product = Product::for_rows(args.rows as usize, commands.gpu.product());
-    let vector = [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0);
     let (block_rows, block_atoms) = product.block(commands.gpu.profile);
     let workgroups =
         (args.rows as usize).div_ceil(block_rows) * (args.atoms as usize).div_ceil(block_atoms);
-    let args = ProductArgs { rows_at, atoms_at, bias_at, mask_at, ..args };
     let kernel = Kernel::Product { product, vector };
     commands.launch(kernel, args, bindings.into_iter().cloned().collect(), workgroups)
+}
+
+/// Its workgroups are as those of the product for few rows.
+fn sift(commands: &mut Commands<'_>, lists: &Lists, operands: Operands) -> Result<()> {
+    let (args, inputs, vector) = bind(commands, operands);
+    let bindings = inputs.into_iter().chain([lists.states.clone()]).chain(lists.screening.clone());
+    let (_, block_atoms) = Product::FewRows.block(commands.gpu.profile);
+    let kernel = Kernel::Sift { one_row: args.rows == 1, vector };
+    commands.launch(kernel, args, bindings.collect(), (args.atoms as usize).div_ceil(block_atoms))
+}
+
+pub(super) fn quantise(commands: &mut Commands<'_>, op: Quantise) -> Result<()> {
+    let (limits, count) = (commands.gpu.limits, op.args.count as usize);
+    let [from_words, to_words] = [&op.from, &op.to].map(|view| view.len / count);
+    let most = limits.rows_per_binding(from_words.max(to_words))?;
+    split(0..count, most.min(limits.workgroups.saturating_pow(3))).try_for_each(|part| {
+        let [(from, from_at), (to, to_at)] = [(&op.from, from_words), (&op.to, to_words)]
+            .map(|(all, words)| commands.window(&all.slice(part.start * words..part.end * words)));
+        let args = QuantiseArgs { count: part.len() as u32, from_at, to_at, ..op.args };
+        commands.launch(Kernel::Quantise, args, vec![from, to], part.len())
+    })
 }
 
 /// Results that share a buffer take a dispatch each, since their bindings might overlap.

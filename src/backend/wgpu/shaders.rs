@@ -18,7 +18,7 @@ use crate::{
         device::{
             constants,
             rows::RowsRecord,
-            search::{EmitArgs, ListArgs, ListStage, ProductArgs},
+            search::{EmitArgs, ListArgs, ListStage, ProductArgs, QuantiseArgs},
             table::{GroupConstants, TensorRecord},
             train::{Stage, TrainArgs},
         },
@@ -26,6 +26,7 @@ use crate::{
     hardware::Profile,
     numbers::Precision,
     rules::Family,
+    search::Screen,
     shader::{Layout, Shared, wgsl},
     step::{GuardConstants, GuardState},
 };
@@ -72,7 +73,8 @@ impl Kernel {
             Self::Fill => vec![FillArgs::LAYOUT],
             Self::Gather => vec![GatherArgs::LAYOUT],
             Self::Normalise => vec![NormaliseArgs::LAYOUT],
-            Self::Product { .. } => vec![ProductArgs::LAYOUT],
+            Self::Product { .. } | Self::Sift { .. } => vec![ProductArgs::LAYOUT],
+            Self::Quantise => vec![QuantiseArgs::LAYOUT],
             Self::List(_) => vec![ListArgs::LAYOUT],
             Self::Emit => vec![EmitArgs::LAYOUT],
             Self::Train(_) => vec![TrainArgs::LAYOUT, Tally::LAYOUT, GuardState::LAYOUT],
@@ -99,6 +101,8 @@ impl Kernel {
         let (table, table_mut) = (wgsl!("step/table"), wgsl!("step/table_mut"));
         let (norm, partials) = (wgsl!("step/norm"), wgsl!("step/partials"));
         let (coefficients, formula) = (wgsl!("step/coefficients"), wgsl!("step/formula"));
+        let (lists, fours, bounds) =
+            (wgsl!("search/lists"), wgsl!("search/fours"), wgsl!("search/bounds"));
         match self {
             Self::Exclude => vec![table, table_mut, wgsl!("step/exclude")],
             Self::Measure(_) => vec![table, norm, wgsl!("step/measure")],
@@ -126,13 +130,27 @@ impl Kernel {
             Self::Gather => vec![wgsl!("memory/gather")],
             Self::Normalise => vec![wgsl!("memory/normalise")],
             Self::Product { product, vector } => {
-                let loads = if vector { wgsl!("search/vector") } else { wgsl!("search/scalar") };
+                let atom_loads = match vector {
+                    true => wgsl!("search/loads/vector_atoms"),
+                    false => wgsl!("search/loads/scalar_atoms"),
+                };
                 let product = match product {
                     Product::FewRows => wgsl!("search/product_few"),
                     Product::Registers => wgsl!("search/product_registers"),
                     Product::Tiles(_) => wgsl!("search/product_workgroup"),
                 };
-                vec![wgsl!("search/lists", "search/tile", "search/offer"), loads, product]
+                vec![
+                    lists,
+                    fours,
+                    wgsl!("search/tile", "search/offer"),
+                    row_loads(vector),
+                    atom_loads,
+                    product,
+                ]
+            }
+            Self::Quantise => vec![bounds, wgsl!("search/quantise")],
+            Self::Sift { vector, .. } => {
+                vec![lists, fours, bounds, row_loads(vector), wgsl!("search/sift")]
             }
             Self::List(stage) => {
                 let stage = match stage {
@@ -140,9 +158,9 @@ impl Kernel {
                     ListStage::Sort => wgsl!("search/sort_runs"),
                     ListStage::Merge => wgsl!("search/merge_runs"),
                 };
-                vec![wgsl!("search/lists"), stage]
+                vec![lists, stage]
             }
-            Self::Emit => vec![wgsl!("search/lists", "search/emit")],
+            Self::Emit => vec![lists, wgsl!("search/emit")],
             Self::Train(stage) => vec![wgsl!("train/pass"), train_files(stage)],
         }
     }
@@ -160,6 +178,11 @@ impl Kernel {
         match self {
             Self::Product { product, .. } => {
                 let ((rows, atoms), team) = (product.block(profile), Product::team(profile));
+                own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
+            }
+            Self::Sift { one_row, .. } => {
+                let rows = if one_row { 1 } else { Screen::SIFTED_ROWS };
+                let ((_, atoms), team) = (Product::FewRows.block(profile), Product::team(profile));
                 own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
             }
             Self::Update(..) => own.push(("BRANCHES_COST", (profile == Profile::Software).into())),
@@ -188,6 +211,10 @@ fn chunk_files(memory: Memory, profile: Profile) -> Vec<&'static str> {
     };
     files.extend([wgsl!("common/packing", "step/chunk", "step/state/noise"), loads, rows]);
     files
+}
+
+fn row_loads(vector: bool) -> &'static str {
+    if vector { wgsl!("search/loads/vector_rows") } else { wgsl!("search/loads/scalar_rows") }
 }
 
 fn train_files(stage: Stage) -> &'static str {

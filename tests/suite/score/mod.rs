@@ -1,5 +1,7 @@
+mod device_screens;
 mod dictionary;
 mod edges;
+mod hostile;
 mod on_device;
 mod plans;
 mod routing;
@@ -14,6 +16,7 @@ pub const TESTS: &[&[Test]] = &[
     edges::TESTS,
     dictionary::TESTS,
     screen::TESTS,
+    device_screens::TESTS,
     plans::TESTS,
     routing::TESTS,
     on_device::TESTS,
@@ -81,4 +84,10 @@ fn assert_lists(got: &Lists, want: &Lists) {
         let differs = got.iter().zip(want).enumerate().find(|(_, (got, want))| got != want);
         assert_eq!((differs, got.len()), (None, want.len()), "row {row}");
     }
+}
+
+#[track_caller]
+fn assert_same_shortlists(got: &Shortlists, want: &Shortlists) {
+    assert_lists(&lists(got), &lists(want));
+    assert!(got.scores().iter().zip(want.scores()).all(|(a, b)| a.to_bits() == b.to_bits()));
 }

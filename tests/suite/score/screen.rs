@@ -1,14 +1,22 @@
-//! The CPU's integer screen must never change a bit.
+//! A screen must never change a bit. `device_screens.rs` has more for GPUs.
+
+use std::cell::Cell;
 
 use proptest::prelude::*;
-use wgfuse::{Dictionary, Engine, Matrix, Rank, Result, Scorer, check::Random};
+use wgfuse::{
+    BackendKind, Dictionary, Engine, Matrix, Rank, Result, Scorer, Statistics, check::Random,
+};
 
-use super::{assert_lists, by_sorting, lists, search_in};
+use super::{
+    assert_lists, assert_same_shortlists, by_sorting,
+    hostile::{hostile, hostilities},
+    lists, search_in,
+};
 use crate::rig::Rig;
 
 suite! {
+    Screens: [hostile_inputs_change_no_bit,],
     Cpu: [
-        hostile_inputs_give_the_references_bits,
         errors_aligned_with_the_row_lose_nothing,
         errors_of_the_row_lose_nothing,
         a_tensor_that_stays_put_comes_to_be_screened,
@@ -18,73 +26,20 @@ suite! {
     ],
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Hostility {
-    Duplicates,
-    NearTies,
-    OutlierColumn,
-    /// Every element as large as the largest, which gives the longest integer sums.
-    Saturated,
-    /// Scales one vector in so many by two to this power.
-    Scaled(usize, i32),
-    /// Puts a value in one vector in so many.
-    Planted(usize, f32),
-    Ascending,
-}
-
-fn hostilities() -> impl Strategy<Value = Vec<Hostility>> {
-    use Hostility::*;
-    let every = || prop::sample::select(vec![1, 3, 50]);
-    let exponent = prop::sample::select(vec![-300, -140, -100, -43, -41, -38, 20, 37, 39, 64, 125]);
-    let planted =
-        prop::sample::select(vec![f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, 1e-42]);
-    let one = prop_oneof![
-        5 => prop::sample::select(vec![Duplicates, NearTies, OutlierColumn, Saturated, Ascending]),
-        3 => (every(), exponent).prop_map(|(every, exponent)| Scaled(every, exponent)),
-        2 => (every(), planted).prop_map(|(every, value)| Planted(every + 2, value)),
-    ];
-    prop::collection::vec(one, 0..3)
-}
-
-fn hostile(random: &mut Random, count: usize, width: usize, hostilities: &[Hostility]) -> Vec<f32> {
-    let mut values = random.normal(count * width);
-    for &hostility in hostilities {
-        let earlier = values.clone();
-        for (at, x) in values.iter_mut().enumerate() {
-            let (vector, column) = (at / width, at % width);
-            let twin = earlier[vector % 37 * width + column];
-            *x = match hostility {
-                Hostility::Duplicates => twin,
-                Hostility::NearTies => twin * (1.0 + *x * 1e-6),
-                Hostility::OutlierColumn if column == 1 => *x * 1e4,
-                Hostility::Saturated => earlier[vector * width].signum(),
-                Hostility::Scaled(every, exponent) if vector % every == 0 => {
-                    (f64::from(*x) * 2_f64.powi(exponent)) as f32
-                }
-                Hostility::Planted(every, value)
-                    if vector % every == 0 && column == vector % width =>
-                {
-                    value
-                }
-                Hostility::Ascending => earlier[column] * vector as f32,
-                _ => *x,
-            };
-        }
-    }
-    values
-}
-
-fn hostile_inputs_give_the_references_bits(rig: &Rig) -> Result<()> {
+/// The CPU must give the reference's bits, and a GPU those that it gives with no screen.
+fn hostile_inputs_change_no_bit(rig: &Rig) -> Result<()> {
     // Only the longer walks hand over to the plain kernel midway.
     let counts = prop_oneof![30 => 1024..2600_usize, 1 => 12_000..20_000_usize];
     let rows = prop_oneof![4 => 1..4_usize, 4 => 4..20_usize, 1 => 20..60_usize];
     let sizes = (rows, counts, 16..80_usize, 1..32_usize);
     let data = (hostilities(), hostilities(), prop::option::of(hostilities()));
-    let screened = std::cell::Cell::new(0);
+    let (cases, screened) = (Cell::new(0), Cell::new(0));
     rig.for_all(
         400,
         (sizes, data, any::<(bool, bool, u64)>()),
         |((rows, count, width, top), data, (signed, tiled, seed))| {
+            // Only CUDA screens more than a few rows.
+            let rows = if rig.kind == BackendKind::Wgpu { 1 + rows % 8 } else { rows };
             let mut random = Random::new(seed);
             let (rows, atoms) = (
                 hostile(&mut random, rows, width, &data.0),
@@ -92,28 +47,32 @@ fn hostile_inputs_give_the_references_bits(rig: &Rig) -> Result<()> {
             );
             let bias = data.2.map(|hostilities| hostile(&mut random, count, 1, &hostilities));
             let scorer = Scorer::new(if signed { Rank::Value } else { Rank::Magnitude }, top);
-            let [got, want] = [rig.engine(), &Engine::reference()].map(|engine| {
-                let mut dictionary = Dictionary::new(engine, Matrix::new(&atoms, width)?)?;
+            let scorer = match (tiled, rig.is_gpu()) {
+                (true, _) => scorer.tile(9, 700),
+                (false, true) => scorer.tile(64, 5000),
+                (false, false) => scorer,
+            };
+            let plain = if rig.is_gpu() { rig.engine() } else { &Engine::reference() };
+            let [got, want] = [(rig.engine(), true), (plain, false)].map(|(engine, screen)| {
+                let builder = Dictionary::builder(Matrix::new(&atoms, width)?).screen(screen);
+                let mut dictionary = builder.cosine(seed % 7 == 0).build(engine)?;
                 dictionary.set_bias(bias.as_deref())?;
                 let mask =
                     Vec::from_iter((0..count as u64).map(|atom| seed >> (atom % 61) & 3 == 0));
                 dictionary.set_mask((seed % 4 == 0).then_some(&mask))?;
-                if tiled { scorer.tile(9, 700) } else { scorer }
-                    .search(&dictionary, Matrix::new(&rows, width)?)
+                scorer.search(&dictionary, Matrix::new(&rows, width)?)
             });
             let (got, want) = (got?, want?);
-            assert_lists(&lists(&got), &lists(&want));
-            assert!(
-                got.scores().iter().zip(want.scores()).all(|(a, b)| a.to_bits() == b.to_bits())
-            );
-            screened.set(
-                screened.get()
-                    + u32::from(2 * got.statistics().screened_scores > got.statistics().scores),
-            );
+            assert_eq!(got.route().backend, rig.kind);
+            assert_same_shortlists(&got, &want);
+            let Statistics { scores, screened_scores, .. } = got.statistics();
+            cases.set(cases.get() + 1);
+            screened.set(screened.get() + u32::from(2 * screened_scores > scores));
             Ok(())
         },
     );
-    assert!(screened.get() > 100, "the screen did most of the work in only {screened:?} cases");
+    let least = cases.get() / if rig.is_gpu() { 10 } else { 4 };
+    assert!(screened.get() > least, "the screen did most of the work in only {screened:?} cases");
     Ok(())
 }
 
@@ -179,6 +138,7 @@ fn giving_up_midway_loses_nothing(rig: &Rig) -> Result<()> {
             "{:?}",
             found.statistics()
         );
+        assert_eq!(found.statistics().certified_rows, if tied == 1 { 7 } else { 0 });
     }
     Ok(())
 }
@@ -199,6 +159,10 @@ fn the_copy_is_half_the_atoms_and_can_be_refused(rig: &Rig) -> Result<()> {
     assert!(
         with.statistics().screened_scores > 20 * 4000 && without.statistics().screened_scores == 0
     );
+    let Statistics { scores, screened_scores, certified_rows, rescored_atoms, .. } =
+        with.statistics();
+    assert_eq!((certified_rows, screened_scores + rescored_atoms), (20, scores));
+    assert_eq!((without.statistics().certified_rows, without.statistics().rescored_atoms), (0, 0));
     Ok(())
 }
 

@@ -19,7 +19,10 @@ use crate::{
         source::{Column, Source},
     },
     memory::split,
-    search::tiles::{PANEL, max_candidates},
+    search::{
+        Statistics,
+        tiles::{PANEL, max_candidates},
+    },
 };
 
 /// Up to this many rows read only the coarse plane, one after another.
@@ -29,8 +32,8 @@ const FEW_ROWS: usize = 3;
 pub(crate) struct Rest<'r, 'a> {
     pub rows: Vec<&'r mut Row<'a>>,
     pub from: usize,
-    /// Scores that were never computed.
-    pub ruled_out: u64,
+    /// The scores that it ruled out, and those that it computed.
+    pub statistics: Statistics,
 }
 
 impl Screen {
@@ -48,7 +51,7 @@ impl Screen {
         if from - atoms.start < 8 * max_candidates(walk.top) {
             from = atoms.start;
         }
-        let mut rest = Rest { rows: Vec::new(), from, ruled_out: 0 };
+        let mut rest = Rest { rows: Vec::new(), from, statistics: Statistics::default() };
         let mut panel = vec![Column::default(); walk.source.width];
         for (row, Probe { candidates, .. }) in rows.iter_mut().zip(probes) {
             let abandoned = candidates.abandoned_at.is_some();
@@ -58,8 +61,10 @@ impl Screen {
                 rescore(simd, walk.source, row, &survivors, &mut panel);
                 survivors.len()
             });
-            rest.ruled_out += (end - atoms.start - rescored) as u64;
+            rest.statistics.screened_scores += (end - atoms.start - rescored) as u64;
+            rest.statistics.rescored_atoms += rescored as u64;
             if abandoned {
+                row.is_certified = false;
                 rest.rows.push(row);
             }
         }

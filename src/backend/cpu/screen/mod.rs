@@ -22,11 +22,6 @@ use crate::{
     backend::{Atoms, Search, host::Reading},
 };
 
-/// Below these sizes the plain kernel is as fast. Above the widest, the proof does not hold.
-const MIN_ATOMS: usize = 1024;
-const WIDTHS: std::ops::RangeInclusive<usize> = 16..=1 << 16;
-/// Rescoring costs several plain scores, so a shortlist must be a small share of the atoms.
-const ATOMS_PER_PLACE: usize = 32;
 /// This many rows repay quantising atoms that may then change again.
 const ROWS_TO_REBUILD: usize = 192;
 
@@ -50,10 +45,6 @@ impl ScreenCache {
     }
 }
 
-fn suits(atoms: &Atoms) -> bool {
-    atoms.screen && atoms.count() >= MIN_ATOMS && WIDTHS.contains(&atoms.width())
-}
-
 /// Brings the screen up to date, given that only `changed` differs since it last was.
 pub(super) fn refresh(
     level: Level,
@@ -61,7 +52,7 @@ pub(super) fn refresh(
     atoms: &Atoms,
     changed: Range<usize>,
 ) -> Result<()> {
-    if !suits(atoms) {
+    if !atoms.suit_a_screen(1) {
         return Ok(());
     }
     let reading = Reading::lock(atoms.arrays());
@@ -75,7 +66,7 @@ pub(super) fn for_search(
     op: &Search<'_>,
     source: &Source<'_>,
 ) -> Result<Option<Arc<Screen>>> {
-    if !suits(op.atoms) || op.top() > source.count / ATOMS_PER_PLACE {
+    if !op.atoms.suit_a_screen(op.top()) {
         return Ok(None);
     }
     let current =

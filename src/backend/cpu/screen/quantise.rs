@@ -2,18 +2,19 @@
 
 use fearless_simd::prelude::*;
 
-use crate::backend::cpu::lanes::{Lanes, Squares, largest_bits};
+use crate::{
+    backend::cpu::lanes::{Lanes, Squares, largest_bits},
+    search::screen::RANGE,
+};
 
 /// The relative error of one rounding in f32.
 pub(super) const UNIT: f64 = 1.0 / (1 << 24) as f64;
 
-/// A vector's largest magnitude, if it is 0 or within 2^±40. Nothing computed from vectors in
-/// that range overflows, and what underflows is too small to matter.
+/// A vector's largest magnitude, if the vector is in [`RANGE`].
 #[inline(always)]
 pub(super) fn largest_in_range(values: &[f32]) -> Option<f32> {
-    const LIMIT: f32 = (1_u64 << 40) as f32;
     let largest = f32::from_bits(largest_bits(values));
-    (largest == 0.0 || (1.0 / LIMIT..=LIMIT).contains(&largest)).then_some(largest)
+    (largest == 0.0 || (1.0 / RANGE..=RANGE).contains(&largest)).then_some(largest)
 }
 
 /// Writes the whole numbers nearest to `values / scale`, and returns a bound on

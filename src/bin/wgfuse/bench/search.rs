@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use wgfuse::{BackendKind, Dictionary, Engine, Matrix, Routing, Scorer, check::Random};
+use wgfuse::{BackendKind, Dictionary, Engine, Matrix, Routing, Scorer, Tensor, check::Random};
 
 use super::{Clock, Measurement, random_values};
 use crate::{
@@ -29,14 +29,17 @@ pub struct Search {
     /// and whose first B are the rows
     #[arg(long, default_value = "random")]
     data: PathBuf,
-    /// Use only the CPU's plain f32 kernel
+    /// Use only the plain f32 kernel
     #[arg(long)]
     no_screen: bool,
+    /// Start from rows that are already in the engine's memory
+    #[arg(long)]
+    resident: bool,
 }
 
 impl Search {
     pub fn sized([rows, atoms, width, top]: [usize; 4]) -> Self {
-        Self { rows, atoms, width, top, data: "random".into(), no_screen: false }
+        Self { rows, atoms, width, top, data: "random".into(), no_screen: false, resident: false }
     }
 
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
@@ -55,9 +58,16 @@ impl Search {
         let dictionary = builder.screen(!self.no_screen).build(engine)?;
 
         let (scorer, matrix) = (Scorer::by_value(top), Matrix::new(&row_values, width)?);
+        let resident =
+            self.resident.then(|| Tensor::zeros(engine, "rows", [rows, width])).transpose()?;
+        resident.iter().try_for_each(|tensor| tensor.write(&row_values))?;
         let mut statistics = wgfuse::Statistics::default();
         let timing = clock.time(engine, || {
-            statistics = scorer.search(&dictionary, matrix)?.statistics();
+            let found = match &resident {
+                Some(tensor) => scorer.search_tensor(&dictionary, tensor),
+                None => scorer.search(&dictionary, matrix),
+            };
+            statistics = found?.statistics();
             Ok(())
         })?;
         let gflops = statistics.flops as f64 / timing.median_ms / 1e6;
@@ -69,6 +79,8 @@ impl Search {
                 "workload": "search", "rows": rows, "atoms": atoms, "width": width, "top": top,
                 "gflops": gflops, "peak_bytes": statistics.peak_bytes,
                 "computed_per_row": (statistics.scores - statistics.screened_scores) / rows as u64,
+                "certified_rows": statistics.certified_rows,
+                "rescored_per_row": statistics.rescored_atoms as f64 / rows as f64,
             }),
         })
     }

@@ -6,7 +6,3 @@ const CELL_WORDS = 4u;
 fn row_quad(start: u32, quad: u32) -> vec4f {
     return rows[start + quad];
 }
-
-fn atom_quad(start: u32, quad: u32) -> vec4f {
-    return atoms[start + quad];
-}

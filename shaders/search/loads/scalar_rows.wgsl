@@ -15,8 +15,3 @@ fn row_quad(start: u32, quad: u32) -> vec4f {
     let at = start + columns_of(quad);
     return padded(vec4(rows[at.x], rows[at.y], rows[at.z], rows[at.w]), quad);
 }
-
-fn atom_quad(start: u32, quad: u32) -> vec4f {
-    let at = start + columns_of(quad);
-    return padded(vec4(atoms[at.x], atoms[at.y], atoms[at.z], atoms[at.w]), quad);
-}

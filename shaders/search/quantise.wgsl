@@ -1,0 +1,72 @@
+// Makes the copy that the screen reads. One workgroup for each atom.
+
+@group(0) @binding(0) var<uniform> args: QuantiseArgs;
+@group(0) @binding(1) var<storage, read> given: array<u32>;
+@group(0) @binding(2) var<storage, read_write> records: array<u32>;
+
+var<workgroup> largest: atomic<u32>;
+// Of the scaled elements, and of what rounding them lost.
+var<workgroup> squares: array<vec2f, THREADS>;
+
+// The bits of four elements, and zeros past the last.
+fn quad_bits(start: u32, quad: u32) -> vec4u {
+    let columns = 4 * quad + vec4(0u, 1u, 2u, 3u);
+    let at = start + min(columns, vec4(args.width - 1));
+    return select(vec4u(), vec4(given[at.x], given[at.y], given[at.z], given[at.w]), columns < vec4(args.width));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
+    let index = workgroup_index(here.id, here.grid);
+    if index >= args.count {
+        return;
+    }
+    let start = args.from_at + index * args.width;
+    let quads = 4 * code_cells(args.width);
+    let record = args.to_at + index * (4 + quads);
+    if thread == 0 {
+        atomicStore(&largest, 0u);
+    }
+    workgroupBarrier();
+
+    var most = vec4u();
+    for (var quad = thread; quad < quads; quad += THREADS) {
+        most = max(most, quad_bits(start, quad) & vec4(MAGNITUDE));
+    }
+    atomicMax(&largest, max(max(most.x, most.y), max(most.z, most.w)));
+    workgroupBarrier();
+    let bits = atomicLoad(&largest);
+
+    // Any other atom gets the codes of a zero vector.
+    let has_codes = is_in_range(bits);
+    let scale = bitcast<f32>(select(LARGEST, bits, has_codes)) / 127;
+    var sums = vec2f();
+    for (var quad = thread; quad < quads; quad += THREADS) {
+        let scaled = bitcast<vec4f>(select(vec4u(), quad_bits(start, quad), has_codes)) / scale;
+        let codes = round(scaled);
+        sums += vec2(dot(scaled, scaled), dot(scaled - codes, scaled - codes));
+        let bytes = (bitcast<vec4u>(vec4i(codes)) & vec4(0xffu)) << vec4(0u, 8u, 16u, 24u);
+        records[record + 4 + quad] = bytes.x | bytes.y | bytes.z | bytes.w;
+    }
+    squares[thread] = sums;
+    workgroupBarrier();
+    if thread != 0 {
+        return;
+    }
+
+    for (var i = 1u; i < THREADS; i++) {
+        sums += squares[i];
+    }
+    let lengths = PADDING * scale * vec2(root(sums.x), root(sums.y));
+    let norm = lengths.x + lengths.y;
+    let error = bitcast<u32>(lengths.y + args.rounding * norm);
+    records[record] = bitcast<u32>(scale);
+    records[record + 1] = bitcast<u32>(norm);
+    records[record + 2] = bitcast<u32>(lengths.y);
+    records[record + 3] = select(INFINITY, error, has_codes | (bits == 0));
+}
+
+// WGSL promises nothing of `sqrt` below the normal numbers, where nothing matters here.
+fn root(x: f32) -> f32 {
+    return select(0.0, sqrt(x), bitcast<u32>(x) >= MIN_NORMAL);
+}

@@ -1,0 +1,280 @@
+//! One batch of a search: for each page of the shortlists, walk the atoms, sort, and emit.
+//!
+//! No launch reads a list that it writes. Products fill the candidates, and each other stage reads
+//! one of two kept lists and writes the other.
+
+use std::ops::Range;
+
+use super::launch::{
+    ABSENT, CountedBy, EmitArgs, Form, Launch, ListArgs, ListStage, Lists, Operands, Plan,
+    ProductArgs, Quantise, RUN, Rescore, Screening,
+};
+use crate::{
+    Result,
+    backend::{Backend, MatrixView, Scratch, Search, View},
+    memory::split,
+    search::{
+        Rank, Screen,
+        tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE, SCREENING_HEAD, Tiling},
+    },
+};
+
+/// `codes` is the copy that the tiling's screen reads, if this batch is to use that.
+pub(crate) fn plan(
+    backend: &dyn Backend,
+    scratch: &mut Scratch,
+    op: &Search<'_>,
+    codes: Option<&MatrixView>,
+) -> Result<Plan> {
+    let (rows, tiling) = (op.rows.rows(), op.tiling);
+    let screen = tiling.screen.zip(codes);
+    let listed =
+        screen.map(|(screen, _)| if screen == Screen::Bytes { tiling.atoms } else { rows });
+    let screening = listed.map(|listed| screening(backend, scratch, listed)).transpose()?;
+    let mut each_row = |name, words: usize| scratch.get(backend, name, rows * words);
+    let lists = Lists {
+        states: each_row("row states", ROW_STATE)?,
+        counts: each_row("candidate counts", 1)?,
+        candidates: each_row("candidates", 2 * tiling.atoms)?,
+        subset: op.atoms.subset.clone(),
+        screening,
+    };
+    let kept = [each_row("kept", 2 * tiling.kept())?, each_row("winners", 2 * tiling.kept())?];
+    let clear = lists.screening.as_ref().map(|all| Launch::Clear(all.slice(0..SCREENING_HEAD)));
+    let reach = backend.limits().reach().min(1 << 30);
+    let mut batch = Batch { op, reach, kept, launches: Vec::from_iter(clear), flops: 0, sifts: 0 };
+
+    let mut pass = Pass::Plain;
+    match screen.zip(lists.screening.as_ref()) {
+        Some(((Screen::Bytes, codes), screening)) => pass = Pass::Sift { codes, screening },
+        Some(((halves, codes), _)) => {
+            let room = scratch.get(backend, "rows' codes", halves.words(rows, op.rows.width()))?;
+            batch.screen_in_halves([room, codes.view(0..codes.rows())]);
+        }
+        None => {}
+    }
+    split(0..op.top().max(1), tiling.page).for_each(|page| batch.fill(page, pass));
+    Ok(Plan { lists, launches: batch.launches })
+}
+
+/// The words of [`Screening`], with room for a list of this length.
+pub(crate) fn screening(
+    backend: &dyn Backend,
+    scratch: &mut Scratch,
+    listed: usize,
+) -> Result<View> {
+    scratch.get(backend, "screening", SCREENING_HEAD + listed)
+}
+
+/// What a walk of the atoms does with each tile.
+#[derive(Clone, Copy)]
+enum Pass<'a> {
+    Plain,
+    /// After the first tile, it scores only what the bytes let through.
+    Sift {
+        codes: &'a MatrixView,
+        screening: &'a View,
+    },
+    /// It keeps upper bounds, from these codes of the rows and of the atoms.
+    Estimate(&'a [View; 2]),
+}
+
+struct Batch<'a> {
+    op: &'a Search<'a>,
+    /// The most words that one launch emits.
+    reach: usize,
+    /// The list that holds the best so far, and the one that the next stage will write.
+    kept: [View; 2],
+    launches: Vec<Launch>,
+    /// Since the last flush.
+    flops: u64,
+    sifts: u32,
+}
+
+impl Batch<'_> {
+    /// Fills these places of each shortlist.
+    fn fill(&mut self, page: Range<usize>, pass: Pass<'_>) {
+        let args = self.walk(page.clone(), pass);
+        self.list(ListStage::Sort, args);
+        if page.len() > RUN {
+            self.list(ListStage::Merge, args);
+        }
+        self.emit(page);
+    }
+
+    /// Finds the shortlists of all the rows that the halves can certify.
+    fn screen_in_halves(&mut self, codes: [View; 2]) {
+        let Search { atoms, rows, .. } = self.op;
+        let (top, width) = (self.op.top(), atoms.width());
+        let values = [rows, &atoms.values].map(|matrix| matrix.view(0..matrix.rows()));
+        let quantise = Quantise::new(Form::RowHalves, width, values[0].clone(), codes[0].clone());
+        self.launches.push(Launch::Quantise(quantise));
+        let args = self.walk(0..Screen::places(top), Pass::Estimate(&codes));
+        let (bias, kept) = (atoms.bias.as_ref().map(|bias| bias.run_from(0)), self.kept.clone());
+        let rescore = Rescore { args, top, width, values, codes, bias, kept };
+        self.launches.push(Launch::Rescore(Box::new(rescore)));
+    }
+
+    /// Leaves these places of each row's list in the kept list, unsorted.
+    fn walk(&mut self, page: Range<usize>, pass: Pass<'_>) -> ListArgs {
+        let (tiling, atoms) = (self.op.tiling, self.op.atoms.count());
+        let args = ListArgs {
+            rows: self.op.rows.rows() as u32,
+            by_magnitude: (self.op.rank == Rank::Magnitude).into(),
+            page: page.len() as u32,
+            capacity: tiling.atoms as u32,
+            room: tiling.kept() as u32,
+            ..ListArgs::default()
+        };
+        for tile in tiling.walk(atoms) {
+            let pass = match pass {
+                Pass::Sift { .. } if tile.start == 0 => Pass::Plain,
+                pass => pass,
+            };
+            let mut rest = tile.clone();
+            while !rest.is_empty() {
+                let operands = self.operands(rest.clone(), pass, tile.start == 0, page.start > 0);
+                rest.start += operands.args.atoms as usize;
+                self.product(operands, pass);
+            }
+            self.select(args, tile);
+        }
+        if atoms == 0 {
+            self.select(args, 0..0);
+        }
+        args
+    }
+
+    /// For as many of these atoms as one launch can take.
+    fn operands(
+        &self,
+        range: Range<usize>,
+        pass: Pass<'_>,
+        first_tile: bool,
+        later_page: bool,
+    ) -> Operands {
+        let (atoms, rows, first) = (self.op.atoms, self.op.rows.rows(), range.start);
+        let mask = atoms.mask.as_ref().filter(|_| atoms.subset.is_none());
+        let per_atom = [atoms.bias.as_ref(), mask].map(|array| Some(array?.run_from(first)));
+        let runs = per_atom.iter().flatten().map(|view| view.len);
+        let mut count = runs.fold(range.len().min(atoms.values.run_from(first)), usize::min);
+        if let Pass::Sift { codes, .. } = pass {
+            count = count.min(codes.run_from(first));
+        }
+        // A tile that the caller chose may be more than a driver will wait for.
+        let count = (count as u64).min((MAX_FLOPS_AT_ONCE / self.flops_each()).max(1)) as usize;
+
+        let mut args = ProductArgs {
+            rows: rows as u32,
+            atoms: count as u32,
+            width: atoms.width() as u32,
+            first_atom: first as u32,
+            list_at: ABSENT,
+            by_magnitude: (self.op.rank == Rank::Magnitude).into(),
+            capacity: self.op.tiling.atoms as u32,
+            first_tile: first_tile.into(),
+            later_page: later_page.into(),
+            ..ProductArgs::default()
+        };
+        if atoms.subset.is_some() {
+            [args.list_at, args.before_at, args.after_at] =
+                [atoms.count() + 1, first, first + count].map(|at| at as u32);
+        }
+        let [bias, mask] = per_atom.map(|view| Some(view?.slice(0..count)));
+        let (rows, atoms) = (self.op.rows.view(0..rows), atoms.values.view(first..first + count));
+        Operands { args, rows, atoms, bias, mask }
+    }
+
+    /// For each atom.
+    fn flops_each(&self) -> u64 {
+        (2 * self.op.rows.rows() as u64 * self.op.atoms.width() as u64).max(1)
+    }
+
+    fn product(&mut self, mut operands: Operands, pass: Pass<'_>) {
+        let [first, count] = [operands.args.first_atom, operands.args.atoms].map(|n| n as usize);
+        let flops = self.flops_each() * count as u64;
+        if self.flops > 0 && self.flops + flops > MAX_FLOPS_AT_ONCE {
+            self.launches.push(Launch::Flush);
+            self.flops = 0;
+        }
+        self.flops += flops;
+
+        let launch = match pass {
+            Pass::Plain => Launch::Product(operands, self.op.atoms.subset.clone()),
+            Pass::Sift { codes, screening } => {
+                // It counts in one word and clears the other, which the next will count in.
+                let (args, turn) = (&mut operands.args, self.sifts % 2);
+                [args.after_at, args.before_at] =
+                    [turn, 1 - turn].map(|i| Screening::Listed as u32 + i);
+                (args.list_at, self.sifts) = (Screening::List as u32, self.sifts + 1);
+                let atoms = codes.view(first..first + count);
+                self.launches.push(Launch::Sift(Operands { atoms, ..operands.clone() }));
+                Launch::Product(operands, Some(screening.clone()))
+            }
+            Pass::Estimate(codes) => {
+                let [rows, atoms] = codes.clone();
+                Launch::Estimate(Operands { rows, atoms, ..operands })
+            }
+        };
+        self.launches.push(launch);
+    }
+
+    /// Keeps the best of a tile's candidates and of all before it.
+    fn select(&mut self, args: ListArgs, tile: Range<usize>) {
+        let (kept, counted_by) = match (tile.start, &self.op.atoms.subset) {
+            (0, None) => (0, CountedBy::Host),
+            (0, Some(_)) => (0, CountedBy::Subset),
+            _ => (args.page, CountedBy::Product),
+        };
+        let args = ListArgs { ends_page: (tile.end == self.op.atoms.count()).into(), ..args };
+        // A last page that is short has the parts of a whole one, for which the lists have room.
+        let parts = Tiling::parts(tile.len(), self.op.tiling.page.max(args.page as usize)) as u32;
+        let (offered, counted_by) = (tile.len() as u32, counted_by as u32);
+        self.list(ListStage::Select, ListArgs { kept, offered, counted_by, parts, ..args });
+        if parts > 1 {
+            let (kept, counted_by) = (parts * args.page, CountedBy::Host as u32);
+            self.list(ListStage::Select, ListArgs { kept, counted_by, parts: 1, ..args });
+        }
+    }
+
+    fn list(&mut self, stage: ListStage, args: ListArgs) {
+        let [from, to] = self.kept.clone();
+        self.launches.push(Launch::List { stage, args, from, to });
+        self.kept.reverse();
+    }
+
+    /// Writes a page of each row into the results, and the rows' counts so far.
+    fn emit(&mut self, page: Range<usize>) {
+        let (results, rows) = (&self.op.results, self.op.rows.rows());
+        let stride = results.stride;
+        // The last page also clears the slots that a dictionary smaller than s cannot fill.
+        let slots = page.start..if page.end >= self.op.top() { stride } else { page.end };
+        let args = EmitArgs {
+            stride: stride as u32,
+            page_start: slots.start as u32,
+            page_end: slots.end as u32,
+            rows: rows as u32,
+            room: self.op.tiling.kept() as u32,
+            ..EmitArgs::default()
+        };
+        let mut emit = |args, to| {
+            self.launches.push(Launch::Emit { args, from: self.kept[0].clone(), to });
+        };
+
+        let (mut start, end) = (slots.start, (rows - 1) * stride + slots.end);
+        let [atoms, scores] = [&results.atoms, &results.scores].map(|all| all.slice(start..end));
+        let mut counts = Some(results.counts.run_from(0));
+        for [atoms, scores] in atoms.zip(&scores, self.reach) {
+            let [len, first_row, first_slot] =
+                [atoms.len, start / stride, start % stride].map(|n| n as u32);
+            start += atoms.len;
+            emit(
+                EmitArgs { len, first_row, first_slot, ..args },
+                [Some(atoms), Some(scores), counts.take()],
+            );
+        }
+        if counts.is_some() {
+            emit(args, [None, None, counts]);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Which screen a search gets, and what that did.
+
+use super::launch::{FEW_ROWS, RUN, Screening};
+use crate::{
+    backend::{Atoms, Search},
+    hardware::Limits,
+    search::{
+        Screen, Statistics,
+        tiles::{Request, Tiling, Workload},
+    },
+};
+
+/// `plain` with the screen that suits the search, if one does and `offers` it.
+pub(crate) fn choose_screen(
+    plain: Tiling,
+    atoms: &Atoms,
+    (work, request): (&Workload, Request),
+    limits: &Limits,
+    offers: impl Fn(Screen) -> bool,
+) -> Option<Tiling> {
+    let screen = if work.rows <= FEW_ROWS { Screen::Bytes } else { Screen::Halves };
+    let is_whole = || {
+        atoms.arrays().all(|array| array.views().len() == 1)
+            && screen.words(work.atoms, work.width) <= limits.reach()
+    };
+    let can_serve = match screen {
+        // Making the copy takes longer than a plain search.
+        Screen::Bytes => !atoms.changing && work.top <= plain.page,
+        // Rescoring sorts a row's list in one run, and reaches any atom.
+        Screen::Halves => plain.rows > FEW_ROWS && Screen::places(work.top) <= RUN && is_whole(),
+    };
+    // Whoever chooses the tile has taken over the plan.
+    let elements = work.atoms as u64 * work.width as u64;
+    let pays = request.tile.is_some() || screen.pays(work.rows, elements, atoms.changing);
+    let is_wanted = atoms.suit_a_screen(work.top) && offers(screen) && can_serve && pays;
+    is_wanted.then(|| plain.screened(screen, work, request.budget, limits))?
+}
+
+/// A batch that goes through a screen.
+#[derive(Clone, Copy)]
+pub(crate) struct Screened {
+    pub screen: Screen,
+    rows: u64,
+    /// Those that the screen sees.
+    atoms: u64,
+}
+
+impl Screened {
+    pub fn of(batch: &Search<'_>) -> Option<Self> {
+        let (rows, count) = (batch.rows.rows(), batch.atoms.count());
+        let (screen, atoms) = match batch.tiling.screen? {
+            Screen::Bytes => (Screen::Bytes, count - batch.tiling.first_atoms),
+            // A last batch of a few rows is scored in an order that rescoring does not follow.
+            Screen::Halves if rows <= FEW_ROWS => return None,
+            Screen::Halves => (Screen::Halves, count),
+        };
+        Some(Self { screen, rows: rows as u64, atoms: atoms as u64 })
+    }
+
+    /// Given the words of [`Screening`].
+    pub fn statistics(self, words: &[u32]) -> Statistics {
+        let [rescored, wasted, violated, listed] =
+            [Screening::Rescored, Screening::Wasted, Screening::Violated, Screening::Listed]
+                .map(|word| u64::from(words[word as usize]));
+        let (certified_rows, rescored) = match self.screen {
+            Screen::Bytes => (self.rows, self.rows * rescored),
+            Screen::Halves if violated != 0 => (0, rescored),
+            Screen::Halves => (self.rows - listed, rescored),
+        };
+        Statistics {
+            screened_scores: (certified_rows * self.atoms).saturating_sub(rescored),
+            certified_rows,
+            rescored_atoms: rescored + wasted,
+            ..Statistics::default()
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The screens of a GPU: bytes for a few rows, and on CUDA halves for many.
+
+use wgfuse::{
+    BackendKind, Dictionary, DictionaryBuilder, Matrix, Optimizer, Result, Scorer, Sgd,
+    ShortlistBuffers, Statistics, Tensor, check::Random,
+};
+
+use super::{assert_same_shortlists, search_in};
+use crate::{gpu, rig::Rig};
+
+suite! {
+    Gpu: [
+        the_bytes_rule_out_nearly_all_and_say_so,
+        errors_of_the_bytes_that_point_along_the_row_lose_nothing,
+        an_update_reaches_every_copy,
+    ],
+    Wgpu: [a_recorded_search_needs_no_other_encoder_and_sees_later_updates,],
+    Cuda: [
+        the_halves_certify_every_row_and_say_so,
+        errors_of_the_halves_that_point_one_way_lose_nothing,
+        only_the_rows_with_many_ties_are_scored_again,
+        a_tensor_is_quantised_for_each_search,
+    ],
+}
+
+/// The statistics of a search that gives what it does with no screen.
+#[track_caller]
+fn compare(
+    rig: &Rig,
+    scorer: Scorer,
+    atoms: DictionaryBuilder<'_>,
+    rows: &[f32],
+) -> Result<(Statistics, Vec<u32>)> {
+    let [got, want] = [true, false].map(|screen| {
+        search_in(rig, scorer, &atoms.clone().screen(screen).build(rig.engine())?, rows)
+    });
+    let (got, want) = (got?, want?);
+    assert_same_shortlists(&got, &want);
+    assert_eq!((want.statistics().certified_rows, want.statistics().rescored_atoms), (0, 0));
+    Ok((got.statistics(), got.atoms().to_vec()))
+}
+
+/// With a tile of its own, a search is screened however small it is.
+fn best(top: usize) -> Scorer {
+    Scorer::by_value(top).tile(200, 100_000)
+}
+
+fn the_bytes_rule_out_nearly_all_and_say_so(rig: &Rig) -> Result<()> {
+    for (rows, width) in [(1, 48), (4, 17), (7, 132)] {
+        let atoms = Random::new(0).normal(6000 * width);
+        let builder = Dictionary::builder(Matrix::new(&atoms, width)?);
+        let (done, _) = compare(rig, best(3), builder, &Random::new(1).normal(rows * width))?;
+        let seen = done.screened_scores + done.rescored_atoms;
+        assert!(done.certified_rows == rows as u64 && seen > done.scores * 9 / 10, "{done:?}");
+        assert!((1..seen / 25).contains(&done.rescored_atoms), "{done:?}");
+    }
+    Ok(())
+}
+
+/// The winner's codes all round down, to a sum well below the floor that its rivals have set.
+fn errors_of_the_bytes_that_point_along_the_row_lose_nothing(rig: &Rig) -> Result<()> {
+    let atom = |code: f32| [vec![127.0], vec![code; 63]].concat();
+    let atoms = [vec![atom(49.48)], vec![atom(0.0); 1100], vec![atom(49.49)]].concat().concat();
+    let row = [vec![0.0], vec![1.0; 63]].concat();
+    let (done, found) = compare(rig, best(1), Dictionary::builder(Matrix::new(&atoms, 64)?), &row)?;
+    assert_eq!((found, done.rescored_atoms), (vec![1101], 1));
+    Ok(())
+}
+
+fn an_update_reaches_every_copy(rig: &Rig) -> Result<()> {
+    let (atoms, rows) = (Random::new(0).normal(2000 * 32), Random::new(1).normal(12 * 32));
+    let mut dictionary = Dictionary::new(rig.engine(), Matrix::new(&atoms, 32)?)?;
+    let search =
+        |dictionary: &_, count: usize| search_in(rig, best(1), dictionary, &rows[..count * 32]);
+    assert_eq!(dictionary.bytes(), 2000 * 128);
+    [2, 12].into_iter().try_for_each(|count| search(&dictionary, count).map(drop))?;
+    let halves = if rig.kind == BackendKind::Cuda { 64 + 16 } else { 0 };
+    assert_eq!(dictionary.bytes(), 2000 * (128 + 32 + 16 + halves));
+
+    let winners = Vec::from_iter(rows.iter().map(|x| 9.0 * x));
+    dictionary.update(1501, Matrix::new(&winners, 32)?)?;
+    for count in [2, 12] {
+        let found = search(&dictionary, count)?;
+        assert_eq!(found.atoms(), Vec::from_iter(1501..1501 + count as u32));
+        let is_screened = count == 2 || halves > 0;
+        assert_eq!(found.statistics().certified_rows, if is_screened { count as u64 } else { 0 });
+    }
+    Ok(())
+}
+
+fn a_recorded_search_needs_no_other_encoder_and_sees_later_updates(rig: &Rig) -> Result<()> {
+    let (engine, values) = (rig.engine(), Random::new(0).normal(2000 * 16));
+    let mut dictionary = Dictionary::new(engine, Matrix::new(&values, 16)?)?;
+    let rows = Tensor::zeros(engine, "rows", [1, 16])?;
+    rows.write(&[1.0; 16])?;
+    let [atoms, scores, counts] = [2, 2, 1].map(|len| gpu::buffer(engine, &vec![0.0; len]));
+    let results = ShortlistBuffers::new(&atoms, &scores, &counts);
+
+    dictionary.update(1700, Matrix::new(&[8.0; 16], 16)?)?;
+    let mut encoders = [(); 2].map(|()| gpu::encoder(engine));
+    for encoder in &mut encoders {
+        best(2).record(encoder, &dictionary, &rows, &results)?;
+    }
+    assert_eq!(dictionary.bytes(), 2000 * (64 + 16 + 16));
+    dictionary.update(1900, Matrix::new(&[9.0; 16], 16)?)?;
+    let [_dropped, second] = encoders;
+    gpu::submit(engine, second);
+    assert_eq!(gpu::read(engine, &scores)?, [144.0, 128.0]);
+    Ok(())
+}
+
+/// The rows fill more than a block, and the tiles begin within a group of atoms.
+fn the_halves_certify_every_row_and_say_so(rig: &Rig) -> Result<()> {
+    for (rows, width, top, tile) in [(140, 100, 8, 1000), (9, 257, 60, 5000)] {
+        let (atoms, bias) = (Random::new(0).normal(2100 * width), Random::new(2).normal(2100));
+        let builder = Dictionary::builder(Matrix::new(&atoms, width)?).bias(&bias);
+        let scorer = Scorer::by_magnitude(top).tile(rows, tile);
+        let (done, _) = compare(rig, scorer, builder, &Random::new(1).normal(rows * width))?;
+        let (rows, top) = (rows as u64, top as u64);
+        assert_eq!(done.certified_rows, rows);
+        assert_eq!(done.screened_scores + done.rescored_atoms, done.scores);
+        assert!((rows * top..rows * (top + 3)).contains(&done.rescored_atoms), "{done:?}");
+    }
+    Ok(())
+}
+
+/// The winner's estimate is below those of more rivals than a list holds: first for how it is
+/// rounded, and then for how the row is.
+fn errors_of_the_halves_that_point_one_way_lose_nothing(rig: &Rig) -> Result<()> {
+    let sides = |low: f32, high: f32| [vec![low; 32], vec![high; 32]].concat();
+    let nudged = |[low, high]: [f32; 2]| sides(1.0 + low / 1024.0, 1.0 + high / 1024.0);
+    let mut uneven = nudged([0.49, 0.51]);
+    uneven[32..48].fill(1.0);
+    for (winner, rival, row) in [
+        (nudged([0.49, 0.49]), nudged([0.0, 0.9]), sides(1.0, 1.0)),
+        (sides(1.0, 0.0), sides(0.0, 1.0), uneven),
+    ] {
+        let atoms = [vec![rival; 30], vec![sides(0.0, 0.0); 1100], vec![winner]].concat().concat();
+        let builder = Dictionary::builder(Matrix::new(&atoms, 64)?);
+        let (done, found) = compare(rig, best(1), builder, &row.repeat(9))?;
+        assert!(found == [1130; 9] && done.rescored_atoms > 0, "{found:?} {done:?}");
+    }
+    Ok(())
+}
+
+fn only_the_rows_with_many_ties_are_scored_again(rig: &Rig) -> Result<()> {
+    let mut atoms = Random::new(0).normal(3000 * 16);
+    for atom in atoms.chunks_mut(16).step_by(50) {
+        atom.fill(0.0);
+        atom[0] = 1000.0;
+    }
+    let mut rows = Random::new(1).normal(150 * 16);
+    for (index, row) in rows.chunks_mut(16).enumerate() {
+        row[0] = if index % 10 == 3 { 1.0 } else { -1.0 };
+    }
+    // Ties that are known to be exact need no second look.
+    rows[..16].fill(0.0);
+    let builder = Dictionary::builder(Matrix::new(&atoms, 16)?);
+    assert_eq!(compare(rig, best(5), builder, &rows)?.0.certified_rows, 135);
+    Ok(())
+}
+
+fn a_tensor_is_quantised_for_each_search(rig: &Rig) -> Result<()> {
+    let mut params = wgfuse::Params::builder().add("atoms", [1100, 24]).build(rig.engine())?;
+    let mut optimizer = Optimizer::builder(Sgd::new(1.0)).build(&params)?;
+    let (atoms, mut random) = (params.weights("atoms")?, Random::new(0));
+    for cosine in [false, true] {
+        let [with, without] = [true, false].map(|screen| {
+            Dictionary::over(&atoms).cosine(cosine).screen(screen).build(rig.engine())
+        });
+        let (with, without) = (with?, without?);
+        for (rows, certified) in [(20, 20), (45, 40), (2, 0)] {
+            params.gradient("atoms")?.write(&random.normal(1100 * 24))?;
+            optimizer.step(&mut params)?;
+            let (scorer, rows) = (Scorer::by_value(4).tile(20, 600), random.normal(rows * 24));
+            let found = search_in(rig, scorer, &with, &rows)?;
+            assert_same_shortlists(&found, &search_in(rig, scorer, &without, &rows)?);
+            assert_eq!(found.statistics().certified_rows, certified);
+        }
+    }
+    Ok(())
+}
