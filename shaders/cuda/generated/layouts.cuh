@@ -14,10 +14,8 @@ struct Term;
 
 constexpr u32 TEAM = 8;
 constexpr u32 SIFTED_ATOMS = 4;
-constexpr u32 ESTIMATED_ROWS = 128;
 constexpr u32 ESTIMATED_ATOMS = 256;
 constexpr u32 STAGES = 3;
-constexpr u32 STAGED_BYTES = 73728;
 constexpr u32 FROZEN = 4294967295;
 constexpr u32 SLOTS = 8;
 constexpr u32 MAX_MOMENTS = 3;

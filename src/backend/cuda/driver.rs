@@ -13,12 +13,12 @@ use cudarc::{
 };
 use parking_lot::Mutex;
 
-use super::CudaBuffer;
+use super::{CudaBuffer, estimate::shared_bytes};
 use crate::{
     Error, Result,
     backend::View,
     hardware::Counters,
-    search::{DeviceKind, Rates, Screen},
+    search::{DeviceKind, Rates},
     shader::Shared,
 };
 
@@ -27,15 +27,10 @@ pub(super) const THREADS: usize = 256;
 /// The CUDA version that compiled the PTX, which an older driver would refuse.
 const OLDEST: i32 = 12_000;
 
-/// The one kernel that needs tensor cores, and the first compute capability that has its kind.
-pub(super) const ESTIMATE: &str = "estimate";
+/// The first compute capability that has the screen's tensor cores.
 const AMPERE: i32 = 8;
-/// The rows and the atoms in its block, and the slices of those that it stages in shared memory.
-pub(super) const ESTIMATED: [usize; 2] = [128, 256];
-pub(super) const STAGES: usize = 3;
-pub(super) const STAGED_BYTES: usize = STAGES * (ESTIMATED[0] + ESTIMATED[1]) * 2 * Screen::SLICE;
 
-/// A module for each family of kernels, with [`ESTIMATE`]'s last. `scripts/ptx.py` writes them.
+/// A module for each family of kernels, with the one that needs those last. `scripts/ptx.py` writes them.
 const MODULES: [&str; 11] = {
     macro_rules! ptx {
         ($($name:literal)*) => {
@@ -223,11 +218,6 @@ impl Driver {
     fn bind(&self) -> Result<()> {
         self.stream.context().bind_to_thread().map_err(fault)
     }
-}
-
-/// What a kernel needs beyond the shared memory that it declares.
-fn shared_bytes(kernel: &str) -> u32 {
-    if kernel == ESTIMATE { STAGED_BYTES as u32 } else { 0 }
 }
 
 /// What the card's own description says of its speed.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{
-    driver::{ESTIMATED, STAGED_BYTES, STAGES},
+    estimate,
     memory::{ConvertArgs, FillArgs, GatherArgs, NormaliseArgs},
     search::{
         CodesArgs, PageArgs, PieceArgs, RescoreArgs, SIFTED_ATOMS, ScreenArgs, TEAM, TileArgs,
@@ -74,10 +74,8 @@ const STRUCTS: &[&Layout] = &[
 const CONSTANTS: &[(&str, usize)] = &[
     ("TEAM", TEAM),
     ("SIFTED_ATOMS", SIFTED_ATOMS),
-    ("ESTIMATED_ROWS", ESTIMATED[0]),
-    ("ESTIMATED_ATOMS", ESTIMATED[1]),
-    ("STAGES", STAGES),
-    ("STAGED_BYTES", STAGED_BYTES),
+    ("ESTIMATED_ATOMS", estimate::ATOMS),
+    ("STAGES", estimate::STAGES),
 ];
 
 fn header() -> Result<String, std::fmt::Error> {

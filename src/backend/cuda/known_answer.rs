@@ -2,7 +2,11 @@
 
 use half::f16;
 
-use super::{Cuda, driver::ESTIMATED, search};
+use super::{
+    Cuda,
+    estimate::{ATOMS, TALLEST as ROWS},
+    search,
+};
 use crate::{
     Result,
     backend::device::search::{Form, Launch, Lists, Operands, Plan, ProductArgs, Quantise},
@@ -18,7 +22,7 @@ impl Cuda {
     /// The elements are exact in f16, so that all error comes from the sums, and positive, so that
     /// no error there cancels.
     pub(super) fn gives_the_known_answer(&self) -> Result<bool> {
-        let [rows, atoms] = ESTIMATED.map(|count| {
+        let [rows, atoms] = [ROWS, ATOMS].map(|count| {
             let values = Random::new(count as u64).normal(count * WIDTH);
             Vec::from_iter(values.into_iter().map(|x| f16::from_f32(x.abs()).to_f32()))
         });
@@ -46,17 +50,17 @@ impl Cuda {
             Result::<_>::Ok(codes)
         };
         let args = ProductArgs {
-            rows: ESTIMATED[0] as u32,
-            atoms: ESTIMATED[1] as u32,
+            rows: ROWS as u32,
+            atoms: ATOMS as u32,
             width: WIDTH as u32,
-            capacity: ESTIMATED[1] as u32,
+            capacity: ATOMS as u32,
             first_tile: 1,
             ..ProductArgs::default()
         };
         let (rows, atoms) = (quantise(Form::RowHalves, rows)?, quantise(Form::AtomHalves, atoms)?);
         let operands = Operands { args, rows, atoms, bias: None, mask: None };
         let [states, counts, candidates] =
-            [ROW_STATE, 1, 2 * ESTIMATED[1]].map(|words| self.storage(ESTIMATED[0] * words));
+            [ROW_STATE, 1, 2 * ATOMS].map(|words| self.storage(ROWS * words));
         let (states, counts, candidates) = (states?, counts?, candidates?);
         let lists =
             Lists { states, counts, candidates: candidates.clone(), subset: None, screening: None };

@@ -5,6 +5,7 @@
 mod buffer;
 mod download;
 mod driver;
+mod estimate;
 #[cfg(test)]
 mod header;
 mod known_answer;

@@ -1,5 +1,6 @@
 use super::{
-    driver::{Driver, ESTIMATE, ESTIMATED, THREADS},
+    driver::{Driver, THREADS},
+    estimate,
     memory::WARP,
 };
 use crate::{
@@ -11,7 +12,6 @@ use crate::{
             QuantiseArgs, block_rows,
         },
     },
-    search::Screen,
     shader::layout,
 };
 
@@ -126,9 +126,9 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result
         Launch::Quantise(op) => quantise(driver, op),
         Launch::Estimate(operands) => {
             let ProductArgs { rows, atoms, first_atom, .. } = operands.args;
-            let atoms = first_atom as usize % Screen::GROUP + atoms as usize;
-            let blocks = (rows as usize).div_ceil(ESTIMATED[0]) * atoms.div_ceil(ESTIMATED[1]);
-            driver.launch(ESTIMATE, screen(operands), blocks)
+            let (name, blocks) =
+                estimate::kernel(rows as usize, first_atom as usize, atoms as usize);
+            driver.launch(name, screen(operands), blocks)
         }
         Launch::Rescore(op) => {
             let [[row_values, atom_values], [row_codes, atom_codes], [from, to]] =

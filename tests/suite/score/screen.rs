@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use wgfuse::{
-    BackendKind, Dictionary, Engine, Matrix, Rank, Result, Scorer, Statistics, check::Random,
+    BackendKind, Dictionary, Engine, Matrix, Rank, Result, Scorer, Statistics,
+    check::{Check, Random},
 };
 
 use super::{
@@ -73,6 +74,9 @@ fn hostile_inputs_change_no_bit(rig: &Rig) -> Result<()> {
     );
     let least = cases.get() / if rig.is_gpu() { 10 } else { 4 };
     assert!(screened.get() > least, "the screen did most of the work in only {screened:?} cases");
+    // A broken bound would have changed no bit either, but turned the screen off.
+    let check = Check::built_in().into_iter().find(|check| check.name().contains("many rows"));
+    assert_eq!(check.unwrap().run(rig.engine())?.fallback, None);
     Ok(())
 }
 
