@@ -1,10 +1,10 @@
-// Makes the copy that the screen reads. One workgroup for each atom.
+// Makes the copy that the screen reads. A team of threads for each atom.
 
 @group(0) @binding(0) var<uniform> args: QuantiseArgs;
 @group(0) @binding(1) var<storage, read> given: array<u32>;
 @group(0) @binding(2) var<storage, read_write> records: array<u32>;
 
-var<workgroup> largest: atomic<u32>;
+var<workgroup> largest: array<u32, THREADS>;
 // Of the scaled elements, and of what rounding them lost.
 var<workgroup> squares: array<vec2f, THREADS>;
 
@@ -17,31 +17,31 @@ fn quad_bits(start: u32, quad: u32) -> vec4u {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here.id, here.grid);
-    if index >= args.count {
-        return;
-    }
+    let index = workgroup_index(here.id, here.grid) * (THREADS / TEAM) + thread / TEAM;
+    let member = thread % TEAM;
     let start = args.from_at + index * args.width;
-    let quads = 4 * code_cells(args.width);
+    // A team past the last atom has nothing to do but keep to the barriers.
+    let quads = select(0u, 4 * code_cells(args.width), index < args.count);
     let record = args.to_at + index * (4 + quads);
-    if thread == 0 {
-        atomicStore(&largest, 0u);
-    }
-    workgroupBarrier();
 
     var most = vec4u();
-    for (var quad = thread; quad < quads; quad += THREADS) {
+    for (var quad = member; quad < quads; quad += TEAM) {
         most = max(most, quad_bits(start, quad) & vec4(MAGNITUDE));
     }
-    atomicMax(&largest, max(max(most.x, most.y), max(most.z, most.w)));
-    workgroupBarrier();
-    let bits = atomicLoad(&largest);
+    largest[thread] = max(max(most.x, most.y), max(most.z, most.w));
+    if TEAM > 1 {
+        workgroupBarrier();
+    }
+    var bits = 0u;
+    for (var i = 0u; i < TEAM; i++) {
+        bits = max(bits, largest[thread - member + i]);
+    }
 
     // Any other atom gets the codes of a zero vector.
     let has_codes = is_in_range(bits);
     let scale = bitcast<f32>(select(LARGEST, bits, has_codes)) / 127;
     var sums = vec2f();
-    for (var quad = thread; quad < quads; quad += THREADS) {
+    for (var quad = member; quad < quads; quad += TEAM) {
         let scaled = bitcast<vec4f>(select(vec4u(), quad_bits(start, quad), has_codes)) / scale;
         let codes = round(scaled);
         sums += vec2(dot(scaled, scaled), dot(scaled - codes, scaled - codes));
@@ -49,13 +49,15 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         records[record + 4 + quad] = bytes.x | bytes.y | bytes.z | bytes.w;
     }
     squares[thread] = sums;
-    workgroupBarrier();
-    if thread != 0 {
+    if TEAM > 1 {
+        workgroupBarrier();
+    }
+    if (member != 0) | (quads == 0) {
         return;
     }
 
-    for (var i = 1u; i < THREADS; i++) {
-        sums += squares[i];
+    for (var i = 1u; i < TEAM; i++) {
+        sums += squares[thread + i];
     }
     let lengths = PADDING * scale * vec2(root(sums.x), root(sums.y));
     let norm = lengths.x + lengths.y;

@@ -56,8 +56,9 @@ pub(crate) struct Atoms {
     pub subset: Option<View>,
     /// Whether a searcher may screen them.
     pub screen: bool,
-    /// Whether the values may change with no [`Searcher::refresh`], as a tensor's do.
-    pub changing: bool,
+    /// Whether the values follow a tensor, and so may change with no [`Searcher::refresh`].
+    pub is_viewed: bool,
+    pub is_bias_viewed: bool,
 }
 
 impl Atoms {

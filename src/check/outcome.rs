@@ -9,8 +9,8 @@ pub struct Outcome {
     pub worst: f64,
     /// The first thing that was wrong, if anything was.
     pub failure: Option<String>,
-    /// Why the engine gave up a faster kernel, if it did. Its answers may well be right.
-    pub fallback: Option<String>,
+    /// For a search that is meant for a screen, what that did or why it was not used.
+    pub note: Option<String>,
 }
 
 impl Outcome {
@@ -58,6 +58,6 @@ impl fmt::Display for Outcome {
             None if self.worst == 0.0 => f.write_str("exact"),
             None => write!(f, "{:.1}% of the bound", 100.0 * self.worst),
         }?;
-        self.fallback.iter().try_for_each(|cause| write!(f, "; the screen is off, since {cause}"))
+        self.note.iter().try_for_each(|note| write!(f, "; {note}"))
     }
 }

@@ -38,8 +38,8 @@ pub(super) fn all() -> Vec<(&'static str, Search)> {
         ("search, widest rows", search([9, 5, 32_768, 2], Rank::Value, Data::Integers)),
         ("search, bias, mask and NaN", search([20, 3000, 32, 13], Rank::Value, Data::Obstacles)),
         ("search, cosine", search([12, 1500, 48, 8], Rank::Value, Data::Cosine)),
-        ("search, few rows screened", screened([3, 4000, 72, 10], Rank::Magnitude)),
-        ("search, many rows screened", screened([40, 2000, 72, 10], Rank::Value)),
+        ("screen, few rows", screened([3, 4000, 72, 10], Rank::Magnitude)),
+        ("screen, many rows", screened([40, 2000, 72, 10], Rank::Value)),
     ]
 }
 
@@ -64,7 +64,7 @@ impl Search {
             format!("it ran on {}", got.route())
         });
         if self.tile.is_some() {
-            outcome.fallback = engine.as_backend().screen_fault().map(str::to_owned);
+            outcome.note = Some(describe_screen(engine, &got));
             let plain = self.search(engine, &inputs, top, false).await?;
             let is_same = (got.atoms(), got.scores()) == (plain.atoms(), plain.scores());
             outcome.require(is_same, || "the screen changed a shortlist".into());
@@ -152,5 +152,13 @@ impl Search {
             .map_or(scorer, |(rows, atoms)| scorer.tile(rows, atoms))
             .search_async(&dictionary, Matrix::new(&inputs.rows, width)?)
             .await
+    }
+}
+
+fn describe_screen(engine: &Engine, found: &Shortlists) -> String {
+    match (found.statistics().certified_rows, engine.as_backend().screen_fault()) {
+        (0, Some(cause)) => format!("the tensor cores are not used, since {cause}"),
+        (0, None) => "this engine has no screen for it".into(),
+        (certified, _) => format!("{certified} of {} rows certified", found.rows()),
     }
 }

@@ -11,7 +11,8 @@ use crate::{
 };
 
 impl Engine {
-    /// Runs on the caller's stream, where its work takes its turn among the caller's own.
+    /// Runs on the caller's stream, where its work takes its turn among the caller's own. It waits
+    /// for the stream once, while it tests the card's tensor cores.
     ///
     /// # Errors
     /// [`Error::Unavailable`] if the driver is older than CUDA 12.0; [`Error::Device`] if it refuses

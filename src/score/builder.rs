@@ -145,7 +145,9 @@ impl<'a> DictionaryBuilder<'a> {
         } else if let Some(bias) = bias {
             dictionary.require_one_each("bias", bias.len())?;
             let copies = dictionary.on_device.iter_mut().chain(&mut dictionary.on_host);
-            copies.for_each(|copy| copy.atoms.bias = Some(bias.clone()));
+            for copy in copies {
+                (copy.atoms.bias, copy.atoms.is_bias_viewed) = (Some(bias.clone()), true);
+            }
         }
         if let Values::Copied(matrix) = self.atoms {
             dictionary.update(0, matrix)?;

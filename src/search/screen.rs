@@ -54,15 +54,15 @@ impl Screen {
         vectors.div_ceil(self.group()).saturating_mul(self.record_words(width))
     }
 
-    /// Whether a search is large enough to repay the screen's launches, and the making of a copy
-    /// for each search if the atoms keep `changing`.
-    pub fn pays(self, rows: usize, elements: u64, changing: bool) -> bool {
+    /// Whether a batch is large enough to repay the screen's launches, and the making of a copy if the
+    /// atoms are a tensor's.
+    pub fn pays(self, rows: usize, elements: u64, is_viewed: bool) -> bool {
         match self {
             Self::Bytes => elements >= 1 << 25,
             // Fewer rows than this wait for memory, and take as long as this many.
             Self::Halves => {
                 elements.saturating_mul(rows.max(32) as u64) >= 1 << 31
-                    && (!changing || rows >= 128)
+                    && (!is_viewed || rows >= 128)
             }
         }
     }

@@ -153,7 +153,7 @@ impl Tiling {
         let (rows, first_atoms) = match screen {
             // The first tile is scored plainly. This balances it with what its floor lets through.
             Screen::Bytes => {
-                let balance = 2 * (work.atoms as u64 * work.top as u64).isqrt();
+                let balance = (work.atoms as u64 * work.top as u64).isqrt();
                 (self.rows.min(Screen::SIFTED_ROWS), balance.max(512) as usize)
             }
             Screen::Halves => (self.rows, self.first_atoms.max(4 * Screen::places(work.top))),
@@ -254,8 +254,8 @@ impl Tiling {
     /// The tiles of one walk over `atoms` atoms.
     pub fn walk(&self, atoms: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let (first, most) = (self.first_atoms, self.atoms);
-        // The bytes' first tile has set a floor that is good enough for all the rest.
-        let growth = if self.screen == Some(Screen::Bytes) { usize::MAX } else { 7 };
+        // For the bytes, a tile's launches cost more than the atoms that a low floor lets through.
+        let growth = if self.screen == Some(Screen::Bytes) { 31 } else { 7 };
         let tile = move |start: usize| {
             let len = start.saturating_mul(growth).clamp(first, most);
             (start < atoms).then(|| start..start + len.min(atoms - start))
@@ -318,7 +318,12 @@ mod tests {
             prop_assert!(2 * device.rows * device.atoms.max(device.kept()) <= TINY.binding);
             prop_assert!(device.rows * ROW_STATE <= TINY.binding);
             prop_assert!(device.atoms * work.width <= TINY.reach());
-            for plan in [device, Tiling::for_host(&work, request, &TINY, threads).unwrap()] {
+            let screened = [Screen::Bytes, Screen::Halves].map(|screen| device.screened(screen, &work, budget, &TINY));
+            for plan in screened.iter().flatten() {
+                prop_assert!(2 * plan.rows * plan.atoms.max(plan.kept()) <= TINY.binding);
+            }
+            let host = Tiling::for_host(&work, request, &TINY, threads).unwrap();
+            for plan in [device, host].into_iter().chain(screened.into_iter().flatten()) {
                 prop_assert!(plan.peak_bytes <= budget);
                 prop_assert!(plan.batch * work.width <= TINY.reach());
                 let mut next = 0;

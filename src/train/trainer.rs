@@ -89,7 +89,8 @@ impl Trainer {
             mask: mask.map(|mask| mask.clone().into()),
             subset: mask.map(|_| dead.clone()),
             screen: mask.is_none(),
-            changing: true,
+            is_viewed: true,
+            is_bias_viewed: true,
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
         Ok(Self {

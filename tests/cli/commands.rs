@@ -141,23 +141,20 @@ fn cuda_faults_are_errors_that_auto_moves_on_from() {
 #[test]
 #[ignore = "needs the emulator: run scripts/test-cuda"]
 fn cuda_results_stay_right_on_faulty_tensor_cores_and_the_check_says_so() {
-    let (known, bound) = (Some("known-answer test"), Some("broke the bound"));
-    let machines = [
-        ("working", None),
-        ("turing", None),
-        ("scrambled", known),
-        ("sloppy", known),
-        ("drifting", bound),
-    ];
     let folder = Folder::new();
-    for (machine, cause) in machines {
-        let output =
-            folder.command("check --backend cuda").env("EMULATED_CUDA", machine).output().unwrap();
-        let lines = String::from_utf8(output.stdout).unwrap();
-        assert!(output.status.success(), "{machine}: {lines}");
-        assert!(lines.contains("ok   search, many rows screened"), "{machine}: {lines}");
-        assert_eq!(lines.contains("the screen is off"), cause.is_some(), "{machine}: {lines}");
-        assert!(lines.contains(cause.unwrap_or("")), "{machine}: {lines}");
+    for (machine, note) in [
+        ("working", "40 of 40 rows certified"),
+        ("turing", "no screen for it"),
+        ("scrambled", "failed their known-answer test"),
+        ("sloppy", "failed their known-answer test"),
+        ("drifting", "broke the bound"),
+    ] {
+        let output = folder.command("check --backend cuda").env("EMULATED_CUDA", machine).output();
+        let lines = String::from_utf8(output.unwrap().stdout).unwrap();
+        let has = |name, note| lines.lines().any(|it| it.starts_with(name) && it.contains(note));
+        assert!(has("ok   screen, many rows", note), "{machine}: {lines}");
+        assert!(has("ok   screen, few rows", "3 of 3 rows certified"), "{machine}: {lines}");
+        assert!(lines.contains("checks passed"), "{machine}: {lines}");
     }
 }
 

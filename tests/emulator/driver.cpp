@@ -68,6 +68,9 @@ thread_local const auto counts = std::make_shared<std::map<std::string, u64>>();
 
 size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
+// This thread's allocations until one is refused, if that is not 0.
+thread_local u64 until_refusal;
+
 bool holds(const Allocations& allocations, const char* at, size_t bytes) {
     auto next = allocations.upper_bound(const_cast<char*>(at));
     return next != allocations.begin() && (--next, at + bytes <= next->first + next->second);
@@ -129,6 +132,9 @@ u64 emulator_count(const char* name) {
     const std::lock_guard<std::mutex> guard(lock);
     return (*counts)[name];
 }
+
+// Has this thread's `nth` allocation from now fail, and says how far the last such count had to go.
+u64 emulator_refuse(u64 nth) { return replace(&until_refusal, nth); }
 
 Result cuInit(unsigned) { return plays("empty") ? NO_DEVICE : OK; }
 Result cuDriverGetVersion(int* version) { return *version = plays("old") ? 11040 : 12000, OK; }
@@ -196,6 +202,7 @@ Result cuEventElapsedTime(float* ms, Event* start, Event* end) {
 
 Result cuMemAllocAsync(char** at, size_t bytes, void*) {
     return on_card([&] {
+        if (until_refusal > 0 && --until_refusal == 0) return OUT_OF_MEMORY;
         const size_t memory = plays("full") ? 1 << 20 : MEMORY;
         if (bytes > memory - allocated) finish_all();
         if (bytes > memory - allocated || map(on_device, at, bytes) != OK) return OUT_OF_MEMORY;

@@ -1,7 +1,7 @@
 // The tensor cores, and the copies that feed them.
 //
 // EMULATED_CUDA=scrambled gives them the wrong layout, and sloppy has them sum in f16. With
-// drifting they are scrambled only after the first block, which is the engine's known-answer test.
+// drifting they are scrambled only after the engine's known-answer test.
 
 #include <deque>
 #include <vector>
@@ -28,7 +28,8 @@ std::deque<std::vector<Copy>> batches[THREADS];
 
 bool is_scrambled() {
     static const bool always = plays("scrambled"), later = plays("drifting");
-    constexpr uint64_t IN_THE_TEST = 128;
+    // Eight steps of each kernel.
+    constexpr uint64_t IN_THE_TEST = 8 * (8 + 32);
     return always || (later && multiplications[threadIdx.x] > IN_THE_TEST);
 }
 

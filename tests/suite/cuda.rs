@@ -27,6 +27,8 @@ suite! {
         trying_a_readback_never_waits,
         transfers_overlap_kernels_in_reused_pinned_memory,
         the_auxiliary_product_costs_in_proportion_to_the_dead,
+        a_search_with_no_room_for_its_screen_goes_without,
+        one_call_quantises_a_tensor_once_for_all_its_batches,
     ],
 }
 
@@ -235,6 +237,52 @@ fn the_auxiliary_product_costs_in_proportion_to_the_dead(rig: &Rig) -> Result<()
     {
         let product = (atoms / 256 * width / 8) as u64;
         assert!(all - none >= product && all - eighth >= product * 7 / 8, "{none} {eighth} {all}");
+    }
+    Ok(())
+}
+
+/// Whichever allocation fails, the copy's or a later one. Only the emulator can be told which.
+fn a_search_with_no_room_for_its_screen_goes_without(rig: &Rig) -> Result<()> {
+    // SAFETY: the emulator defines it so.
+    let refuse = unsafe { sys::culib().get::<extern "C" fn(u64) -> u64>(b"emulator_refuse") }.ok();
+    let values = Random::new(0).normal(1024 * 16);
+    let (atoms, rows) = (Matrix::new(&values, 16)?, Matrix::new(&values[..9 * 16], 16)?);
+    for nth in 1.. {
+        let dictionary = Dictionary::new(&rig.fresh(), atoms)?;
+        // This is too long for a screen, and allocates the room for the rows and the results.
+        let want = Scorer::by_value(33).tile(9, 100).search(&dictionary, rows)?;
+        refuse.iter().for_each(|refuse| _ = refuse(nth));
+        let got = Scorer::by_value(1).tile(9, 1024).search(&dictionary, rows);
+        let (was_refused, got) = (refuse.as_ref().is_some_and(|refuse| refuse(0) == 0), got?);
+        assert!((0..9).all(|row| got.row(row).eq(want.row(row).take(1))));
+        let screened = (got.statistics().certified_rows, dictionary.bytes() > 1024 * 64);
+        assert_eq!(screened, if was_refused { (0, false) } else { (9, true) });
+        if !was_refused {
+            assert!(nth > 3 || refuse.is_none());
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The trainer's search takes the same path.
+fn one_call_quantises_a_tensor_once_for_all_its_batches(_: &Rig) -> Result<()> {
+    let (stream, engine) = callers_engine()?;
+    let atoms = Tensor::zeros(&engine, "atoms", [1024, 16])?;
+    let rows = Tensor::zeros(&engine, "rows", [30, 16])?;
+    let dictionary = Dictionary::over(&atoms).cosine(true).build(&engine)?;
+    let [best, scores, counts] = [(); 3].map(|()| Arc::new(stream.alloc_zeros::<u32>(30).unwrap()));
+    let results = ShortlistBuffers::new(&best, &scores, &counts);
+    for (seed, first) in [(0, 100), (1, 900)] {
+        let values = Random::new(seed).normal(1024 * 16);
+        atoms.write(&values)?;
+        rows.write(&values[16 * first..][..30 * 16])?;
+        engine.start_timing()?;
+        Scorer::by_value(1).tile(10, 1024).search_into(&dictionary, &rows, &results)?;
+        let kernels = engine.stop_timing().wait()?;
+        let calls = |name| kernels.iter().find(|kernel| kernel.name == name).map(|it| it.calls);
+        assert_eq!([calls("quantise"), calls("rescore")], [Some(1 + 3), Some(3)]);
+        assert!(stream.clone_dtoh(&*best).unwrap().into_iter().eq((first as u32..).take(30)));
     }
     Ok(())
 }

@@ -1,7 +1,10 @@
 //! Opening a card, and putting work on its stream.
 #![expect(unsafe_code, reason = "the driver takes addresses, and kernels are foreign code")]
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use cudarc::{
     driver::{
@@ -39,6 +42,14 @@ const MODULES: [&str; 11] = {
     }
     ptx!("backward" "memory" "product" "quantise" "rescore" "select" "sift" "step" "train" "update" "estimate")
 };
+
+/// Each kernel's name, after the index of its module.
+pub(super) fn kernels(with_tensor_cores: bool) -> impl Iterator<Item = (usize, &'static str)> {
+    let modules = MODULES.into_iter().take(MODULES.len() - usize::from(!with_tensor_cores));
+    modules.enumerate().flat_map(|(module, ptx)| {
+        ptx.split(".entry ").skip(1).filter_map(move |rest| Some((module, rest.split_once('(')?.0)))
+    })
+}
 
 /// A stream of its own on the first card.
 pub(crate) fn open() -> Result<Arc<CudaStream>> {
@@ -100,7 +111,9 @@ unsafe impl<T: Shared> DeviceRepr for Argument<T> {}
 /// order, so it outlasts the work that was queued while it lived.
 pub(super) struct Driver {
     pub stream: Arc<CudaStream>,
-    modules: Vec<Arc<CudaModule>>,
+    pub has_tensor_cores: bool,
+    /// The last is loaded only when it is asked for.
+    modules: [OnceLock<Result<Arc<CudaModule>, DriverError>>; MODULES.len()],
     functions: Mutex<HashMap<&'static str, CudaFunction>>,
     pub counters: Mutex<Counters>,
     /// `Some` while kernels are being timed.
@@ -113,25 +126,17 @@ pub(super) type TimedLaunch = (&'static str, [CudaEvent; 2]);
 impl Driver {
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
         require_recent_driver()?;
-        let load = |ptx| stream.context().load_module(Ptx::from_src(ptx)).map_err(fault);
         let generation = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-        let is_older = stream.context().attribute(generation).map_err(fault)? < AMPERE;
-        let usable = MODULES.into_iter().take(MODULES.len() - usize::from(is_older));
-        let modules = usable.map(load).collect::<Result<_>>()?;
-        let (functions, counters, timed) = Default::default();
-        Ok(Self { stream, modules, functions, counters, timed })
+        let has_tensor_cores = stream.context().attribute(generation).map_err(fault)? >= AMPERE;
+        let (modules, functions, counters, timed) = Default::default();
+        let driver = Self { stream, has_tensor_cores, modules, functions, counters, timed };
+        (0..MODULES.len() - 1).try_for_each(|index| driver.module(index).map(drop))?;
+        Ok(driver)
     }
 
-    pub fn has_tensor_cores(&self) -> bool {
-        self.modules.len() == MODULES.len()
-    }
-
-    /// The name of each kernel that the card can run, after the index of its module.
-    pub fn kernels(&self) -> impl Iterator<Item = (usize, &'static str)> + use<> {
-        MODULES.into_iter().take(self.modules.len()).enumerate().flat_map(|(module, ptx)| {
-            let entries = ptx.split(".entry ").skip(1);
-            entries.filter_map(move |rest| Some((module, rest.split_once('(')?.0)))
-        })
+    fn module(&self, index: usize) -> Result<Arc<CudaModule>> {
+        let load = || self.stream.context().load_module(Ptx::from_src(MODULES[index]));
+        self.modules[index].get_or_init(load).clone().map_err(fault)
     }
 
     /// Zeros.
@@ -149,8 +154,8 @@ impl Driver {
         }
         self.bind()?;
         let (module, _) =
-            self.kernels().find(|&(_, kernel)| kernel == name).expect("a kernel's name");
-        let function = self.modules[module].load_function(name).map_err(fault)?;
+            kernels(true).find(|&(_, kernel)| kernel == name).expect("a kernel's name");
+        let function = self.module(module)?.load_function(name).map_err(fault)?;
         if let bytes @ 1.. = shared_bytes(name) {
             let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             function.set_attribute(most, bytes as i32).map_err(fault)?;

@@ -3,8 +3,7 @@
 use crate::search::Screen;
 
 /// Each kernel, and the rows in its block.
-const KERNELS: [(&str, usize); 2] = [("estimate_32", 32), ("estimate_128", TALLEST)];
-pub(super) const TALLEST: usize = 128;
+pub(super) const KERNELS: [(&str, usize); 2] = [("estimate_32", 32), ("estimate_128", 128)];
 /// The atoms in a block, and the slices of its operands that it stages in shared memory.
 pub(super) const ATOMS: usize = 256;
 pub(super) const STAGES: usize = 3;

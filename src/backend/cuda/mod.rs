@@ -47,7 +47,7 @@ pub(crate) struct Cuda {
     /// Held while a list of operations is queued, so that two threads' lists never mix.
     scratch: Mutex<Scratch>,
     /// Why the tensor cores are no longer used.
-    screen_fault: OnceLock<&'static str>,
+    screen_fault: OnceLock<String>,
 }
 
 impl Cuda {
@@ -59,8 +59,10 @@ impl Cuda {
         let (driver, (uploads, scratch, screen_fault)) = (Driver::new(stream)?, Default::default());
         let downloads = Arc::new(download::Downloads::new(&driver.stream)?);
         let cuda = Self { driver, uploads, downloads, limits, scratch, screen_fault };
-        if cuda.driver.has_tensor_cores() && !cuda.gives_the_known_answer()? {
-            _ = cuda.screen_fault.set("the tensor cores failed their known-answer test");
+        if cuda.driver.has_tensor_cores
+            && let Err(cause) = cuda.test_tensor_cores()
+        {
+            _ = cuda.screen_fault.set(format!("they failed their known-answer test: {cause}"));
         }
         *cuda.driver.counters.lock() = Counters::default();
         Ok(cuda)
@@ -138,11 +140,11 @@ impl Backend for Cuda {
     }
 
     fn warm_up(&self) -> Result<()> {
-        self.driver.kernels().try_for_each(|(_, name)| self.driver.function(name).map(drop))
+        driver::kernels(false).try_for_each(|(_, name)| self.driver.function(name).map(drop))
     }
 
     fn screen_fault(&self) -> Option<&str> {
-        self.screen_fault.get().copied()
+        self.screen_fault.get().map(String::as_str)
     }
 
     fn counters(&self) -> Counters {
@@ -164,11 +166,11 @@ impl Device for Cuda {
     }
 
     fn offers(&self, screen: Screen) -> bool {
-        screen == Screen::Bytes || (self.driver.has_tensor_cores() && self.screen_fault().is_none())
+        screen == Screen::Bytes || (self.driver.has_tensor_cores && self.screen_fault().is_none())
     }
 
     fn distrust_tensor_cores(&self) {
-        _ = self.screen_fault.set("a score broke the bound that the tensor cores gave");
+        _ = self.screen_fault.set("a score broke the bound that they gave".into());
     }
 
     fn launch(&self, work: &[Work<'_>], (): &mut (), _: &[View], _: Target<'_>) -> Result<()> {

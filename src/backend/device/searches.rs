@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use wgpu::WasmNotSend;
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     search::{Copies, Quantise, Screened, Screening, choose_screen},
 };
 use crate::{
-    Result,
+    Error, Result,
     backend::{
         Atoms, Backend, Learner, Readback, Scratch, Search, Searcher, Target, TrainOp, View,
     },
@@ -65,20 +65,55 @@ impl<D: Device> Searches<D> {
         Box::new(Self { device, kept: Mutex::default(), idle: Mutex::default() })
     }
 
-    /// Adds a batch to the work of one call, after all that it needs.
-    fn add<'a>(
+    fn lock(&self) -> MutexGuard<'_, (D::Cache, Copies)> {
+        let mut kept = self.kept.lock();
+        kept.1.forget_doubtful(&*self.device);
+        kept
+    }
+
+    /// Has `launch` run some work, with its searches screened where they can be. If that finds no
+    /// room beside a copy that was made for it, it runs again without.
+    fn run<'a, T>(
+        &self,
+        plain: &[Work<'a>],
+        is_recorded: bool,
+        mut launch: impl FnMut(&[Work<'a>], &mut D::Cache) -> Result<T>,
+    ) -> Result<T> {
+        // In a browser, a copy may be refused or forgotten before the encoder is submitted.
+        let may_screen = !(is_recorded && cfg!(target_family = "wasm"));
+        let (cache, copies) = &mut *self.lock();
+        loop {
+            let mut work = Vec::new();
+            for next in plain.iter().cloned() {
+                match next {
+                    Work::Search(batch, _) if may_screen => {
+                        self.screen(&mut work, batch, copies)?
+                    }
+                    next => work.push(next),
+                }
+            }
+            let launched = launch(&work, cache);
+            if !copies.end_trial(!matches!(launched, Err(Error::OutOfMemory(_)))) {
+                return launched;
+            }
+            *cache = D::Cache::default();
+        }
+    }
+
+    /// Adds a batch to the work of one call, with the codes for its screen.
+    fn screen<'a>(
         &self,
         work: &mut Vec<Work<'a>>,
         batch: &'a Search<'a>,
         copies: &mut Copies,
     ) -> Result<()> {
-        work.extend(batch.before.iter().map(Work::Move));
         let atoms = batch.atoms;
-        let fill = |all| if atoms.changing { Ok(()) } else { self.quantise_now(all) };
+        let fill = |all| if atoms.is_viewed { Ok(()) } else { self.quantise_now(all) };
         let screen = Screened::of(batch).map(|it| it.screen).filter(|&it| self.device.offers(it));
         let codes = screen.map_or(Ok(None), |it| copies.get(&*self.device, it, atoms, fill))?;
+        // Another thread may write a tensor between two calls, so each makes the copy again.
         let is_renewed = work.iter().any(|work| matches!(work, Work::Quantise(_)));
-        if codes.is_some() && atoms.changing && !is_renewed {
+        if codes.is_some() && atoms.is_viewed && !is_renewed {
             work.extend(copies.refresh(atoms, 0..atoms.count()).into_iter().map(Work::Quantise));
         }
         work.push(Work::Search(batch, codes));
@@ -99,14 +134,21 @@ impl<D: Device> Searcher for Searches<D> {
     fn tiling(&self, atoms: &Atoms, work: &Workload, request: Request) -> Result<Tiling> {
         let limits = self.device.limits();
         let plain = Tiling::for_device(work, request, &limits, self.device.profile())?;
-        let offers = |screen| self.device.offers(screen);
+        let offers = |screen| self.device.offers(screen) && !self.lock().1.is_refused(screen);
         Ok(choose_screen(plain, atoms, (work, request), &limits, offers).unwrap_or(plain))
     }
 
-    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
-        let ((cache, copies), mut work) = (&mut *self.kept.lock(), Vec::new());
-        batches.iter().try_for_each(|batch| self.add(&mut work, batch, copies))?;
-        self.device.launch(&work, cache, passing, target)
+    fn search(
+        &self,
+        batches: &[Search<'_>],
+        passing: &[View],
+        mut target: Target<'_>,
+    ) -> Result<()> {
+        self.run(
+            &Vec::from_iter(batches.iter().flat_map(Work::of)),
+            target.is_some(),
+            |work, cache| self.device.launch(work, cache, passing, target.as_deref_mut()),
+        )
     }
 
     fn search_and_read(
@@ -114,14 +156,18 @@ impl<D: Device> Searcher for Searches<D> {
         batch: &Search<'_>,
         passing: &[View],
     ) -> Result<Readback<(Vec<u32>, Statistics)>> {
-        let ((cache, copies), mut work) = (&mut *self.kept.lock(), Vec::new());
-        self.add(&mut work, batch, copies)?;
-        let has_codes = matches!(work.last(), Some(Work::Search(_, Some(_))));
+        let (has_codes, readback) =
+            self.run(&Vec::from_iter(Work::of(batch)), false, |work, cache| {
+                let has_codes = matches!(work.last(), Some(Work::Search(_, Some(_))));
+                Ok((has_codes, self.device.launch_and_read(work, cache, passing)?))
+            })?;
         let screened = Screened::of(batch).filter(|_| has_codes);
         // Another thread's write to a tensor can break a bound too, through no fault of the device.
-        let suspect = (!batch.atoms.changing && passing.is_empty()).then(|| self.device.clone());
+        let reads_tensors =
+            batch.atoms.is_viewed || batch.atoms.is_bias_viewed || !passing.is_empty();
+        let suspect = (!reads_tensors).then(|| self.device.clone());
 
-        Ok(self.device.launch_and_read(&work, cache, passing)?.map(move |mut words| {
+        Ok(readback.map(move |mut words| {
             let bytes_read_back = size_of_val(&*words) as u64;
             let mut statistics = Statistics::default();
             if let Some(screened) = screened {
@@ -138,7 +184,7 @@ impl<D: Device> Searcher for Searches<D> {
     }
 
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
-        self.quantise_now(self.kept.lock().1.refresh(atoms, changed))
+        self.quantise_now(self.lock().1.refresh(atoms, changed))
     }
 
     fn bytes(&self) -> u64 {
@@ -160,14 +206,16 @@ impl<D: Device> Searcher for Searches<D> {
 }
 
 impl<D: Device> Learner for Searches<D> {
-    fn train(&self, ops: &[TrainOp<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
-        let ((cache, copies), mut work) = (&mut *self.kept.lock(), Vec::new());
+    fn train(&self, ops: &[TrainOp<'_>], passing: &[View], mut target: Target<'_>) -> Result<()> {
+        let mut plain = Vec::new();
         for op in ops {
             match op {
-                TrainOp::Search(batch) => self.add(&mut work, batch, copies)?,
-                op => work.push(Work::Train(op)),
+                TrainOp::Search(batch) => plain.extend(Work::of(batch)),
+                op => plain.push(Work::Train(op)),
             }
         }
-        self.device.launch(&work, cache, passing, target)
+        self.run(&plain, target.is_some(), |work, cache| {
+            self.device.launch(work, cache, passing, target.as_deref_mut())
+        })
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     backend::{Backend, MatrixView, Op, Scratch, Search, TrainOp, View},
 };
 
+#[derive(Clone)]
 pub(crate) enum Work<'a> {
     Move(&'a Op),
     Quantise(Quantise),
@@ -26,6 +27,11 @@ pub(crate) enum Planned<'a> {
 }
 
 impl<'a> Work<'a> {
+    /// A search with no screen, after its earlier operations.
+    pub fn of(search: &'a Search<'a>) -> impl Iterator<Item = Self> {
+        search.before.iter().map(Self::Move).chain([Self::Search(search, None)])
+    }
+
     /// What the host reads after work that ends with a search: its results, and then what any screen
     /// found.
     pub fn outputs(

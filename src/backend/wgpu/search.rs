@@ -98,7 +98,8 @@ pub(super) fn quantise(commands: &mut Commands<'_>, op: Quantise) -> Result<()> 
         let [(from, from_at), (to, to_at)] = [(&op.from, from_words), (&op.to, to_words)]
             .map(|(all, words)| commands.window(&all.slice(part.start * words..part.end * words)));
         let args = QuantiseArgs { count: part.len() as u32, from_at, to_at, ..op.args };
-        commands.launch(Kernel::Quantise, args, vec![from, to], part.len())
+        let threads = part.len() * Product::team(commands.gpu.profile);
+        commands.launch_threads(Kernel::Quantise, args, vec![from, to], threads)
     })
 }
 

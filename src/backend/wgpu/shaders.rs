@@ -185,6 +185,7 @@ impl Kernel {
                 let ((_, atoms), team) = (Product::FewRows.block(profile), Product::team(profile));
                 own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
             }
+            Self::Quantise => own.push(("TEAM", Product::team(profile))),
             Self::Update(..) => own.push(("BRANCHES_COST", (profile == Profile::Software).into())),
             // Each of `gradient_terms`'s picks has a team.
             Self::Train(_) => own.push(("TEAM", if profile == Profile::Software { 1 } else { 16 })),

@@ -12,6 +12,7 @@ suite! {
     Gpu: [
         the_bytes_rule_out_nearly_all_and_say_so,
         errors_of_the_bytes_that_point_along_the_row_lose_nothing,
+        the_bytes_recover_from_a_masked_start,
         an_update_reaches_every_copy,
     ],
     Wgpu: [a_recorded_search_needs_no_other_encoder_and_sees_later_updates,],
@@ -19,7 +20,7 @@ suite! {
         the_halves_certify_every_row_and_say_so,
         errors_of_the_halves_that_point_one_way_lose_nothing,
         only_the_rows_with_many_ties_are_scored_again,
-        a_tensor_is_quantised_for_each_search,
+        a_tensors_copy_follows_its_values,
     ],
 }
 
@@ -64,6 +65,17 @@ fn errors_of_the_bytes_that_point_along_the_row_lose_nothing(rig: &Rig) -> Resul
     let row = [vec![0.0], vec![1.0; 63]].concat();
     let (done, found) = compare(rig, best(1), Dictionary::builder(Matrix::new(&atoms, 64)?), &row)?;
     assert_eq!((found, done.rescored_atoms), (vec![1101], 1));
+    Ok(())
+}
+
+/// A first tile that gives no floor must not let all the rest through.
+fn the_bytes_recover_from_a_masked_start(rig: &Rig) -> Result<()> {
+    let (atoms, masked) =
+        (Random::new(0).normal(40_000 * 16), [[true; 1000].to_vec(), vec![false; 39_000]]);
+    let masked = masked.concat();
+    let builder = Dictionary::builder(Matrix::new(&atoms, 16)?).mask(&masked);
+    let (done, _) = compare(rig, best(1), builder, &[1.0; 16])?;
+    assert!(done.screened_scores > 24_000, "{done:?}");
     Ok(())
 }
 
@@ -160,7 +172,7 @@ fn only_the_rows_with_many_ties_are_scored_again(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn a_tensor_is_quantised_for_each_search(rig: &Rig) -> Result<()> {
+fn a_tensors_copy_follows_its_values(rig: &Rig) -> Result<()> {
     let mut params = wgfuse::Params::builder().add("atoms", [1100, 24]).build(rig.engine())?;
     let mut optimizer = Optimizer::builder(Sgd::new(1.0)).build(&params)?;
     let (atoms, mut random) = (params.weights("atoms")?, Random::new(0));

@@ -76,7 +76,8 @@ fn hostile_inputs_change_no_bit(rig: &Rig) -> Result<()> {
     assert!(screened.get() > least, "the screen did most of the work in only {screened:?} cases");
     // A broken bound would have changed no bit either, but turned the screen off.
     let check = Check::built_in().into_iter().find(|check| check.name().contains("many rows"));
-    assert_eq!(check.unwrap().run(rig.engine())?.fallback, None);
+    let note = check.unwrap().run(rig.engine())?.note.unwrap();
+    assert!(!note.contains("tensor cores"), "{note}");
     Ok(())
 }
 

@@ -17,15 +17,20 @@ pub(crate) struct Copies([Slot; 2]);
 enum Slot {
     #[default]
     Empty,
-    /// With the back end's count of faults when it was allocated.
-    Made(MatrixView, u64),
+    Made {
+        codes: MatrixView,
+        /// The back end's count of faults when it was allocated.
+        faults: u64,
+        /// Until a search has found room for its own work beside it.
+        is_on_trial: bool,
+    },
     /// There was no room for it, so searches do without.
     Refused,
 }
 
 impl Copies {
-    /// A screen's records, if there is room for them. `fill` is given what writes them when they are
-    /// new, and must have that run before any later work.
+    /// A screen's records, unless they were refused. If they are new, `fill` is given what writes
+    /// them, and must have that run before any later work.
     pub fn get(
         &mut self,
         backend: &dyn Backend,
@@ -35,22 +40,44 @@ impl Copies {
     ) -> Result<Option<MatrixView>> {
         let slot = &mut self.0[screen as usize];
         if let Slot::Empty = slot {
-            let records = atoms.count().div_ceil(screen.group());
-            let (words, faults) = (screen.record_words(atoms.width()), backend.faults());
-            *slot = match Array::matrix(backend, "atoms' codes", records, words) {
+            let (records, faults) = (atoms.count().div_ceil(screen.group()), backend.faults());
+            let words = screen.record_words(atoms.width());
+            let made = Array::matrix(backend, "atoms' codes", records, words).and_then(|array| {
+                let codes = MatrixView::new(array, records, words);
+                fill(quantise(screen, atoms, &codes, 0..atoms.count())).map(|()| codes)
+            });
+            *slot = match made {
                 Err(Error::OutOfMemory(_)) => Slot::Refused,
-                array => {
-                    let codes = MatrixView::new(array?, records, words);
-                    fill(quantise(screen, atoms, &codes, 0..atoms.count()))?;
-                    Slot::Made(codes, faults)
-                }
+                codes => Slot::Made { codes: codes?, faults, is_on_trial: true },
             };
         }
-        Ok(match slot {
-            // A browser refuses an allocation only later, so after any fault none can be trusted.
-            Slot::Made(codes, faults) if *faults == backend.faults() => Some(codes.clone()),
-            _ => None,
-        })
+        Ok(if let Slot::Made { codes, .. } = slot { Some(codes.clone()) } else { None })
+    }
+
+    pub fn is_refused(&self, screen: Screen) -> bool {
+        matches!(self.0[screen as usize], Slot::Refused)
+    }
+
+    /// Keeps the new copies if the work that wanted them `had_room`, and says whether it gave any up.
+    pub fn end_trial(&mut self, had_room: bool) -> bool {
+        let mut gave_up = false;
+        for slot in &mut self.0 {
+            match slot {
+                Slot::Made { is_on_trial, .. } if had_room => *is_on_trial = false,
+                Slot::Made { is_on_trial: true, .. } => (*slot, gave_up) = (Slot::Refused, true),
+                _ => {}
+            }
+        }
+        gave_up
+    }
+
+    /// A browser refuses an allocation only later, so there any fault may have been a copy's.
+    pub fn forget_doubtful(&mut self, backend: &dyn Backend) {
+        for slot in self.0.iter_mut().filter(|_| cfg!(target_family = "wasm")) {
+            if matches!(slot, Slot::Made { faults, .. } if *faults != backend.faults()) {
+                *slot = Slot::Refused;
+            }
+        }
     }
 
     /// What brings all the copies up to date with some atoms.
@@ -65,7 +92,7 @@ impl Copies {
 
     fn made(&self) -> impl Iterator<Item = (Screen, &MatrixView)> {
         [Screen::Bytes, Screen::Halves].into_iter().filter_map(|screen| {
-            let Slot::Made(codes, _) = &self.0[screen as usize] else { return None };
+            let Slot::Made { codes, .. } = &self.0[screen as usize] else { return None };
             Some((screen, codes))
         })
     }

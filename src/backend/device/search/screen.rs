@@ -25,13 +25,13 @@ pub(crate) fn choose_screen(
     };
     let can_serve = match screen {
         // Making the copy takes longer than a plain search.
-        Screen::Bytes => !atoms.changing && work.top <= plain.page,
+        Screen::Bytes => !atoms.is_viewed && work.top <= plain.page,
         // Rescoring sorts a row's list in one run, and reaches any atom.
         Screen::Halves => plain.rows > FEW_ROWS && Screen::places(work.top) <= RUN && is_whole(),
     };
     // Whoever chooses the tile has taken over the plan.
     let elements = work.atoms as u64 * work.width as u64;
-    let pays = request.tile.is_some() || screen.pays(work.rows, elements, atoms.changing);
+    let pays = request.tile.is_some() || screen.pays(plain.rows, elements, atoms.is_viewed);
     let is_wanted = atoms.suit_a_screen(work.top) && offers(screen) && can_serve && pays;
     is_wanted.then(|| plain.screened(screen, work, request.budget, limits))?
 }
