@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compile each .cu file of shaders/cuda to PTX, and check that no kernel spills on old or new cards.
+"""Compile each .cu file of shaders/cuda to PTX, and check that no kernel spills its registers.
 
 With --check it changes nothing, and fails unless shaders/cuda/generated is up to date.
 `scripts/test-cuda` runs it that way, and `scripts/test-cuda --write` this way, after installing the
