@@ -1,6 +1,6 @@
 use std::{borrow::Cow, fmt};
 
-use super::header::{Entry, Header, quoted};
+use super::header::{Entry, Header, Order, quoted};
 use crate::{
     Error, Result,
     numbers::{Encoding, Matrix},
@@ -29,9 +29,7 @@ impl<'a> Array<'a> {
     /// [`Error::Format`] unless it has one or two dimensions, and some columns.
     pub fn matrix(&self) -> Result<Matrix<'a>> {
         match *self.shape() {
-            [width @ (1..)] | [_, width @ (1..)] => {
-                self.with_width(width, self.entry.fortran_order)
-            }
+            [width @ (1..)] | [_, width @ (1..)] => self.with_width(width, self.entry.order),
             _ => Err(self.refuse("is not a matrix or a row")),
         }
     }
@@ -42,15 +40,22 @@ impl<'a> Array<'a> {
     /// [`Error::Format`] for Fortran order in more than two dimensions.
     pub fn to_f32(&self) -> Result<Cow<'a, [f32]>> {
         let matrix = match *self.shape() {
-            [_, width @ (1..)] => self.with_width(width, self.entry.fortran_order),
-            [_, _, _, ..] if self.entry.fortran_order => Err(self.refuse("is in Fortran order")),
-            _ => self.with_width(1, false),
+            [_, width @ (1..)] => self.with_width(width, self.entry.order),
+            [_, _, _, ..] if self.entry.order == Order::Fortran => {
+                Err(self.refuse("is in Fortran order"))
+            }
+            _ => self.with_width(1, Order::C),
         };
         matrix.map(|matrix| matrix.to_f32())
     }
 
-    fn with_width(&self, width: usize, by_column: bool) -> Result<Matrix<'a>> {
-        Matrix::encoded(self.bytes, self.encoding, width, by_column)
+    fn with_width(&self, width: usize, order: Order) -> Result<Matrix<'a>> {
+        let matrix =
+            |width| Matrix::encoded(self.bytes, self.encoding, width, order == Order::Fortran);
+        match order {
+            Order::C | Order::Fortran => matrix(width),
+            Order::Fvecs => matrix(1 + width).map(Matrix::without_first_column),
+        }
     }
 
     fn refuse(&self, problem: &str) -> Error {

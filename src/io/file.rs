@@ -1,12 +1,42 @@
 use std::fmt;
+#[cfg(not(target_family = "wasm"))]
+use std::{
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
-use super::{Array, Header, npy};
-use crate::{Error, Result};
+use super::{Array, Header, bytes::Bytes, fvecs, header::Entry, npy};
+#[cfg(not(target_family = "wasm"))]
+use super::{
+    header::quoted,
+    npz::{self, Archive},
+    shards,
+};
+use crate::{
+    Result,
+    numbers::{Encoding, Matrix},
+};
 
-/// An npy or safetensors file whose header has been checked. Its contents, not its name, say which.
+/// A file of arrays whose header has been checked: npy, npz, safetensors, fvecs, or the JSON index of
+/// a model in safetensors shards. Its contents, not its name, say which.
 pub struct ArrayFile {
     header: Header,
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    bytes: Bytes,
+    #[cfg(not(target_family = "wasm"))]
+    members: Option<Box<Members>>,
+}
+
+/// The files that hold the arrays of an archive or an index. Each is opened when it is first needed.
+#[cfg(not(target_family = "wasm"))]
+struct Members {
+    place: Place,
+    opened: Vec<OnceLock<ArrayFile>>,
+}
+
+#[cfg(not(target_family = "wasm"))]
+enum Place {
+    Archive(Archive),
+    Shards(Vec<PathBuf>),
 }
 
 #[cfg(not(target_family = "wasm"))]
@@ -15,55 +45,104 @@ impl ArrayFile {
     /// the file while it is open.
     ///
     /// # Errors
-    /// [`Error::Io`], or [`Error::Format`] naming what is wrong with it.
-    pub fn open(path: impl AsRef<std::path::Path>) -> Result<Self> {
+    /// [`Error::Io`](crate::Error::Io), or [`Error::Format`](crate::Error::Format) naming what is
+    /// wrong with it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        // A pipe cannot be mapped, and must be opened only once.
-        if !path.is_file() {
-            return Self::read(path);
-        }
-        #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
-        // SAFETY: the bytes are only ever read as numbers, for which any bits are valid, and the
-        // caller is told not to change the file meanwhile.
-        let mapped =
-            std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-        match mapped {
-            Ok(mapped) => Self::parse(format!("{path:?}"), Box::new(mapped)),
-            Err(_) => Self::read(path),
-        }
+        let (origin, bytes) = (format!("{path:?}"), Bytes::of_file(path)?);
+        let Some(json) = shards::as_json(bytes.as_ref()) else { return Self::parse(origin, bytes) };
+        let (header, shards) = shards::open(origin, path, json)?;
+        Ok(Self::new(header, bytes).with_members(Place::Shards(shards)))
     }
 
-    fn read(path: &std::path::Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
-        Self::parse(format!("{path:?}"), Box::new(bytes))
+    // For the command, which watches the files that it maps. It is no part of the API.
+    #[doc(hidden)]
+    pub fn shard_of(&self, name: Option<&str>) -> Option<&Path> {
+        let Place::Shards(shards) = &self.members.as_ref()?.place else { return None };
+        Some(&shards[self.header.entry(name).ok()?.1.member?])
+    }
+
+    fn with_members(self, place: Place) -> Self {
+        let last = self.header.entries.values().filter_map(|entry| entry.member).max();
+        let opened = Vec::from_iter((0..last.map_or(0, |last| last + 1)).map(|_| OnceLock::new()));
+        Self { members: Some(Box::new(Members { place, opened })), ..self }
+    }
+
+    /// The member that holds an array, and the array's name there; or else this file.
+    fn holder<'a>(&'a self, name: Option<&'a str>) -> Result<(&'a Self, Option<&'a str>)> {
+        let (name, entry) = self.header.entry(name)?;
+        let Some((index, Members { place, opened })) = entry.member.zip(self.members.as_deref())
+        else {
+            return Ok((self, Some(name)));
+        };
+        let open = || match place {
+            Place::Archive(archive) => {
+                let origin = format!("{} in {}", quoted(name), self.header.origin);
+                let bytes = archive.member(&self.header, name, index)?;
+                Ok(Self::new(Header::new(origin, npy::parse(bytes.as_ref()))?, bytes))
+            }
+            Place::Shards(shards) => {
+                let (path, bytes) = (&shards[index], Bytes::of_file(&shards[index])?);
+                Header::of_safetensors(format!("{path:?}"), &bytes).map(|it| Self::new(it, bytes))
+            }
+        };
+        let member = match opened[index].get() {
+            Some(member) => member,
+            None => open().map(|member| opened[index].get_or_init(|| member))?,
+        };
+        Ok((member, matches!(place, Place::Shards(_)).then_some(name)))
     }
 }
 
 impl ArrayFile {
-    /// Takes the bytes of a file. `origin` names it in error messages.
+    /// Takes the bytes of a file, which cannot be an index of shards, nor in a browser an npz file.
+    /// `origin` names it in error messages.
     ///
     /// # Errors
-    /// [`Error::Format`] naming what is wrong with it.
+    /// [`Error::Format`](crate::Error::Format) naming what is wrong with it.
     pub fn from_bytes(origin: &str, bytes: Vec<u8>) -> Result<Self> {
-        Self::parse(origin.into(), Box::new(bytes))
+        Self::parse(origin.into(), Bytes::new(bytes))
     }
 
-    // Spares the JavaScript package the npy parser. It is no part of the API.
+    // Spares the JavaScript package the other parsers. It is no part of the API.
     #[doc(hidden)]
     pub fn from_safetensors(origin: &str, bytes: Vec<u8>) -> Result<Self> {
-        Ok(Self { header: Header::of_safetensors(origin.into(), &bytes)?, bytes: Box::new(bytes) })
+        Ok(Self::new(Header::of_safetensors(origin.into(), &bytes)?, Bytes::new(bytes)))
     }
 
-    fn parse(origin: String, bytes: Box<dyn AsRef<[u8]> + Send + Sync>) -> Result<Self> {
-        let all = (*bytes).as_ref();
+    fn new(header: Header, bytes: Bytes) -> Self {
+        Self {
+            header,
+            bytes,
+            #[cfg(not(target_family = "wasm"))]
+            members: None,
+        }
+    }
+
+    fn parse(origin: String, bytes: Bytes) -> Result<Self> {
+        let all = bytes.as_ref();
+        #[cfg(not(target_family = "wasm"))]
+        if npz::is_archive(all) {
+            let (header, archive) = Archive::open(origin, bytes.clone())?;
+            return Ok(Self::new(header, bytes).with_members(Place::Archive(archive)));
+        }
         let header = match all.starts_with(npy::MAGIC) {
             true => Header::new(origin, npy::parse(all))?,
-            false => Header::of_safetensors(origin, &all)?,
+            // Only its name can say what a damaged fvecs file was meant to be.
+            false => {
+                Header::of_safetensors(origin.clone(), &all).or_else(|error| match fvecs::parse(
+                    all,
+                ) {
+                    Err(_) if !origin.trim_end_matches('"').ends_with(".fvecs") => Err(error),
+                    parsed => Header::new(origin, parsed),
+                })?
+            }
         };
-        Ok(Self { header, bytes })
+        Ok(Self::new(header, bytes))
     }
 
-    /// The names of its tensors of every type, in order. An npy file's one array has the empty name.
+    /// The names of its tensors of every type, in order. The one array of an npy or fvecs file has
+    /// the empty name.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.header.entries.keys().map(String::as_str)
     }
@@ -71,12 +150,33 @@ impl ArrayFile {
     /// A floating-point tensor by name or, given `None`, the file's only tensor.
     ///
     /// # Errors
-    /// [`Error::Format`] if it is of another type, or is missing or ambiguous; the message then
-    /// lists the tensors on offer.
+    /// [`Error::Format`](crate::Error::Format) if it is of another type, or is missing or ambiguous;
+    /// the message then lists the tensors on offer. In an npz file or among shards, also whatever
+    /// keeps that one from being read.
     pub fn get(&self, name: Option<&str>) -> Result<Array<'_>> {
-        let (header, (name, entry, encoding)) = (&self.header, self.header.floats(name)?);
-        let bytes = &(*self.bytes).as_ref()[entry.bytes.clone()];
-        Ok(Array { header, name, entry, encoding, bytes })
+        self.array(name, Header::floats)
+    }
+
+    /// As `get(name)?.matrix()`, but it takes integers too, such as embeddings in int8.
+    ///
+    /// # Errors
+    /// As [`Self::get`] and [`Array::matrix`].
+    pub fn matrix(&self, name: Option<&str>) -> Result<Matrix<'_>> {
+        self.array(name, Header::numbers)?.matrix()
+    }
+
+    fn array<'a>(&'a self, name: Option<&str>, find: Find) -> Result<Array<'a>> {
+        let (file, name) = (self, Some(self.header.entry(name)?.0));
+        #[cfg(not(target_family = "wasm"))]
+        let (file, name) = file.holder(name)?;
+        let (header, (name, entry, encoding)) = (&file.header, find(&file.header, name)?);
+        Ok(Array {
+            header,
+            name,
+            entry,
+            encoding,
+            bytes: &file.bytes.as_ref()[entry.bytes.clone()],
+        })
     }
 
     /// A value of a safetensors file's metadata.
@@ -84,7 +184,7 @@ impl ArrayFile {
         self.header.metadata.get(key).map(String::as_str)
     }
 
-    pub(crate) fn refuse(&self, problem: impl Into<String>) -> Error {
+    pub(crate) fn refuse(&self, problem: impl Into<String>) -> crate::Error {
         self.header.refuse(problem)
     }
 
@@ -92,6 +192,8 @@ impl ArrayFile {
         self.header.entries.contains_key(name)
     }
 }
+
+type Find = for<'a> fn(&'a Header, Option<&str>) -> Result<(&'a str, &'a Entry, Encoding)>;
 
 impl fmt::Debug for ArrayFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

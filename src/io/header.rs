@@ -8,15 +8,26 @@ use std::{
 use crate::{Error, Result, error::excerpt, numbers::Encoding, sort::sorted_by};
 
 /// One array of a file. Its bytes are known to be there.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Entry {
     pub shape: Vec<usize>,
-    /// `None` in an npy file.
+    /// Only a safetensors file's has one.
     pub dtype: Option<safetensors::Dtype>,
-    /// `None` for a type that is not floating point.
+    /// `None` for a type that is neither floating point nor an integer.
     pub encoding: Option<Encoding>,
-    pub fortran_order: bool,
+    pub order: Order,
     pub bytes: Range<usize>,
+    /// In a file that only lists its arrays, the member that holds this one. Nothing else is known.
+    pub member: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Order {
+    #[default]
+    C,
+    Fortran,
+    /// As in C, with each row after its length.
+    Fvecs,
 }
 
 impl Entry {
@@ -24,6 +35,22 @@ impl Entry {
     pub fn shown(&self) -> String {
         excerpt(format_args!("{:?}", self.shape), 60)
     }
+
+    pub fn float_encoding(&self) -> Option<Encoding> {
+        self.encoding.filter(|encoding| encoding.is_float())
+    }
+}
+
+/// The header of a file of one array, which has the empty name.
+pub(super) fn unnamed(entry: Entry) -> Parsed {
+    Ok(([(String::new(), entry)].into(), Default::default()))
+}
+
+/// The header of a file that only lists its arrays, given each one's name and member.
+#[cfg(not(target_family = "wasm"))]
+pub(super) fn listing(arrays: impl Iterator<Item = (String, usize)>) -> Parsed {
+    let entry = |member| Entry { member: Some(member), ..Entry::default() };
+    Ok((arrays.map(|(name, member)| (name, entry(member))).collect(), Default::default()))
 }
 
 /// A header's entries and metadata, or what is wrong with it.
@@ -63,8 +90,12 @@ impl Header {
         found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| {
             self.refuse(match name {
                 _ if entries.is_empty() => "holds no tensors".into(),
-                Some(name) if entries.values().all(|entry| entry.dtype.is_none()) => {
-                    format!("is an npy file, whose one array has no name such as {name:?}")
+                Some(name)
+                    if entries
+                        .values()
+                        .all(|entry| entry.dtype.is_none() && entry.member.is_none()) =>
+                {
+                    format!("is an npy or fvecs file, whose one array has no name such as {name:?}")
                 }
                 Some(name) => format!("has no tensor {name:?}; it holds {}", self.offer(name)),
                 None => format!("holds several tensors, so name one of {}", self.offer("")),
@@ -75,9 +106,21 @@ impl Header {
     /// The same, if it is of floating point.
     pub fn floats(&self, name: Option<&str>) -> Result<(&str, &Entry, Encoding)> {
         let (name, entry) = self.entry(name)?;
-        entry.encoding.map(|encoding| (name, entry, encoding)).ok_or_else(|| {
-            let dtype = entry.dtype.map(|dtype| dtype.to_string()).unwrap_or_default();
-            self.refuse(format!("has {} in {dtype}, not F16, BF16, F32 or F64", quoted(name)))
+        let refuse = || self.refuse_type(name, entry, "F16, BF16, F32 or F64");
+        entry.float_encoding().map(|encoding| (name, entry, encoding)).ok_or_else(refuse)
+    }
+
+    /// The same, if it is of floating point or of integers.
+    pub fn numbers(&self, name: Option<&str>) -> Result<(&str, &Entry, Encoding)> {
+        let (name, entry) = self.entry(name)?;
+        let refuse = || self.refuse_type(name, entry, "F16, BF16, F32, F64 or an integer type");
+        entry.encoding.map(|encoding| (name, entry, encoding)).ok_or_else(refuse)
+    }
+
+    fn refuse_type(&self, name: &str, entry: &Entry, wanted: &str) -> Error {
+        self.refuse(match entry.dtype {
+            Some(dtype) => format!("has {} in {dtype}, not {wanted}", quoted(name)),
+            None => "holds integers, not float16, float32 or float64".into(),
         })
     }
 
@@ -90,7 +133,10 @@ impl Header {
             std::cmp::Reverse((alike, prefix, entry.bytes.len()))
         });
         let shown = entries.iter().take(SHOWN);
-        let shown = shown.map(|(name, entry)| format!("{} {}", quoted(name), entry.shown()));
+        let shown = shown.map(|(name, entry)| match entry.member {
+            Some(_) => quoted(name),
+            None => format!("{} {}", quoted(name), entry.shown()),
+        });
         let more = (entries.len() > SHOWN).then(|| format!("and {} more", entries.len() - SHOWN));
         shown.chain(more).collect::<Vec<_>>().join(", ")
     }

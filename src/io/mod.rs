@@ -1,4 +1,4 @@
-//! Arrays in `.npy` and `.safetensors` files, as people save them.
+//! Arrays in `.npy`, `.npz`, `.safetensors` and `.fvecs` files, as people save them.
 //!
 //! ```no_run
 //! let file = wgfuse::io::ArrayFile::open("model.safetensors")?;
@@ -10,12 +10,18 @@
 mod array;
 #[cfg(not(target_family = "wasm"))]
 mod atomic_file;
+mod bytes;
 mod file;
+mod fvecs;
 mod header;
 mod npy;
+#[cfg(not(target_family = "wasm"))]
+mod npz;
 mod safetensors;
 #[cfg(not(target_family = "wasm"))]
 mod sealed_file;
+#[cfg(not(target_family = "wasm"))]
+mod shards;
 mod storage;
 #[cfg(not(target_family = "wasm"))]
 mod temporary;

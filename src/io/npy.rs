@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use super::header::{Entry, Parsed, truncated};
+use super::header::{Entry, Order, Parsed, truncated, unnamed};
 use crate::{
     memory::element_count,
-    numbers::{Encoding, Float},
+    numbers::{Encoding, Scalar},
 };
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -20,14 +20,14 @@ struct Description {
     shape: Vec<u64>,
 }
 
-/// The one array of an npy file has the empty name.
 pub(super) fn parse(bytes: &[u8]) -> Parsed {
     let (text, start) = header(bytes)?;
     let Description { descr, fortran_order, shape } = serde_json::from_str(&to_json(text))
         .map_err(|cause| format!("has a damaged npy header: {cause}"))?;
     let dtype = descr.as_str().ok_or("holds records, not plain numbers")?;
-    let encoding = encoding(dtype)
-        .ok_or_else(|| format!("holds the type {dtype:?}, not float16, float32 or float64"))?;
+    let encoding = encoding(dtype).ok_or_else(|| {
+        format!("holds the type {dtype:?}, not float16, float32, float64 or an integer type")
+    })?;
 
     if shape.len() > MAX_DIMENSIONS {
         return Err(format!("has {} dimensions, and npy allows {MAX_DIMENSIONS}", shape.len()));
@@ -42,14 +42,13 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
     if end < bytes.len() {
         return Err(format!("holds {} bytes after its array, perhaps another", bytes.len() - end));
     }
-    let encoding = Some(encoding);
-    let entry = Entry { shape, dtype: None, encoding, fortran_order, bytes: start..end };
-    Ok(([(String::new(), entry)].into(), Default::default()))
+    let (encoding, order) = (Some(encoding), if fortran_order { Order::Fortran } else { Order::C });
+    unnamed(Entry { shape, encoding, order, bytes: start..end, ..Entry::default() })
 }
 
 /// The header's text, and where it ends.
 fn header(bytes: &[u8]) -> Result<(&[u8], usize), String> {
-    let (start, len) = match bytes[MAGIC.len()..] {
+    let (start, len) = match *bytes.strip_prefix(MAGIC).ok_or("is not an npy file")? {
         [1, 0, a, b, ..] => (10, u32::from(u16::from_le_bytes([a, b]))),
         [2 | 3, 0, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d])),
         [major @ (0 | 4..), minor, ..] | [major, minor @ (1..), ..] => {
@@ -68,7 +67,13 @@ fn to_json(text: &[u8]) -> String {
     let mut json = String::new();
     for c in String::from_utf8_lossy(text).chars() {
         match c {
-            '\'' => json.push('"'),
+            '\'' | '"' => {
+                // Python 2 wrote a `u` before a string.
+                let before =
+                    json.strip_suffix('u').filter(|rest| rest.ends_with([' ', '{', ':', ',']));
+                json.truncate(before.unwrap_or(&json).len());
+                json.push('"');
+            }
             '(' => json.push('['),
             ')' | '}' => {
                 json.truncate(json.trim_end().trim_end_matches(',').len());
@@ -82,9 +87,27 @@ fn to_json(text: &[u8]) -> String {
     json.replace("True", "true").replace("False", "false")
 }
 
+/// Each type, and the names that NumPy takes for it.
+const TYPES: [(Scalar, &[&str]); 11] = [
+    (Scalar::F16, &["f2", "e", "float16", "half"]),
+    (Scalar::F32, &["f4", "f", "float32", "single"]),
+    (Scalar::F64, &["f8", "d", "float64", "double", "float"]),
+    (Scalar::I8, &["i1", "b", "int8", "byte"]),
+    (Scalar::U8, &["u1", "B", "uint8", "ubyte"]),
+    (Scalar::I16, &["i2", "h", "int16", "short"]),
+    (Scalar::U16, &["u2", "H", "uint16", "ushort"]),
+    (Scalar::I32, &["i4", "i", "int32", "intc"]),
+    (Scalar::U32, &["u4", "I", "uint32", "uintc"]),
+    (Scalar::I64, &["i8", "q", "int64", "longlong"]),
+    (Scalar::U64, &["u8", "Q", "uint64", "ulonglong"]),
+];
+
+/// With no `<` or `>`, the order of the bytes is this machine's.
 fn encoding(dtype: &str) -> Option<Encoding> {
-    let (order, kind) = dtype.split_at_checked(1)?;
-    let float = [("f2", Float::F16), ("f4", Float::F32), ("f8", Float::F64)];
-    let (_, float) = float.into_iter().find(|&(name, _)| name == kind)?;
-    matches!(order, "<" | ">").then_some(Encoding { float, big_endian: order == ">" })
+    let name = dtype.strip_prefix(['<', '>', '=', '|']).unwrap_or(dtype);
+    let (scalar, _) = TYPES.into_iter().find(|(_, names)| names.contains(&name))?;
+    Some(match dtype.as_bytes()[0] {
+        order @ (b'<' | b'>') => Encoding { scalar, big_endian: order == b'>' },
+        _ => Encoding::native(scalar),
+    })
 }

@@ -11,11 +11,15 @@ use super::{
 use crate::{
     Result,
     memory::element_count,
-    numbers::{Encoding, Float},
+    numbers::{Encoding, Scalar},
 };
 
 /// The length of the header, which comes first.
 const PREFIX: usize = 8;
+
+pub(super) const PICKLE: &str = "is a pickle, as .pt files are. Convert it in Python: \
+    numpy.save(\"a.npy\", tensor.float().numpy()), or for a state dict \
+    safetensors.torch.save_file(tensors, \"a.safetensors\")";
 
 impl Header {
     /// Reads no more of the file than its header.
@@ -30,11 +34,17 @@ impl Header {
 }
 
 fn header_end(start: &[u8], file_len: usize) -> Result<usize, String> {
-    let Some((len, [b'{', ..])) = start.split_first_chunk::<PREFIX>() else {
+    // Text has white space there too, but not after so many zeros.
+    let is_json = matches!(
+        start,
+        [_, _, _, _, _, _, _, _, b'{'] | [_, _, _, _, 0, 0, 0, 0, b' ' | b'\t' | b'\n' | b'\r']
+    );
+    let Some(len) = start.first_chunk::<PREFIX>().filter(|_| is_json) else {
         return Err(match start {
             [] => "is empty",
+            [0x80, 2..=5, ..] => PICKLE,
             [b'P', b'K', ..] => {
-                "is a zip archive, as .npz and .pt files are: save it as npy or safetensors"
+                "is a zip archive, as .npz and .pt files are, where safetensors is needed"
             }
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
                 "is an npy file, where safetensors is needed"
@@ -64,19 +74,27 @@ fn parse(json: &[u8], file_len: usize) -> Parsed {
     let mut entries = BTreeMap::new();
     for (name, info) in header.tensors() {
         element_count(&info.shape).ok_or_else(|| format!("gives {name:?} an absurd shape"))?;
-        let float = match info.dtype {
-            Dtype::F16 => Some(Float::F16),
-            Dtype::BF16 => Some(Float::Bf16),
-            Dtype::F32 => Some(Float::F32),
-            Dtype::F64 => Some(Float::F64),
+        let scalar = match info.dtype {
+            Dtype::F16 => Some(Scalar::F16),
+            Dtype::BF16 => Some(Scalar::Bf16),
+            Dtype::F32 => Some(Scalar::F32),
+            Dtype::F64 => Some(Scalar::F64),
+            Dtype::I8 => Some(Scalar::I8),
+            Dtype::U8 => Some(Scalar::U8),
+            Dtype::I16 => Some(Scalar::I16),
+            Dtype::U16 => Some(Scalar::U16),
+            Dtype::I32 => Some(Scalar::I32),
+            Dtype::U32 => Some(Scalar::U32),
+            Dtype::I64 => Some(Scalar::I64),
+            Dtype::U64 => Some(Scalar::U64),
             _ => None,
         };
         let entry = Entry {
             shape: info.shape.clone(),
             dtype: Some(info.dtype),
-            encoding: float.map(|float| Encoding { float, big_endian: false }),
-            fortran_order: false,
+            encoding: scalar.map(|scalar| Encoding { scalar, big_endian: false }),
             bytes: start + info.data_offsets.0..start + info.data_offsets.1,
+            ..Entry::default()
         };
         entries.insert(name, entry);
     }

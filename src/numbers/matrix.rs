@@ -1,6 +1,6 @@
 use std::{borrow::Cow, fmt, ops::Range};
 
-use super::{Encoding, Float, Packing, Precision};
+use super::{Encoding, Packing, Precision, Scalar};
 use crate::{Error, Result};
 
 /// A number type that a [`Matrix`] can borrow: `f32`, [`half::f16`] or [`half::bf16`].
@@ -8,28 +8,28 @@ use crate::{Error, Result};
 pub trait Element: Sealed {}
 
 trait Sealed: bytemuck::Pod {
-    const FLOAT: Float;
+    const SCALAR: Scalar;
 }
 
 impl Element for f32 {}
 impl Sealed for f32 {
-    const FLOAT: Float = Float::F32;
+    const SCALAR: Scalar = Scalar::F32;
 }
 
 impl Element for half::f16 {}
 impl Sealed for half::f16 {
-    const FLOAT: Float = Float::F16;
+    const SCALAR: Scalar = Scalar::F16;
 }
 
 impl Element for half::bf16 {}
 impl Sealed for half::bf16 {
-    const FLOAT: Float = Float::Bf16;
+    const SCALAR: Scalar = Scalar::Bf16;
 }
 
 pub(crate) fn precision_of<T: Element>() -> Precision {
-    match T::FLOAT {
-        Float::F16 => Precision::F16,
-        Float::Bf16 => Precision::Bf16,
+    match T::SCALAR {
+        Scalar::F16 => Precision::F16,
+        Scalar::Bf16 => Precision::Bf16,
         _ => Precision::F32,
     }
 }
@@ -48,8 +48,20 @@ pub struct Matrix<'a> {
     encoding: Encoding,
     rows: usize,
     width: usize,
-    /// For values stored column by column, the numbers from one column to the next.
-    column_stride: Option<usize>,
+    layout: Layout,
+}
+
+/// How a matrix's numbers follow one another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    /// Row by row, each after so many numbers that are no part of it.
+    Rows { lead: usize },
+    /// Column by column, with so many numbers from one to the next.
+    Columns { stride: usize },
+}
+
+impl Layout {
+    const DENSE: Self = Self::Rows { lead: 0 };
 }
 
 impl<'a> Matrix<'a> {
@@ -58,7 +70,7 @@ impl<'a> Matrix<'a> {
     /// # Errors
     /// [`Error::Shape`] if `width` is 0 or does not divide the number of values.
     pub fn new<T: Element>(values: &'a [T], width: usize) -> Result<Self> {
-        Self::encoded(bytemuck::cast_slice(values), Encoding::native(T::FLOAT), width, false)
+        Self::encoded(bytemuck::cast_slice(values), Encoding::native(T::SCALAR), width, false)
     }
 
     pub(crate) fn encoded(
@@ -75,19 +87,27 @@ impl<'a> Matrix<'a> {
             return Err(Error::Shape(format!("{len} values do not make rows of width {width}")));
         }
         let rows = len / width;
-        let column_stride = (by_column && rows > 0).then_some(rows);
-        Ok(Self { bytes, encoding, rows, width, column_stride })
+        let layout =
+            if by_column && rows > 0 { Layout::Columns { stride: rows } } else { Layout::DENSE };
+        Ok(Self { bytes, encoding, rows, width, layout })
+    }
+
+    /// A matrix that was just [`encoded`](Self::encoded) by row, less its first column.
+    #[cfg(feature = "io")]
+    pub(crate) fn without_first_column(self) -> Self {
+        debug_assert!(self.layout == Layout::DENSE && self.width > 1);
+        Self { width: self.width - 1, layout: Layout::Rows { lead: 1 }, ..self }
     }
 
     /// Its numbers in the words of an array of this packing.
     pub(crate) fn packed(&self, packing: Packing) -> Cow<'a, [u32]> {
         let as_it_is = match packing {
-            Packing::F32 => Some(Float::F32),
-            Packing::F16 => Some(Float::F16),
-            Packing::Bf16 => Some(Float::Bf16),
+            Packing::F32 => Some(Scalar::F32),
+            Packing::F16 => Some(Scalar::F16),
+            Packing::Bf16 => Some(Scalar::Bf16),
             Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits => None,
         };
-        if self.column_stride.is_some() || as_it_is.map(Encoding::native) != Some(self.encoding) {
+        if self.layout != Layout::DENSE || as_it_is.map(Encoding::native) != Some(self.encoding) {
             return packing.pack(&self.to_f32(), None).into();
         }
         let bytes = &self.bytes[..self.rows * self.width * self.encoding.size()];
@@ -115,7 +135,8 @@ impl<'a> Matrix<'a> {
         if rows.start > rows.end || rows.end > self.rows {
             return Err(Error::Shape(format!("rows {rows:?} are not among {} rows", self.rows)));
         }
-        let row_stride = if self.column_stride.is_some() { 1 } else { self.width };
+        let row_stride =
+            if let Layout::Rows { lead } = self.layout { lead + self.width } else { 1 };
         let bytes = &self.bytes[rows.start * row_stride * self.encoding.size()..];
         Ok(Self { bytes, rows: rows.len(), ..*self })
     }
@@ -123,16 +144,22 @@ impl<'a> Matrix<'a> {
     /// The values as f32, row by row; borrowed if they already are.
     pub fn to_f32(&self) -> Cow<'a, [f32]> {
         let (len, size) = (self.rows * self.width, self.encoding.size());
-        if self.column_stride.is_none()
-            && self.encoding == Encoding::native(Float::F32)
+        if self.layout == Layout::DENSE
+            && self.encoding == Encoding::native(Scalar::F32)
             && let Ok(values) = bytemuck::try_cast_slice(&self.bytes[..len * size])
         {
             return Cow::Borrowed(values);
         }
         let mut values = vec![0.0; len];
-        match self.column_stride {
-            None => self.encoding.decode(self.bytes, values.iter_mut()),
-            Some(stride) => {
+        match self.layout {
+            Layout::DENSE => self.encoding.decode(self.bytes, values.iter_mut()),
+            Layout::Rows { lead } => {
+                let rows = self.bytes.chunks((lead + self.width) * size);
+                for (out, row) in values.chunks_mut(self.width).zip(rows) {
+                    self.encoding.decode(&row[lead * size..], out.iter_mut());
+                }
+            }
+            Layout::Columns { stride } => {
                 for column in 0..self.width {
                     let out = values.iter_mut().skip(column).step_by(self.width);
                     self.encoding.decode(&self.bytes[column * stride * size..], out);
@@ -145,6 +172,6 @@ impl<'a> Matrix<'a> {
 
 impl fmt::Debug for Matrix<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Matrix({}×{}, {:?})", self.rows, self.width, self.encoding.float)
+        write!(f, "Matrix({}×{}, {:?})", self.rows, self.width, self.encoding.scalar)
     }
 }

@@ -6,7 +6,7 @@ mod packing;
 mod precision;
 mod random;
 
-pub(crate) use encoding::{Encoding, Float};
+pub(crate) use encoding::{Encoding, Scalar};
 pub(crate) use matrix::precision_of;
 pub use matrix::{Element, Matrix};
 pub(crate) use packing::{

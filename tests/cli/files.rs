@@ -51,34 +51,93 @@ fn every_way_of_saving_gives_the_clean_files_result() {
 }
 
 #[test]
+fn headers_may_be_spelt_as_other_tools_spell_them() {
+    let four = encode(&[1.0, 2.0, 3.0, 4.0], "F32");
+    let python2 = b"{u'descr': u'<f4', u'fortran_order': False, u'shape': (2L, 2L)}\n";
+    let python2 = [b"\x93NUMPY\x01\0", &[python2.len() as u8, 0][..], python2, &four].concat();
+    let mut indented = safetensors(&[("w", "F32", &[2, 2], &four)], 2);
+    let header = 8..indented.len() - four.len();
+    indented[header].rotate_right(2);
+    let spelt =
+        ["=f4", "f4", "|f4", "<f", "float32"].map(|descr| npy(1, descr, false, "2, 2", &four));
+    for bytes in spelt.into_iter().chain([python2, indented]) {
+        let file = ArrayFile::from_bytes("spelt", bytes).unwrap();
+        assert_eq!(*file.get(None).unwrap().to_f32().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    }
+}
+
+/// Programs use `get` to pass over a model's integer tensors.
+#[test]
+fn integers_make_a_matrix_but_no_array_of_floats() {
+    for (size, is_signed) in [1, 2, 4, 8].into_iter().flat_map(|size| [(size, true), (size, false)])
+    {
+        let little =
+            Vec::from_iter([-1_i64, 100].iter().flat_map(|n| n.to_le_bytes()[..size].to_vec()));
+        let big = Vec::from_iter(little.chunks(size).flat_map(|n| n.iter().rev().copied()));
+        let kind = if is_signed { 'i' } else { 'u' };
+        let dtype = format!("{}{}", kind.to_ascii_uppercase(), 8 * size);
+        let all_ones = if is_signed { -1.0 } else { (u64::MAX >> (64 - 8 * size)) as f32 };
+        for bytes in [
+            npy(1, &format!("<{kind}{size}"), false, "1, 2", &little),
+            npy(1, &format!(">{kind}{size}"), true, "1, 2", &big),
+            safetensors(&[("w", &dtype, &[1, 2], &little)], 1),
+        ] {
+            let file = ArrayFile::from_bytes("whole", bytes).unwrap();
+            assert_eq!(*file.matrix(None).unwrap().to_f32(), [all_ones, 100.0], "{dtype}");
+            assert!(matches!(file.get(None), Err(wgfuse::Error::Format { .. })));
+        }
+    }
+}
+
+#[test]
+fn fvecs_gives_the_clean_files_result_or_says_what_is_wrong() {
+    let (folder, values) = (Folder::new(), Random::new(0).integers(1030 * 3, 100));
+    let row = |row: &[f32]| [&3_i32.to_le_bytes()[..], &encode(row, "F32")].concat();
+    let mut bytes = Vec::from_iter(values.chunks(3).flat_map(row));
+    folder.write("clean.npy", plain_npy("1030, 3", &values)).write("a.bin", &bytes);
+    let search = |array: &str| format!("search --atoms {array} --rows {array} --top 2");
+    assert!(folder.stdout(&search("a.bin")) == folder.stdout(&search("clean.npy")));
+
+    folder
+        .write("a.fvecs", &bytes[..70])
+        .assert_fails(&search("a.fvecs"), "truncated within its row 4");
+    bytes[16 * 1029] = 2;
+    folder
+        .write("a.fvecs", &bytes)
+        .assert_fails(&search("a.fvecs"), "row 1029 that is not of length 3");
+}
+
+#[test]
 fn a_bad_file_gets_a_message_that_names_the_cause() {
     let folder = Folder::new();
     let (good, four) = (plain_npy("2, 2", &[1.0; 4]), encode(&[1.0; 4], "F32"));
-    let mixed = safetensors(&[("w", "F32", &[2, 2], &four), ("ids", "I32", &[4], &four)], 0);
+    let mixed = safetensors(&[("w", "F32", &[2, 2], &four), ("ids", "BOOL", &[16], &four)], 0);
     folder.write("good.npy", &good);
     for (bytes, tensor, cause) in [
         (vec![], "", "is empty"),
         (b"1,2\n3,4\n5,6\n".to_vec(), "", "neither an npy nor a safetensors"),
         (b"PK\x03\x04 and so on".to_vec(), "", "zip archive"),
+        (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9".to_vec(), "", "pickle, as .pt files are. Convert"),
+        (b"1,2\n3,44\n5,6\n".to_vec(), "", "neither an npy nor a safetensors"),
         (good[..good.len() - 1].to_vec(), "", "truncated"),
         (good[..20].to_vec(), "", "truncated"),
         ([&good[..], &good].concat(), "", "after its array"),
-        (good.clone(), ":w", "npy file"),
+        (good.clone(), ":w", "one array has no name"),
         (plain_npy("1000000000000, 2", &[1.0; 4]), "", "promises 8000000000"),
         (plain_npy("99999999999, 99999999999", &[1.0; 4]), "", "more bytes than any file"),
         (plain_npy("1, 2, 2", &[1.0; 4]), "", "[1, 2, 2], is not a matrix"),
         (plain_npy("", &[1.0]), "", "is not a matrix"),
         (plain_npy("1, 4", &[1.0; 4]), "", "rows have width 2, but the atoms have width 4"),
-        (npy(1, "<i4", false, "2, 2", &four), "", "<i4"),
+        (npy(1, "<c8", false, "2,", &four), "", "<c8"),
         (plain_npy(&"(".repeat(999), &[]), "", "damaged npy header"),
         (plain_npy("-2, 2", &[1.0; 4]), "", "damaged npy header"),
         (npy(9, "<f4", false, "2, 2", &four), "", "version 9.0"),
         (mixed[..mixed.len() - 1].to_vec(), ":w", "truncated"),
         ([&[0xff; 8], &mixed[8..]].concat(), ":w", "truncated"),
         (safetensors(&[("w", "F32", &[9, 2], &four)], 0), "", "damaged header"),
-        (mixed.clone(), "", r#"name one of "ids" [4], "w" [2, 2]"#),
-        (mixed.clone(), ":weight", r#"no tensor "weight"; it holds "w" [2, 2], "ids" [4]"#),
-        (mixed, ":ids", "I32"),
+        (mixed.clone(), "", r#"name one of "ids" [16], "w" [2, 2]"#),
+        (mixed.clone(), ":weight", r#"no tensor "weight"; it holds "w" [2, 2], "ids" [16]"#),
+        (mixed, ":ids", "BOOL"),
     ] {
         folder
             .write("bad", bytes)
@@ -103,7 +162,7 @@ fn whatever_a_file_holds_its_error_is_one_short_plain_line() {
         (misplaced(nasty), r"a\n\u{1b}[2J\u{202e}"),
         (misplaced(&long), "x…x"),
         (safetensors(&[("w", nasty, &[4], &four)], 0), r"a\n"),
-        (safetensors(&[(&long, "I32", &[4], &four)], 0), "I32"),
+        (safetensors(&[(&long, "BOOL", &[16], &four)], 0), "BOOL"),
         (safetensors(&[("w", "F32", &[1; 99_999], &four[..4])], 0), "is not a matrix"),
         (npy(2, "<f4", false, &"1, ".repeat(500_000), &four[..4]), "has 500000 dimensions"),
         (npy(2, &long, false, "4,", &four), "not float16"),

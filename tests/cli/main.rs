@@ -1,5 +1,6 @@
 //! The command, run as a user runs it.
 
+mod archives;
 mod commands;
 mod files;
 mod search;

@@ -15,31 +15,40 @@ use crate::{
 pub struct NamedArray {
     file: ArrayFile,
     tensor: Option<String>,
-    /// A pipe has none, since it is read whole.
-    unchanged: Option<Arc<Unchanged>>,
+    /// The file, and any shard that holds the array. A pipe is left out, since it is read whole.
+    watched: Vec<Arc<Unchanged>>,
 }
 
 impl NamedArray {
     pub fn open(name: &Path) -> Outcome<Self> {
+        let watch = |path: &Path| {
+            let unchanged = path.is_file().then(|| Unchanged::watch(path)).transpose();
+            unchanged.map_err(|cause| Failure::Message(format!("{path:?}: {cause}")))
+        };
         let (path, tensor) = split(name);
-        let unchanged = path.is_file().then(|| Unchanged::watch(&path)).transpose();
-        let unchanged =
-            unchanged.map_err(|cause| Failure::Message(format!("{path:?}: {cause}")))?;
-        Ok(Self { file: ArrayFile::open(path)?, tensor, unchanged })
+        let mut watched = Vec::from_iter(watch(&path)?);
+        let file = ArrayFile::open(path)?;
+        watched.extend(file.shard_of(tensor.as_deref()).map_or(Ok(None), watch)?);
+        Ok(Self { file, tensor, watched })
+    }
+
+    /// The files that it is read from.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.watched.iter().map(|unchanged| unchanged.path.clone())
     }
 
     /// To be called after reading, and before anything comes of what was read.
     pub fn require_unchanged(&self) -> Outcome {
-        self.unchanged.as_ref().map_or(Ok(()), |unchanged| unchanged.check())
+        self.watched.iter().try_for_each(|unchanged| unchanged.check())
     }
 
     /// The same, for a run, which could not be resumed if the name led to other data.
     pub fn require_in_place(&self) -> Outcome {
-        self.unchanged.as_ref().map_or(Ok(()), |unchanged| unchanged.check_in_place())
+        self.watched.iter().try_for_each(|unchanged| unchanged.check_in_place())
     }
 
     pub fn matrix(&self) -> Result<Matrix<'_>> {
-        self.file.get(self.tensor.as_deref())?.matrix()
+        self.file.matrix(self.tensor.as_deref())
     }
 }
 
@@ -48,7 +57,9 @@ pub fn split(name: &Path) -> (PathBuf, Option<String>) {
     let Some(text) = name.to_str().filter(|_| !name.exists()) else { return (name.into(), None) };
     let mut colons = text.rmatch_indices(':').map(|(at, _)| at);
     let at = colons.clone().find(|&at| Path::new(&text[..at]).is_file());
-    match at.or_else(|| colons.find(|&at| text[..at].ends_with(".safetensors"))) {
+    let has_names =
+        |path: &str| [".safetensors", ".npz", ".json"].iter().any(|it| path.ends_with(it));
+    match at.or_else(|| colons.find(|&at| has_names(&text[..at]))) {
         Some(at) => (text[..at].into(), Some(text[at + 1..].into())),
         None => (name.into(), None),
     }

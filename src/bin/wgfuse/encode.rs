@@ -7,9 +7,9 @@ use wgfuse::Autoencoder;
 
 use crate::{
     Options,
-    data::DataName,
-    lines::Lines,
+    data::{DataName, Source},
     output::{Failure, Outcome, note},
+    results::Results,
 };
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Encode {
     /// Encode only the first N rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Write the codes here, as lines of JSON; the file appears only when it is complete
+    /// Write the codes here, as arrays in FILE.npz or else as lines of JSON; the file appears only when it is complete
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
@@ -42,13 +42,17 @@ impl Encode {
         let rows = self.limit.map_or(rows, |limit| limit.min(rows));
 
         let inputs = crate::train::FILES.iter().map(|file| self.model.join(file));
-        let inputs = Vec::from_iter(inputs.chain(self.data.path));
-        let mut lines = Lines::start(self.out.as_deref(), options.json, &inputs)?;
+        let mut inputs = Vec::from_iter(inputs.chain(self.data.path));
+        if let Source::Array(array) = &source {
+            inputs.extend(array.paths());
+        }
+        let sizes = [rows, model.atoms(), model.top()];
+        let mut results = Results::start(self.out.as_deref(), options.json, &inputs, sizes)?;
         data.stream(rows, |first, batch, bar| {
             let codes = encoder.encode(batch)?;
-            bar.suspend(|| lines.write(first, &codes))
+            bar.suspend(|| results.write(first, &codes))
         })?;
-        lines.finish()?;
+        results.finish()?;
         note(format_args!("encoded {rows} rows on {engine}"));
         Ok(())
     }

@@ -8,13 +8,15 @@ use wgfuse::{Dictionary, Matrix, Rank, Scorer, Statistics};
 use crate::{
     Options,
     array_name::NamedArray,
-    lines::Lines,
     output::{Failure, Outcome, note},
     progress,
+    results::Results,
 };
 
 #[derive(Args)]
-#[command(after_help = "An ARRAY is FILE.npy, FILE.safetensors or FILE.safetensors:TENSOR.")]
+#[command(
+    after_help = "An ARRAY is FILE or FILE:NAME, in npy, npz, safetensors or fvecs. For a model in shards, name its index.json."
+)]
 pub struct Search {
     /// The dictionary, an atom to a row
     #[arg(long, value_name = "ARRAY")]
@@ -34,7 +36,7 @@ pub struct Search {
     /// Search for only the first N rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Write the results here, as lines of JSON; the file appears only when it is complete
+    /// Write the results here, as arrays in FILE.npz or else as lines of JSON; the file appears only when it is complete
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
@@ -57,21 +59,22 @@ impl Search {
             )));
         }
 
-        let inputs = [self.atoms.clone(), self.rows.clone()];
-        let mut lines = Lines::start(self.out.as_deref(), options.json, &inputs)?;
+        let inputs = Vec::from_iter(files.iter().flat_map(NamedArray::paths));
+        let sizes = [rows.rows(), atoms.rows(), self.top.get()];
+        let mut results = Results::start(self.out.as_deref(), options.json, &inputs, sizes)?;
         let builder = Dictionary::builder(atoms).cosine(self.cosine);
         // Quantising the atoms costs as much as a couple of hundred rows save by it.
         let dictionary = builder.screen(rows.rows() >= 200).build(&options.engine()?)?;
         files[0].require_unchanged()?;
-        self.stream(&dictionary, (rows, &files[1]), &mut lines)?;
-        lines.finish()
+        self.stream(&dictionary, (rows, &files[1]), &mut results)?;
+        results.finish()
     }
 
     fn stream(
         &self,
         dictionary: &Dictionary,
         (rows, file): (Matrix<'_>, &NamedArray),
-        lines: &mut Lines,
+        results: &mut Results,
     ) -> Outcome {
         let rank = match self.by.unwrap_or(if self.cosine { By::Value } else { By::Magnitude }) {
             By::Magnitude => Rank::Magnitude,
@@ -89,7 +92,7 @@ impl Search {
             let found =
                 scorer.search(dictionary, rows.slice(first..rows.rows().min(first + batch))?)?;
             file.require_unchanged()?;
-            bar.suspend(|| lines.write(first, &found))?;
+            bar.suspend(|| results.write(first, &found))?;
             bar.inc(found.rows() as u64);
             statistics += found.statistics();
             route.get_or_insert_with(|| found.route().clone());

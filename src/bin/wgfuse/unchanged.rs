@@ -12,7 +12,7 @@ use crate::output::{Failure, Outcome};
 
 /// A file as it was when it was opened.
 pub struct Unchanged {
-    path: PathBuf,
+    pub path: PathBuf,
     file: File,
     stamp: Stamp,
     message: String,

@@ -237,10 +237,10 @@ impl Loader<'_> {
         let (_, stored) = header.entry(Some(key))?;
         let byte = |at: usize| {
             stored.bytes.start
-                + stored.encoding.map_or(4 * bytes.words(at), |each| at * each.size())
+                + stored.float_encoding().map_or(4 * bytes.words(at), |each| at * each.size())
         };
         let data = file.read_at(byte(part.start)..byte(part.end))?;
-        Ok(match stored.encoding {
+        Ok(match stored.float_encoding() {
             Some(encoding) => Matrix::encoded(&data, encoding, 1, false)?.packed(wanted).into(),
             None => repack(&data, part.len(), [bytes, wanted]),
         })

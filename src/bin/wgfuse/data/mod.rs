@@ -18,8 +18,8 @@ use crate::{
 
 #[derive(Args)]
 pub struct DataName {
-    /// FILE.npy, FILE.safetensors[:TENSOR], or a PNG or JPEG to cut into patches [default: a
-    /// picture that wgfuse draws]
+    /// FILE[:NAME] in npy, npz, safetensors or fvecs, or a PNG or JPEG to cut into patches
+    /// [default: a picture that wgfuse draws]
     #[arg(value_name = "DATA")]
     pub path: Option<PathBuf>,
 }

@@ -15,8 +15,9 @@ pub fn read(path: &Path) -> ImageResult<Option<DynamicImage>> {
     if path.is_file() {
         std::fs::File::open(path)?.take(16).read_to_end(&mut start)?;
     }
-    // A safetensors file begins with a length, which could be anything; and then with a brace.
-    let format = image::guess_format(&start).ok().filter(|_| start.get(6..9) != Some(b"\0\0{"));
+    // A safetensors file begins with a length, which could be anything; and then with JSON.
+    let has_json = matches!(start.get(6..9), Some([0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r']));
+    let format = image::guess_format(&start).ok().filter(|_| !has_json);
     let Some(format @ (ImageFormat::Png | ImageFormat::Jpeg)) = format else { return Ok(None) };
     let mut reader = ImageReader::open(path)?;
     reader.set_format(format);

@@ -1,0 +1,80 @@
+//! Where shortlists go: lines on standard output or in a file, or arrays in an npz file.
+
+use std::path::{Path, PathBuf};
+
+use wgfuse::{Shortlists, io::AtomicFile};
+
+use crate::{
+    array_name, interrupt,
+    npz::Npz,
+    output::{Outcome, note, print},
+};
+
+pub enum Results {
+    Printed { json: bool },
+    Lines(AtomicFile),
+    Arrays(Box<Npz>),
+}
+
+impl Results {
+    /// For so many rows, of at most `top` out of so many atoms. A file may not be one of the inputs.
+    pub fn start(
+        path: Option<&Path>,
+        json: bool,
+        inputs: &[PathBuf],
+        [rows, atoms, top]: [usize; 3],
+    ) -> Outcome<Self> {
+        let Some(path) = path else { return Ok(Self::Printed { json }) };
+        array_name::require_no_input(path, inputs)?;
+        // Stopping in good order is what removes the unfinished file.
+        interrupt::defer()?;
+        let file = AtomicFile::create(path)?;
+        interrupt::defer_hangup()?;
+        let ends_in = |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
+        if ends_in("npz") {
+            return Ok(Self::Arrays(Box::new(Npz::start(file, [rows, atoms, top])?)));
+        }
+        if ends_in("npy") {
+            note(format_args!(
+                "warning: {path:?} will hold lines of JSON; for arrays, name it .npz"
+            ));
+        }
+        Ok(Self::Lines(file))
+    }
+
+    /// Writes the rows from number `first` on.
+    pub fn write(&mut self, first: usize, found: &Shortlists) -> Outcome {
+        interrupt::check()?;
+        let lines = |line: fn(usize, &[u32], &[f32]) -> String| {
+            let rows = (first..).zip(found.iter());
+            String::from_iter(rows.map(|(row, (atoms, scores))| line(row, atoms, scores)))
+        };
+        match self {
+            Self::Printed { json } => print(&lines(if *json { json_line } else { text_line })),
+            Self::Lines(file) => Ok(file.append(lines(json_line).as_bytes())?),
+            Self::Arrays(npz) => npz.write(found),
+        }
+    }
+
+    pub fn finish(self) -> Outcome {
+        match self {
+            Self::Printed { .. } => Ok(()),
+            Self::Lines(file) => Ok(file.commit()?),
+            Self::Arrays(npz) => npz.finish(),
+        }
+    }
+}
+
+fn text_line(row: usize, atoms: &[u32], scores: &[f32]) -> String {
+    let entries = atoms.iter().zip(scores).map(|(atom, score)| format!("  {atom} ({score:?})"));
+    format!("row {row}:{}\n", entries.collect::<String>())
+}
+
+/// Each score has the fewest digits that read back as the same f32. JSON has no infinity, so a
+/// number that overflows to it stands in.
+fn json_line(row: usize, atoms: &[u32], scores: &[f32]) -> String {
+    let atoms: Vec<_> = atoms.iter().map(u32::to_string).collect();
+    let scores: Vec<_> =
+        scores.iter().map(|score| format!("{score:?}").replace("inf", "1e999")).collect();
+    format!("{{\"row\":{row},\"atoms\":[{}],\"scores\":[{}]}}\n", atoms.join(","), scores.join(","))
+}

@@ -1,0 +1,45 @@
+use std::{ops::Range, sync::Arc};
+
+/// Some of the bytes of a file, mapped or in memory.
+#[derive(Clone)]
+pub(super) struct Bytes {
+    all: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub fn new(all: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self { range: 0..all.as_ref().len(), all: Arc::new(all) }
+    }
+
+    /// Maps a file, or reads one that cannot be mapped.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn of_file(path: &std::path::Path) -> crate::Result<Self> {
+        #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
+        // SAFETY: the bytes are only ever read as numbers, for which any bits are valid, and the
+        // caller of `ArrayFile::open` is told not to change the file meanwhile.
+        let map =
+            || std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+        // A pipe must be opened only once.
+        match path.is_file().then(map) {
+            Some(Ok(mapped)) => Ok(Self::new(mapped)),
+            _ => std::fs::read(path)
+                .map(Self::new)
+                .map_err(|cause| crate::Error::Io { path: path.into(), cause }),
+        }
+    }
+
+    /// Some of them, if they are there.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn get(&self, start: usize, len: usize) -> Option<Self> {
+        let start = self.range.start.checked_add(start)?;
+        let end = start.checked_add(len).filter(|&end| end <= self.range.end)?;
+        Some(Self { all: self.all.clone(), range: start..end })
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        &(*self.all).as_ref()[self.range.clone()]
+    }
+}

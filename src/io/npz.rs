@@ -1,0 +1,71 @@
+//! NumPy's archives: a zip file with an npy file for each array.
+
+use std::io::{self, Cursor, Read};
+
+use zip::{CompressionMethod, ZipArchive};
+
+use super::{
+    bytes::Bytes,
+    header::{Header, listing, quoted},
+    safetensors::PICKLE,
+};
+use crate::{
+    Error, Result,
+    error::excerpt,
+    memory::{require_room, zeroed},
+};
+
+pub(super) fn is_archive(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
+}
+
+pub(super) struct Archive {
+    zip: ZipArchive<Cursor<Bytes>>,
+    bytes: Bytes,
+}
+
+impl Archive {
+    pub fn open(origin: String, bytes: Bytes) -> Result<(Header, Self)> {
+        let zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(|cause| {
+            let problem = format!("is a truncated or damaged zip archive: {cause}");
+            Error::Format { origin: origin.clone(), problem: excerpt(problem, 200) }
+        })?;
+        let names = (0..zip.len()).filter_map(|index| Some((zip.name_for_index(index)?, index)));
+        let arrays = names
+            .clone()
+            .filter_map(|(name, index)| Some((name.strip_suffix(".npy")?.into(), index)));
+        let parsed = match names.clone().any(|(name, _)| name.ends_with("/data.pkl")) {
+            true => Err(PICKLE.into()),
+            false => listing(arrays),
+        };
+        Ok((Header::new(origin, parsed)?, Self { zip, bytes }))
+    }
+
+    /// The npy file that holds the array `name`, once it has matched its checksum. It stays where it
+    /// is unless it is compressed.
+    pub fn member(&self, header: &Header, name: &str, index: usize) -> Result<Bytes> {
+        let damaged = |cause: &dyn std::fmt::Display| {
+            header.refuse(format!(
+                "cannot give its array {}: {}",
+                quoted(name),
+                excerpt(cause, 100)
+            ))
+        };
+        let mut zip = self.zip.clone();
+        let mut file = zip.by_index(index).map_err(|cause| damaged(&cause))?;
+        let len = usize::try_from(file.size()).unwrap_or(usize::MAX);
+        let (bytes, unread) = if file.compression() == CompressionMethod::Stored {
+            let start = file.data_start().and_then(|start| usize::try_from(start).ok());
+            (start.and_then(|start| self.bytes.get(start, len)), len)
+        } else {
+            require_room(&format_args!("the array {}", quoted(name)), 0, len as u128)?;
+            let mut inflated = zeroed::<u8>(len)?;
+            file.read_exact(&mut inflated).map_err(|cause| damaged(&cause))?;
+            (Some(Bytes::new(inflated)), 0)
+        };
+        // The checksum is compared at the member's end.
+        let read = io::copy(&mut file.take((unread as u64).saturating_add(1)), &mut io::sink());
+        let is_whole = read.map_err(|cause| damaged(&cause))? == unread as u64;
+        bytes.filter(|_| is_whole).ok_or_else(|| damaged(&"it is not of its stated length"))
+    }
+}
