@@ -158,7 +158,9 @@ impl Search {
 fn describe_screen(engine: &Engine, found: &Shortlists) -> String {
     match (found.statistics().certified_rows, engine.as_backend().screen_fault()) {
         (0, Some(cause)) => format!("the tensor cores are not used, since {cause}"),
-        (0, None) => "this engine has no screen for it".into(),
+        (0, None) if found.statistics().rescored_atoms == 0 => {
+            "this engine has no screen for it".into()
+        }
         (certified, _) => format!("{certified} of {} rows certified", found.rows()),
     }
 }

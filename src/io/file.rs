@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Result,
-    numbers::{Encoding, Matrix},
+    numbers::{Encoding, Matrix, Scalar},
 };
 
 /// A file of arrays whose header has been checked: npy, npz, safetensors, fvecs, or the JSON index of
@@ -55,11 +55,15 @@ impl ArrayFile {
         Ok(Self::new(header, bytes).with_members(Place::Shards(shards)))
     }
 
-    // For the command, which watches the files that it maps. It is no part of the API.
+    // All the shards, and the one that holds an array. It is for the command, which guards the files
+    // that it reads, and is no part of the API.
     #[doc(hidden)]
-    pub fn shard_of(&self, name: Option<&str>) -> Option<&Path> {
-        let Place::Shards(shards) = &self.members.as_ref()?.place else { return None };
-        Some(&shards[self.header.entry(name).ok()?.1.member?])
+    pub fn shards(&self, name: Option<&str>) -> (&[PathBuf], Option<&Path>) {
+        let Some(Members { place: Place::Shards(shards), .. }) = self.members.as_deref() else {
+            return (&[], None);
+        };
+        let member = self.header.entry(name).ok().and_then(|(_, entry)| entry.member);
+        (shards, member.map(|member| &*shards[member]))
     }
 
     fn with_members(self, place: Place) -> Self {
@@ -83,7 +87,12 @@ impl ArrayFile {
             }
             Place::Shards(shards) => {
                 let (path, bytes) = (&shards[index], Bytes::of_file(&shards[index])?);
-                Header::of_safetensors(format!("{path:?}"), &bytes).map(|it| Self::new(it, bytes))
+                let origin = format!("{path:?}");
+                // This tells PyTorch's shards how to be converted.
+                if npz::is_archive(bytes.as_ref()) {
+                    Archive::open(origin.clone(), bytes.clone())?;
+                }
+                Header::of_safetensors(origin, &bytes).map(|header| Self::new(header, bytes))
             }
         };
         let member = match opened[index].get() {
@@ -126,18 +135,20 @@ impl ArrayFile {
             let (header, archive) = Archive::open(origin, bytes.clone())?;
             return Ok(Self::new(header, bytes).with_members(Place::Archive(archive)));
         }
-        let header = match all.starts_with(npy::MAGIC) {
-            true => Header::new(origin, npy::parse(all))?,
-            // Only its name can say what a damaged fvecs file was meant to be.
-            false => {
-                Header::of_safetensors(origin.clone(), &all).or_else(|error| match fvecs::parse(
-                    all,
-                ) {
-                    Err(_) if !origin.trim_end_matches('"').ends_with(".fvecs") => Err(error),
-                    parsed => Header::new(origin, parsed),
-                })?
+        if all.starts_with(npy::MAGIC) {
+            return Ok(Self::new(Header::new(origin, npy::parse(all))?, bytes));
+        }
+        // Only its name can tell ivecs from fvecs, or say what a damaged one was meant to be.
+        let lowered = origin.trim_end_matches('"').to_ascii_lowercase();
+        let named = [(".fvecs", Scalar::F32), (".ivecs", Scalar::I32)]
+            .into_iter()
+            .find_map(|(ending, scalar)| lowered.ends_with(ending).then_some(scalar));
+        let header = Header::of_safetensors(origin.clone(), &all).or_else(|error| {
+            match fvecs::parse(all, named.unwrap_or(Scalar::F32)) {
+                Err(_) if named.is_none() => Err(error),
+                parsed => Header::new(origin, parsed),
             }
-        };
+        })?;
         Ok(Self::new(header, bytes))
     }
 

@@ -1,10 +1,11 @@
 //! The format of the TEXMEX benchmarks and of FAISS's: each row is its length and then its f32s.
+//! ivecs is the same, with i32s.
 
 use super::header::{Entry, Order, Parsed, unnamed};
 use crate::numbers::{Encoding, Scalar};
 
 /// It has no signature, so every row's length is checked.
-pub(super) fn parse(bytes: &[u8]) -> Parsed {
+pub(super) fn parse(bytes: &[u8], scalar: Scalar) -> Parsed {
     let length = |row: &[u8]| row.first_chunk().map(|&length| i32::from_le_bytes(length));
     let Some(width @ 1..) = length(bytes) else {
         return Err("does not begin with a row's length, as an fvecs file does".into());
@@ -19,7 +20,7 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
     }
     unnamed(Entry {
         shape: vec![rows, width as usize],
-        encoding: Some(Encoding { scalar: Scalar::F32, big_endian: false }),
+        encoding: Some(Encoding { scalar, big_endian: false }),
         order: Order::Fvecs,
         bytes: 0..bytes.len(),
         ..Entry::default()

@@ -15,8 +15,9 @@ use crate::{
     memory::{require_room, zeroed},
 };
 
+/// A safetensors file could begin so too, but not with a version after it.
 pub(super) fn is_archive(bytes: &[u8]) -> bool {
-    matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
+    matches!(bytes, [b'P', b'K', 3, 4, (1..), ..] | [b'P', b'K', 5, 6, ..])
 }
 
 pub(super) struct Archive {
@@ -53,6 +54,13 @@ impl Archive {
         };
         let mut zip = self.zip.clone();
         let mut file = zip.by_index(index).map_err(|cause| damaged(&cause))?;
+        // No checksum covers the directory, but each member repeats its name before its data.
+        let name_at =
+            usize::try_from(file.header_start()).map_or(usize::MAX, |at| at.saturating_add(30));
+        let repeated = self.bytes.get(name_at, file.name_raw().len());
+        if repeated.is_none_or(|repeated| repeated.as_ref() != file.name_raw()) {
+            return Err(damaged(&"the archive's directory is damaged"));
+        }
         let len = usize::try_from(file.size()).unwrap_or(usize::MAX);
         let (bytes, unread) = if file.compression() == CompressionMethod::Stored {
             let start = file.data_start().and_then(|start| usize::try_from(start).ok());

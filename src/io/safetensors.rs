@@ -17,9 +17,8 @@ use crate::{
 /// The length of the header, which comes first.
 const PREFIX: usize = 8;
 
-pub(super) const PICKLE: &str = "is a pickle, as .pt files are. Convert it in Python: \
-    numpy.save(\"a.npy\", tensor.float().numpy()), or for a state dict \
-    safetensors.torch.save_file(tensors, \"a.safetensors\")";
+pub(super) const PICKLE: &str = "is a pickle, as .pt files are. Convert it in Python: torch.load it, \
+    and save the tensor with numpy.save(\"a.npy\", tensor.detach().float().cpu().numpy())";
 
 impl Header {
     /// Reads no more of the file than its header.
@@ -49,7 +48,7 @@ fn header_end(start: &[u8], file_len: usize) -> Result<usize, String> {
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
                 "is an npy file, where safetensors is needed"
             }
-            _ => "is neither an npy nor a safetensors file",
+            _ => "is neither an npy nor a safetensors file, nor npz or fvecs",
         }
         .into());
     };

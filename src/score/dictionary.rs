@@ -84,6 +84,7 @@ impl Dictionary {
         bias.map_or(Ok(()), |bias| self.require_one_each("bias", bias.len()))?;
         self.replace("bias", bias.map(bytemuck::cast_slice), |atoms| &mut atoms.bias)?;
         self.viewed_bias = None;
+        self.on_device.iter_mut().for_each(|copy| copy.atoms.is_bias_viewed = false);
         Ok(())
     }
 

@@ -48,6 +48,13 @@ fn an_npz_gives_the_clean_files_result_or_says_what_is_wrong() {
     }
     folder.write("a.pt", archive(Stored, &[("a/data.pkl", b"\x80\x02"), ("a/data/0", b"")]));
     folder.assert_fails(&search("a.pt"), "Convert it in Python");
+    folder.write("pt.json", r#"{"weight_map": {"w": "a.pt"}}"#);
+    folder.assert_fails(&search("pt.json:w"), "Convert it in Python");
+
+    let mut renamed = archive(Stored, &[("a.npy", &words), ("b.npy", &clean)]);
+    let last = renamed.windows(5).rposition(|name| name == b"b.npy").unwrap();
+    renamed[last] = b'a';
+    folder.write("renamed.npz", renamed).assert_fails(&search("renamed.npz:a"), "damaged");
     folder.assert_fails(&search("gone.npz:x"), "\"gone.npz\":");
 }
 
@@ -85,8 +92,10 @@ fn an_index_leads_to_the_one_shard_that_is_needed() {
     folder.assert_fails(&search("m/index.json"), r#"name one of "a", "lost", "w""#);
     folder.assert_fails(&search("m/index.json:a"), "1.safetensors");
     folder.assert_fails(&search("m/index.json:lost"), r#"2.safetensors": has no tensor "lost""#);
-    let replacing = search("m/index.json:w") + " --out m/2.safetensors";
-    folder.assert_fails(&replacing, "would replace the input");
+    for shard in ["m/2.safetensors", "m/1.safetensors"] {
+        let replacing = search("m/index.json:w") + " --out " + shard;
+        folder.write("m/1.safetensors", "").assert_fails(&replacing, "would replace the input");
+    }
     for (json, cause) in [
         (r#"{"weight_map": {"w": "../m/2.safetensors"}}"#, "not a file beside it"),
         (r#"{"d_in": 3}"#, "no index of safetensors shards"),

@@ -101,6 +101,8 @@ fn fvecs_gives_the_clean_files_result_or_says_what_is_wrong() {
     folder
         .write("a.fvecs", &bytes[..70])
         .assert_fails(&search("a.fvecs"), "truncated within its row 4");
+    let whole = ArrayFile::from_bytes("a.ivecs", [1_i32, -7].map(i32::to_le_bytes).concat());
+    assert_eq!(*whole.unwrap().matrix(None).unwrap().to_f32(), [-7.0]);
     bytes[16 * 1029] = 2;
     folder
         .write("a.fvecs", &bytes)

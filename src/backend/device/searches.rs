@@ -72,7 +72,7 @@ impl<D: Device> Searches<D> {
     }
 
     /// Has `launch` run some work, with its searches screened where they can be. If that finds no
-    /// room beside a copy that was made for it, it runs again without.
+    /// room beside the copies, it runs again without them.
     fn run<'a, T>(
         &self,
         plain: &[Work<'a>],
@@ -92,11 +92,18 @@ impl<D: Device> Searches<D> {
                     next => work.push(next),
                 }
             }
-            let launched = launch(&work, cache);
-            if !copies.end_trial(!matches!(launched, Err(Error::OutOfMemory(_)))) {
-                return launched;
+            match launch(&work, cache) {
+                Err(Error::OutOfMemory(_)) if copies.make_room() => {}
+                Ok(launched) if is_recorded => {
+                    copies.note_recorded();
+                    return Ok(launched);
+                }
+                launched => return launched,
             }
-            *cache = D::Cache::default();
+            // Their memory is free only once nothing binds it, and the device is done with it.
+            drop((work, std::mem::take(cache)));
+            #[cfg(not(target_family = "wasm"))]
+            self.device.read(&[])?.wait()?;
         }
     }
 

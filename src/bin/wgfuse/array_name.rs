@@ -28,13 +28,17 @@ impl NamedArray {
         let (path, tensor) = split(name);
         let mut watched = Vec::from_iter(watch(&path)?);
         let file = ArrayFile::open(path)?;
-        watched.extend(file.shard_of(tensor.as_deref()).map_or(Ok(None), watch)?);
+        watched.extend(file.shards(tensor.as_deref()).1.map_or(Ok(None), watch)?);
         Ok(Self { file, tensor, watched })
     }
 
-    /// The files that it is read from.
+    /// The files that it is read from, and any other shards of their model.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.watched.iter().map(|unchanged| unchanged.path.clone())
+        self.watched
+            .iter()
+            .map(|unchanged| &unchanged.path)
+            .chain(self.file.shards(None).0)
+            .cloned()
     }
 
     /// To be called after reading, and before anything comes of what was read.

@@ -30,7 +30,7 @@ impl Npz {
         let matrix = format!("{rows}, {top}");
         let [atoms, scores, counts] =
             [("<i8", &matrix), ("<f4", &matrix), ("<i8", &format!("{rows},"))]
-                .map(|(dtype, shape)| start_array(dtype, shape).map_err(failed));
+                .map(|(dtype, shape)| start_array(dtype, shape).map_err(failed_to_hold));
         Ok(Self { file, top, arrays: [atoms?, scores?, counts?] })
     }
 
@@ -45,7 +45,7 @@ impl Npz {
                 scores.write_all(&score.to_le_bytes())
             })
         };
-        (0..found.rows()).try_for_each(&mut write).map_err(failed)
+        (0..found.rows()).try_for_each(&mut write).map_err(failed_to_hold)
     }
 
     pub fn finish(mut self) -> Outcome {
@@ -72,6 +72,10 @@ fn start_array(dtype: &str, shape: &str) -> io::Result<BufWriter<File>> {
     let mut file = BufWriter::new(tempfile::tempfile()?);
     file.write_all(&[b"\x93NUMPY\x01\x00", &HEADER.to_le_bytes()[..]].concat())?;
     writeln!(file, "{header:<0$}", usize::from(HEADER) - 1).map(|()| file)
+}
+
+fn failed_to_hold(cause: io::Error) -> Failure {
+    Failure::Message(format!("the results could not wait in {:?}: {cause}", std::env::temp_dir()))
 }
 
 fn failed(cause: io::Error) -> Failure {

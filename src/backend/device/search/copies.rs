@@ -21,8 +21,8 @@ enum Slot {
         codes: MatrixView,
         /// The back end's count of faults when it was allocated.
         faults: u64,
-        /// Until a search has found room for its own work beside it.
-        is_on_trial: bool,
+        /// An encoder of the caller's may then hold it, so it must be kept up to date for good.
+        was_recorded: bool,
     },
     /// There was no room for it, so searches do without.
     Refused,
@@ -48,7 +48,7 @@ impl Copies {
             });
             *slot = match made {
                 Err(Error::OutOfMemory(_)) => Slot::Refused,
-                codes => Slot::Made { codes: codes?, faults, is_on_trial: true },
+                codes => Slot::Made { codes: codes?, faults, was_recorded: false },
             };
         }
         Ok(if let Slot::Made { codes, .. } = slot { Some(codes.clone()) } else { None })
@@ -58,17 +58,18 @@ impl Copies {
         matches!(self.0[screen as usize], Slot::Refused)
     }
 
-    /// Keeps the new copies if the work that wanted them `had_room`, and says whether it gave any up.
-    pub fn end_trial(&mut self, had_room: bool) -> bool {
-        let mut gave_up = false;
+    pub fn note_recorded(&mut self) {
         for slot in &mut self.0 {
-            match slot {
-                Slot::Made { is_on_trial, .. } if had_room => *is_on_trial = false,
-                Slot::Made { is_on_trial: true, .. } => (*slot, gave_up) = (Slot::Refused, true),
-                _ => {}
+            if let Slot::Made { was_recorded, .. } = slot {
+                *was_recorded = true;
             }
         }
-        gave_up
+    }
+
+    /// Gives up the copies that it can, and says whether there were any.
+    pub fn make_room(&mut self) -> bool {
+        let spare = |slot: &&mut Slot| matches!(slot, Slot::Made { was_recorded: false, .. });
+        self.0.iter_mut().filter(spare).map(|slot| *slot = Slot::Refused).count() > 0
     }
 
     /// A browser refuses an allocation only later, so there any fault may have been a copy's.
