@@ -140,7 +140,7 @@ impl ArrayFile {
         }
         // Only its name can tell ivecs from fvecs, or say what a damaged one was meant to be.
         let lowered = origin.trim_end_matches('"').to_ascii_lowercase();
-        let named = [(".fvecs", Scalar::F32), (".ivecs", Scalar::I32)]
+        let named = [(".fvecs", Scalar::F32), (".ivecs", Scalar::Signed(4))]
             .into_iter()
             .find_map(|(ending, scalar)| lowered.ends_with(ending).then_some(scalar));
         let header = Header::of_safetensors(origin.clone(), &all).or_else(|error| {

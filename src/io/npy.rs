@@ -92,14 +92,14 @@ const TYPES: [(Scalar, &[&str]); 11] = [
     (Scalar::F16, &["f2", "e", "float16", "half"]),
     (Scalar::F32, &["f4", "f", "float32", "single"]),
     (Scalar::F64, &["f8", "d", "float64", "double", "float"]),
-    (Scalar::I8, &["i1", "b", "int8", "byte"]),
-    (Scalar::U8, &["u1", "B", "uint8", "ubyte"]),
-    (Scalar::I16, &["i2", "h", "int16", "short"]),
-    (Scalar::U16, &["u2", "H", "uint16", "ushort"]),
-    (Scalar::I32, &["i4", "i", "int32", "intc"]),
-    (Scalar::U32, &["u4", "I", "uint32", "uintc"]),
-    (Scalar::I64, &["i8", "q", "int64", "longlong"]),
-    (Scalar::U64, &["u8", "Q", "uint64", "ulonglong"]),
+    (Scalar::Signed(1), &["i1", "b", "int8", "byte"]),
+    (Scalar::Unsigned(1), &["u1", "B", "uint8", "ubyte"]),
+    (Scalar::Signed(2), &["i2", "h", "int16", "short"]),
+    (Scalar::Unsigned(2), &["u2", "H", "uint16", "ushort"]),
+    (Scalar::Signed(4), &["i4", "i", "int32", "intc"]),
+    (Scalar::Unsigned(4), &["u4", "I", "uint32", "uintc"]),
+    (Scalar::Signed(8), &["i8", "q", "int64", "longlong"]),
+    (Scalar::Unsigned(8), &["u8", "Q", "uint64", "ulonglong"]),
 ];
 
 /// With no `<` or `>`, the order of the bytes is this machine's.

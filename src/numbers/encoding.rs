@@ -8,14 +8,9 @@ pub(crate) enum Scalar {
     Bf16,
     F32,
     F64,
-    I8,
-    U8,
-    I16,
-    U16,
-    I32,
-    U32,
-    I64,
-    U64,
+    /// Of so many bytes, up to 8.
+    Signed(u8),
+    Unsigned(u8),
 }
 
 /// How numbers lie in bytes that may have any alignment.
@@ -33,16 +28,16 @@ impl Encoding {
     /// Bytes per number.
     pub fn size(self) -> usize {
         match self.scalar {
-            Scalar::I8 | Scalar::U8 => 1,
-            Scalar::F16 | Scalar::Bf16 | Scalar::I16 | Scalar::U16 => 2,
-            Scalar::F32 | Scalar::I32 | Scalar::U32 => 4,
-            Scalar::F64 | Scalar::I64 | Scalar::U64 => 8,
+            Scalar::F16 | Scalar::Bf16 => 2,
+            Scalar::F32 => 4,
+            Scalar::F64 => 8,
+            Scalar::Signed(bytes) | Scalar::Unsigned(bytes) => bytes.into(),
         }
     }
 
     #[cfg(feature = "io")]
     pub fn is_float(self) -> bool {
-        matches!(self.scalar, Scalar::F16 | Scalar::Bf16 | Scalar::F32 | Scalar::F64)
+        !matches!(self.scalar, Scalar::Signed(_) | Scalar::Unsigned(_))
     }
 
     /// Fills `out` with the first numbers of `bytes`, each rounded to the nearest f32.
@@ -52,14 +47,24 @@ impl Encoding {
             Scalar::Bf16 => self.convert(bytes, out, |b| bf16::from_le_bytes(b).to_f32()),
             Scalar::F32 => self.convert(bytes, out, f32::from_le_bytes),
             Scalar::F64 => self.convert(bytes, out, |b| f64::from_le_bytes(b) as f32),
-            Scalar::I8 => self.convert(bytes, out, |b| i8::from_le_bytes(b).into()),
-            Scalar::U8 => self.convert(bytes, out, |b| u8::from_le_bytes(b).into()),
-            Scalar::I16 => self.convert(bytes, out, |b| i16::from_le_bytes(b).into()),
-            Scalar::U16 => self.convert(bytes, out, |b| u16::from_le_bytes(b).into()),
-            Scalar::I32 => self.convert(bytes, out, |b| i32::from_le_bytes(b) as f32),
-            Scalar::U32 => self.convert(bytes, out, |b| u32::from_le_bytes(b) as f32),
-            Scalar::I64 => self.convert(bytes, out, |b| i64::from_le_bytes(b) as f32),
-            Scalar::U64 => self.convert(bytes, out, |b| u64::from_le_bytes(b) as f32),
+            Scalar::Signed(1) => self.convert(bytes, out, |b| i8::from_le_bytes(b).into()),
+            Scalar::Signed(_) | Scalar::Unsigned(_) => {
+                out.zip(bytes.chunks_exact(self.size()))
+                    .for_each(|(out, b)| *out = self.integer(b));
+            }
+        }
+    }
+
+    fn integer(self, bytes: &[u8]) -> f32 {
+        let append = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
+        let word = match self.big_endian {
+            true => bytes.iter().fold(0, append),
+            false => bytes.iter().rfold(0, append),
+        };
+        let spare = 64 - 8 * bytes.len();
+        match self.scalar {
+            Scalar::Signed(_) => ((word << spare) as i64 >> spare) as f32,
+            _ => word as f32,
         }
     }
 

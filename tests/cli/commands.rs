@@ -142,15 +142,19 @@ fn cuda_faults_are_errors_that_auto_moves_on_from() {
 #[ignore = "needs the emulator: run scripts/test-cuda"]
 fn cuda_results_stay_right_on_faulty_tensor_cores_and_the_check_says_so() {
     let folder = Folder::new();
-    for (machine, note) in [
+    let machines = [
         ("working", "40 of 40 rows certified"),
         ("turing", "no screen for it"),
         ("scrambled", "failed their known-answer test"),
         ("sloppy", "failed their known-answer test"),
         ("drifting", "broke the bound"),
-    ] {
-        let output = folder.command("check --backend cuda").env("EMULATED_CUDA", machine).output();
-        let lines = String::from_utf8(output.unwrap().stdout).unwrap();
+    ];
+    let running = machines.map(|(machine, _)| {
+        let mut command = folder.command("check --backend cuda");
+        command.env("EMULATED_CUDA", machine).stdout(std::process::Stdio::piped()).spawn().unwrap()
+    });
+    for ((machine, note), child) in machines.into_iter().zip(running) {
+        let lines = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
         let has = |name, note| lines.lines().any(|it| it.starts_with(name) && it.contains(note));
         assert!(has("ok   screen, many rows", note), "{machine}: {lines}");
         assert!(has("ok   screen, few rows", "3 of 3 rows certified"), "{machine}: {lines}");

@@ -52,6 +52,8 @@ pub(crate) trait Device: Backend + 'static {
     ) -> Result<Readback<Vec<u32>>>;
 }
 
+type Launcher<'a, Cache> = dyn FnMut(&[Work<'_>], &mut Cache) -> Result<()> + 'a;
+
 pub(crate) struct Searches<D: Device> {
     device: Arc<D>,
     /// Locked until a call's work is launched, so that no other call finds a copy unwritten.
@@ -71,14 +73,20 @@ impl<D: Device> Searches<D> {
         kept
     }
 
+    fn launch(&self, plain: &[Work<'_>], passing: &[View], mut target: Target<'_>) -> Result<()> {
+        self.run(plain, target.is_some(), &mut |work, cache| {
+            self.device.launch(work, cache, passing, target.as_deref_mut())
+        })
+    }
+
     /// Has `launch` run some work, with its searches screened where they can be. If that finds no
     /// room beside the copies, it runs again without them.
-    fn run<'a, T>(
+    fn run(
         &self,
-        plain: &[Work<'a>],
+        plain: &[Work<'_>],
         is_recorded: bool,
-        mut launch: impl FnMut(&[Work<'a>], &mut D::Cache) -> Result<T>,
-    ) -> Result<T> {
+        launch: &mut Launcher<'_, D::Cache>,
+    ) -> Result<()> {
         // In a browser, a copy may be refused or forgotten before the encoder is submitted.
         let may_screen = !(is_recorded && cfg!(target_family = "wasm"));
         let (cache, copies) = &mut *self.lock();
@@ -94,9 +102,9 @@ impl<D: Device> Searches<D> {
             }
             match launch(&work, cache) {
                 Err(Error::OutOfMemory(_)) if copies.make_room() => {}
-                Ok(launched) if is_recorded => {
+                Ok(()) if is_recorded => {
                     copies.note_recorded();
-                    return Ok(launched);
+                    return Ok(());
                 }
                 launched => return launched,
             }
@@ -145,17 +153,10 @@ impl<D: Device> Searcher for Searches<D> {
         Ok(choose_screen(plain, atoms, (work, request), &limits, offers).unwrap_or(plain))
     }
 
-    fn search(
-        &self,
-        batches: &[Search<'_>],
-        passing: &[View],
-        mut target: Target<'_>,
-    ) -> Result<()> {
-        self.run(
-            &Vec::from_iter(batches.iter().flat_map(Work::of)),
-            target.is_some(),
-            |work, cache| self.device.launch(work, cache, passing, target.as_deref_mut()),
-        )
+    fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
+        let mut plain = Vec::new();
+        batches.iter().for_each(|batch| Work::add_search(&mut plain, batch));
+        self.launch(&plain, passing, target)
     }
 
     fn search_and_read(
@@ -163,11 +164,13 @@ impl<D: Device> Searcher for Searches<D> {
         batch: &Search<'_>,
         passing: &[View],
     ) -> Result<Readback<(Vec<u32>, Statistics)>> {
-        let (has_codes, readback) =
-            self.run(&Vec::from_iter(Work::of(batch)), false, |work, cache| {
-                let has_codes = matches!(work.last(), Some(Work::Search(_, Some(_))));
-                Ok((has_codes, self.device.launch_and_read(work, cache, passing)?))
-            })?;
+        let (mut plain, mut has_codes, mut readback) = (Vec::new(), false, None);
+        Work::add_search(&mut plain, batch);
+        self.run(&plain, false, &mut |work, cache| {
+            has_codes = matches!(work.last(), Some(Work::Search(_, Some(_))));
+            self.device.launch_and_read(work, cache, passing).map(|words| readback = Some(words))
+        })?;
+        let readback = readback.expect("it was launched");
         let screened = Screened::of(batch).filter(|_| has_codes);
         // Another thread's write to a tensor can break a bound too, through no fault of the device.
         let reads_tensors =
@@ -213,16 +216,14 @@ impl<D: Device> Searcher for Searches<D> {
 }
 
 impl<D: Device> Learner for Searches<D> {
-    fn train(&self, ops: &[TrainOp<'_>], passing: &[View], mut target: Target<'_>) -> Result<()> {
+    fn train(&self, ops: &[TrainOp<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
         let mut plain = Vec::new();
         for op in ops {
             match op {
-                TrainOp::Search(batch) => plain.extend(Work::of(batch)),
+                TrainOp::Search(batch) => Work::add_search(&mut plain, batch),
                 op => plain.push(Work::Train(op)),
             }
         }
-        self.run(&plain, target.is_some(), |work, cache| {
-            self.device.launch(work, cache, passing, target.as_deref_mut())
-        })
+        self.launch(&plain, passing, target)
     }
 }

@@ -27,9 +27,10 @@ pub(crate) enum Planned<'a> {
 }
 
 impl<'a> Work<'a> {
-    /// A search with no screen, after its earlier operations.
-    pub fn of(search: &'a Search<'a>) -> impl Iterator<Item = Self> {
-        search.before.iter().map(Self::Move).chain([Self::Search(search, None)])
+    /// Adds a search with no screen, after its earlier operations.
+    pub fn add_search(all: &mut Vec<Self>, search: &'a Search<'a>) {
+        all.extend(search.before.iter().map(Self::Move));
+        all.push(Self::Search(search, None));
     }
 
     /// What the host reads after work that ends with a search: its results, and then what any screen
