@@ -86,8 +86,8 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
-    /// A checkpoint was written by a later wgfuse.
-    #[error("the checkpoint has format version {found}, newer than this wgfuse's {supported}")]
+    /// A checkpoint or a dictionary was written by a later wgfuse.
+    #[error("the file has format version {found}, newer than this wgfuse's {supported}")]
     #[non_exhaustive]
     Version {
         /// The file's version.

@@ -34,7 +34,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `cli` | the `wgfuse` command |
-//! | `io` | all that reads or writes a file: arrays, checkpoints, models, cases and the cache folder |
+//! | `io` | all that reads or writes a file: arrays, checkpoints, dictionaries, models, cases and the cache folder |
 //! | `vulkan`, `dx12`, `metal`, `gles`, `webgpu` | wgpu's back ends of those names |
 //! | `cuda` | the CUDA back end, which needs only a driver |
 //! | `cudarc` | the same, with the CUDA version and linking left to another user of cudarc, such as candle |
@@ -103,8 +103,11 @@ pub use crate::{
         ParamsBuilder, Report, RowSet, RowSource, Schedule, stateless,
     },
     rules::public::*,
-    score::{Dictionary, DictionaryBuilder, Routing, Scorer, SearchPlan, ShortlistBuffers, Tuning},
-    search::{Rank, Reason, Route, Selector, Shortlists, Statistics},
+    score::{
+        Dictionary, DictionaryBuilder, Filter, Filtered, Routing, Scorer, SearchPlan,
+        ShortlistBuffers, Tuning,
+    },
+    search::{Matches, Metric, Rank, Reason, Route, Selector, Shortlists, Statistics},
     step::LossScale,
     tensor::{BufferRange, Piece, Tensor},
     train::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
@@ -119,6 +122,7 @@ pub use crate::{
 #[doc = include_str!("../docs/prepared.md")]
 #[doc = include_str!("../docs/platforms.md")]
 #[doc = include_str!("../docs/scorer.md")]
+#[doc = include_str!("../docs/collections.md")]
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/your-own-device.md")]

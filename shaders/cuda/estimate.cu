@@ -10,6 +10,8 @@ struct Edges {
     // The least merit that enters each row's list.
     float thresholds[ROWS];
     Judge atoms[ESTIMATED_ATOMS];
+    // The least merit that each atom's own threshold allows.
+    float bars[ESTIMATED_ATOMS];
 
     __device__ void load(const ScreenArgs& args, u32 first_row, u32 first_atom) {
         static_assert(ROWS <= THREADS && ESTIMATED_ATOMS <= THREADS);
@@ -19,6 +21,7 @@ struct Edges {
                       atom = args.first_atom + all.atom(index);
             atoms[j] =
                 Judge::of(bounds_in_halves(args.atom_codes, args.width, atom), all.bias(index));
+            bars[j] = least_above(all.bar(index));
         }
         if (const u32 i = threadIdx.x; i < ROWS) {
             const u32 row = least(first_row + i, args.rows - 1);
@@ -71,6 +74,18 @@ __device__ inline void estimate(const ScreenArgs& args) {
             float& upper = block.dot(i, j);
             upper = judge.upper((edges.rows + block.row)[row_offset(i)], upper, args.by_magnitude);
             if (upper >= (edges.thresholds + block.row)[row_offset(i)]) entering[i] |= 1 << j;
+        }
+    }
+
+    if (args.bar || args.thresholds) {
+#pragma unroll
+        for (u32 j = 0; j < OWN_ATOMS; j++) {
+            const float bar = (edges.bars + block.atom)[atom_offset(j)];
+#pragma unroll
+            for (u32 i = 0; i < OWN_ROWS; i++) {
+                if (block.dot(i, j) >= bar) continue;
+                block.dot(i, j) = vacant().score, entering[i] &= ~(1 << j);
+            }
         }
     }
 

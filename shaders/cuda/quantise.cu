@@ -1,5 +1,6 @@
 // Makes the copies that the screens read.
 #include "bounds.cuh"
+#include "records.cuh"
 
 // Each form rounds four scaled elements of a vector, stores their codes, and gives their values.
 struct AsBytes {
@@ -62,13 +63,17 @@ struct AsHalves {
 template <typename As>
 __device__ inline void quantise_as(const CodesArgs& args, u64 vector) {
     const As copy(args, vector);
-    const float* values = args.from + vector * args.width;
+    const float* values = args.from + vector * args.record_words;
+    const Records records = Records::of(args);
+    const auto load = [&](u32 column, u32 len) {
+        return records.widen(records.load(values, column, len));
+    };
     const u32 width = args.width, first = 4 * (threadIdx.x % WARP);
 
     u32 largest = 0;
 #pragma unroll 4
     for (u32 column = first; column < width; column += 4 * WARP) {
-        const Quad quad = load_quad(values + column, quad_len(column, width));
+        const Quad quad = load(column, quad_len(column, width));
 #pragma unroll
         for (float x : quad.x) largest = most(largest, __float_as_uint(x) & MAGNITUDE);
     }
@@ -80,7 +85,7 @@ __device__ inline void quantise_as(const CodesArgs& args, u64 vector) {
     float squares = 0, residuals = 0;
 #pragma unroll 4
     for (u32 column = first; column < As::padded(width); column += 4 * WARP) {
-        Quad quad = load_quad(values + column, has_codes ? quad_len(column, width) : 0);
+        Quad quad = load(column, has_codes ? quad_len(column, width) : 0);
 #pragma unroll
         for (float& x : quad.x) x *= inverse;
         const Quad codes = copy.store(column, quad);

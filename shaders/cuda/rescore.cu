@@ -8,11 +8,15 @@ constexpr u32 TOGETHER = 63, QUADS = 16;
 
 // Gives each of the first `count` threads the dot product that `product` gives its entry, to the
 // bit: one chain of fused terms, padded with zeros as there. The whole block fetches for them.
-__device__ inline float dot_in_order(const RescoreArgs& args, const Entry* entries, u32 count) {
+__device__ inline float dot_in_order(const TileArgs& args, const Entry* entries, u32 count) {
     constexpr u32 LINES_AT_ONCE = THREADS / QUADS, FETCHES = (TOGETHER + 1) / LINES_AT_ONCE;
     // The row is the last line. The padding puts neighbouring lines in different banks.
     __shared__ float4 lines[TOGETHER + 1][QUADS + 1];
     const u32 width = args.width, own_line = threadIdx.x / QUADS, own_quad = threadIdx.x % QUADS;
+
+    const auto records_of = [&](u32 line) {
+        return line < count ? Records::of(args) : Records{F32, false, 0};
+    };
 
     Quad next[FETCHES];
     const auto fetch = [&](u32 first_column) {
@@ -20,10 +24,11 @@ __device__ inline float dot_in_order(const RescoreArgs& args, const Entry* entri
 #pragma unroll
         for (u32 f = 0; f < FETCHES; f++) {
             const u32 line = own_line + f * LINES_AT_ONCE;
-            const float* values = line < count ? args.atom_values + u64(entries[line].atom) * width
-                                               : args.row_values + u64(blockIdx.x) * width;
-            next[f] = load_quad(values + column,
-                                line < count || line == TOGETHER ? quad_len(column, width) : 0);
+            const float* values =
+                line < count ? args.atom_values + u64(entries[line].atom) * args.record_words
+                             : args.row_values + u64(blockIdx.x) * width;
+            next[f] = records_of(line).load(
+                values, column, line < count || line == TOGETHER ? quad_len(column, width) : 0);
         }
     };
     fetch(0);
@@ -31,8 +36,9 @@ __device__ inline float dot_in_order(const RescoreArgs& args, const Entry* entri
     for (u32 column = 0; column < width; column += 4 * QUADS) {
 #pragma unroll
         for (u32 f = 0; f < FETCHES; f++) {
-            const float* x = next[f].x;
-            lines[own_line + f * LINES_AT_ONCE][own_quad] = make_float4(x[0], x[1], x[2], x[3]);
+            const u32 line = own_line + f * LINES_AT_ONCE;
+            const Quad quad = records_of(line).widen(next[f]);
+            lines[line][own_quad] = make_float4(quad.x[0], quad.x[1], quad.x[2], quad.x[3]);
         }
         __syncthreads();
         fetch(column + 4 * QUADS);
@@ -54,10 +60,10 @@ KERNEL(rescore, RescoreArgs, THREADS, 4) {
     const u32 row = blockIdx.x, listed = args.states[row].listed, width = args.width;
     const u64 first = u64(row) * args.room;
     const Bounds bounds = bounds_in_halves(args.row_codes, width, row);
-    const auto bias_of = [&](Entry entry) { return args.bias ? args.bias[entry.atom] : 0; };
+    const Scored all = Scored::of(args);
     const auto lower_of = [&](Entry upper) {
         const Bounds atom = bounds_in_halves(args.atom_codes, width, upper.atom);
-        const float slack = Judge::of(atom, bias_of(upper)).slack(bounds);
+        const float slack = Judge::of(atom, all.bias(upper.atom)).slack(bounds);
         return __float_as_uint(upper.score) == INFINITE ? -upper.score : upper.score - 2 * slack;
     };
 
@@ -82,11 +88,12 @@ KERNEL(rescore, RescoreArgs, THREADS, 4) {
 
     for (u32 start = 0; start < rescored; start += TOGETHER) {
         const u32 together = least(rescored - start, TOGETHER), i = start + threadIdx.x;
-        const float dot = dot_in_order(args, entries + start, together);
+        float sum[1] = {dot_in_order(args, entries + start, together)};
         if (threadIdx.x >= together) continue;
         const Entry upper = entries[i];
-        const float score = dot + bias_of(upper), lower = lower_of(upper);
-        const float merit = Judge::merit_of(score, args.by_magnitude);
+        const float lower = lower_of(upper);
+        all.finish<1>(upper.atom, [&](u32 only) -> float& { return sum[only]; });
+        const float score = sum[0], merit = Judge::merit_of(score, args.by_magnitude);
         // Nothing but this check vouches for how the tensor cores add.
         if (merit > upper.score || merit < lower) args.screening[VIOLATED] = 1;
         if (key_of(score, false)) atomicAdd(&scored, 1u);
@@ -103,7 +110,7 @@ KERNEL(rescore, RescoreArgs, THREADS, 4) {
     const bool beats_the_rest =
         bar == 0 || (count == args.top && rank_of(entries[count - 1], args.by_magnitude) > bar);
     const bool is_certified = bounds.holds() && beats_the_rest;
-    args.states[row].listed = count;
+    args.new_states[row].listed = count;
     atomicAdd(&args.screening[is_certified ? RESCORED : WASTED], rescored);
     if (!is_certified) args.screening[LIST + atomicAdd(&args.screening[LISTED], 1u)] = row;
 }

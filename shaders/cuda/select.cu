@@ -138,5 +138,6 @@ KERNEL(emit, PieceArgs, THREADS) {
     if (slot < args.page_start || slot >= args.page_end) return;
     const Entry entry =
         place < args.states[row].listed ? args.sorted[row * args.room + place] : Entry{0, 0};
-    args.atoms[i] = entry.atom, args.scores[i] = entry.score;
+    args.atoms[i] = entry.atom,
+    args.scores[i] = args.is_distance ? fabsf(entry.score) : entry.score;
 }

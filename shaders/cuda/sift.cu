@@ -23,6 +23,7 @@ __device__ inline void sift(const ScreenArgs& args) {
     const u32 own = member % SIFTED_ATOMS;
     const Bounds bounds = *reinterpret_cast<const Bounds*>(record(own));
     const float bias = all.bias(first + own);
+    const u32 bar = all.bar(first + own);
 
     float dots[ROWS][SIFTED_ATOMS] = {}, squares[ROWS] = {};
     for (u32 cell = 1 + member; cell < cells; cell += TEAM) {
@@ -60,7 +61,7 @@ __device__ inline void sift(const ScreenArgs& args) {
         const Bounds row = {1, PADDING * sqrtf(warp_sum<TEAM>(squares[i])), 0, 0};
         const float upper = judge.upper(row, dot, args.by_magnitude);
         survives |= !is_in_range(__float_as_uint(row.norm)) ||
-                    key_of(upper, false) > args.states[row_at(i)].floor;
+                    key_of(upper, false) > most(bar, args.states[row_at(i)].floor);
     }
     if (!survives || member >= SIFTED_ATOMS || key_of(bias, false) == 0) return;
     atomicAdd(&args.screening[RESCORED], 1u);

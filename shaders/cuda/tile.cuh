@@ -1,6 +1,7 @@
 // What the product kernels have in common: their inputs, and how a score reaches its row's list.
 #pragma once
 #include "lists.cuh"
+#include "records.cuh"
 
 // The columns that the product for many rows stages at a time. It pads rows to a multiple of this.
 constexpr u32 DEPTH = 8;
@@ -13,7 +14,7 @@ struct Scored {
     u32 before, count;
 
     __device__ static Scored of(const TileArgs& args) {
-        if (!args.subset) return {args, args.first_atom, args.atoms};
+        if (!args.is_counted) return {args, args.before, args.after - args.before};
         const u32 before = args.subset[args.before_at];
         return {args, before, args.subset[args.after_at] - before};
     }
@@ -25,13 +26,41 @@ struct Scored {
     }
 
     __device__ const float* values(u32 index) const {
-        return args.atom_values + u64(atom(index)) * args.width;
+        return args.atom_values + u64(atom(index)) * args.record_words;
     }
 
     // What is added to an atom's dot products: a NaN, which is never chosen, if it may not be.
     __device__ float bias(u32 index) const {
-        if (index >= count || (args.mask && args.mask[atom(index)])) return vacant().score;
+        const u32 bit = args.first_atom % 32 + atom(index);
+        if (index >= count || (args.mask && args.mask[bit / 32] >> bit % 32 & 1))
+            return vacant().score;
         return args.bias ? args.bias[atom(index)] : 0;
+    }
+
+    __device__ bool has_bars() const { return args.bar || args.thresholds; }
+
+    // The key that an atom's scores must exceed.
+    __device__ u32 bar(u32 index) const {
+        return most(args.bar, args.thresholds ? key_of(args.thresholds[atom(index)], false) : 0);
+    }
+
+    // Turns the sums of an atom's terms with N rows into scores, or into NaN for those that may not
+    // be chosen. `sum(i)` is a reference to one.
+    template <u32 N, typename Sum>
+    __device__ void finish(u32 index, Sum sum) const {
+        if (args.metric == COSINE) {
+#pragma unroll
+            for (u32 i = 0; i < N; i++) sum(i) = sum(i) > 1 ? 1 : sum(i) < -1 ? -1 : sum(i);
+        }
+        const float added = bias(index);
+#pragma unroll
+        for (u32 i = 0; i < N; i++) sum(i) += added;
+        if (!has_bars()) return;
+        const u32 own = bar(index);
+#pragma unroll
+        for (u32 i = 0; i < N; i++) {
+            if (key_of(sum(i), args.by_magnitude) <= own) sum(i) = vacant().score;
+        }
     }
 
     // Appends those of N scores that beat a row's floor, with one atomic for all. In a first tile

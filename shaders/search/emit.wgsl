@@ -22,7 +22,7 @@ fn write_slot(i: u32) {
         atoms[args.atoms_at + i] = entry.atom;
     }
     if args.scores_at != ABSENT {
-        scores[args.scores_at + i] = entry.score;
+        scores[args.scores_at + i] = entry.score & select(~0u, MAGNITUDE, args.is_distance != 0);
     }
 }
 

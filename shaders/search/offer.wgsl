@@ -1,6 +1,6 @@
 // How a product's scores reach their rows' lists of candidates.
 
-@group(0) @binding(4) var<storage, read> bias: array<f32>;
+@group(0) @binding(4) var<storage, read> bias: array<u32>;
 @group(0) @binding(5) var<storage, read> mask: array<u32>;
 @group(0) @binding(6) var<storage, read> states: array<RowState>;
 @group(0) @binding(7) var<storage, read_write> counts: array<atomic<u32>>;
@@ -9,9 +9,8 @@
 // Four of the atoms that are scored.
 struct FourAtoms {
     numbers: vec4u,
-    bias: vec4f,
-    // Bits that make the score a NaN, for each that may not be chosen.
-    barred: vec4u,
+    terms: Terms,
+    is_cosine: bool,
     // For a first tile: a bit for each that is not past the end, and their places.
     present: u32,
     places: vec4u,
@@ -20,18 +19,16 @@ struct FourAtoms {
 fn describe(scored: Scored, indices: vec4u) -> FourAtoms {
     let i = scored_atoms(scored, indices);
     let present = indices < vec4(scored.count);
-    var offsets = vec4f();
-    var allowed = present;
-    if present.x & (args.bias_at != ABSENT) {
-        let at = args.bias_at + i;
-        offsets = vec4(bias[at.x], bias[at.y], bias[at.z], bias[at.w]);
-    }
-    if present.x & (args.mask_at != ABSENT) {
-        let at = args.mask_at + i;
-        allowed &= vec4(mask[at.x], mask[at.y], mask[at.z], mask[at.w]) == vec4u();
-    }
-    let barred = select(vec4(MAGNITUDE), vec4u(), allowed);
-    return FourAtoms(args.first_atom + i, offsets, barred, lane_bits(present), scored.before + indices);
+    let is_cosine = present.x & (args.metric == COSINE);
+    return FourAtoms(args.first_atom + i, terms_of(i, present), is_cosine, lane_bits(present), scored.before + indices);
+}
+
+// To between −1 and 1. A NaN stays as it is.
+fn clamped(x: vec4f) -> vec4f {
+    const ONE = 0x3f800000u;
+    let bits = bitcast<vec4u>(x);
+    let is_beyond = magnitude_bits(x) - ONE <= vec4(INFINITY - ONE);
+    return bitcast<vec4f>(select(bits, (bits & vec4(SIGN)) | vec4(ONE), is_beyond));
 }
 
 // Appends to a row's candidates those of four atoms that beat its floor, with one atomic for all.
@@ -41,9 +38,14 @@ fn offer(row: u32, four: FourAtoms, dots: vec4f) {
         return;
     }
     let first_tile = args.first_tile != 0;
-    let scores = bitcast<vec4u>(dots + four.bias) | four.barred;
+    var sums = dots;
+    if four.is_cosine {
+        sums = clamped(dots);
+    }
+    let scores = bitcast<vec4u>(sums + bitcast<vec4f>(four.terms.bias));
     let keys = keys_of(scores, args.by_magnitude);
-    var left = select(lane_bits(keys > vec4(states[row].floor)), four.present, first_tile);
+    let bars = four.terms.bars;
+    var left = select(lane_bits(keys > max(bars, vec4(states[row].floor))), four.present, first_tile);
     var next = 0u;
     if (left != 0) & !first_tile {
         next = atomicAdd(&counts[row], countOneBits(left));
@@ -53,7 +55,8 @@ fn offer(row: u32, four: FourAtoms, dots: vec4f) {
         let atom = four.numbers[lane];
         let is_taken = (args.later_page != 0) & !outranks(states[row].ceiling, vec2(keys[lane], ~atom));
         let place = select(next, four.places[lane], first_tile);
-        candidates[row * args.capacity + place] = Entry(select(scores[lane], VACANT.score, is_taken), atom);
+        let score = select(scores[lane], VACANT.score, is_taken | (keys[lane] <= bars[lane]));
+        candidates[row * args.capacity + place] = Entry(score, atom);
         next++;
     }
 }

@@ -11,15 +11,23 @@ var<workgroup> squares: array<vec2f, THREADS>;
 // The bits of four elements, and zeros past the last.
 fn quad_bits(start: u32, quad: u32) -> vec4u {
     let columns = 4 * quad + vec4(0u, 1u, 2u, 3u);
-    let at = start + min(columns, vec4(args.width - 1));
-    return select(vec4u(), vec4(given[at.x], given[at.y], given[at.z], given[at.w]), columns < vec4(args.width));
+    var at = start + min(columns, vec4(args.width - 1));
+    if ATOM_PACKING != F32 {
+        let pairs = vec2(2 * min(quad, (args.width - 1) / 4), args.record_words - 2);
+        at = start + pairs.xxyy + vec4(0u, 1u, 0u, 1u);
+    }
+    var bits = vec4(given[at.x], given[at.y], given[at.z], given[at.w]);
+    if ATOM_PACKING != F32 {
+        bits = bitcast<vec4u>(widened(bits.xy, bits.zw));
+    }
+    return select(vec4u(), bits, columns < vec4(args.width));
 }
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let index = workgroup_index(here.id, here.grid) * (THREADS / TEAM) + thread / TEAM;
     let member = thread % TEAM;
-    let start = args.from_at + index * args.width;
+    let start = args.from_at + index * args.record_words;
     // A team past the last atom has nothing to do but keep to the barriers.
     let quads = select(0u, 4 * code_cells(args.width), index < args.count);
     let record = args.to_at + index * (4 + quads);

@@ -55,7 +55,8 @@ fn four_cells(at: vec4u) -> array<vec4u, 4> {
 }
 
 // Which of a team's atoms, whose first thread this is, may enter any row's list.
-fn judge(thread: u32, records_at: vec4u, offsets: vec4u) -> vec4<bool> {
+fn judge(thread: u32, records_at: vec4u, terms: Terms) -> vec4<bool> {
+    let offsets = terms.bias;
     let bounds = four_cells(records_at);
     let margin = 0x1p-20f * bitcast<vec4f>(min(offsets & vec4(MAGNITUDE), vec4(INFINITY - 1)));
     var survives = bounds[3] == vec4(INFINITY);
@@ -70,7 +71,7 @@ fn judge(thread: u32, records_at: vec4u, offsets: vec4u) -> vec4<bool> {
         let estimates = bitcast<vec4u>(dots * bitcast<vec4f>(bounds[0]) + bitcast<vec4f>(offsets));
         let merits = bitcast<vec4f>(estimates & vec4(select(~0u, MAGNITUDE, args.by_magnitude != 0)));
         let uppers = bitcast<vec4u>(merits + (norm * bitcast<vec4f>(bounds[3]) + margin));
-        survives |= keys_of(uppers, 0u) > vec4(states[min(row, args.rows - 1)].floor);
+        survives |= keys_of(uppers, 0u) > max(terms.bars, vec4(states[min(row, args.rows - 1)].floor));
         survives |= vec4(bitcast<u32>(squares) - LEAST_SQUARES > MOST_SQUARES - LEAST_SQUARES);
     }
     return survives;
@@ -107,19 +108,11 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         return;
     }
 
-    var allowed = indices < vec4(args.atoms);
-    var offsets = vec4u();
-    if allowed.x & (args.bias_at != ABSENT) {
-        let at = args.bias_at + atoms;
-        offsets = vec4(bias[at.x], bias[at.y], bias[at.z], bias[at.w]);
-    }
-    if allowed.x & (args.mask_at != ABSENT) {
-        let at = args.mask_at + atoms;
-        allowed &= vec4(mask[at.x], mask[at.y], mask[at.z], mask[at.w]) == vec4u();
-    }
-    allowed &= (offsets & vec4(MAGNITUDE)) <= vec4(INFINITY);
+    let present = indices < vec4(args.atoms);
+    let terms = terms_of(atoms, present);
+    let allowed = (terms.bars != vec4(0xffffffffu)) & ((terms.bias & vec4(MAGNITUDE)) <= vec4(INFINITY));
 
-    var left = lane_bits(allowed & judge(thread, records_at, offsets));
+    var left = lane_bits(allowed & judge(thread, records_at, terms));
     if left != 0 {
         atomicAdd(&screening[RESCORED], countOneBits(left));
         var place = LIST + atomicAdd(&screening[args.after_at], countOneBits(left));

@@ -6,8 +6,8 @@
 
 @group(0) @binding(0) var<uniform> args: ProductArgs;
 @group(0) @binding(1) var<storage, read> rows: array<Cell>;
-@group(0) @binding(2) var<storage, read> atoms: array<Cell>;
-// Counts of the subset's atoms, and then a list of them. The arguments say where.
+@group(0) @binding(2) var<storage, read> atoms: array<AtomCell>;
+// A list of the subset's atoms, perhaps after counts of them. The arguments say where.
 @group(0) @binding(3) var<storage, read> subset: array<u32>;
 
 // The tile's atoms that are scored: all of them, or those of the subset. Workgroups are laid over
@@ -21,9 +21,8 @@ struct Scored {
 }
 
 fn find_scored() -> Scored {
-    let all = args.first_atom + vec2(0u, args.atoms);
-    let listed = vec2(subset[args.before_at], subset[args.after_at]);
-    let before = select(listed, all, args.list_at == ABSENT);
+    let counted = vec2(subset[args.before_at], subset[args.after_at]);
+    let before = select(vec2(args.before, args.after), counted, args.is_counted != 0);
     let count = before.y - before.x;
     return Scored(before.x, count, select(0u, (args.width + 3) / 4, count > 0));
 }
@@ -39,7 +38,7 @@ fn scored_atoms(scored: Scored, indices: vec4u) -> vec4u {
 }
 
 fn atom_starts(scored: Scored, indices: vec4u) -> vec4u {
-    return (args.atoms_at + scored_atoms(scored, indices) * args.width) / CELL_WORDS;
+    return (args.atoms_at + scored_atoms(scored, indices) * args.record_words) / ATOM_CELL_WORDS;
 }
 
 fn four_atoms(starts: vec4u, quad: u32) -> mat4x4f {

@@ -140,6 +140,11 @@ impl Array {
         Ok(Self::arena(backend, label, &[size], Placement::default())?.remove(0))
     }
 
+    /// Its words, and then another's.
+    pub fn followed_by(&self, rest: &Self) -> Self {
+        Self { views: [self.views(), rest.views()].concat(), packing: self.packing }
+    }
+
     pub fn packed(self, packing: Packing) -> Self {
         Self { packing, ..self }
     }

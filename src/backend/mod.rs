@@ -26,7 +26,7 @@ pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
 pub(crate) use op::{Convert, Copies, Fill, Gather, GatherPart, Op};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
-pub(crate) use search::{Atoms, Results, Search, Searcher};
+pub(crate) use search::{Atoms, Chosen, Results, Search, Searcher};
 use spares::Spares;
 pub(crate) use step::{Selection, StepJob, StepTensor, Stepper, Subset};
 pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains};

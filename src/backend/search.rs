@@ -1,14 +1,14 @@
 //! A search, as a back end sees it.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use wgpu::WasmNotSendSync;
 
-use super::{Array, MatrixView, Op, Readback, Scratch, Target, View};
+use super::{Array, MatrixView, Op, Readback, Scratch, Target, View, host::Codes};
 use crate::{
     Result,
     search::{
-        Rank, Statistics, screen,
+        Format, Rank, Statistics, screen,
         tiles::{Request, Tiling, Workload},
     },
 };
@@ -30,8 +30,19 @@ pub(crate) trait Searcher: WasmNotSendSync {
         passing: &[View],
     ) -> Result<Readback<(Vec<u32>, Statistics)>>;
 
-    /// Notes that some atoms have just been written.
+    /// About how many times as fast as the plain kernel its screen would do this search.
+    fn screen_gain(&self, atoms: &Atoms, work: &Workload, request: Request) -> f32;
+
+    /// Notes that some atoms have just been written, or added.
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()>;
+
+    /// The CPU screen's copy, up to date, if this is the CPU and the atoms suit one.
+    fn codes(&self, _atoms: &Atoms) -> Result<Option<Arc<Codes>>> {
+        Ok(None)
+    }
+
+    /// Takes such a copy of the atoms as they are, if it has a use for one.
+    fn adopt(&self, _codes: Codes) {}
 
     /// Working memory for one search's rows and results.
     fn take_scratch(&self) -> Scratch {
@@ -45,15 +56,24 @@ pub(crate) trait Searcher: WasmNotSendSync {
     fn bytes(&self) -> u64;
 }
 
-/// A dictionary in a back end's memory.
+/// A dictionary in a back end's memory, as a search is to see it. Its arrays may have room for more
+/// atoms than it has.
+#[derive(Clone)]
 pub(crate) struct Atoms {
-    pub values: MatrixView,
+    pub count: usize,
+    pub format: Format,
+    /// A row of words for each atom.
+    pub records: MatrixView,
     pub bias: Option<Array>,
-    /// A word for each atom, not 0 where it is masked.
+    /// Set for each atom that may not be chosen. It is in bits; or else in words, beside a subset
+    /// that a device goes by instead.
     pub mask: Option<Array>,
-    /// The atoms that the mask allows, so that a device can pass the others by: for each atom and
-    /// one past the last, how many of them come before it; and then their numbers, ascending.
-    pub subset: Option<View>,
+    /// The atoms that are not masked, so that the others can be passed by.
+    pub subset: Option<Chosen>,
+    /// What every merit must exceed.
+    pub threshold: Option<f32>,
+    /// What each atom's merit must exceed. They take the place of a mask.
+    pub thresholds: Option<Array>,
     /// Whether a searcher may screen them.
     pub screen: bool,
     /// Whether the values follow a tensor, and so may change with no [`Searcher::refresh`].
@@ -61,23 +81,72 @@ pub(crate) struct Atoms {
     pub is_bias_viewed: bool,
 }
 
+/// Some of a dictionary's atoms, in ascending order.
+#[derive(Clone)]
+pub(crate) enum Chosen {
+    /// By a kernel, and so only on a device: for each atom and one past the last, how many of them
+    /// come before it; and then their numbers.
+    Counted(View),
+    /// By the host: their numbers and, for a device, a copy of those.
+    Listed(Arc<[u32]>, Option<View>),
+}
+
+impl Chosen {
+    pub fn numbers(&self) -> Option<&[u32]> {
+        if let Self::Listed(numbers, _) = self { Some(numbers) } else { None }
+    }
+
+    pub fn on_device(&self) -> Option<&View> {
+        match self {
+            Self::Counted(view) => Some(view),
+            Self::Listed(_, view) => view.as_ref(),
+        }
+    }
+}
+
 impl Atoms {
-    pub fn count(&self) -> usize {
-        self.values.rows()
+    /// With nothing but their records, and no room to spare.
+    pub fn new(format: Format, records: Array, count: usize) -> Self {
+        Self {
+            count,
+            format,
+            records: MatrixView::new(records, count, format.words()),
+            bias: None,
+            mask: None,
+            subset: None,
+            threshold: None,
+            thresholds: None,
+            screen: true,
+            is_viewed: false,
+            is_bias_viewed: false,
+        }
     }
 
     pub fn width(&self) -> usize {
-        self.values.width()
+        self.format.width
+    }
+
+    /// The atoms that the records have room for.
+    pub fn capacity(&self) -> usize {
+        self.records.rows()
+    }
+
+    /// How many a search walks: those that the host has listed, or else all.
+    pub fn scored(&self) -> usize {
+        self.subset.as_ref().and_then(Chosen::numbers).map_or(self.count, <[_]>::len)
     }
 
     /// Whether a searcher may screen them for shortlists of this length, and can.
     pub fn suit_a_screen(&self, top: usize) -> bool {
-        self.screen && screen::suits(self.count(), self.width(), top)
+        self.screen && self.subset.is_none() && screen::suits(self.count, self.width(), top)
     }
 
-    /// The values, and the bias and mask if it has them.
+    /// The records, and whatever else it has for each atom.
     pub fn arrays(&self) -> impl Iterator<Item = &Array> {
-        self.bias.iter().chain(&self.mask).chain([&self.values.array])
+        [&self.bias, &self.mask, &self.thresholds]
+            .into_iter()
+            .flatten()
+            .chain([&self.records.array])
     }
 }
 
@@ -96,7 +165,7 @@ pub(crate) struct Search<'a> {
 impl Search<'_> {
     /// The most atoms that a row can get.
     pub fn top(&self) -> usize {
-        self.results.stride.min(self.atoms.count())
+        self.results.stride.min(self.atoms.scored())
     }
 }
 

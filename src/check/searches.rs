@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use super::{Outcome, Random};
-use crate::{Dictionary, Engine, Matrix, Rank, Result, Routing, Scorer, Shortlists};
+use crate::{
+    Dictionary, Engine, Filter, Matrix, Metric, Precision, Rank, Result, Routing, Scorer,
+    Shortlists,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Search {
@@ -11,6 +14,9 @@ pub(super) struct Search {
     sizes: [usize; 4],
     rank: Rank,
     data: Data,
+    precision: Precision,
+    /// If given, it allows one atom in so many, and has a threshold for each.
+    filter: Option<usize>,
     /// A search with a tile of its own is screened however small it is.
     tile: Option<(usize, usize)>,
 }
@@ -26,9 +32,21 @@ enum Data {
 }
 
 pub(super) fn all() -> Vec<(&'static str, Search)> {
-    let search = |sizes, rank, data| Search { sizes, rank, data, tile: None };
+    let search = |sizes, rank, data| Search {
+        sizes,
+        rank,
+        data,
+        precision: Precision::F32,
+        filter: None,
+        tile: None,
+    };
     let screened =
         |sizes, rank| Search { tile: Some((64, 1500)), ..search(sizes, rank, Data::Normal) };
+    let halves = |precision, sizes, rank, data| Search { precision, ..search(sizes, rank, data) };
+    let filtered = |one_in, sizes| Search {
+        filter: Some(one_in),
+        ..search(sizes, Rank::Value, Data::Obstacles)
+    };
     vec![
         ("search", search([70, 2500, 96, 16], Rank::Magnitude, Data::Normal)),
         ("search, odd width", search([19, 1025, 67, 5], Rank::Value, Data::Normal)),
@@ -38,6 +56,16 @@ pub(super) fn all() -> Vec<(&'static str, Search)> {
         ("search, widest rows", search([9, 5, 32_768, 2], Rank::Value, Data::Integers)),
         ("search, bias, mask and NaN", search([20, 3000, 32, 13], Rank::Value, Data::Obstacles)),
         ("search, cosine", search([12, 1500, 48, 8], Rank::Value, Data::Cosine)),
+        (
+            "search, cosine in f16",
+            halves(Precision::F16, [3, 1500, 50, 8], Rank::Value, Data::Cosine),
+        ),
+        (
+            "search, distance in bf16",
+            halves(Precision::Bf16, [40, 1100, 21, 9], Rank::Distance, Data::Integers),
+        ),
+        ("search, thresholds", filtered(1, [20, 1200, 24, 40])),
+        ("search, strict filter", filtered(9, [4, 3000, 24, 40])),
         ("screen, few rows", screened([3, 4000, 72, 10], Rank::Magnitude)),
         ("screen, many rows", screened([40, 2000, 72, 10], Rank::Value)),
     ]
@@ -146,7 +174,20 @@ impl Search {
         if let Some((bias, mask)) = &inputs.bias_and_mask {
             builder = builder.bias(bias).mask(mask);
         }
-        let dictionary = builder.cosine(self.data == Data::Cosine).screen(screen).build(engine)?;
+        let metric = match (self.rank, self.data) {
+            (Rank::Distance, _) => Metric::Distance,
+            (_, Data::Cosine) => Metric::Cosine,
+            _ => Metric::Dot,
+        };
+        let dictionary =
+            builder.metric(metric).precision(self.precision).screen(screen).build(engine)?;
+        let numbers = 0..self.sizes[1] as u32;
+        let allowed = Vec::from_iter(numbers.clone().step_by(self.filter.unwrap_or(1)));
+        let thresholds = Vec::from_iter(numbers.map(|atom| (50 + atom % 20) as f32));
+        let dictionary = dictionary.filtered(match self.filter {
+            Some(_) => Filter::new().allow(&allowed).thresholds(&thresholds),
+            None => Filter::new(),
+        })?;
         let scorer = Scorer::new(self.rank, top);
         self.tile
             .map_or(scorer, |(rows, atoms)| scorer.tile(rows, atoms))

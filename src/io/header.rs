@@ -5,6 +5,8 @@ use std::{
     ops::Range,
 };
 
+use serde::{Deserialize, de::DeserializeOwned};
+
 use crate::{Error, Result, error::excerpt, numbers::Encoding, sort::sorted_by};
 
 /// One array of a file. Its bytes are known to be there.
@@ -78,6 +80,25 @@ impl Header {
 
     pub fn refuse(&self, problem: impl Into<String>) -> Error {
         Error::Format { origin: self.origin.clone(), problem: problem.into() }
+    }
+
+    pub fn damaged(&self, cause: &dyn std::fmt::Display) -> Error {
+        self.refuse(format!("has damaged settings: {}", excerpt(cause, 200)))
+    }
+
+    /// Reads settings in JSON, once their version is known to be no later than `latest`.
+    pub fn versioned<T: DeserializeOwned>(&self, text: &str, latest: u64) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+
+        let unreadable = |cause| self.damaged(&cause);
+        match serde_json::from_str::<Versioned>(text).map_err(unreadable)?.version {
+            0 => Err(self.refuse("has format version 0, which never existed")),
+            found if found > latest => Err(Error::Version { found, supported: latest }),
+            _ => serde_json::from_str(text).map_err(unreadable),
+        }
     }
 
     /// An array by name or, given `None`, the only one.

@@ -11,6 +11,7 @@ mod array;
 #[cfg(not(target_family = "wasm"))]
 mod atomic_file;
 mod bytes;
+mod checksum;
 mod file;
 mod fvecs;
 mod header;
@@ -32,6 +33,7 @@ pub use array::Array;
 #[doc(hidden)]
 #[cfg(not(target_family = "wasm"))]
 pub use atomic_file::AtomicFile;
+pub(crate) use checksum::Checksum;
 pub use file::ArrayFile;
 pub(crate) use header::Header;
 #[cfg(not(target_family = "wasm"))]

@@ -69,6 +69,11 @@ mod disk {
             open().map_err(|cause| Error::Io { path: path.into(), cause })
         }
 
+        /// Does something else with the file, and names it in any error.
+        pub fn with<T>(&self, act: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
+            act(&self.file.lock()).map_err(|cause| Error::Io { path: self.path.clone(), cause })
+        }
+
         fn fill(&self, start: usize, bytes: &mut [u8]) -> io::Result<()> {
             let mut file = self.file.lock();
             let read =

@@ -49,6 +49,15 @@ impl Outline {
             header,
         })
     }
+
+    /// The same, with spaces after the header so that the data start at a multiple of `bytes`.
+    pub fn aligned(mut self, bytes: usize) -> Self {
+        let (old, new) = (self.header.len(), self.header.len().next_multiple_of(bytes));
+        self.header.resize(new, b' ');
+        self.header[..8].copy_from_slice(&(new as u64 - 8).to_le_bytes());
+        self.places.iter_mut().for_each(|at| *at = at.start + new - old..at.end + new - old);
+        Self { len: self.len + new - old, ..self }
+    }
 }
 
 fn header(infos: Vec<(String, TensorInfo)>, (key, value): (&str, &str)) -> Result<Vec<u8>> {

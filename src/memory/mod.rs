@@ -58,6 +58,17 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
     bytes.map(|_| shape.iter().product())
 }
 
+/// The capacity that holds `needed` items of so many words each, given the present one. Growing by
+/// a share of it keeps the cost of many small steps in proportion to their sum.
+pub(crate) fn grown(capacity: usize, needed: usize, words_each: usize) -> usize {
+    const LEAST_WORDS: usize = 1 << 14;
+    match capacity {
+        0 => needed,
+        _ if needed <= capacity => capacity,
+        _ => needed.max(capacity + (capacity / 4).max(LEAST_WORDS / words_each)),
+    }
+}
+
 /// `range` in consecutive parts of `step`, the last perhaps shorter.
 pub(crate) fn split(
     range: std::ops::Range<usize>,

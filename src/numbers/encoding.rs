@@ -1,5 +1,7 @@
 use half::{bf16, f16};
 
+use super::Precision;
+
 /// A type of number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "io"), expect(dead_code, reason = "only files hold most of these"))]
@@ -11,6 +13,17 @@ pub(crate) enum Scalar {
     /// Of so many bytes, up to 8.
     Signed(u8),
     Unsigned(u8),
+}
+
+impl Scalar {
+    /// What it is read as.
+    pub fn precision(self) -> Precision {
+        match self {
+            Self::F16 => Precision::F16,
+            Self::Bf16 => Precision::Bf16,
+            _ => Precision::F32,
+        }
+    }
 }
 
 /// How numbers lie in bytes that may have any alignment.

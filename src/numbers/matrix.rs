@@ -27,11 +27,7 @@ impl Sealed for half::bf16 {
 }
 
 pub(crate) fn precision_of<T: Element>() -> Precision {
-    match T::SCALAR {
-        Scalar::F16 => Precision::F16,
-        Scalar::Bf16 => Precision::Bf16,
-        _ => Precision::F32,
-    }
+    T::SCALAR.precision()
 }
 
 /// Borrowed rows of equal width. Other formats are widened to f32 a batch at a time, as needed.
@@ -108,7 +104,10 @@ impl<'a> Matrix<'a> {
             Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits => None,
         };
         if self.layout != Layout::DENSE || as_it_is.map(Encoding::native) != Some(self.encoding) {
-            return packing.pack(&self.to_f32(), None).into();
+            return match packing {
+                Packing::F32 => bytemuck::cast_vec(self.to_f32().into_owned()).into(),
+                _ => packing.pack(&self.to_f32(), None).into(),
+            };
         }
         let bytes = &self.bytes[..self.rows * self.width * self.encoding.size()];
         match bytemuck::try_cast_slice(bytes) {
@@ -125,6 +124,11 @@ impl<'a> Matrix<'a> {
     /// The numbers in each row.
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    /// f16 or bf16 if its numbers are stored so, and otherwise f32.
+    pub fn precision(&self) -> Precision {
+        self.encoding.scalar.precision()
     }
 
     /// Some of the rows, without copying.

@@ -5,6 +5,7 @@ mod matrix;
 mod packing;
 mod precision;
 mod random;
+mod unit;
 
 pub(crate) use encoding::{Encoding, Scalar};
 pub(crate) use matrix::precision_of;
@@ -14,3 +15,4 @@ pub(crate) use packing::{
 };
 pub use precision::Precision;
 pub use random::Random;
+pub(crate) use unit::{largest_bits, unit_factors};

@@ -12,7 +12,8 @@ pub enum Precision {
     /// 4 bytes.
     #[default]
     F32,
-    /// 2 bytes, with 11 bits of precision up to 65,504. For gradients and copies of weights.
+    /// 2 bytes, with 11 bits of precision up to 65,504. For gradients, copies of weights,
+    /// and atoms.
     F16,
     /// 2 bytes, with 8 bits of precision over the range of f32. For any array but an average.
     Bf16,

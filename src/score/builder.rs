@@ -2,7 +2,9 @@ use super::{
     Dictionary, Routing,
     resident::{Form, Resident},
 };
-use crate::{Engine, Error, Matrix, Result, Tensor, memory::Size};
+use crate::{
+    Engine, Error, Matrix, Metric, Precision, Result, Tensor, memory::Size, search::Format,
+};
 
 impl Dictionary {
     /// Copies `atoms`, one to a row, with no options.
@@ -33,7 +35,8 @@ pub struct DictionaryBuilder<'a> {
     bias: Option<Values<'a, &'a [f32]>>,
     mask: Option<&'a [bool]>,
     routing: Option<Routing>,
-    cosine: bool,
+    metric: Metric,
+    precision: Precision,
     screen: bool,
 }
 
@@ -51,7 +54,15 @@ impl<'a, T> Values<'a, T> {
 
 impl<'a> DictionaryBuilder<'a> {
     fn new(atoms: Values<'a, Matrix<'a>>) -> Self {
-        Self { atoms, bias: None, mask: None, routing: None, cosine: false, screen: true }
+        Self {
+            atoms,
+            bias: None,
+            mask: None,
+            routing: None,
+            metric: Metric::Dot,
+            precision: Precision::F32,
+            screen: true,
+        }
     }
 
     /// Adds `bias[k]` to each score of atom `k`, after the dot product.
@@ -69,11 +80,23 @@ impl<'a> DictionaryBuilder<'a> {
         Self { mask: Some(masked), ..self }
     }
 
-    /// Scales atoms and rows to unit length before scoring them. A zero vector scores 0.
+    /// Chooses how rows and atoms are scored. The default is the dot product.
     ///
-    /// A dictionary over a tensor then keeps a normalised copy of it, which searches renew.
+    /// For the cosine, a dictionary over a tensor keeps a normalised copy of it, which searches renew.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self { metric, ..self }
+    }
+
+    /// Sets the [metric](Self::metric) to the cosine, or else to the dot product.
     pub fn cosine(self, cosine: bool) -> Self {
-        Self { cosine, ..self }
+        self.metric(if cosine { Metric::Cosine } else { Metric::Dot })
+    }
+
+    /// Stores the atoms in f16 or bf16, for half the memory. The default is f32, whatever they come in.
+    ///
+    /// Wider numbers are rounded to the nearest. Every result is that of the stored numbers in f32.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     /// Chooses where rows from the host are scored.
@@ -82,7 +105,7 @@ impl<'a> DictionaryBuilder<'a> {
     }
 
     /// Whether it may keep quantised copies of the atoms, with which to rule most of them out. They
-    /// take half the atoms' size on the CPU, and up to three quarters on a GPU. It is on by default,
+    /// take 2 bytes for each number on the CPU, and up to 3 on a GPU. It is on by default,
     /// and changes no bit of any result.
     pub fn screen(self, screen: bool) -> Self {
         Self { screen, ..self }
@@ -92,8 +115,9 @@ impl<'a> DictionaryBuilder<'a> {
     ///
     /// # Errors
     /// [`Error::Shape`] for a bias or mask of the wrong length; [`Error::Tensor`] for a tensor of
-    /// the wrong shape or engine; [`Error::Unavailable`] or [`Error::Setting`] for a routing that
-    /// cannot be had; [`Error::Limit`]; [`Error::OutOfMemory`].
+    /// the wrong shape or engine; [`Error::Unavailable`] for a routing that cannot be had;
+    /// [`Error::Setting`] for settings that contradict each other; [`Error::Limit`], also for a
+    /// number too large for the precision; [`Error::OutOfMemory`].
     pub fn build(self, engine: &Engine) -> Result<Dictionary> {
         let (count, width) = match self.atoms {
             Values::Copied(matrix) => (matrix.rows(), matrix.width()),
@@ -107,8 +131,18 @@ impl<'a> DictionaryBuilder<'a> {
                 }
             },
         };
-        if u32::try_from(count).is_err() {
-            return Err(Error::Limit(format!("{count} atoms cannot be numbered in 32 bits")));
+        Dictionary::require_numbers(count)?;
+        match (self.precision, self.atoms) {
+            (Precision::F32, _) | (Precision::F16 | Precision::Bf16, Values::Copied(_)) => {}
+            (_, Values::Copied(_)) => {
+                return Err(Error::setting("precision", "of atoms must be f32, f16 or bf16"));
+            }
+            _ => {
+                return Err(Error::setting(
+                    "precision",
+                    "must be f32 for a dictionary over a tensor",
+                ));
+            }
         }
         let (viewed_atoms, viewed_bias) = (self.atoms.viewed(), self.bias.and_then(Values::viewed));
         let [atoms, bias] =
@@ -116,38 +150,18 @@ impl<'a> DictionaryBuilder<'a> {
         let (atoms, bias) = (atoms?, bias?);
 
         let routing = Routing::resolve(self.routing, engine, atoms.or(bias).is_some())?;
-        let mut dictionary = Dictionary {
-            engine: engine.clone(),
-            count,
-            width,
-            routing,
-            on_device: None,
-            on_host: None,
-            device_failure: std::sync::OnceLock::new(),
-            viewed_atoms: viewed_atoms.cloned(),
-            viewed_bias: viewed_bias.cloned(),
-        };
-        let form = Form { count, width, cosine: self.cosine, screen: self.screen };
-        if routing != Routing::Required {
-            let host = engine.device().map_or(engine, |device| &device.host);
-            dictionary.on_host = Some(Resident::new(host, form, atoms)?);
-        }
-        if routing != Routing::Off && engine.device().is_some() {
-            match Resident::new(engine, form, atoms) {
-                Ok(copy) => dictionary.on_device = Some(copy),
-                Err(error) => dictionary.lose_device(error)?,
-            }
-        }
+        let format = Format { width, packing: self.precision.into(), metric: self.metric };
+        let form = Form { count, format, screen: self.screen };
+        let mut dictionary =
+            Dictionary::assemble(engine, form, routing, &mut |on| Resident::new(on, form, atoms))?;
+        (dictionary.viewed_atoms, dictionary.viewed_bias) =
+            (viewed_atoms.cloned(), viewed_bias.cloned());
 
         dictionary.set_mask(self.mask)?;
         if let Some(Values::Copied(bias)) = self.bias {
             dictionary.set_bias(Some(bias))?;
         } else if let Some(bias) = bias {
-            dictionary.require_one_each("bias", bias.len())?;
-            let copies = dictionary.on_device.iter_mut().chain(&mut dictionary.on_host);
-            for copy in copies {
-                (copy.atoms.bias, copy.atoms.is_bias_viewed) = (Some(bias.clone()), true);
-            }
+            dictionary.view_bias(bias)?;
         }
         if let Values::Copied(matrix) = self.atoms {
             dictionary.update(0, matrix)?;

@@ -1,10 +1,18 @@
-use std::{fmt, sync::OnceLock};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
-use super::{Routing, resident::Resident};
+use super::{
+    Routing,
+    barred::{Barred, Bits},
+    resident::{Form, Resident},
+};
 use crate::{
-    Engine, Error, Matrix, Result, Tensor,
-    backend::{Array, Atoms, MatrixView},
+    Engine, Error, Matrix, Metric, Precision, Result, Tensor,
+    backend::{Array, MatrixView},
     memory::Shape,
+    search::Format,
 };
 
 /// Atoms that stay in an engine's memory, to be searched again and again. They are sharded over as
@@ -23,25 +31,87 @@ use crate::{
 pub struct Dictionary {
     pub(super) engine: Engine,
     pub(super) count: usize,
-    pub(super) width: usize,
+    pub(super) format: Format,
     pub(super) routing: Routing,
     pub(super) on_device: Option<Resident>,
     pub(super) on_host: Option<Resident>,
     /// Why the device is no longer used.
-    pub(super) device_failure: OnceLock<String>,
+    pub(super) device_failure: Arc<OnceLock<String>>,
     pub(super) viewed_atoms: Option<Tensor>,
     pub(super) viewed_bias: Option<Tensor>,
+    pub(super) barred: Arc<Barred>,
+    /// Whether it is a filter's view of another dictionary, and then each row's excluded atom.
+    pub(super) is_filtered: bool,
+    pub(super) excluded: Option<Arc<[u32]>>,
 }
 
 impl Dictionary {
-    /// The number of atoms, K.
+    /// With each copy that the routing calls for, as `copy` makes it.
+    pub(super) fn assemble(
+        engine: &Engine,
+        Form { count, format, .. }: Form,
+        routing: Routing,
+        copy: &mut dyn FnMut(&Engine) -> Result<Resident>,
+    ) -> Result<Self> {
+        let mut dictionary = Self {
+            engine: engine.clone(),
+            count,
+            format,
+            routing,
+            on_device: None,
+            on_host: None,
+            device_failure: Arc::default(),
+            viewed_atoms: None,
+            viewed_bias: None,
+            barred: Arc::default(),
+            is_filtered: false,
+            excluded: None,
+        };
+        if routing != Routing::Off && engine.device().is_some() {
+            match copy(engine) {
+                Ok(copy) => dictionary.on_device = Some(copy),
+                Err(error) => dictionary.lose_device(error)?,
+            }
+        }
+        if routing != Routing::Required {
+            dictionary.on_host = Some(copy(engine.device().map_or(engine, |device| &device.host))?);
+        }
+        Ok(dictionary)
+    }
+
+    /// Another handle to the same memory, for as long as this one does not change.
+    pub(super) fn share(&self) -> Self {
+        Self {
+            engine: self.engine.clone(),
+            on_device: self.on_device.clone(),
+            on_host: self.on_host.clone(),
+            device_failure: self.device_failure.clone(),
+            viewed_atoms: self.viewed_atoms.clone(),
+            viewed_bias: self.viewed_bias.clone(),
+            barred: self.barred.clone(),
+            excluded: self.excluded.clone(),
+            ..*self
+        }
+    }
+
+    /// The number of atoms, K, with any that were [removed](Self::remove).
     pub fn atoms(&self) -> usize {
         self.count
     }
 
     /// The numbers in each atom, P.
     pub fn width(&self) -> usize {
-        self.width
+        self.format.width
+    }
+
+    /// How it scores.
+    pub fn metric(&self) -> Metric {
+        self.format.metric
+    }
+
+    /// How its atoms are stored.
+    pub fn precision(&self) -> Precision {
+        self.format.packing.precision()
     }
 
     /// Where it has rows from the host scored.
@@ -51,13 +121,14 @@ impl Dictionary {
 
     /// The bytes of all its copies of the atoms, bias and mask, including any tensor that it views.
     pub fn bytes(&self) -> u64 {
-        self.on_device.iter().chain(&self.on_host).map(Resident::bytes).sum()
+        self.copies().map(Resident::bytes).sum()
     }
 
     /// Overwrites atoms in place, from atom `first` on.
     ///
     /// # Errors
-    /// [`Error::Shape`] if they are of another width or pass the end; [`Error::Unsupported`] for a
+    /// [`Error::Shape`] if they are of another width or pass the end; [`Error::Limit`] for a number
+    /// too large for its precision; [`Error::Unsupported`] for a
     /// dictionary over a tensor, which is written instead. After [`Error::Device`] or
     /// [`Error::OutOfMemory`] the device's copy may be half written, and is given up.
     pub fn update(&mut self, first: usize, atoms: Matrix<'_>) -> Result<()> {
@@ -66,26 +137,35 @@ impl Dictionary {
                 "a dictionary over a tensor changes with the tensor".into(),
             ));
         }
-        self.require_width("new atoms", atoms.width())?;
+        self.require_storable(atoms)?;
         let (rows, count) = (atoms.rows(), self.count);
         if first.checked_add(rows).is_none_or(|end| end > count) {
             return Err(Error::Shape(format!(
                 "{rows} atoms from {first} on do not fit among {count}"
             )));
         }
-        self.change(|copy| copy.write(first, atoms))
+        self.change(&|copy| copy.write(first, atoms))
     }
 
     /// Sets or removes the number that is added to each atom's scores, after the dot product.
     ///
     /// # Errors
-    /// [`Error::Shape`] unless there is one for each atom.
+    /// [`Error::Shape`] unless there is one for each atom; [`Error::Setting`] for distances, which
+    /// take none.
     pub fn set_bias(&mut self, bias: Option<&[f32]>) -> Result<()> {
-        bias.map_or(Ok(()), |bias| self.require_one_each("bias", bias.len()))?;
-        self.replace("bias", bias.map(bytemuck::cast_slice), |atoms| &mut atoms.bias)?;
+        bias.map_or(Ok(()), |bias| self.require_bias(bias.len()))?;
+        self.replace(&|copy| copy.set_bias(bias.map(bytemuck::cast_slice)))?;
         self.viewed_bias = None;
-        self.on_device.iter_mut().for_each(|copy| copy.atoms.is_bias_viewed = false);
         Ok(())
+    }
+
+    /// Has its copies read a tensor's bias at each search.
+    pub(super) fn view_bias(&mut self, bias: &Array) -> Result<()> {
+        self.require_bias(bias.len())?;
+        self.replace(&|copy| {
+            (copy.atoms.bias, copy.atoms.is_bias_viewed) = (Some(bias.clone()), true);
+            Ok(())
+        })
     }
 
     /// Sets or removes the mask. An atom for which it is `true` is never chosen.
@@ -94,39 +174,39 @@ impl Dictionary {
     /// [`Error::Shape`] unless there is one for each atom.
     pub fn set_mask(&mut self, masked: Option<&[bool]>) -> Result<()> {
         masked.map_or(Ok(()), |masked| self.require_one_each("mask", masked.len()))?;
-        let words: Option<Vec<_>> =
-            masked.map(|masked| masked.iter().map(|&m| u32::from(m)).collect());
-        self.replace("mask", words.as_deref(), |atoms| &mut atoms.mask)
+        let masked = Bits::of_flags(masked.unwrap_or_default());
+        self.bar(Barred { masked, removed: self.barred.removed.clone() })
     }
 
-    /// Gives each copy a new word for each atom, once there is memory for all of them.
-    fn replace(
-        &mut self,
-        label: &str,
-        words: Option<&[u32]>,
-        field: fn(&mut Atoms) -> &mut Option<Array>,
-    ) -> Result<()> {
-        let upload = |copy: &Option<Resident>| {
-            copy.as_ref().zip(words).map(|(copy, words)| copy.per_atom(label, words)).transpose()
+    pub(super) fn bar(&mut self, barred: Barred) -> Result<()> {
+        let mask = barred.mask(self.count);
+        self.replace(&|copy| copy.set_mask(mask.as_deref()))?;
+        self.barred = Arc::new(barred);
+        Ok(())
+    }
+
+    /// The one on the host comes first.
+    pub(super) fn copies(&self) -> impl Iterator<Item = &Resident> {
+        self.on_host.iter().chain(&self.on_device)
+    }
+
+    /// Gives each copy new arrays, once there is memory for all of them.
+    pub(super) fn replace(&mut self, renew: &dyn Fn(&mut Resident) -> Result<()>) -> Result<()> {
+        let renewed = |copy: &Option<Resident>| {
+            copy.clone().map(|mut copy| renew(&mut copy).map(|()| copy)).transpose()
         };
-        let on_host = upload(&self.on_host)?;
-        let on_device = match upload(&self.on_device) {
-            Err(error) if self.routing == Routing::Auto => {
-                self.lose_device(error).map(|()| None)?
-            }
-            uploaded => uploaded?,
-        };
-        for (copy, array) in [(&mut self.on_host, on_host), (&mut self.on_device, on_device)] {
-            if let Some(copy) = copy {
-                *field(&mut copy.atoms) = array;
-            }
+        let on_host = renewed(&self.on_host)?;
+        match renewed(&self.on_device) {
+            Err(error) if self.routing == Routing::Auto => self.lose_device(error)?,
+            on_device => self.on_device = on_device?,
         }
+        self.on_host = on_host;
         Ok(())
     }
 
     /// Changes each copy. If the device fails, its copy may be half changed, and so is given up.
-    fn change(&mut self, change: impl Fn(&mut Resident) -> Result<()>) -> Result<()> {
-        self.on_host.as_mut().map_or(Ok(()), &change)?;
+    pub(super) fn change(&mut self, change: &dyn Fn(&mut Resident) -> Result<()>) -> Result<()> {
+        self.on_host.as_mut().map_or(Ok(()), change)?;
         match self.on_device.as_mut().map(change) {
             Some(Err(error)) => self.lose_device(error),
             None if self.on_host.is_none() => Err(self.missing_device_copy()),
@@ -136,8 +216,38 @@ impl Dictionary {
 
     /// Carries on without the device, if the routing allows that.
     pub(super) fn lose_device(&mut self, error: Error) -> Result<()> {
-        (self.on_device, self.device_failure) = (None, error.to_string().into());
+        (self.on_device, self.device_failure) = (None, Arc::new(error.to_string().into()));
         if self.routing == Routing::Auto { Ok(()) } else { Err(error) }
+    }
+
+    pub(super) fn require_numbers(count: usize) -> Result<()> {
+        let refuse = |_| Error::Limit(format!("{count} atoms cannot be numbered in 32 bits"));
+        u32::try_from(count).map(drop).map_err(refuse)
+    }
+
+    pub(super) fn require_atoms(&self, mut atoms: impl Iterator<Item = u32>) -> Result<()> {
+        let count = self.count;
+        let refuse = |atom| Err(Error::Shape(format!("there is no atom {atom} among {count}")));
+        atoms.find(|&atom| atom as usize >= count).map_or(Ok(()), refuse)
+    }
+
+    pub(super) fn require_storable(&self, atoms: Matrix<'_>) -> Result<()> {
+        self.require_width("new atoms", atoms.width())?;
+        self.format.require_in_range(atoms)
+    }
+
+    pub(super) fn require_whole(&self, to_be: &str) -> Result<()> {
+        match self.is_filtered {
+            true => Err(Error::Unsupported(format!("a filtered dictionary cannot be {to_be}"))),
+            false => Ok(()),
+        }
+    }
+
+    fn require_bias(&self, len: usize) -> Result<()> {
+        match self.format.metric {
+            Metric::Distance => Err(Error::setting("bias", "cannot be added to distances")),
+            _ => self.require_one_each("bias", len),
+        }
     }
 
     pub(super) fn require_one_each(&self, what: &str, len: usize) -> Result<()> {
@@ -148,7 +258,7 @@ impl Dictionary {
     }
 
     pub(crate) fn require_width(&self, what: &str, width: usize) -> Result<()> {
-        match self.width {
+        match self.format.width {
             ours if ours == width => Ok(()),
             ours => Err(Error::Shape(format!(
                 "the {what} have width {width}, but the atoms have width {ours}"
@@ -191,7 +301,10 @@ impl fmt::Debug for Dictionary {
         write!(
             f,
             "Dictionary({}×{}, {:?} on {})",
-            self.count, self.width, self.routing, self.engine
+            self.count,
+            self.width(),
+            self.routing,
+            self.engine
         )
     }
 }

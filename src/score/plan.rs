@@ -1,9 +1,7 @@
+use super::resident::Method;
 use crate::{
     Error, Result,
-    search::{
-        Reason, Route, Statistics,
-        tiles::{Tiling, Workload},
-    },
+    search::{Reason, Route, Statistics, tiles::Workload},
 };
 
 /// What a search would do, from [`Scorer::plan`](crate::Scorer::plan).
@@ -11,7 +9,7 @@ use crate::{
 pub struct SearchPlan {
     pub(super) route: Route,
     pub(super) work: Workload,
-    pub(super) tiling: Tiling,
+    pub(super) method: Method,
     pub(super) budget: u64,
 }
 
@@ -23,20 +21,20 @@ impl SearchPlan {
 
     /// The rows, and the most atoms, in a tile.
     pub fn tile(&self) -> (usize, usize) {
-        (self.tiling.rows, self.tiling.atoms)
+        (self.method.tiling.rows, self.method.tiling.atoms)
     }
 
     /// The number of tiles.
     pub fn tiles(&self) -> u64 {
-        self.tiling.count(&self.work)
+        self.method.tiling.count(&self.work)
     }
 
     /// The most working memory, beyond the dictionary, the rows and the results.
     pub fn peak_bytes(&self) -> u64 {
-        self.tiling.peak_bytes
+        self.method.tiling.peak_bytes
     }
 
-    /// 2·B·K·P.
+    /// 2·B·K·P, where a strict filter lowers K.
     pub fn flops(&self) -> u64 {
         self.work.flops()
     }

@@ -58,8 +58,8 @@ impl Scorer {
     ///
     /// # Errors
     /// [`Error::Shape`] if the widths differ; [`Error::Tensor`] for results of the wrong size or
-    /// that overlap anything; [`Error::Unsupported`] unless the dictionary is on a device;
-    /// [`Error::Budget`]. Nothing has been recorded then.
+    /// that overlap anything; [`Error::Unsupported`] unless the dictionary is on a device, or if its
+    /// filter [excludes](crate::Filter::exclude) atoms; [`Error::Budget`]. Nothing has been recorded then.
     pub fn record(
         &self,
         encoder: &mut wgpu::CommandEncoder,
@@ -91,6 +91,11 @@ impl Scorer {
         target: Target<'_>,
     ) -> Result<Statistics> {
         let copy = dictionary.on_device.as_ref().ok_or_else(|| dictionary.missing_device_copy())?;
+        if dictionary.excluded.is_some() {
+            return Err(Error::Unsupported(
+                "a search that stays on the device cannot exclude an atom for each row".into(),
+            ));
+        }
         let matrix = dictionary.rows_of(rows)?;
         if target.is_none() {
             dictionary.require_filled(Some(rows))?;
@@ -99,10 +104,10 @@ impl Scorer {
         let plan = self.plan_on(copy, route, self.workload(dictionary, matrix.rows())?)?.admit()?;
         let results = self.resolve(results, dictionary, rows, matrix.rows())?;
 
-        let (mut scratch, how) = (copy.searcher.take_scratch(), (self.rank, plan.tiling));
-        let room = copy.room_to_normalise(&mut scratch, plan.tiling.batch, target.is_some())?;
+        let (mut scratch, how) = (copy.searcher.take_scratch(), plan.method);
+        let room = copy.room_to_normalise(&mut scratch, how.tiling.batch, target.is_some())?;
         let mut batches = Vec::from_iter(
-            Rows::Resident(&matrix).batches(plan.tiling.batch).into_iter().map(|rows| {
+            Rows::Resident(&matrix).batches(how.tiling.batch).into_iter().map(|rows| {
                 copy.batch(matrix.slice(rows.clone()), room.as_ref(), how, results.slice(rows))
             }),
         );

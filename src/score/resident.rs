@@ -3,26 +3,41 @@
 use std::{
     collections::VecDeque,
     ops::Range,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use crate::{
     Engine, Result,
     backend::{Array, Atoms, MatrixView, Op, Readback, Results, Scratch, Search, Searcher},
     memory::split,
-    numbers::Matrix,
-    search::{Rank, Shortlists, tiles::Tiling},
+    numbers::{Matrix, Packing},
+    search::{Format, Metric, Rank, Shortlists, tiles::Tiling},
 };
 
+/// A clone shares all its memory.
+#[derive(Clone)]
 pub(super) struct Resident {
     pub engine: Engine,
     pub atoms: Atoms,
-    pub searcher: Box<dyn Searcher>,
-    cosine: bool,
+    /// The same with only those that a strict filter allows, for searches that gain by it.
+    pub listed: Option<Atoms>,
+    pub searcher: Arc<dyn Searcher>,
     /// For cosine scores over a tensor: the tensor, of which `atoms` is a normalised copy.
     source: Option<MatrixView>,
     /// One more than the version of `source` that the copy was last made from.
-    copied: AtomicU64,
+    copied: Arc<AtomicU64>,
+}
+
+/// How a search goes on one copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Method {
+    pub rank: Rank,
+    pub tiling: Tiling,
+    /// Whether it walks only the [listed](Resident::listed) atoms.
+    pub is_listed: bool,
 }
 
 /// The rows of a search.
@@ -47,59 +62,71 @@ impl Rows<'_> {
 #[derive(Clone, Copy)]
 pub(super) struct Form {
     pub count: usize,
-    pub width: usize,
-    pub cosine: bool,
+    pub format: Format,
     pub screen: bool,
 }
 
 impl Resident {
+    /// Words that are converted or sent at a time.
+    pub const BATCH: usize = 1 << 22;
+
     /// Atoms in `viewed`, or else in new memory that has yet to be written.
     pub fn new(engine: &Engine, form: Form, viewed: Option<&Array>) -> Result<Self> {
-        let Form { count, width, cosine, screen } = form;
-        engine.as_backend().limits().rows_per_binding(width)?;
-        let matrix = |array: Array| MatrixView::new(array, count, width);
-        let values = matrix(match viewed.filter(|_| !cosine) {
+        let Form { count, format, screen } = form;
+        let (backend, cosine) = (engine.as_backend(), format.metric == Metric::Cosine);
+        backend.limits().rows_per_binding(format.width.max(format.words()))?;
+        let records = match viewed.filter(|_| !cosine) {
             Some(array) => array.clone(),
-            None => Array::matrix(engine.as_backend(), "atoms", count, width)?,
-        });
-        Ok(Self {
-            engine: engine.clone(),
-            atoms: Atoms {
-                values,
-                bias: None,
-                mask: None,
-                subset: None,
-                screen,
-                is_viewed: viewed.is_some(),
-                is_bias_viewed: false,
-            },
-            searcher: engine.shared_backend().searcher(),
-            cosine,
-            source: viewed.filter(|_| cosine).cloned().map(matrix),
-            copied: AtomicU64::new(0),
-        })
+            None => Array::matrix(backend, "atoms", count, format.words())?,
+        };
+        let atoms =
+            Atoms { screen, is_viewed: viewed.is_some(), ..Atoms::new(format, records, count) };
+        let matrix = |array: &Array| MatrixView::new(array.clone(), count, format.width);
+        Ok(Self { source: viewed.filter(|_| cosine).map(matrix), ..Self::of(engine, atoms) })
+    }
+
+    pub fn of(engine: &Engine, atoms: Atoms) -> Self {
+        let (engine, searcher) = (engine.clone(), engine.shared_backend().searcher().into());
+        Self { engine, atoms, listed: None, searcher, source: None, copied: Arc::default() }
     }
 
     /// Overwrites atoms from `first` on.
     pub fn write(&self, first: usize, matrix: Matrix<'_>) -> Result<()> {
-        /// Elements converted and sent at a time.
-        const BATCH: usize = 1 << 22;
-        let batch = BATCH.div_ceil(self.atoms.width()).min(matrix.rows()).max(1);
-        let room = self.room_to_normalise(&mut Scratch::default(), batch, false)?;
+        let (backend, format) = (self.engine.as_backend(), self.atoms.format);
+        let batch = Self::BATCH.div_ceil(format.width).min(matrix.rows()).max(1);
+        let room = match format.packing.is_packed() {
+            true => None,
+            false => self.room_to_normalise(&mut Scratch::default(), batch, false)?,
+        };
         for rows in split(0..matrix.rows(), batch) {
-            let to = self.atoms.values.slice(first + rows.start..first + rows.end);
-            let written = self.upload(matrix.slice(rows)?, room.as_ref().unwrap_or(&to))?;
+            let to = self.atoms.records.slice(first + rows.start..first + rows.end);
+            let written =
+                room.as_ref().map_or_else(|| to.clone(), |room| room.slice(0..rows.len()));
+            written.array.write(backend, &format.records(matrix.slice(rows)?))?;
             if room.is_some() {
-                self.engine.as_backend().run(&[Op::Normalise { from: written, to }], None)?;
+                backend.run(&[Op::Normalise { from: written, to }], None)?;
             }
         }
         self.searcher.refresh(&self.atoms, first..first + matrix.rows())
     }
 
-    /// New memory that holds a word for each atom.
-    pub fn per_atom(&self, label: &str, words: &[u32]) -> Result<Array> {
+    /// New memory that holds these words.
+    pub fn array(&self, label: &str, words: &[u32]) -> Result<Array> {
         let array = Array::matrix(self.engine.as_backend(), label, words.len(), 1)?;
         array.write(self.engine.as_backend(), words).map(|()| array)
+    }
+
+    pub fn set_bias(&mut self, words: Option<&[u32]>) -> Result<()> {
+        self.atoms.bias = words.map(|words| self.array("bias", words)).transpose()?;
+        self.atoms.is_bias_viewed = false;
+        Ok(())
+    }
+
+    /// Takes a bit for each atom.
+    pub fn set_mask(&mut self, words: Option<&[u32]>) -> Result<()> {
+        let mask = words.map(|words| self.array("mask", words)).transpose()?;
+        self.atoms.mask = mask.map(|mask| mask.packed(Packing::Bits));
+        Ok(())
     }
 
     /// Memory for a batch of rows, if they must be normalised before they are scored.
@@ -112,7 +139,8 @@ impl Resident {
         let (backend, shape) = (self.engine.as_backend(), (rows, self.atoms.width()));
         // The caller's encoder may be submitted in the middle of a later search.
         let name = if recorded { "recorded cosine rows" } else { "cosine rows" };
-        self.cosine.then(|| scratch.matrix(backend, name, shape)).transpose()
+        let cosine = self.atoms.format.metric == Metric::Cosine;
+        cosine.then(|| scratch.matrix(backend, name, shape)).transpose()
     }
 
     /// Writes `matrix` to the first rows of `room`, and returns those.
@@ -124,11 +152,11 @@ impl Resident {
 
     /// What brings a normalised copy up to date with the tensor that it is of.
     pub fn renormalise(&self) -> Option<Op> {
-        Some(Op::Normalise { from: self.source.clone()?, to: self.atoms.values.clone() })
+        Some(Op::Normalise { from: self.source.clone()?, to: self.atoms.records.clone() })
     }
 
     /// Does that now, unless the back end can tell that the tensor has not changed.
-    fn catch_up(&self) -> Result<()> {
+    pub fn catch_up(&self) -> Result<()> {
         let version = self.source.as_ref().and_then(|source| source.array.version());
         let stamp = version.map(|version| version + 1);
         if stamp != Some(self.copied.load(Ordering::Acquire))
@@ -145,25 +173,26 @@ impl Resident {
         &self,
         mut rows: MatrixView,
         room: Option<&MatrixView>,
-        (rank, tiling): (Rank, Tiling),
+        Method { rank, tiling, is_listed }: Method,
         results: Results,
     ) -> Search<'_> {
         let before = Vec::from_iter(room.map(|room| {
             let to = room.slice(0..rows.rows());
             Op::Normalise { from: std::mem::replace(&mut rows, to.clone()), to }
         }));
-        Search { before, atoms: &self.atoms, rows, rank, tiling, results }
+        let atoms = self.listed.as_ref().filter(|_| is_listed).unwrap_or(&self.atoms);
+        Search { before, atoms, rows, rank, tiling, results }
     }
 
     /// Fills `found` a batch at a time, sending each while the one before is still being scored.
     pub async fn search(
         &self,
         rows: Rows<'_>,
-        how @ (_, Tiling { batch, .. }): (Rank, Tiling),
+        how: Method,
         found: &mut Shortlists,
         waiting: Waiting,
     ) -> Result<()> {
-        let (backend, stride) = (self.engine.as_backend(), found.stride());
+        let (backend, batch, stride) = (self.engine.as_backend(), how.tiling.batch, found.stride());
         self.catch_up()?;
         let mut scratch = self.searcher.take_scratch();
         let normalised = self.room_to_normalise(&mut scratch, batch, false)?;

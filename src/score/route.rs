@@ -15,7 +15,9 @@ impl Dictionary {
             (_, Routing::Required, _) => (&self.on_device, Reason::Required),
             (_, Routing::Auto, Some(cause)) => (&self.on_host, Reason::DeviceFailed(cause.clone())),
             (Some(device), Routing::Auto, None) => {
-                match device.rates.lock().device_pays(work, cores()) {
+                let listed = self.on_host.as_ref().and_then(|copy| copy.listed.as_ref());
+                let atoms = listed.map_or(work.atoms, |listed| listed.scored());
+                match device.rates.lock().device_pays(&Workload { atoms, ..*work }, cores()) {
                     true => (&self.on_device, Reason::AboveBreakEven),
                     false => (&self.on_host, Reason::BelowBreakEven),
                 }

@@ -1,20 +1,20 @@
 use super::{
     Dictionary, SearchPlan,
-    resident::{Resident, Rows, Waiting},
+    resident::{Method, Resident, Rows, Waiting},
 };
 use crate::{
     Error, Result, Tensor,
     numbers::Matrix,
     search::{
-        Rank, Reason, Route, Shortlists,
+        Metric, Rank, Reason, Route, Shortlists,
         tiles::{Request, Workload},
     },
 };
 
 /// Finds each row's best atoms in a [`Dictionary`], exactly, in bounded memory.
 ///
-/// A score is the f32 dot product, plus the atom's bias. Shortlists come best first, ties go to the
-/// lower atom, and a NaN score or a masked atom is never chosen.
+/// A score is the dictionary's [`Metric`] in f32, plus the atom's bias. Shortlists come best first,
+/// ties go to the lower atom, and a NaN score or a masked atom is never chosen.
 ///
 /// ```
 /// use wgfuse::{Dictionary, Engine, Matrix, Scorer};
@@ -31,7 +31,7 @@ use crate::{
 pub struct Scorer {
     pub(super) rank: Rank,
     pub(super) top: usize,
-    request: Request,
+    pub(super) request: Request,
 }
 
 impl Scorer {
@@ -51,6 +51,11 @@ impl Scorer {
         Self::new(Rank::Value, top)
     }
 
+    /// Keeps the `top` nearest atoms, in a dictionary of [`Metric::Distance`].
+    pub fn by_distance(top: usize) -> Self {
+        Self::new(Rank::Distance, top)
+    }
+
     /// Limits a search's working memory. Tiles shrink to fit. The default is 256 MiB.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.request.budget = bytes;
@@ -68,7 +73,9 @@ impl Scorer {
     /// What a search of `rows` rows from the host would do, without running it.
     ///
     /// # Errors
-    /// [`Error::Setting`], or [`Error::Limit`] for rows too wide for the device.
+    /// [`Error::Setting`], also for a rank that does not go with the metric; [`Error::Shape`] if a
+    /// filter excludes atoms for another number of rows; [`Error::Limit`] for rows too wide for the
+    /// device.
     pub fn plan(&self, dictionary: &Dictionary, rows: usize) -> Result<SearchPlan> {
         let work = self.workload(dictionary, rows)?;
         let (copy, route) = dictionary.route(&work)?;
@@ -179,24 +186,31 @@ impl Scorer {
             return self.route_and_search(dictionary, rows, waiting).await;
         };
         let route = Route { backend: copy.engine.backend(), reason };
-        let found = self.search_on((copy, route), work, Rows::Resident(&rows), waiting).await?;
+        let found =
+            self.search_on(dictionary, (copy, route), work, Rows::Resident(&rows), waiting).await?;
         dictionary.require_unbroken(Some(tensor)).map(|()| found)
     }
 
     async fn search_on(
         &self,
+        dictionary: &Dictionary,
         (copy, route): (&Resident, Route),
         work: Workload,
         rows: Rows<'_>,
         waiting: Waiting,
     ) -> Result<Shortlists> {
         let plan = self.plan_on(copy, route.clone(), work)?.admit()?;
-        let mut found = Shortlists::new(self.rank, self.top, work.rows, work.atoms, route)?;
+        let places = self.places(dictionary);
+        let mut found = Shortlists::new(self.rank, places, work.rows, work.atoms, route)?;
         found.statistics = plan.statistics();
-        copy.search(rows, (self.rank, plan.tiling), &mut found, waiting).await.map(|()| found)
+        copy.search(rows, plan.method, &mut found, waiting).await?;
+        match &dictionary.excluded {
+            Some(excluded) => found.without(excluded, self.top),
+            None => Ok(found),
+        }
     }
 
-    async fn route_and_search(
+    pub(super) async fn route_and_search(
         &self,
         dictionary: &Dictionary,
         rows: Matrix<'_>,
@@ -206,10 +220,17 @@ impl Scorer {
         dictionary.require_width("rows", rows.width())?;
         let work = self.workload(dictionary, rows.rows())?;
         let (rows, first) = (Rows::Host(rows), dictionary.route(&work)?);
-        let found = match self.search_on(first.clone(), work, rows, waiting).await {
+        let found = match self.search_on(dictionary, first.clone(), work, rows, waiting).await {
             Ok(found) => found,
             Err(error) => {
-                self.search_on(dictionary.reroute(&first.1, error)?, work, rows, waiting).await?
+                self.search_on(
+                    dictionary,
+                    dictionary.reroute(&first.1, error)?,
+                    work,
+                    rows,
+                    waiting,
+                )
+                .await?
             }
         };
         dictionary.require_unbroken(None).map(|()| found)
@@ -222,9 +243,35 @@ impl Scorer {
         if matches!(self.request.tile, Some((0, _) | (_, 0))) {
             return Err(Error::setting("tile", "must have at least 1 row and 1 atom"));
         }
+        match (self.rank == Rank::Distance, dictionary.metric()) {
+            (true, Metric::Distance) | (false, Metric::Dot | Metric::Cosine) => {}
+            (false, _) => {
+                return Err(Error::setting(
+                    "rank",
+                    "must be distance, which is the dictionary's metric",
+                ));
+            }
+            (true, metric) => {
+                return Err(Error::setting(
+                    "rank",
+                    format!("cannot be distance: the dictionary's metric is {metric}"),
+                ));
+            }
+        }
+        if let Some(excluded) = dictionary.excluded.as_ref().filter(|all| all.len() != rows) {
+            return Err(Error::Shape(format!(
+                "{} atoms are excluded, for {rows} rows",
+                excluded.len()
+            )));
+        }
         dictionary.viewed()?;
-        let (atoms, width) = (dictionary.count, dictionary.width);
-        Ok(Workload { rows, atoms, width, top: self.top.min(atoms) })
+        let (atoms, width) = (dictionary.count, dictionary.width());
+        Ok(Workload { rows, atoms, width, top: self.places(dictionary).min(atoms) })
+    }
+
+    /// That the back end fills in each shortlist. A row's excluded atom may take one.
+    fn places(&self, dictionary: &Dictionary) -> usize {
+        self.top.saturating_add(dictionary.excluded.is_some().into())
     }
 
     pub(super) fn plan_on(
@@ -233,7 +280,15 @@ impl Scorer {
         route: Route,
         work: Workload,
     ) -> Result<SearchPlan> {
-        let tiling = copy.searcher.tiling(&copy.atoms, &work, self.request)?;
-        Ok(SearchPlan { route, work, tiling, budget: self.request.budget })
+        // Scoring a few atoms plainly, or screening them all.
+        let listed = copy.listed.as_ref().filter(|listed| {
+            let gain = copy.searcher.screen_gain(&copy.atoms, &work, self.request);
+            listed.scored() as f32 * gain <= work.atoms as f32
+        });
+        let atoms = listed.unwrap_or(&copy.atoms);
+        let work = Workload { atoms: atoms.scored(), ..work };
+        let tiling = copy.searcher.tiling(atoms, &work, self.request)?;
+        let method = Method { rank: self.rank, tiling, is_listed: listed.is_some() };
+        Ok(SearchPlan { route, work, method, budget: self.request.budget })
     }
 }

@@ -1,6 +1,8 @@
 //! What every screen has in common: when one can serve, and the terms of its bound.
 //! `docs/screen.md` has the proof.
 
+use super::{Format, Metric};
+
 /// A vector is in range if it is zero, or if its largest magnitude is between this and its inverse.
 /// Nothing computed from such vectors overflows, and what underflows is too small to matter.
 pub(crate) const RANGE: f32 = (1_u64 << 40) as f32;
@@ -13,7 +15,12 @@ const ATOMS_PER_PLACE: usize = 32;
 
 /// Whether a screen can serve shortlists of `top` atoms.
 pub(crate) fn suits(atoms: usize, width: usize, top: usize) -> bool {
-    atoms >= MIN_ATOMS && WIDTHS.contains(&width) && top <= atoms / ATOMS_PER_PLACE
+    atoms >= MIN_ATOMS && WIDTHS.contains(&width) && top <= most_places(atoms)
+}
+
+/// In a shortlist that a screen serves.
+pub(crate) fn most_places(atoms: usize) -> usize {
+    atoms / ATOMS_PER_PLACE
 }
 
 /// A device's two screens, by the codes that they read.
@@ -54,6 +61,14 @@ impl Screen {
         vectors.div_ceil(self.group()).saturating_mul(self.record_words(width))
     }
 
+    /// About how many times as fast as the plain kernel it is.
+    pub fn gain(self, format: Format) -> f32 {
+        match self {
+            Self::Bytes => format.packing.bits() as f32 / 8.0,
+            Self::Halves => 5.0,
+        }
+    }
+
     /// Whether a batch is large enough to repay the screen's launches, and the making of a copy if the
     /// atoms are a tensor's.
     pub fn pays(self, rows: usize, elements: u64, is_viewed: bool) -> bool {
@@ -69,6 +84,11 @@ impl Screen {
 }
 
 /// All that a device's rounding can add to the error of an estimate, as a share of `‖x‖·‖d‖`.
-pub(crate) fn rounding(width: usize) -> f32 {
-    3.0 * (width + 16) as f32 * f32::EPSILON
+pub(crate) fn rounding(format: Format) -> f32 {
+    (3.0 + clamping(format)) * (format.width + 16) as f32 * f32::EPSILON
+}
+
+/// The most that clamping moves a score, in units of `P + 16` roundings.
+pub(crate) fn clamping(format: Format) -> f32 {
+    if format.metric == Metric::Cosine { 2.125 } else { 0.0 }
 }

@@ -10,6 +10,9 @@ pub enum Rank {
     Magnitude,
     /// The larger signed value.
     Value,
+    /// The smaller value. It is the rank of [`Metric::Distance`](crate::Metric::Distance), and of no
+    /// other metric.
+    Distance,
 }
 
 impl Rank {
@@ -19,9 +22,11 @@ impl Rank {
         // Adding zero turns −0 into +0.
         let bits = (score + 0.0).to_bits();
         let (negative, earliness) = (bits >= SIGN, u64::from(!atom));
+        let ordered = if negative { !bits } else { bits | SIGN };
         match self {
             Self::Magnitude => u64::from(bits) << 33 | earliness << 1 | u64::from(negative),
-            Self::Value => u64::from(if negative { !bits } else { bits | SIGN }) << 32 | earliness,
+            Self::Value => u64::from(ordered) << 32 | earliness,
+            Self::Distance => u64::from(!ordered) << 32 | earliness,
         }
     }
 
@@ -29,7 +34,8 @@ impl Rank {
         let high = (key >> 32) as u32;
         match self {
             Self::Magnitude => (!(key >> 1) as u32, f32::from_bits(high >> 1 | (key as u32) << 31)),
-            Self::Value => {
+            Self::Value | Self::Distance => {
+                let high = if self == Self::Value { high } else { !high };
                 (!key as u32, f32::from_bits(if high >= SIGN { high ^ SIGN } else { !high }))
             }
         }
@@ -70,9 +76,16 @@ impl Selector {
         top.saturating_mul(2).saturating_add(16)
     }
 
-    /// An empty selector that will not allocate again.
-    pub(crate) fn reserved(rank: Rank, top: usize) -> Self {
-        Self { keys: Vec::with_capacity(Self::capacity(top)), ..Self::new(rank, top) }
+    /// An empty selector that will not allocate again, and keeps only merits above a threshold.
+    pub(crate) fn reserved(rank: Rank, top: usize, threshold: Option<f32>) -> Self {
+        let empty = Self::new(rank, top);
+        // No key of a merit is above that of atom 0 and, for a magnitude, of the negative score.
+        let barred = threshold.and_then(|threshold| match rank {
+            Rank::Magnitude => (threshold >= 0.0).then(|| rank.pack(0, threshold) | 1),
+            _ => Some(rank.pack(0, threshold)),
+        });
+        let keys = Vec::with_capacity(Self::capacity(top));
+        Self { keys, worst: empty.worst.max(barred), ..empty }
     }
 
     /// Considers one atom.

@@ -70,6 +70,23 @@ impl Shortlists {
         self
     }
 
+    /// Shortlists of one place more than `top`, each without its row's excluded atom or else its last.
+    pub(crate) fn without(self, excluded: &[u32], top: usize) -> Result<Self> {
+        let mut cut = Self::new(self.rank, top, self.rows(), self.searched, self.route.clone())?;
+        let stride = cut.stride();
+        for (row, &excluded) in excluded.iter().enumerate() {
+            cut.set_row(row, self.row(row).filter(|&(atom, _)| atom != excluded).take(stride));
+        }
+        Ok(Self { statistics: self.statistics, ..cut })
+    }
+
+    fn set_row(&mut self, row: usize, entries: impl IntoIterator<Item = (u32, f32)>) {
+        for (slot, entry) in iter::zip(row * self.stride().., entries) {
+            (self.atoms[slot], self.scores[slot]) = entry;
+            self.counts[row] += 1;
+        }
+    }
+
     /// How the scores were ranked.
     pub fn rank(&self) -> Rank {
         self.rank
@@ -171,16 +188,12 @@ impl Shortlists {
         let mut merged = Self::new(first.rank, first.top, first.rows(), end, route)?;
         merged.lowest = start(&shards[0]);
         merged.statistics = shards.iter().map(|(shard, _)| shard.statistics).sum();
-        let stride = merged.stride();
         for row in 0..merged.rows() {
             let mut selector = Selector::new(first.rank, first.top);
             for &(shard, offset) in &shards {
                 shard.row(row).for_each(|(atom, score)| selector.offer(atom + offset, score));
             }
-            for (slot, (atom, score)) in iter::zip(row * stride.., selector.finish()) {
-                (merged.atoms[slot], merged.scores[slot]) = (atom, score);
-                merged.counts[row] += 1;
-            }
+            merged.set_row(row, selector.finish());
         }
         Ok(merged)
     }

@@ -25,7 +25,7 @@ pub(crate) const PANEL: usize = 16;
 /// The work that a slow GPU does well within its driver's watchdog.
 pub(crate) const MAX_FLOPS_AT_ONCE: u64 = 1 << 35;
 
-/// The sizes of a search: B, K, P and s, the last no more than K.
+/// The sizes of a search: B, the atoms that are scored, P, and s, which is no more than K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Workload {
     pub rows: usize,
@@ -276,11 +276,12 @@ pub(crate) fn max_candidates(top: usize) -> usize {
     top.saturating_mul(4).saturating_add(1024)
 }
 
-/// What a CPU task holds: a panel in f32 and two in 16 bits, and for each row two copies, its candidates and its selector.
+/// What a CPU task holds: two panels in f32 and two in 16 bits, and for each row two copies, its
+/// candidates and its selector.
 fn host_task_bytes(work: &Workload, rows: usize) -> u64 {
     let width = work.width as u64 + 1;
     let lists = 12 * max_candidates(work.top) as u64 + 8 * Selector::capacity(work.top) as u64;
-    8 * PANEL as u64 * (width + PANEL as u64) + (rows as u64) * (6 * width + lists + 256)
+    12 * PANEL as u64 * (width + PANEL as u64) + (rows as u64) * (6 * width + lists + 256)
 }
 
 #[cfg(test)]

@@ -4,11 +4,14 @@ use super::{LAYERS, PATIENCE, autoencoder::require_top, settings::Settings};
 use crate::{
     Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
     backend::{
-        Atoms, Layers, Learner, MatrixView, Pass, Picks, Placement, Results, Scratch, Search,
-        Tally, Target, TrainOp, View,
+        Atoms, Chosen, Layers, Learner, MatrixView, Pass, Picks, Placement, Results, Scratch,
+        Search, Tally, Target, TrainOp, View,
     },
     memory::{Size, split},
-    search::tiles::{Request, Workload},
+    search::{
+        Format,
+        tiles::{Request, Workload},
+    },
     shader::Shared,
 };
 
@@ -79,18 +82,15 @@ impl Trainer {
         };
         let (tally, dead) =
             (allocate("tally", Tally::WORDS)?, allocate("dead atoms", 2 * patience.len + 1)?);
+        let format = Format::plain(weights.decoder_bias.len);
         let dictionary = |mask: Option<&View>| Atoms {
-            values: MatrixView::new(
-                weights.encoder.clone(),
-                patience.len,
-                weights.decoder_bias.len,
-            ),
             bias: Some(weights.encoder_bias.clone().into()),
             mask: mask.map(|mask| mask.clone().into()),
-            subset: mask.map(|_| dead.clone()),
+            subset: mask.map(|_| Chosen::Counted(dead.clone())),
             screen: mask.is_none(),
             is_viewed: true,
             is_bias_viewed: true,
+            ..Atoms::new(format, weights.encoder.clone(), patience.len)
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
         Ok(Self {
@@ -172,7 +172,7 @@ impl Trainer {
 
     /// The number of atoms, K.
     pub fn atoms(&self) -> usize {
-        self.dictionaries[0].count()
+        self.dictionaries[0].count
     }
 
     /// The most atoms in a row's code, s.
@@ -227,7 +227,7 @@ impl Trainer {
         let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
         for (picks, atoms) in searches.zip(&self.dictionaries) {
             let Pass { rows, width, .. } = pass;
-            let work = Workload { rows, atoms: atoms.count(), width, top: picks.stride };
+            let work = Workload { rows, atoms: atoms.count, width, top: picks.stride };
             let tiling = self.learner.tiling(atoms, &work, Request::DEFAULT)?;
             let results = Results {
                 atoms: picks.atoms.clone().into(),

@@ -44,6 +44,8 @@ enum Action : u32 { LEAVE = 0, SKIP = 1, APPLY = 2 };
 
 enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4, BITS = 5 };
 
+enum Metric : u32 { DOT = 0, COSINE = 1, DISTANCE = 2 };
+
 enum CountedBy : u32 { HOST = 0, PRODUCT = 1, SUBSET = 2 };
 
 enum Screening : u32 { RESCORED = 0, WASTED = 1, VIOLATED = 2, LISTED = 3, LIST = 5 };
@@ -212,11 +214,19 @@ struct ProductArgs {
     u32 atoms;
     u32 width;
     u32 first_atom;
+    Packing packing;
+    Metric metric;
+    u32 record_words;
     u32 rows_at;
     u32 atoms_at;
     u32 bias_at;
     u32 mask_at;
+    u32 thresholds_at;
+    u32 bar;
     u32 list_at;
+    u32 before;
+    u32 after;
+    u32 is_counted;
     u32 before_at;
     u32 after_at;
     u32 by_magnitude;
@@ -224,43 +234,47 @@ struct ProductArgs {
     u32 first_tile;
     u32 later_page;
 };
-static_assert(sizeof(ProductArgs) == 60);
+static_assert(sizeof(ProductArgs) == 92);
 
 struct TileArgs : ProductArgs {
     const float* row_values;
     const float* atom_values;
     const float* bias;
     const u32* mask;
+    const float* thresholds;
     const u32* subset;
     const u32* uncertified;
     const RowState* states;
     u32* counts;
     Entry* candidates;
 };
-static_assert(sizeof(TileArgs) == 136);
+static_assert(sizeof(TileArgs) == 176);
 
 struct ScreenArgs : TileArgs {
     const Cell* row_codes;
     const Cell* atom_codes;
     u32* screening;
 };
-static_assert(sizeof(ScreenArgs) == 160);
+static_assert(sizeof(ScreenArgs) == 200);
 
 struct QuantiseArgs {
     u32 count;
     u32 width;
+    Packing packing;
+    Metric metric;
+    u32 record_words;
     Form form;
     float rounding;
     u32 from_at;
     u32 to_at;
 };
-static_assert(sizeof(QuantiseArgs) == 24);
+static_assert(sizeof(QuantiseArgs) == 36);
 
 struct CodesArgs : QuantiseArgs {
     const float* from;
     Cell* to;
 };
-static_assert(sizeof(CodesArgs) == 40);
+static_assert(sizeof(CodesArgs) == 56);
 
 struct ListArgs {
     u32 rows;
@@ -276,20 +290,15 @@ struct ListArgs {
 };
 static_assert(sizeof(ListArgs) == 40);
 
-struct RescoreArgs : ListArgs {
+struct RescoreArgs : ScreenArgs {
     u32 top;
-    u32 width;
-    const float* row_values;
-    const float* atom_values;
-    const Cell* row_codes;
-    const Cell* atom_codes;
-    const float* bias;
+    u32 page;
+    u64 room;
     Entry* from;
     Entry* to;
-    RowState* states;
-    u32* screening;
+    RowState* new_states;
 };
-static_assert(sizeof(RescoreArgs) == 120);
+static_assert(sizeof(RescoreArgs) == 240);
 
 struct PageArgs : ListArgs {
     const Entry* from;
@@ -311,11 +320,12 @@ struct EmitArgs {
     u32 page_end;
     u32 rows;
     u32 room;
+    u32 is_distance;
     u32 atoms_at;
     u32 scores_at;
     u32 counts_at;
 };
-static_assert(sizeof(EmitArgs) == 44);
+static_assert(sizeof(EmitArgs) == 48);
 
 struct PieceArgs : EmitArgs {
     const RowState* states;

@@ -76,12 +76,6 @@ impl<S: Simd> Squares<S> {
     }
 }
 
-/// The bits of the largest magnitude, which are those of a NaN if there is one.
-#[inline(always)]
-pub(super) fn largest_bits(values: &[f32]) -> u32 {
-    values.iter().fold(0, |largest, x| largest.max(x.abs().to_bits()))
-}
-
 /// `x` with its subnormals, and −0, set to 0.
 #[inline(always)]
 pub(super) fn flushed<S: Simd>(x: f32x16<S>) -> f32x16<S> {

@@ -37,12 +37,12 @@ use screen::{Dots, ScreenCache};
 use super::{
     Atoms, Backend, Buffer, Learner, Op, Pass, Placement, Readback, Search, Searcher, StepJob,
     Stepper, Target, Trains, View,
-    host::{self, HostBuffer, Kernels, Searches, Timer},
+    host::{self, Codes, HostBuffer, Kernels, Searches, Timer},
 };
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    search::Statistics,
+    search::{Statistics, tiles::Workload},
 };
 
 pub(crate) struct Cpu {
@@ -121,6 +121,18 @@ impl Kernels for Cpu {
 
     fn refresh(&self, cache: &ScreenCache, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
         screen::refresh(self.level, cache, atoms, changed)
+    }
+
+    fn screen_gain(atoms: &Atoms, work: &Workload) -> f32 {
+        screen::gain(atoms, work)
+    }
+
+    fn codes(&self, cache: &ScreenCache, atoms: &Atoms) -> Result<Option<Arc<Codes>>> {
+        screen::codes(self.level, cache, atoms)
+    }
+
+    fn adopt(cache: &ScreenCache, codes: Codes) {
+        cache.keep(codes);
     }
 
     fn bytes(cache: &ScreenCache) -> u64 {

@@ -7,7 +7,7 @@ use fearless_simd::{f32x16, prelude::*};
 use super::source::{Column, Source};
 use crate::{
     memory::split,
-    search::{Rank, Selector, tiles::PANEL},
+    search::{Metric, Rank, Selector, tiles::PANEL},
 };
 
 /// A row, and the best atoms found for it so far.
@@ -18,9 +18,23 @@ pub(super) struct Row<'a> {
     pub is_certified: bool,
 }
 
-/// The dot products of `R` rows with a panel, each summed as the reference sums it.
+/// The sums of `R` rows' terms with a panel, each in the reference's order. Distances are negated,
+/// so that more is always better.
 #[inline(always)]
-pub(super) fn dots<S: Simd, const R: usize>(
+pub(super) fn sums<S: Simd, const R: usize>(
+    simd: S,
+    metric: Metric,
+    rows: &[[f32; R]],
+    panel: &[Column],
+) -> [f32x16<S>; R] {
+    match metric {
+        Metric::Distance => sums_of::<S, R, true>(simd, rows, panel),
+        _ => sums_of::<S, R, false>(simd, rows, panel),
+    }
+}
+
+#[inline(always)]
+fn sums_of<S: Simd, const R: usize, const DISTANCE: bool>(
     simd: S,
     rows: &[[f32; R]],
     panel: &[Column],
@@ -29,7 +43,12 @@ pub(super) fn dots<S: Simd, const R: usize>(
     for (values, Column(column)) in rows.iter().zip(panel) {
         let column = f32x16::load_array_ref(simd, column);
         for row in 0..R {
-            sums[row] += column * values[row];
+            if DISTANCE {
+                let difference = column - values[row];
+                sums[row] -= difference * difference;
+            } else {
+                sums[row] += column * values[row];
+            }
         }
     }
     sums
@@ -44,28 +63,32 @@ pub(super) fn search<S: Simd, const R: usize>(
     rows: &mut [&mut Row<'_>],
     atoms: Range<usize>,
 ) {
-    let width = source.width;
+    let width = source.format.width;
     let mut packed = vec![[0.0; R]; rows.len().div_ceil(R) * width];
     for (index, row) in rows.iter().enumerate() {
         let columns = packed[index / R * width..].iter_mut();
         columns.zip(row.values).for_each(|(column, &x)| column[index % R] = x);
     }
     let mut floors: Vec<_> = rows.iter().map(|row| row.best.floor()).collect();
-    let mut panel = vec![Column::default(); width];
+    let mut panel = source.panel();
 
     for atoms in split(atoms, PANEL) {
         let bias = source.panel_bias(simd, atoms.clone());
         if bias.is_nan().all_true() {
             continue;
         }
+        let thresholds = source.panel_thresholds(simd, atoms.clone());
         source.pack(simd, |lane| (atoms.start + lane).min(atoms.end - 1), &mut panel);
         let tiles = rows.chunks_mut(R).zip(floors.chunks_mut(R));
         for (packed, (rows, floors)) in packed.chunks_exact(width).zip(tiles) {
-            let sums = dots(simd, packed, &panel);
+            let sums = sums(simd, source.format.metric, packed, &panel.columns);
             for (sum, (row, floor)) in sums.iter().zip(rows.iter_mut().zip(floors)) {
-                let scores = *sum + bias;
+                let scores = source.scores(*sum, bias);
                 let merits = if rank == Rank::Magnitude { scores.abs() } else { scores };
-                let winners = merits.simd_ge(*floor);
+                let mut winners = merits.simd_ge(*floor);
+                if let Some(thresholds) = thresholds {
+                    winners &= merits.simd_gt(thresholds);
+                }
                 if winners.any_true() {
                     *floor = offer(&mut row.best, atoms.start, &scores, winners.to_bitmask());
                 }

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use super::{
     parallel,
     product::{self, Row},
-    screen::{self, Dots, Screen, ScreenCache},
+    screen::{self, Dots, ScreenCache},
     source::Source,
 };
 use crate::{
     Result,
     backend::{
         Search,
-        host::{self, Reading},
+        host::{self, Codes, Reading},
     },
     memory::split,
     search::{Rank, Selector, Statistics},
@@ -28,7 +28,7 @@ pub(super) fn search(
     cache: &ScreenCache,
     op: &Search<'_>,
 ) -> Result<Statistics> {
-    let (atoms, tiling) = (op.atoms, op.tiling);
+    let (atoms, tiling, threshold) = (op.atoms, op.tiling, op.atoms.threshold);
     let reading = Reading::lock(atoms.arrays().chain([&op.rows.array]));
     let (rows, source) = (reading.matrix(&op.rows)?, Source::new(&reading, atoms)?);
     let screen = screen::for_search(level, cache, op, &source)?;
@@ -37,7 +37,7 @@ pub(super) fn search(
         dots,
         source: &source,
         screen: screen.as_deref(),
-        rank: op.rank,
+        rank: if op.rank == Rank::Distance { Rank::Value } else { op.rank },
         top: op.top(),
     };
 
@@ -46,7 +46,7 @@ pub(super) fn search(
     let mut tasks = parallel::map(0..blocks.len() * tiling.splits, |task| {
         let new_row = |row| Row {
             values: rows.get(row),
-            best: Selector::reserved(walk.rank, walk.top),
+            best: Selector::reserved(walk.rank, walk.top, threshold),
             is_certified: walk.screen.is_some(),
         };
         let mut block: Vec<_> = blocks[task / tiling.splits].clone().map(new_row).collect();
@@ -69,7 +69,14 @@ pub(super) fn search(
             block.iter().filter(|row| row.is_certified).count() as u64;
         block.into_iter().map(|row| row.best.finish()).collect::<Vec<_>>()
     });
-    host::write_results(&op.results, shortlists.into_iter().flatten())?;
+    let reported = shortlists.into_iter().flatten().map(|mut shortlist| {
+        for (atom, score) in &mut shortlist {
+            *atom = source.number(*atom as usize) as u32;
+            *score = if op.rank == Rank::Distance { score.abs() } else { *score };
+        }
+        shortlist
+    });
+    host::write_results(&op.results, reported)?;
     Ok(statistics.into_inner())
 }
 
@@ -78,7 +85,8 @@ pub(super) struct Walk<'a> {
     pub level: Level,
     pub dots: Dots,
     pub source: &'a Source<'a>,
-    screen: Option<&'a Screen>,
+    screen: Option<&'a Codes>,
+    /// Of the kernels' scores, in which distances are negated.
     pub rank: Rank,
     pub top: usize,
 }

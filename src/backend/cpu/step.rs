@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::{
     active::{self, Rows},
-    lanes::{Squares, largest_bits},
+    lanes::Squares,
     parallel,
     prepare::{self, Progress},
     task::Task,
@@ -16,6 +16,7 @@ use crate::{
         Buffer, Selection, StepJob, Stepper, Subset, Target, View,
         host::{self, Words},
     },
+    numbers::largest_bits,
     rules::Rule,
     shader::Shared,
     sort::{order_by, sorted_by},

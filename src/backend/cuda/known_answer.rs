@@ -11,7 +11,7 @@ use crate::{
     Error, Result,
     backend::device::search::{Form, Launch, Lists, Operands, Plan, ProductArgs, Quantise},
     numbers::Random,
-    search::{Screen, screen, tiles::ROW_STATE},
+    search::{Format, Screen, screen, tiles::ROW_STATE},
 };
 
 /// Enough that a stage of shared memory is used again.
@@ -31,7 +31,8 @@ impl Cuda {
                 for &[upper, atom] in list.as_chunks().0 {
                     uppers[atom as usize % ATOMS] = f32::from_bits(upper);
                 }
-                let share = f64::from(screen::rounding(WIDTH)) * dot(row, row).sqrt();
+                let share =
+                    f64::from(screen::rounding(Format::plain(WIDTH))) * dot(row, row).sqrt();
                 for ((atom, norm), upper) in atoms.chunks(WIDTH).zip(&norms).zip(uppers) {
                     let (exact, slack) = (dot(row, atom), share * norm);
                     // A sixth of the slack is for the f32 kernel's rounding, which this sum lacks.
@@ -46,10 +47,11 @@ impl Cuda {
 
     /// Each row's list. Its floor is 0, so every atom enters it.
     fn estimate(&self, rows: &[f32], atoms: &[f32]) -> Result<Vec<u32>> {
+        let format = Format::plain(WIDTH);
         let quantise = |form, values: &[f32]| {
             let codes = self.storage(Screen::Halves.words(values.len() / WIDTH, WIDTH))?;
             let values = self.filled(bytemuck::cast_slice(values))?;
-            search::quantise(&self.driver, &Quantise::new(form, WIDTH, values, codes.clone()))?;
+            search::quantise(&self.driver, &Quantise::new(form, format, values, codes.clone()))?;
             Result::<_>::Ok(codes)
         };
         let count = rows.len() / WIDTH;
@@ -61,7 +63,8 @@ impl Cuda {
             ..ProductArgs::default()
         };
         let (rows, atoms) = (quantise(Form::RowHalves, rows)?, quantise(Form::AtomHalves, atoms)?);
-        let operands = Operands { args, rows, atoms, bias: None, mask: None };
+        let operands =
+            Operands { args, format, rows, atoms, bias: None, mask: None, thresholds: None };
         let [states, counts, candidates] =
             [ROW_STATE, 1, 2 * ATOMS].map(|words| self.storage(count * words));
         let (states, counts, candidates) = (states?, counts?, candidates?);

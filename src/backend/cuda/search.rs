@@ -8,10 +8,11 @@ use crate::{
     backend::{
         View,
         device::search::{
-            ABSENT, EmitArgs, FEW_ROWS, Launch, ListArgs, Operands, Plan, ProductArgs, Quantise,
+            EmitArgs, FEW_ROWS, Launch, ListArgs, Operands, Plan, ProductArgs, Quantise,
             QuantiseArgs, block_rows,
         },
     },
+    search::Metric,
     shader::layout,
 };
 
@@ -23,9 +24,10 @@ layout! {
     pub(super) struct TileArgs: ProductArgs {
         row_values: u64 as "const float*",
         atom_values: u64 as "const float*",
-        /// These three may be null.
+        /// These four may be null.
         bias: u64 as "const float*",
         mask: u64 as "const u32*",
+        thresholds: u64 as "const float*",
         subset: u64 as "const u32*",
         /// The screening that lists the only rows to score, or null for all.
         uncertified: u64 as "const u32*",
@@ -46,19 +48,16 @@ layout! {
         to: u64 as "Cell*",
     }
 
-    pub(super) struct RescoreArgs: ListArgs {
+    /// The tile is all the atoms.
+    pub(super) struct RescoreArgs: ScreenArgs {
         top: u32,
-        width: u32,
-        row_values: u64 as "const float*",
-        atom_values: u64 as "const float*",
-        row_codes: u64 as "const Cell*",
-        atom_codes: u64 as "const Cell*",
-        /// It may be null.
-        bias: u64 as "const float*",
+        /// The places in each row's list, and its room.
+        page: u32,
+        room: u64,
         from: u64 as "Entry*",
         to: u64 as "Entry*",
-        states: u64 as "RowState*",
-        screening: u64 as "u32*",
+        /// The same states, to be written.
+        new_states: u64 as "RowState*",
     }
 
     pub(super) struct PageArgs: ListArgs {
@@ -91,11 +90,12 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result
     let [states, counts, candidates] =
         [&lists.states, &lists.counts, &lists.candidates].map(View::address);
     let [subset, screening] = [&lists.subset, &lists.screening].map(address_or_null);
-    let tile = |Operands { args, rows, atoms, bias, mask }: &Operands| TileArgs {
+    let tile = |Operands { args, rows, atoms, bias, mask, thresholds, .. }: &Operands| TileArgs {
         row_values: rows.address(),
         atom_values: atoms.address(),
         bias: address_or_null(bias),
         mask: address_or_null(mask),
+        thresholds: address_or_null(thresholds),
         subset: 0,
         uncertified: 0,
         states,
@@ -113,7 +113,7 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result
         Launch::Flush => Ok(()),
         Launch::Clear(view) => driver.clear(view),
         Launch::Product(operands, subset) => {
-            let (name, blocks) = product(&operands.args);
+            let (name, blocks) = product(operands);
             let args = TileArgs { subset: address_or_null(subset), uncertified, ..tile(operands) };
             driver.launch(name, args, blocks)
         }
@@ -131,22 +131,11 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result
             driver.launch(name, screen(operands), blocks)
         }
         Launch::Rescore(op) => {
-            let [[row_values, atom_values], [row_codes, atom_codes], [from, to]] =
-                [&op.values, &op.codes, &op.kept].map(|views| views.each_ref().map(View::address));
-            let args = RescoreArgs {
-                top: op.top as u32,
-                width: op.width as u32,
-                row_values,
-                atom_values,
-                row_codes,
-                atom_codes,
-                bias: address_or_null(&op.bias),
-                from,
-                to,
-                states,
-                screening,
-                base: op.args,
-            };
+            let [[row_codes, atom_codes], [from, to]] =
+                [&op.codes, &op.kept].map(|views| views.each_ref().map(View::address));
+            let base = ScreenArgs { row_codes, atom_codes, ..screen(&op.operands) };
+            let (top, page, room) = (op.top as u32, op.args.page, op.args.room.into());
+            let args = RescoreArgs { top, page, room, from, to, new_states: states, base };
             uncertified = screening;
             driver.launch("rescore", args, op.args.rows as usize)
         }
@@ -164,26 +153,29 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result
     })
 }
 
-pub(super) fn quantise(driver: &Driver, Quantise { args, from, to }: &Quantise) -> Result<()> {
+pub(super) fn quantise(driver: &Driver, Quantise { args, from, to, .. }: &Quantise) -> Result<()> {
     let args = CodesArgs { from: from.address(), to: to.address(), base: *args };
     driver.launch_threads("quantise", args, args.base.count as usize * WARP)
 }
 
 /// The kernel for a tile, and its blocks.
-fn product(args: &ProductArgs) -> (&'static str, usize) {
+fn product(Operands { args, format, .. }: &Operands) -> (&'static str, usize) {
     /// These fill a large card, and take little time to find that a subset is short.
     const BLOCKS_FOR_A_SUBSET: usize = 1024;
-    let (rows, atoms) = (args.rows as usize, args.atoms as usize);
+    let (rows, atoms) = (args.rows as usize, args.scored());
+    let is_plain = !format.packing.is_packed() && format.metric != Metric::Distance;
     if rows <= FEW_ROWS {
-        let most = if args.list_at == ABSENT { usize::MAX } else { BLOCKS_FOR_A_SUBSET };
-        return ("product_few", atoms.div_ceil(THREADS / TEAM).min(most));
+        let most = if args.is_counted == 0 { usize::MAX } else { BLOCKS_FOR_A_SUBSET };
+        let name = if is_plain { "product_few" } else { "product_few_any" };
+        return (name, atoms.div_ceil(THREADS / TEAM).min(most));
     }
-    let height = block_rows(rows, 128);
-    let (name, block_atoms) = match height {
-        16 => ("product_16", 256),
-        32 => ("product_32", 256),
-        64 => ("product_64", 128),
-        _ => ("product_128", 128),
+    let (name, height, block_atoms) = match (block_rows(rows, 128), is_plain) {
+        (16, true) => ("product_16", 16, 256),
+        (32, true) => ("product_32", 32, 256),
+        (64, true) => ("product_64", 64, 128),
+        (_, true) => ("product_128", 128, 128),
+        (16 | 32, false) => ("product_16_any", 16, 256),
+        (_, false) => ("product_64_any", 64, 128),
     };
     (name, rows.div_ceil(height) * atoms.div_ceil(block_atoms))
 }

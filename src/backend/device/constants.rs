@@ -8,7 +8,7 @@ use super::{
 use crate::{
     numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP},
     rules::{Family, MAX_MOMENTS, TINY_EPS},
-    search::{Screen, screen::RANGE},
+    search::{Metric, Screen, screen::RANGE},
     step::slot,
 };
 
@@ -64,6 +64,14 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("SIGNED_BYTES", Packing::SignedBytes as usize),
             ("UNSIGNED_BYTES", Packing::UnsignedBytes as usize),
             ("BITS", Packing::Bits as usize),
+        ],
+    ),
+    (
+        "Metric",
+        &[
+            ("DOT", Metric::Dot as usize),
+            ("COSINE", Metric::Cosine as usize),
+            ("DISTANCE", Metric::Distance as usize),
         ],
     ),
     (

@@ -129,7 +129,7 @@ impl<D: Device> Searches<D> {
         // Another thread may write a tensor between two calls, so each makes the copy again.
         let is_renewed = work.iter().any(|work| matches!(work, Work::Quantise(_)));
         if codes.is_some() && atoms.is_viewed && !is_renewed {
-            work.extend(copies.refresh(atoms, 0..atoms.count()).into_iter().map(Work::Quantise));
+            work.extend(copies.refresh(atoms, 0..atoms.count).into_iter().map(Work::Quantise));
         }
         work.push(Work::Search(batch, codes));
         Ok(())
@@ -194,7 +194,14 @@ impl<D: Device> Searcher for Searches<D> {
     }
 
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
-        self.quantise_now(self.lock().1.refresh(atoms, changed))
+        let (_, copies) = &mut *self.lock();
+        copies.follow(&*self.device, atoms)?;
+        self.quantise_now(copies.refresh(atoms, changed))
+    }
+
+    fn screen_gain(&self, atoms: &Atoms, work: &Workload, request: Request) -> f32 {
+        let screen = self.tiling(atoms, work, request).ok().and_then(|tiling| tiling.screen);
+        screen.map_or(1.0, |screen| screen.gain(atoms.format))
     }
 
     fn bytes(&self) -> u64 {

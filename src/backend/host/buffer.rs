@@ -37,7 +37,11 @@ pub(super) enum Storage {
 
 impl HostBuffer {
     pub fn allocate(len: usize, placement: Placement) -> Result<Self> {
-        Ok(Self::new(len, Storage::Owned(Pages::allocate(len, placement)?)))
+        Pages::allocate(len, placement).map(Self::of)
+    }
+
+    pub fn of(pages: Pages) -> Self {
+        Self::new(pages.words().len(), Storage::Owned(pages))
     }
 
     /// A buffer with no words of its own, for the caller to [`lend`](super::lend) a slice to.

@@ -1,6 +1,7 @@
 //! Memory for the two back ends that run on the host.
 
 mod buffer;
+mod codes;
 mod huge_pages;
 mod lend;
 mod lent;
@@ -11,10 +12,12 @@ mod searches;
 mod timer;
 
 pub(crate) use buffer::{HostBuffer, away};
+pub(crate) use codes::{Block, Codes};
 pub(crate) use huge_pages::huge_page_bytes;
 pub(crate) use lend::{Loan, lend};
 pub(crate) use lent::Words;
 pub(super) use ops::run;
+pub(crate) use pages::Pages;
 pub(crate) use reading::{Reading, Rows};
 pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;

@@ -1,22 +1,23 @@
-//! Aligned, zeroed memory from the heap or, on Linux, in huge pages.
+//! Aligned memory: from the heap, from a file or, on Linux, in huge pages.
 
 use std::ops::Range;
 
 use crate::{Error, Result, backend::Placement, memory::zeroed};
 
 /// A little more memory than was asked for, and the aligned part of it that is used.
-pub(super) struct Pages {
+pub(crate) struct Pages {
     source: Source,
     used: Range<usize>,
 }
 
 enum Source {
     Heap(Vec<u32>),
-    #[cfg(target_os = "linux")]
-    Huge(memmap2::MmapMut),
+    #[cfg(any(target_os = "linux", all(feature = "io", not(target_family = "wasm"))))]
+    Mapped(memmap2::MmapMut),
 }
 
 impl Pages {
+    /// Zeros.
     pub fn allocate(len: usize, placement: Placement) -> Result<Self> {
         let (source, alignment) = if placement.huge_pages {
             huge(len)?
@@ -29,6 +30,18 @@ impl Pages {
         Ok(Self { source, used: start..start + len })
     }
 
+    /// Whole words of a file, each page of which is copied when it is first written.
+    #[cfg(all(feature = "io", not(target_family = "wasm")))]
+    pub fn map(file: &std::fs::File, bytes: Range<usize>) -> std::io::Result<Self> {
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(bytes.start as u64).len(bytes.len()).no_reserve_swap();
+        #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
+        // SAFETY: the words are only ever read as numbers, for which any bits are valid, and the
+        // caller of `Dictionary::open` is told not to change the file meanwhile.
+        let map = unsafe { options.map_copy(file) }?;
+        Ok(Self { source: Source::Mapped(map), used: 0..bytes.len() / 4 })
+    }
+
     pub fn words(&self) -> &[u32] {
         &self.source.words()[self.used.clone()]
     }
@@ -36,8 +49,8 @@ impl Pages {
     pub fn words_mut(&mut self) -> &mut [u32] {
         let all = match &mut self.source {
             Source::Heap(words) => words.as_mut_slice(),
-            #[cfg(target_os = "linux")]
-            Source::Huge(map) => bytemuck::cast_slice_mut(map),
+            #[cfg(any(target_os = "linux", all(feature = "io", not(target_family = "wasm"))))]
+            Source::Mapped(map) => bytemuck::cast_slice_mut(map),
         };
         &mut all[self.used.clone()]
     }
@@ -47,8 +60,8 @@ impl Source {
     fn words(&self) -> &[u32] {
         match self {
             Self::Heap(words) => words,
-            #[cfg(target_os = "linux")]
-            Self::Huge(map) => bytemuck::cast_slice(map),
+            #[cfg(any(target_os = "linux", all(feature = "io", not(target_family = "wasm"))))]
+            Self::Mapped(map) => bytemuck::cast_slice(map),
         }
     }
 }
@@ -65,7 +78,7 @@ fn huge(len: usize) -> Result<(Source, usize)> {
         .map_err(|cause| Error::Unsupported(format!("this kernel has no huge pages: {cause}")))?;
     // A first touch claims each page now, so that the layout's statistics are true from the start.
     map[start..][..bytes].iter_mut().step_by(PAGE).for_each(|byte| *std::hint::black_box(byte) = 0);
-    Ok((Source::Huge(map), PAGE))
+    Ok((Source::Mapped(map), PAGE))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -53,6 +53,11 @@ pub(crate) struct Rows<'a, T> {
 }
 
 impl<'a, T> Rows<'a, T> {
+    #[cfg(feature = "io")]
+    pub fn pieces(&self) -> impl Iterator<Item = &'a [T]> {
+        self.pieces.iter().map(|&(_, piece)| piece)
+    }
+
     #[inline]
     pub fn get(&self, row: usize) -> &'a [T] {
         &self.run_from(row)[..self.width]

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::Timer;
+use super::{Codes, Timer};
 use crate::{
     Result,
     backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
@@ -28,6 +28,16 @@ pub(crate) trait Kernels: Backend {
     fn refresh(&self, _: &Self::Cache, _: &Atoms, _changed: Range<usize>) -> Result<()> {
         Ok(())
     }
+
+    fn screen_gain(_: &Atoms, _: &Workload) -> f32 {
+        1.0
+    }
+
+    fn codes(&self, _: &Self::Cache, _: &Atoms) -> Result<Option<Arc<Codes>>> {
+        Ok(None)
+    }
+
+    fn adopt(_: &Self::Cache, _: Codes) {}
 
     fn bytes(_: &Self::Cache) -> u64 {
         0
@@ -76,6 +86,18 @@ impl<K: Kernels> Searcher for Searches<K> {
 
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
         self.backend.timer().time("quantise", || self.backend.refresh(&self.cache, atoms, changed))
+    }
+
+    fn screen_gain(&self, atoms: &Atoms, work: &Workload, _: Request) -> f32 {
+        K::screen_gain(atoms, work)
+    }
+
+    fn codes(&self, atoms: &Atoms) -> Result<Option<Arc<Codes>>> {
+        self.backend.codes(&self.cache, atoms)
+    }
+
+    fn adopt(&self, codes: Codes) {
+        K::adopt(&self.cache, codes);
     }
 
     fn bytes(&self) -> u64 {

@@ -1,38 +1,75 @@
+use half::{bf16, f16};
+
+use super::normalise::normalise;
 use crate::{
     Result,
     backend::{
-        Search,
+        Array, Chosen, Search,
         host::{self, Reading},
     },
-    search::Rank,
+    numbers::Packing,
+    search::{Format, Metric, Rank},
 };
 
 pub(super) fn search(op: &Search<'_>) -> Result<()> {
-    let atoms = op.atoms;
+    let (atoms, format) = (op.atoms, op.atoms.format);
     let reading = Reading::lock(atoms.arrays().chain([&op.rows.array]));
-    let (rows, values) = (reading.matrix(&op.rows)?, reading.matrix(&atoms.values)?);
-    let bias = atoms.bias.as_ref().map(|bias| reading.rows::<f32>(bias, 1)).transpose()?;
-    let mask = atoms.mask.as_ref().map(|mask| reading.rows::<u32>(mask, 1)).transpose()?;
-    let merit = |score: f32| if op.rank == Rank::Magnitude { score.abs() } else { score };
+    let rows = reading.matrix(&op.rows)?;
+    let records = reading.rows(&atoms.records.array, format.words())?;
+    let words = |array: &Option<Array>| array.as_ref().map(|it| reading.rows(it, 1)).transpose();
+    let (bias, mask, thresholds) =
+        (words(&atoms.bias)?, words(&atoms.mask)?, words(&atoms.thresholds)?);
+    let is_masked = |atom: usize| match (&mask, atoms.mask.as_ref().map(|mask| mask.packing)) {
+        (Some(bits), Some(Packing::Bits)) => bits.get(atom / 32)[0] & 1_u32 << (atom % 32) != 0,
+        (Some(words), _) => words.get(atom)[0] != 0,
+        (None, _) => false,
+    };
+    let merit = |score: f32| match op.rank {
+        Rank::Value => score,
+        Rank::Magnitude => score.abs(),
+        Rank::Distance => -score,
+    };
 
-    let shortlists = (0..op.rows.rows()).map(|row| {
-        let mut best: Vec<(u32, f32)> = Vec::new();
-        for atom in 0..atoms.count() {
-            let mut score = 0.0;
-            for (x, d) in rows.get(row).iter().zip(values.get(atom)) {
-                score += x * d;
-            }
+    let mut shortlists: Vec<Vec<(u32, f32)>> = vec![Vec::new(); op.rows.rows()];
+    let list = atoms.subset.as_ref().and_then(Chosen::numbers);
+    let numbers = (0..atoms.scored()).map(|place| list.map_or(place, |it| it[place] as usize));
+    for atom in numbers.filter(|&atom| !is_masked(atom)) {
+        let values = values(format, records.get(atom));
+        let own = thresholds.as_ref().map(|all| f32::from_bits(all.get(atom)[0]));
+        for (row, best) in shortlists.iter_mut().enumerate() {
+            let mut score = score(format.metric, rows.get(row), &values);
             if let Some(bias) = &bias {
-                score += bias.get(atom)[0];
+                score += f32::from_bits(bias.get(atom)[0]);
             }
-            if score.is_nan() || mask.as_ref().is_some_and(|mask| mask.get(atom)[0] != 0) {
+            if score.is_nan() || own.iter().chain(&atoms.threshold).any(|&t| merit(score) <= t) {
                 continue;
             }
             let place = best.partition_point(|&(_, earlier)| merit(earlier) >= merit(score));
             best.insert(place, (atom as u32, score));
             best.truncate(op.top());
         }
-        best
-    });
+    }
     host::write_results(&op.results, shortlists)
+}
+
+/// An atom in f32. Cosine atoms were normalised when they were stored, unless they are halves.
+fn values(format: Format, record: &[u32]) -> Vec<f32> {
+    let half = |i: usize| (record[i / 2] >> (i % 2 * 16)) as u16;
+    let mut values = Vec::from_iter((0..format.width).map(|i| match format.packing {
+        Packing::F16 => f16::from_bits(half(i)).to_f32(),
+        Packing::Bf16 => bf16::from_bits(half(i)).to_f32(),
+        _ => f32::from_bits(record[i]),
+    }));
+    if format.packing.is_packed() && format.metric == Metric::Cosine {
+        normalise(&mut values);
+    }
+    values
+}
+
+fn score(metric: Metric, row: &[f32], atom: &[f32]) -> f32 {
+    let mut sum = 0.0_f32;
+    for (x, d) in row.iter().zip(atom) {
+        sum += if metric == Metric::Distance { (x - d) * (x - d) } else { x * d };
+    }
+    if metric == Metric::Cosine { sum.clamp(-1.0, 1.0) } else { sum }
 }

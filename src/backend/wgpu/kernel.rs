@@ -1,6 +1,9 @@
 //! Every shader variant, and what it binds.
 
-use super::{memory::Memory, product::Product};
+use super::{
+    memory::Memory,
+    product::{Product, Records},
+};
 use crate::{
     backend::device::{search::ListStage, step, train::Stage},
     hardware::{ProductKernel, Profile},
@@ -25,8 +28,8 @@ pub(super) enum Kernel {
     Fill,
     Gather,
     Normalise,
-    Product { product: Product, vector: bool },
-    Quantise,
+    Product { product: Product, vector: bool, records: Records },
+    Quantise(Records),
     Sift { one_row: bool, vector: bool },
     List(ListStage),
     Emit,
@@ -57,7 +60,7 @@ impl Kernel {
                 Self::Guard | Self::List(_) | Self::Train(Stage::GradientTerms),
                 Profile::Hardware,
             ) => 256,
-            (Self::List(_) | Self::Normalise | Self::Quantise | Self::Train(_), _) => 64,
+            (Self::List(_) | Self::Normalise | Self::Quantise(_) | Self::Train(_), _) => 64,
             _ => 128,
         }
     }
@@ -90,7 +93,7 @@ impl Kernel {
             Self::Normalise => "normalise",
             Self::Product { product: Product::FewRows, .. } => "product_few",
             Self::Product { .. } => "product",
-            Self::Quantise => "quantise",
+            Self::Quantise(_) => "quantise",
             Self::Sift { .. } => "sift",
             Self::List(stage) => stage.name(),
             Self::Emit => "emit",
@@ -107,7 +110,7 @@ impl Kernel {
             Self::Guard | Self::Gather | Self::Convert => (&[Read, Read, Write], 0),
             Self::Prepare => (&[Write, Read, Write], 0),
             Self::BeginAverage(memory) | Self::Update(_, memory) => (&[Read], memory.count()),
-            Self::Fill | Self::Normalise | Self::Quantise => (&[Read, Write], 0),
+            Self::Fill | Self::Normalise | Self::Quantise(_) => (&[Read, Write], 0),
             Self::Sift { .. } => (&[Read; 5], 1),
             Self::Product { .. } => (&[Read; 6], 2),
             Self::List(ListStage::Select) => (&[Read; 3], 3),
@@ -122,12 +125,13 @@ impl Kernel {
     }
 
     /// The variants that a device needs for memory that wgfuse allocated, all in f32 and
-    /// with no average.
+    /// with no average or distance.
     pub fn common(chosen: ProductKernel) -> impl Iterator<Item = Self> {
         let with_moments = move |count| Memory::apart(0..slot::MOMENTS.start + count);
+        let records = Records::default();
         let products = [1, 16, 32, 64, 128].map(|rows| Product::for_rows(rows, chosen));
         let with_either_load =
-            |product| [false, true].map(|vector| Self::Product { product, vector });
+            move |product| [false, true].map(|vector| Self::Product { product, vector, records });
         let sifts = |one_row| [false, true].map(|vector| Self::Sift { one_row, vector });
         let gradients = Memory::apart(slot::GRADIENT..slot::GRADIENT + 1);
         let updates = Family::ALL.iter().flat_map(move |&family| {
@@ -138,7 +142,13 @@ impl Kernel {
         });
         [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
-            .chain([Self::Convert, Self::Fill, Self::Normalise, Self::Quantise, Self::Emit])
+            .chain([
+                Self::Convert,
+                Self::Fill,
+                Self::Normalise,
+                Self::Quantise(records),
+                Self::Emit,
+            ])
             .chain([true, false].into_iter().flat_map(sifts))
             .chain(ListStage::ALL.map(Self::List))
             .chain(gradients.dense_and_sparse().map(Self::Measure))

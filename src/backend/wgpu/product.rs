@@ -1,7 +1,24 @@
 use crate::{
     backend::device::search::{FEW_ROWS, block_rows},
     hardware::{ProductKernel, Profile},
+    numbers::Packing,
+    search::{Format, Metric},
 };
+
+/// What of a [`Format`] a shader is compiled for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Records {
+    pub packing: Packing,
+    pub has_factors: bool,
+    pub is_distance: bool,
+}
+
+impl From<Format> for Records {
+    fn from(format: Format) -> Self {
+        let is_distance = format.metric == Metric::Distance;
+        Self { packing: format.packing, has_factors: format.has_factors(), is_distance }
+    }
+}
 
 /// A shader that scores a tile, and the shape of its workgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

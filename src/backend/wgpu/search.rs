@@ -50,17 +50,20 @@ pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: P
     })
 }
 
-/// The arguments with their offsets; the bindings of the rows, the atoms, the bias and the mask; and
-/// whether those allow vector loads.
+/// The arguments with their offsets; the bindings of the rows, the atoms, the bias, and the mask or
+/// the thresholds; and whether those allow vector loads.
 fn bind(commands: &Commands<'_>, operands: Operands) -> (ProductArgs, [View; 4], bool) {
-    let Operands { args, rows, atoms, bias, mask } = operands;
+    let Operands { args, format, rows, atoms, bias, mask, thresholds } = operands;
     let [(rows, rows_at), (atoms, atoms_at)] = [rows, atoms].map(|view| commands.window(&view));
-    let [(bias, bias_at), (mask, mask_at)] = [bias, mask].map(|view| match view {
-        Some(view) => commands.window(&view),
-        None => (atoms.clone(), ABSENT),
-    });
-    let vector = [args.width, rows_at, atoms_at].iter().all(|words| words % 4 == 0);
-    (ProductArgs { rows_at, atoms_at, bias_at, mask_at, ..args }, [rows, atoms, bias, mask], vector)
+    let [(bias, bias_at), (mask, mask_at), (thresholds, thresholds_at)] = [bias, mask, thresholds]
+        .map(|view| match view {
+            Some(view) => commands.window(&view),
+            None => (atoms.clone(), ABSENT),
+        });
+    let vector = [args.width, rows_at].iter().all(|words| words % 4 == 0)
+        && (atoms_at % 4 == 0 || format.packing.is_packed());
+    let args = ProductArgs { rows_at, atoms_at, bias_at, mask_at, thresholds_at, ..args };
+    (args, [rows, atoms, bias, if thresholds_at == ABSENT { mask } else { thresholds }], vector)
 }
 
 fn product(
@@ -69,6 +72,7 @@ fn product(
     operands: Operands,
     subset: Option<View>,
 ) -> Result<()> {
+    let records = operands.format.into();
     let (args, [rows, atoms, bias, mask], vector) = bind(commands, operands);
     let subset = subset.as_ref().unwrap_or(&atoms);
     let bindings = [&rows, &atoms, subset, &bias, &mask, states, counts, candidates];
@@ -76,8 +80,8 @@ fn product(
     let product = Product::for_rows(args.rows as usize, commands.gpu.product());
     let (block_rows, block_atoms) = product.block(commands.gpu.profile);
     let workgroups =
-        (args.rows as usize).div_ceil(block_rows) * (args.atoms as usize).div_ceil(block_atoms);
-    let kernel = Kernel::Product { product, vector };
+        (args.rows as usize).div_ceil(block_rows) * args.scored().div_ceil(block_atoms);
+    let kernel = Kernel::Product { product, vector, records };
     commands.launch(kernel, args, bindings.into_iter().cloned().collect(), workgroups)
 }
 
@@ -99,7 +103,7 @@ pub(super) fn quantise(commands: &mut Commands<'_>, op: Quantise) -> Result<()> 
             .map(|(all, words)| commands.window(&all.slice(part.start * words..part.end * words)));
         let args = QuantiseArgs { count: part.len() as u32, from_at, to_at, ..op.args };
         let threads = part.len() * Product::team(commands.gpu.profile);
-        commands.launch_threads(Kernel::Quantise, args, vec![from, to], threads)
+        commands.launch_threads(Kernel::Quantise(op.format.into()), args, vec![from, to], threads)
     })
 }
 

@@ -9,7 +9,7 @@ use super::{
     kernel::Kernel,
     memory::Memory,
     normalise::NormaliseArgs,
-    product::Product,
+    product::{Product, Records},
     table::{ChunkRecord, StepArgs},
 };
 use crate::{
@@ -74,7 +74,7 @@ impl Kernel {
             Self::Gather => vec![GatherArgs::LAYOUT],
             Self::Normalise => vec![NormaliseArgs::LAYOUT],
             Self::Product { .. } | Self::Sift { .. } => vec![ProductArgs::LAYOUT],
-            Self::Quantise => vec![QuantiseArgs::LAYOUT],
+            Self::Quantise(_) => vec![QuantiseArgs::LAYOUT],
             Self::List(_) => vec![ListArgs::LAYOUT],
             Self::Emit => vec![EmitArgs::LAYOUT],
             Self::Train(_) => vec![TrainArgs::LAYOUT, Tally::LAYOUT, GuardState::LAYOUT],
@@ -129,8 +129,11 @@ impl Kernel {
             Self::Fill => vec![wgsl!("memory/fill")],
             Self::Gather => vec![wgsl!("memory/gather")],
             Self::Normalise => vec![wgsl!("memory/normalise")],
-            Self::Product { product, vector } => {
+            Self::Product { product, vector, records } => {
                 let atom_loads = match vector {
+                    _ if records.packing.is_packed() => {
+                        wgsl!("common/packing", "search/halves", "search/loads/half_atoms")
+                    }
                     true => wgsl!("search/loads/vector_atoms"),
                     false => wgsl!("search/loads/scalar_atoms"),
                 };
@@ -142,15 +145,17 @@ impl Kernel {
                 vec![
                     lists,
                     fours,
-                    wgsl!("search/tile", "search/offer"),
+                    wgsl!("search/tile", "search/terms", "search/offer"),
                     row_loads(vector),
                     atom_loads,
                     product,
                 ]
             }
-            Self::Quantise => vec![bounds, wgsl!("search/quantise")],
+            Self::Quantise(_) => {
+                vec![bounds, wgsl!("common/packing", "search/halves", "search/quantise")]
+            }
             Self::Sift { vector, .. } => {
-                vec![lists, fours, bounds, row_loads(vector), wgsl!("search/sift")]
+                vec![lists, fours, bounds, row_loads(vector), wgsl!("search/terms", "search/sift")]
             }
             Self::List(stage) => {
                 let stage = match stage {
@@ -185,11 +190,20 @@ impl Kernel {
                 let ((_, atoms), team) = (Product::FewRows.block(profile), Product::team(profile));
                 own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
             }
-            Self::Quantise => own.push(("TEAM", Product::team(profile))),
+            Self::Quantise(_) => own.push(("TEAM", Product::team(profile))),
             Self::Update(..) => own.push(("BRANCHES_COST", (profile == Profile::Software).into())),
             // Each of `gradient_terms`'s picks has a team.
             Self::Train(_) => own.push(("TEAM", if profile == Profile::Software { 1 } else { 16 })),
             _ => {}
+        }
+        let records = match self {
+            Self::Product { records, .. } | Self::Quantise(records) => Some(records),
+            Self::Sift { .. } => Some(Records::default()),
+            _ => None,
+        };
+        if let Some(Records { packing, has_factors, is_distance }) = records {
+            own.push(("ATOM_PACKING", packing as usize));
+            own.extend([("HAS_FACTORS", has_factors.into()), ("IS_DISTANCE", is_distance.into())]);
         }
         let shared = constants::all();
         let all = shared.iter().map(|(_, name, value)| (name.as_str(), *value)).chain(own);

@@ -4,10 +4,10 @@ use std::fmt;
 
 use safetensors::Dtype;
 
-use super::manifest::{self, CHECKSUM, Checksum, Manifest, Membership, STEP, WEIGHT};
+use super::manifest::{self, CHECKSUM, Manifest, Membership, STEP, WEIGHT};
 use crate::{
     Params, ParamsBuilder, Precision, Result,
-    io::{Header, ReadAt},
+    io::{Checksum, Header, ReadAt},
     memory::split,
 };
 
@@ -21,7 +21,7 @@ impl<F: ReadAt + 'static> Contents<F> {
     pub(super) fn check(origin: String, file: F) -> Result<Self> {
         let header = Header::of_safetensors(origin, &file)?;
         let (manifest, text) = Manifest::of(&header)?;
-        let start = Checksum::new(text);
+        let start = Checksum::new(text.as_bytes());
         let contents = Self { header, manifest, file };
         contents.any().validate(start).map(|()| contents)
     }

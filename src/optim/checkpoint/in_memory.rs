@@ -4,11 +4,11 @@ use safetensors::Dtype;
 
 use super::{
     Contents,
-    manifest::{CHECKSUM, Checksum, METADATA, Manifest, VERSION},
+    manifest::{CHECKSUM, METADATA, Manifest, VERSION},
 };
 use crate::{
     Error, ParamsBuilder, Result,
-    io::{Header, Outline, WriteAt},
+    io::{Checksum, Header, Outline, WriteAt},
 };
 
 const ORIGIN: &str = "the checkpoint";
@@ -70,7 +70,7 @@ impl Checkpoint {
         self.0.manifest.version = VERSION;
         self.0.manifest.notes.insert(key.into(), text.into());
         let text = self.0.manifest.text();
-        let checksum = self.0.any().checksum(Checksum::new(&text))?;
+        let checksum = self.0.any().checksum(Checksum::new(text.as_bytes()))?;
 
         // Only the header is replaced. A file that had no checksum gains one before its data.
         let Contents { header, manifest, mut file } = self.0;

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Result,
-    error::excerpt,
     io::Header,
     numbers::{BLOCK, BLOCK_WORDS, Precision},
     optim::state::{STATE_SLOTS, kept_in},
@@ -16,6 +15,7 @@ use crate::{
 
 pub(super) const VERSION: u64 = 3;
 pub(super) const METADATA: &str = "wgfuse";
+/// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
 pub(super) const CHECKSUM: &str = "crc32";
 pub(super) const WEIGHT: &str = "weight";
 pub(super) const STEP: &str = "step";
@@ -67,48 +67,12 @@ pub(super) fn blocks_shape(shape: &[usize]) -> [usize; 2] {
     [shape.iter().product::<usize>().div_ceil(BLOCK), 4 * BLOCK_WORDS]
 }
 
-/// The CRC-32 of the manifest, then of each tensor's name and data in the order of the names.
-pub(super) struct Checksum(
-    #[cfg(not(target_family = "wasm"))] crc32fast::Hasher,
-    // That one's tables would be 16 kB of a page's download.
-    #[cfg(target_family = "wasm")] crc::Digest<'static, u32>,
-);
-
-impl Checksum {
-    pub fn new(manifest: &str) -> Self {
-        #[cfg(not(target_family = "wasm"))]
-        let mut crc = crc32fast::Hasher::new();
-        #[cfg(target_family = "wasm")]
-        let mut crc = const { &crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC) }.digest();
-        crc.update(manifest.as_bytes());
-        Self(crc)
-    }
-
-    pub fn add(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
-    }
-
-    pub fn finish(self) -> i64 {
-        self.0.finalize().into()
-    }
-}
-
 impl Manifest {
     /// A file's manifest, and its text.
     pub fn of(file: &Header) -> Result<(Self, &str)> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
-
         let text =
             file.metadata.get(METADATA).ok_or_else(|| file.refuse("is not a wgfuse checkpoint"))?;
-        let unreadable = |cause| damaged(file, &cause);
-        match serde_json::from_str::<Versioned>(text).map_err(unreadable)?.version {
-            1..=VERSION => Ok((serde_json::from_str(text).map_err(unreadable)?, text)),
-            0 => Err(file.refuse("has format version 0, which never existed")),
-            found => Err(Error::Version { found, supported: VERSION }),
-        }
+        Ok((file.versioned(text, VERSION)?, text))
     }
 
     pub fn text(&self) -> String {
@@ -117,7 +81,7 @@ impl Manifest {
 
     /// Checks the settings, and that the file holds exactly the tensors that they call for.
     pub fn validate(&self, file: &Header) -> Result<()> {
-        let damaged = |cause: Error| damaged(file, &cause);
+        let damaged = |cause: Error| file.damaged(&cause);
         self.settings.validate().map_err(damaged)?;
         let scale = LossScale::fixed(self.progress.loss_scale);
         scale.validate().map_err(damaged)?;
@@ -160,8 +124,4 @@ impl Manifest {
             None => Ok(()),
         }
     }
-}
-
-fn damaged(file: &Header, cause: &dyn std::fmt::Display) -> Error {
-    file.refuse(format!("has damaged settings: {}", excerpt(cause, 200)))
 }

@@ -6,14 +6,13 @@ use wgpu::BufferUsages;
 use super::{
     Checkpoint,
     manifest::{
-        self, CHECKSUM, Checksum, METADATA, Manifest, Membership, NO_AVERAGE, Progress, STEP,
-        VERSION, WEIGHT,
+        self, CHECKSUM, METADATA, Manifest, Membership, NO_AVERAGE, Progress, STEP, VERSION, WEIGHT,
     },
 };
 use crate::{
     Error, Optimizer, Params, Result,
     backend::{Array, Readback, View},
-    io::{Outline, WriteAt, little_endian},
+    io::{Checksum, Outline, WriteAt, little_endian},
     memory::{split, zeroed},
     numbers::Packing,
     optim::state::{STATE_SLOTS, kept_in},
@@ -213,7 +212,8 @@ impl Plan {
         let text = manifest.text();
         let tensors = items.iter().map(|(name, item)| (name.as_str(), item.dtype, &*item.shape));
         let outline = Outline::new(&Vec::from_iter(tensors), (METADATA, &text))?;
-        let (mut file, mut sum, mut sum_at) = (create(outline.len)?, Checksum::new(&text), 0);
+        let (mut file, mut sum, mut sum_at) =
+            (create(outline.len)?, Checksum::new(text.as_bytes()), 0);
         file.write_at(0, &outline.header)?;
         for ((name, item), mut place) in items.iter().zip(outline.places) {
             if let Source::Checksum = item.source {

@@ -15,6 +15,8 @@ pub enum Hostility {
     /// Puts a value in one vector in so many.
     Planted(usize, f32),
     Ascending,
+    /// Moves every vector this far along every axis.
+    Shifted(f32),
 }
 
 pub fn hostilities() -> impl Strategy<Value = Vec<Hostility>> {
@@ -26,6 +28,7 @@ pub fn hostilities() -> impl Strategy<Value = Vec<Hostility>> {
     let one = prop_oneof![
         5 => prop::sample::select(vec![Duplicates, NearTies, OutlierColumn, Saturated, Ascending]),
         3 => (every(), exponent).prop_map(|(every, exponent)| Scaled(every, exponent)),
+        1 => prop::sample::select(vec![3.0, 1000.0, -1e6]).prop_map(Shifted),
         2 => (every(), planted).prop_map(|(every, value)| Planted(every + 2, value)),
     ];
     prop::collection::vec(one, 0..3)
@@ -57,6 +60,7 @@ pub fn hostile(
                     value
                 }
                 Hostility::Ascending => earlier[column] * vector as f32,
+                Hostility::Shifted(by) => *x + by,
                 _ => *x,
             };
         }

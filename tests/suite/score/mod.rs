@@ -1,20 +1,31 @@
 mod device_screens;
 mod dictionary;
 mod edges;
+mod files;
+mod filters;
 mod hostile;
+mod life;
+mod metrics;
 mod on_device;
 mod plans;
 mod routing;
 mod screen;
 mod tensors;
 
-use wgfuse::{Dictionary, Matrix, Rank, Result, Scorer, Shortlists};
+use wgfuse::{
+    Dictionary, Matches, Matrix, Metric, Precision, Rank, Result, Scorer, Shortlists,
+    half::{bf16, f16},
+};
 
 use crate::rig::{Rig, Test};
 
 pub const TESTS: &[&[Test]] = &[
     edges::TESTS,
     dictionary::TESTS,
+    metrics::TESTS,
+    filters::TESTS,
+    life::TESTS,
+    files::TESTS,
     screen::TESTS,
     device_screens::TESTS,
     plans::TESTS,
@@ -51,6 +62,27 @@ fn search(rig: &Rig, scorer: Scorer, atoms: &[f32], rows: &[f32], width: usize) 
 
 fn lists(found: &Shortlists) -> Lists {
     (0..found.rows()).map(|row| found.row(row).collect()).collect()
+}
+
+fn matched(found: &Matches) -> Lists {
+    (0..found.rows()).map(|row| found.row(row).collect()).collect()
+}
+
+const METRICS: [Metric; 3] = [Metric::Dot, Metric::Cosine, Metric::Distance];
+const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Bf16];
+
+/// By value, or by distance for that metric.
+fn best_by(metric: Metric, top: usize) -> Scorer {
+    if metric == Metric::Distance { Scorer::by_distance(top) } else { Scorer::by_value(top) }
+}
+
+/// What a dictionary of this precision stores.
+fn rounded(values: &[f32], precision: Precision) -> Vec<f32> {
+    Vec::from_iter(values.iter().map(|&x| match precision {
+        Precision::F16 => f16::from_f32(x).to_f32(),
+        Precision::Bf16 => bf16::from_f32(x).to_f32(),
+        _ => x,
+    }))
 }
 
 /// The contract, by sorting every score. A bias of NaN stands for a mask.

@@ -4,19 +4,20 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use wgfuse::{
-    BackendKind, Dictionary, Engine, Matrix, Rank, Result, Scorer, Statistics,
+    BackendKind, Dictionary, Engine, Filter, Matrix, Metric, Precision, Rank, Result, Scorer,
+    Statistics,
     check::{Check, Random},
 };
 
 use super::{
     assert_lists, assert_same_shortlists, by_sorting,
     hostile::{hostile, hostilities},
-    lists, search_in,
+    lists, rounded, search_in,
 };
 use crate::rig::Rig;
 
 suite! {
-    Screens: [hostile_inputs_change_no_bit,],
+    Screens: [hostile_inputs_change_no_bit, nor_do_they_in_halves_by_distance_or_past_thresholds,],
     Cpu: [
         errors_aligned_with_the_row_lose_nothing,
         errors_of_the_row_lose_nothing,
@@ -25,6 +26,59 @@ suite! {
         giving_up_midway_loses_nothing,
         the_copy_is_half_the_atoms_and_can_be_refused,
     ],
+}
+
+fn nor_do_they_in_halves_by_distance_or_past_thresholds(rig: &Rig) -> Result<()> {
+    let sizes = (prop_oneof![1..4_usize, 4..20_usize], 1024..2200_usize, 16..50_usize, 1..32_usize);
+    let ranks = [Rank::Value, Rank::Magnitude, Rank::Distance, Rank::Distance].to_vec();
+    let kinds =
+        (prop::sample::select(ranks), prop::sample::select(super::PRECISIONS.to_vec()), 0..3);
+    let (cases, screened) = (Cell::new(0), Cell::new(0));
+    rig.for_all(
+        160,
+        (sizes, kinds, hostilities(), any::<u64>()),
+        |((rows, count, width, top), (rank, precision, thresholds), hostilities, seed)| {
+            let rows = if rig.kind == BackendKind::Wgpu { 1 + rows % 8 } else { rows };
+            // Some rows are atoms too, and all lie where those do.
+            let all = hostile(&mut Random::new(seed), count + rows / 2, width, &hostilities);
+            let (atoms, rows) =
+                (rounded(&all[..count * width], precision), &all[all.len() - rows * width..]);
+            let metric = match rank {
+                Rank::Distance => Metric::Distance,
+                _ if seed % 2 == 0 => Metric::Cosine,
+                _ => Metric::Dot,
+            };
+            let scorer = Scorer::new(rank, top);
+            let scorer = if rig.is_gpu() { scorer.tile(64, 5000) } else { scorer };
+            let builder = Dictionary::builder(Matrix::new(&atoms, width)?).metric(metric);
+            let plain = match rig.is_gpu() {
+                true => builder.clone().precision(precision).screen(false).build(rig.engine())?,
+                false => builder.clone().precision(Precision::F32).build(&Engine::reference())?,
+            };
+            // Each threshold ties with a score that would have been chosen.
+            let rows_matrix = Matrix::new(rows, width)?;
+            let ties = scorer.search(&plain, rows_matrix)?.scores().to_vec();
+            let ties = Vec::from_iter(
+                ties.iter().map(|&x| if rank == Rank::Magnitude { x.abs() } else { x }),
+            );
+            let each = Vec::from_iter((0..count).map(|atom| ties[atom % ties.len()]));
+            let filter = match thresholds {
+                0 => Filter::new(),
+                1 => Filter::new().threshold(ties[top / 2]),
+                _ => Filter::new().thresholds(&each),
+            };
+            let dictionary = builder.precision(precision).build(rig.engine())?;
+            let got = search_in(rig, scorer, &*dictionary.filtered(filter)?, rows)?;
+            assert_same_shortlists(&got, &scorer.search(&*plain.filtered(filter)?, rows_matrix)?);
+            let Statistics { scores, screened_scores, .. } = got.statistics();
+            cases.set(cases.get() + 1);
+            screened.set(screened.get() + u32::from(2 * screened_scores > scores));
+            Ok(())
+        },
+    );
+    let least = if rig.is_gpu() { 0 } else { cases.get() / 3 };
+    assert!(screened.get() > least, "the screen did most of the work in only {screened:?} cases");
+    Ok(())
 }
 
 /// The CPU must give the reference's bits, and a GPU those that it gives with no screen.

@@ -24,12 +24,14 @@ pub(super) struct Candidates {
     first_atom: usize,
     /// An atom whose merit is below this is not among the best.
     pub floor: f32,
+    /// What is taken from a lower bound before it may raise the floor.
+    margin: f32,
     /// If the screen could not tell this row's atoms apart, the first that it has not considered.
     pub abandoned_at: Option<usize>,
 }
 
 impl Candidates {
-    pub fn new(rank: Rank, top: usize, floor: f32, first_atom: usize) -> Self {
+    pub fn new(rank: Rank, top: usize, [floor, margin]: [f32; 2], first_atom: usize) -> Self {
         let room = max_candidates(top);
         Self {
             rank,
@@ -41,6 +43,7 @@ impl Candidates {
             added: 0,
             first_atom,
             floor,
+            margin,
             abandoned_at: None,
         }
     }
@@ -63,7 +66,7 @@ impl Candidates {
             let (lower, upper) = match self.rank {
                 // An atom that is out of range may score anything, even NaN, so it vouches for nothing.
                 _ if low.is_nan() || high.is_nan() => (f32::NEG_INFINITY, f32::INFINITY),
-                Rank::Value => (low, high),
+                Rank::Value | Rank::Distance => (low, high),
                 Rank::Magnitude => (low.max(-high), high.max(-low)),
             };
             self.atoms.push((first_atom + lane) as u32);
@@ -92,7 +95,7 @@ impl Candidates {
         if len <= self.top {
             return;
         }
-        self.floor = self.floor.max(nth_largest(&self.lowers, self.top));
+        self.floor = self.floor.max(nth_largest(&self.lowers, self.top) - self.margin);
         let (atoms, lowers, uppers) =
             (&mut self.atoms[..len], &mut self.lowers[..len], &mut self.uppers[..len]);
         // No branch, since which atoms stay cannot be predicted.
@@ -122,7 +125,7 @@ impl Candidates {
 ///
 /// It bisects their range, since counting is done in vectors and has no branch to mispredict.
 #[inline(always)]
-fn nth_largest(values: &[f32], top: usize) -> f32 {
+pub(super) fn nth_largest(values: &[f32], top: usize) -> f32 {
     // Flips the bits of a negative number into an integer of the same order, and back.
     let ordered = |bits: i32| bits ^ ((bits >> 31) & i32::MAX);
     let keys = || values.iter().map(|x| ordered(x.to_bits() as i32));

@@ -1,16 +1,21 @@
-//! The quantised copy of a dictionary.
+//! Making the quantised copy of a dictionary.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{Level, dispatch, i32x16, prelude::*};
 
-use super::quantise::{UNIT, largest_in_range, padded, quantise, whole};
+use super::{
+    candidates::nth_largest,
+    quantise::{UNIT, centred, largest_in_range, padded, quantise, whole},
+};
 use crate::{
     Result,
-    backend::cpu::{lanes::Squares, parallel, source::Source},
-    memory::zeroed,
-    search::tiles::PANEL,
+    backend::{
+        cpu::{lanes::Squares, parallel, source::Source},
+        host::Codes,
+    },
+    search::{Metric, tiles::PANEL},
 };
 
 /// A fine code is its coarse code shifted left by this, plus a remainder.
@@ -37,23 +42,11 @@ impl Line {
     }
 }
 
-/// Each atom as a scale times 13-bit codes, in two planes of bytes. Many rows are bound by
-/// arithmetic and use both, for the fewest candidates; a few are bound by memory and read only the
-/// coarse plane.
-pub(crate) struct Screen {
-    pub(super) coarse: Vec<Line>,
-    pub(super) remainders: Vec<Line>,
-    pub(super) panels: Vec<Bounds>,
-    /// Quads in a panel.
-    pub(super) quads: usize,
-    /// No atom's codes are longer than this, so a row knows how long its own may be.
-    pub(super) longest_codes: f64,
-    /// Of the values that it was made from.
-    pub(super) version: u64,
-}
-
 /// The scales and bounds of a panel's atoms. An atom that is out of range has infinite errors.
-#[derive(Clone, Copy, Zeroable)]
+///
+/// For distances one more line follows: half of each atom's squared distance from the centre.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Bounds {
     /// Of the fine codes.
     pub scale: [f32; PANEL],
@@ -64,47 +57,90 @@ pub(super) struct Bounds {
     pub coarse_error: [f32; PANEL],
 }
 
-impl Screen {
-    pub(super) fn new(atoms: usize, width: usize) -> Result<Self> {
-        let (panels, quads) = (atoms.div_ceil(PANEL), width.div_ceil(4));
-        Ok(Self {
-            coarse: zeroed(panels * quads)?,
-            remainders: zeroed(panels * quads)?,
-            panels: zeroed(panels)?,
-            quads,
-            longest_codes: 1.0,
-            version: 0,
-        })
-    }
+impl Bounds {
+    pub const WORDS: usize = size_of::<Self>() / 4;
+}
 
-    pub(super) fn bytes(&self) -> u64 {
-        (2 * size_of_val(&*self.coarse) + size_of_val(&*self.panels)) as u64
-    }
-
+impl Codes {
     /// Quantises every panel that holds one of `atoms`.
-    pub(super) fn quantise(&mut self, level: Level, source: &Source<'_>, atoms: Range<usize>) {
-        let (first, end) = (atoms.start / PANEL, atoms.end.div_ceil(PANEL));
-        let planes = [&mut self.coarse, &mut self.remainders];
-        let [coarse, remainders] = planes.map(|plane| plane.chunks_mut(self.quads));
-        let panels = coarse.zip(remainders).zip(&mut self.panels).enumerate().take(end).skip(first);
-        let lengths = parallel::map(panels, |(index, ((coarse, remainders), bounds))| {
-            let (codes, words) = (&mut vec![0.0; 8 * self.quads], &mut vec![0; 2 * self.quads]);
-            let mut panel = Panel { coarse, remainders, bounds, codes, words };
+    pub(super) fn quantise(
+        &mut self,
+        level: Level,
+        source: &Source<'_>,
+        mut atoms: Range<usize>,
+    ) -> Result<()> {
+        let format = source.format;
+        self.reserve(format, source.count)?;
+        self.written += atoms.len();
+        // Once most atoms are newer than the centre, a new one costs no more than they did.
+        if format.metric == Metric::Distance && self.written >= source.count - source.count / 4 {
+            (self.centre, self.written, atoms) = (centre(source), 0, 0..source.count);
+        }
+
+        let (words, mut panels) = (Self::panel_words(format), Vec::new());
+        for block in &mut self.blocks {
+            let (own, first) = (block.share_of(&atoms), block.panels.start);
+            if own.is_empty() {
+                continue;
+            }
+            let own = own.start / PANEL..own.end.div_ceil(PANEL);
+            let [coarse, remainders, bounds] = &mut block.planes;
+            let [coarse, remainders, bounds] =
+                [(coarse, words[0]), (remainders, words[1]), (bounds, words[2])].map(
+                    |(plane, words)| {
+                        plane.words_mut()[(own.start - first) * words..].chunks_mut(words)
+                    },
+                );
+            panels.extend(own.zip(coarse.zip(remainders).zip(bounds)));
+        }
+        let centre = &self.centre[..];
+        let lengths = parallel::map(panels.into_iter(), |(index, ((coarse, rest), bounds))| {
+            let [coarse, remainders] = [coarse, rest].map(bytemuck::cast_slice_mut::<_, Line>);
+            let (bounds, half_squares) = bounds.split_at_mut(Bounds::WORDS);
+            let mut panel = Panel {
+                codes: &mut vec![0.0; 8 * coarse.len()],
+                words: &mut vec![0; 2 * coarse.len()],
+                bounds: &mut bytemuck::cast_slice_mut(bounds)[0],
+                half_squares: bytemuck::cast_slice_mut(half_squares),
+                coarse,
+                remainders,
+            };
+            let mut rooms = vec![0.0; 2 * format.width];
+            let (widened, room) = rooms.split_at_mut(format.width);
             let atoms = index * PANEL..source.count.min((index + 1) * PANEL);
             let lengths = atoms.enumerate().map(|(lane, atom)| {
-                dispatch!(level, simd => panel.set(simd, lane, source.values.get(atom)))
+                dispatch!(level, simd => {
+                    panel.set(simd, lane, centred(source.values(atom, widened), centre, room))
+                })
             });
             lengths.fold(0.0, f64::max)
         });
-        self.longest_codes = lengths.into_iter().fold(self.longest_codes, f64::max);
-        self.version = source.values.version;
+        self.longest = lengths.into_iter().fold(self.longest, f64::max);
+        self.version = source.version();
+        Ok(())
     }
+}
+
+/// Each column's median in a sample of the atoms, which no outlier can drag away.
+fn centre(source: &Source<'_>) -> Vec<f32> {
+    const SAMPLE: usize = 127;
+    let width = source.format.width;
+    let (mut columns, mut room) = (vec![[0.0; SAMPLE]; width], vec![0.0; width]);
+    for index in 0..SAMPLE {
+        let atom =
+            source.values((index as u64 * source.count as u64 / SAMPLE as u64) as usize, &mut room);
+        for (column, &x) in columns.iter_mut().zip(atom) {
+            column[index] = if x.is_finite() { x } else { 0.0 };
+        }
+    }
+    columns.iter().map(|column| nth_largest(column, SAMPLE.div_ceil(2))).collect()
 }
 
 struct Panel<'a> {
     coarse: &'a mut [Line],
     remainders: &'a mut [Line],
     bounds: &'a mut Bounds,
+    half_squares: &'a mut [f32],
     /// Room for one atom's fine and coarse codes, and for its words in both planes.
     codes: &'a mut [f32],
     words: &'a mut [i32],
@@ -115,14 +151,18 @@ impl Panel<'_> {
     #[inline(always)]
     fn set<S: Simd>(&mut self, simd: S, lane: usize, atom: &[f32]) -> f64 {
         let bounds = &mut *self.bounds;
-        let Some(largest) = largest_in_range(atom) else {
+        let (largest, squares) = (largest_in_range(atom), Squares::of(simd, atom));
+        if let Some(half_square) = self.half_squares.get_mut(lane) {
+            *half_square = largest.map_or(0.0, |_| (squares / 2.0) as f32);
+        }
+        let Some(largest) = largest else {
             // Whatever codes it had before now count for nothing.
             (bounds.scale[lane], bounds.norm[lane]) = (0.0, 0.0);
             (bounds.fine_error[lane], bounds.coarse_error[lane]) = (f32::INFINITY, f32::INFINITY);
             return 0.0;
         };
         let step = f32::from(1_u8 << FINE_BITS);
-        let (scale, norm) = (largest / (127.0 * step), Squares::of(simd, atom).sqrt());
+        let (scale, norm) = (largest / (127.0 * step), squares.sqrt());
         let (fine, coarse) = self.codes.split_at_mut(4 * self.coarse.len());
         let fine_lost = quantise(simd, atom, norm, scale, fine);
         let coarse_lost = quantise(simd, atom, norm, scale * step, coarse);

@@ -2,31 +2,31 @@
 
 use std::ops::Range;
 
-use fearless_simd::{dispatch, prelude::*};
+use fearless_simd::{dispatch, f32x16, prelude::*};
 
 use super::{
     candidates::Candidates,
-    codes::{Line, Screen},
-    dots::{BAND, FineStrip, MAX_ROW_CODE, PackedRows, Sums},
-    judge::{Judge, Probe},
-    quantise::{largest_in_range, padded, quantise},
+    dots::{MAX_ROW_CODE, PackedRows},
+    judge::Probe,
+    quantise::{UNIT, centred, distance_rounding, largest_in_range, padded, quantise},
+    scan::Scan,
 };
 use crate::{
     backend::cpu::{
-        lanes::{Squares, prefetch},
+        lanes::Squares,
         product::{self, Row},
         search::Walk,
-        source::{Column, Source},
+        source::Panel,
     },
-    memory::split,
+    backend::host::Codes,
     search::{
-        Statistics,
+        Metric, Rank, Statistics, screen,
         tiles::{PANEL, max_candidates},
     },
 };
 
 /// Up to this many rows read only the coarse plane, one after another.
-const FEW_ROWS: usize = 3;
+pub(super) const FEW_ROWS: usize = 3;
 
 /// What the screen leaves to the plain kernel: these rows, from this atom on.
 pub(crate) struct Rest<'r, 'a> {
@@ -36,7 +36,7 @@ pub(crate) struct Rest<'r, 'a> {
     pub statistics: Statistics,
 }
 
-impl Screen {
+impl Codes {
     pub(in crate::backend::cpu) fn search<'r, 'a>(
         &self,
         walk: &Walk<'_>,
@@ -52,13 +52,13 @@ impl Screen {
             from = atoms.start;
         }
         let mut rest = Rest { rows: Vec::new(), from, statistics: Statistics::default() };
-        let mut panel = vec![Column::default(); walk.source.width];
+        let mut panel = walk.source.panel();
         for (row, Probe { candidates, .. }) in rows.iter_mut().zip(probes) {
             let abandoned = candidates.abandoned_at.is_some();
             let end = if abandoned { from } else { atoms.end };
             let rescored = dispatch!(walk.level, simd => {
                 let survivors = candidates.finish(end);
-                rescore(simd, walk.source, row, &survivors, &mut panel);
+                rescore(simd, walk, row, &survivors, &mut panel);
                 survivors.len()
             });
             rest.statistics.screened_scores += (end - atoms.start - rescored) as u64;
@@ -71,7 +71,7 @@ impl Screen {
         rest
     }
 
-    /// Finds each row's candidates, a tile of rows and a strip of panels at a time.
+    /// Finds each row's candidates.
     #[inline(always)]
     fn probe<S: Simd>(
         &self,
@@ -80,70 +80,21 @@ impl Screen {
         rows: &[Row<'_>],
         atoms: Range<usize>,
     ) -> Vec<Probe> {
-        let (dots, quads, few) = (walk.dots, self.quads, rows.len() <= FEW_ROWS);
+        let (format, dots, few) = (walk.source.format, walk.dots, rows.len() <= FEW_ROWS);
+        let quads = format.width.div_ceil(4);
         let mut packed = match few {
             true => PackedRows::coarse(dots.multiplies_bytes(), quads),
             false => PackedRows::fine(dots.shape::<S>(), quads),
         };
         packed.reserve(rows.len());
         let (mut codes, mut probes) = (vec![0.0; 4 * quads], Vec::with_capacity(rows.len()));
+        let mut room = vec![0.0; self.centre.len()];
         for row in rows {
-            let probe = self.quantise_row(simd, walk, row, atoms.start, &mut codes);
+            let probe = self.quantise_row(simd, walk, row, atoms.start, [&mut room, &mut codes]);
             probes.push(Probe { excess: packed.push(&codes), ..probe });
         }
 
-        let shape = packed.shape;
-        let mut strip = FineStrip::new(shape, if few { 0 } else { quads });
-        let mut sums = vec![[Line::default(); BAND]; shape.panels];
-        let mut judges = Vec::with_capacity(shape.panels);
-        let lines_per_tile = (shape.panels * quads).div_ceil(packed.tiles().len());
-        for (index, atoms) in split(atoms, shape.panels * PANEL).enumerate() {
-            if index.is_multiple_of(16) && give_up_together(&mut probes, atoms.start) {
-                break;
-            }
-            judges.clear();
-            for atoms in split(atoms.clone(), PANEL) {
-                let bias = walk.source.panel_bias(simd, atoms.clone());
-                judges.push(Judge::new(
-                    simd,
-                    &self.panels[atoms.start / PANEL],
-                    few,
-                    bias,
-                    atoms.start,
-                ));
-            }
-            if judges.iter().all(|judge| judge.allowed == 0) {
-                continue;
-            }
-            let first = atoms.start / PANEL * quads;
-            let (coarse, remainders) = (&self.coarse[first..], &self.remainders[first..]);
-            if !few {
-                strip.unpack(simd, coarse, remainders);
-            }
-            let (mut tiles, mut ahead) = (packed.tiles(), shape.panels * quads);
-            for probes in probes.chunks_mut(BAND) {
-                let mut first = 0;
-                while first < probes.len()
-                    && let Some(tile) = tiles.next()
-                {
-                    if few {
-                        sums[0][first] = dots.coarse(simd, tile, &coarse[..quads]);
-                    } else {
-                        // Each tile fetches a little of the next strip, so that unpacking never stalls.
-                        for line in ahead..ahead + lines_per_tile {
-                            prefetch(coarse.as_ptr().wrapping_add(line));
-                            prefetch(remainders.as_ptr().wrapping_add(line));
-                        }
-                        ahead += lines_per_tile;
-                        dots.fine(simd, tile, &strip, Sums { panels: &mut sums, first });
-                    }
-                    first += shape.rows;
-                }
-                for (judge, sums) in judges.iter().zip(&sums) {
-                    judge.judge(sums, probes, walk.rank);
-                }
-            }
-        }
+        Scan { walk, rows: &packed, probes: &mut probes, strips: 0 }.run(simd, self, atoms, few);
         probes
     }
 
@@ -155,47 +106,55 @@ impl Screen {
         walk: &Walk<'_>,
         row: &Row<'_>,
         first_atom: usize,
-        codes: &mut [f32],
+        [room, codes]: [&mut [f32]; 2],
     ) -> Probe {
-        let mut candidates = Candidates::new(walk.rank, walk.top, row.best.floor(), first_atom);
-        let Some(largest) = largest_in_range(row.values) else {
-            (candidates.abandoned_at, candidates.floor) = (Some(first_atom), f32::INFINITY);
-            return Probe { scale: 0.0, norm: 0.0, error: 0.0, excess: 0, candidates };
+        let (format, mut floor) = (walk.source.format, row.best.floor());
+        let values = centred(row.values, &self.centre, room);
+        let Some(largest) = largest_in_range(values) else {
+            let mut candidates =
+                Candidates::new(walk.rank, walk.top, [f32::INFINITY, 0.0], first_atom);
+            candidates.abandoned_at = Some(first_atom);
+            return Probe { scale: 0.0, norm: 0.0, error: 0.0, excess: 0, shift: 0.0, candidates };
         };
-        let norm = Squares::of(simd, row.values).sqrt();
-        // Rounding lengthens the codes by at most half the root of their number.
-        let longest = 0.999 * f64::from(i32::MAX) / self.longest_codes;
-        let longest = longest - 0.5 * (row.values.len() as f64).sqrt();
-        let scale = (largest / MAX_ROW_CODE).max((norm / longest) as f32);
-        let error = quantise(simd, row.values, norm, scale, codes);
-        Probe { scale, norm: padded(norm + error), error: padded(error), excess: 0, candidates }
-    }
-}
+        let squares = Squares::of(simd, values);
+        let (norm, mut shift, mut margin) = (squares.sqrt(), 0.0, 0.0);
+        if format.metric == Metric::Distance {
+            let slack = distance_rounding(format.width) * squares;
+            (shift, margin) = ((squares / 2.0 - slack) as f32, (2.0 * slack) as f32);
+            floor = 0.5 * floor + shift;
+        }
+        if walk.source.has_thresholds() {
+            // An atom with a high score may still miss its threshold, so none vouches for a floor.
+            margin = f32::INFINITY;
+        }
+        let candidates = Candidates::new(walk.rank, walk.top, [floor, margin], first_atom);
 
-/// Abandons all rows once most are, since the screen would cost more than it saves the others.
-fn give_up_together(probes: &mut [Probe], atom: usize) -> bool {
-    let abandoned = probes.iter().filter(|probe| probe.candidates.abandoned_at.is_some()).count();
-    let hopeless = 2 * abandoned > probes.len();
-    if hopeless {
-        probes.iter_mut().for_each(|probe| _ = probe.candidates.abandoned_at.get_or_insert(atom));
+        // Rounding lengthens the codes by at most half the root of their number.
+        let longest = 0.999 * f64::from(i32::MAX) / self.longest;
+        let longest = longest - 0.5 * (values.len() as f64).sqrt();
+        let scale = (largest / MAX_ROW_CODE).max((norm / longest) as f32);
+        let error = quantise(simd, values, norm, scale, codes);
+        let clamping = f64::from(screen::clamping(format)) * (values.len() + 16) as f64 * UNIT;
+        let (norm, error) = (padded(norm + error), padded(error + clamping * norm));
+        Probe { scale, norm, error, excess: 0, shift, candidates }
     }
-    hopeless
 }
 
 /// Offers a row the exact scores of `atoms`.
 #[inline(always)]
-fn rescore<S: Simd>(
-    simd: S,
-    source: &Source<'_>,
-    row: &mut Row<'_>,
-    atoms: &[u32],
-    panel: &mut [Column],
-) {
+fn rescore<S: Simd>(simd: S, walk: &Walk<'_>, row: &mut Row<'_>, atoms: &[u32], panel: &mut Panel) {
+    let source = walk.source;
     for atoms in atoms.chunks(PANEL) {
-        source.pack(simd, |lane| atoms[lane.min(atoms.len() - 1)] as usize, panel);
-        let [dots] = product::dots::<S, 1>(simd, row.values.as_chunks().0, panel);
-        for (&atom, dot) in atoms.iter().zip(dots.to_array()) {
-            row.best.offer(atom, dot + source.bias(atom as usize));
+        let atom = |lane: usize| atoms[lane.min(atoms.len() - 1)] as usize;
+        source.pack(simd, atom, panel);
+        let [sums] =
+            product::sums(simd, source.format.metric, row.values.as_chunks().0, &panel.columns);
+        let bias = f32x16::load_array(simd, std::array::from_fn(|lane| source.bias(atom(lane))));
+        for (&atom, score) in atoms.iter().zip(source.scores(sums, bias).to_array()) {
+            let merit = if walk.rank == Rank::Magnitude { score.abs() } else { score };
+            if source.threshold(atom as usize).is_none_or(|threshold| merit > threshold) {
+                row.best.offer(atom, score);
+            }
         }
     }
 }

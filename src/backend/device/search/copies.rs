@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::launch::{Form, Quantise};
 use crate::{
     Error, Result,
-    backend::{Array, Atoms, Backend, MatrixView},
+    backend::{Array, Atoms, Backend, MatrixView, View},
     search::Screen,
 };
 
@@ -18,7 +18,10 @@ enum Slot {
     #[default]
     Empty,
     Made {
+        /// With room for as many atoms as their records have.
         codes: MatrixView,
+        /// Where those began when it was made.
+        records: View,
         /// The back end's count of faults when it was allocated.
         faults: u64,
         /// An encoder of the caller's may then hold it, so it must be kept up to date for good.
@@ -40,15 +43,18 @@ impl Copies {
     ) -> Result<Option<MatrixView>> {
         let slot = &mut self.0[screen as usize];
         if let Slot::Empty = slot {
-            let (records, faults) = (atoms.count().div_ceil(screen.group()), backend.faults());
+            let (records, faults) = (atoms.capacity().div_ceil(screen.group()), backend.faults());
             let words = screen.record_words(atoms.width());
             let made = Array::matrix(backend, "atoms' codes", records, words).and_then(|array| {
                 let codes = MatrixView::new(array, records, words);
-                fill(quantise(screen, atoms, &codes, 0..atoms.count())).map(|()| codes)
+                fill(quantise(screen, atoms, &codes, 0..atoms.count)).map(|()| codes)
             });
             *slot = match made {
                 Err(Error::OutOfMemory(_)) => Slot::Refused,
-                codes => Slot::Made { codes: codes?, faults, was_recorded: false },
+                codes => {
+                    let records = atoms.records.view(0..1);
+                    Slot::Made { codes: codes?, records, faults, was_recorded: false }
+                }
             };
         }
         Ok(if let Slot::Made { codes, .. } = slot { Some(codes.clone()) } else { None })
@@ -81,6 +87,24 @@ impl Copies {
         }
     }
 
+    /// Keeps in step with atoms whose records have just been given more room.
+    ///
+    /// If those have moved, each copy is made again when it is next wanted, and any encoder that
+    /// holds the old one has the old records with it.
+    pub fn follow(&mut self, backend: &dyn Backend, atoms: &Atoms) -> Result<()> {
+        for (screen, slot) in [Screen::Bytes, Screen::Halves].into_iter().zip(&mut self.0) {
+            let Slot::Made { codes, records, was_recorded, .. } = slot else { continue };
+            let (needed, words) = (atoms.capacity().div_ceil(screen.group()), codes.width());
+            if *records != atoms.records.view(0..1) || (needed > codes.rows() && !*was_recorded) {
+                *slot = Slot::Empty;
+            } else if needed > codes.rows() && screen == Screen::Bytes {
+                let more = Array::matrix(backend, "atoms' codes", needed - codes.rows(), words)?;
+                *codes = MatrixView::new(codes.array.followed_by(&more), needed, words);
+            }
+        }
+        Ok(())
+    }
+
     /// What brings all the copies up to date with some atoms.
     pub fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Vec<Quantise> {
         let each = |(screen, codes)| quantise(screen, atoms, codes, changed.clone());
@@ -107,13 +131,16 @@ fn quantise(
     changed: Range<usize>,
 ) -> Vec<Quantise> {
     let form = if screen == Screen::Bytes { Form::Bytes } else { Form::AtomHalves };
-    let (group, values) = (screen.group(), &atoms.values);
+    let (group, values) = (screen.group(), &atoms.records);
+    // The halves serve only records that are in one piece.
+    let last = if screen == Screen::Halves { values.run_from(0) } else { atoms.count };
+    let changed = changed.start..changed.end.min(last);
     let (mut first, mut all) = (changed.start / group * group, Vec::new());
     while first < changed.end {
         let together = values.run_from(first).min(group * codes.run_from(first / group));
         let end = changed.end.min(first + together);
         let records = codes.view(first / group..end.div_ceil(group));
-        all.push(Quantise::new(form, atoms.width(), values.view(first..end), records));
+        all.push(Quantise::new(form, atoms.format, values.view(first..end), records));
         first = end;
     }
     all

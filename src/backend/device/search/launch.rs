@@ -4,7 +4,7 @@ use encase::ShaderType;
 
 use crate::{
     backend::View,
-    search::{screen, tiles::SCREENING_HEAD},
+    search::{Format, screen, tiles::SCREENING_HEAD},
     shader::layout,
 };
 
@@ -29,15 +29,26 @@ layout! {
         atoms: u32,
         width: u32,
         first_atom: u32,
-        /// A back end with bindings says here where each array starts in its own. The last two may
+        /// The atoms' [`Format`].
+        packing: u32 as "Packing",
+        metric: u32 as "Metric",
+        record_words: u32,
+        /// A back end with bindings says here where each array starts in its own. The last three may
         /// be [`ABSENT`].
         rows_at: u32,
         atoms_at: u32,
         bias_at: u32,
         mask_at: u32,
+        thresholds_at: u32,
+        /// The key that every score must exceed.
+        bar: u32,
         /// Where the subset's list of atoms starts, or [`ABSENT`] if all are scored.
         list_at: u32,
-        /// Where it says how many of those come before the tile, and before the next.
+        /// How many of the atoms that are scored come before the tile, and before the next.
+        before: u32,
+        after: u32,
+        /// If only the subset knows those two, this is set, and it says them at these places.
+        is_counted: u32,
         before_at: u32,
         after_at: u32,
         by_magnitude: u32,
@@ -53,6 +64,9 @@ layout! {
     pub(crate) struct QuantiseArgs {
         count: u32,
         width: u32,
+        packing: u32 as "Packing",
+        metric: u32 as "Metric",
+        record_words: u32,
         form: u32 as "Form",
         /// See [`rounding`](crate::search::screen::rounding).
         rounding: f32,
@@ -92,12 +106,27 @@ layout! {
         page_end: u32,
         rows: u32,
         room: u32,
+        /// The lists hold distances negated, so that more is always better.
+        is_distance: u32,
         /// A back end with bindings says here where each array starts in its own, or that it is
         /// [`ABSENT`] because another dispatch writes it.
         atoms_at: u32,
         scores_at: u32,
         counts_at: u32,
     }
+}
+
+impl ProductArgs {
+    /// The most atoms that the launch scores.
+    pub fn scored(&self) -> usize {
+        (self.after - self.before) as usize
+    }
+}
+
+/// The integer by which the kernels order a merit that is not NaN.
+pub(crate) fn key_of(merit: f32) -> u32 {
+    let (middle, magnitude) = (1 << 31, merit.abs().to_bits());
+    if merit < 0.0 { middle - magnitude } else { middle + magnitude }
 }
 
 /// Who knows how many of a tile's atoms became a row's candidates.
@@ -137,20 +166,24 @@ pub(crate) enum Form {
 #[derive(Clone)]
 pub(crate) struct Quantise {
     pub args: QuantiseArgs,
+    pub format: Format,
     pub from: View,
     pub to: View,
 }
 
 impl Quantise {
-    pub fn new(form: Form, width: usize, from: View, to: View) -> Self {
+    pub fn new(form: Form, format: Format, from: View, to: View) -> Self {
         let args = QuantiseArgs {
-            count: (from.len / width) as u32,
-            width: width as u32,
+            count: (from.len / format.words()) as u32,
+            width: format.width as u32,
+            packing: format.packing as u32,
+            metric: format.metric as u32,
+            record_words: format.words() as u32,
             form: form as u32,
-            rounding: screen::rounding(width),
+            rounding: screen::rounding(format),
             ..QuantiseArgs::default()
         };
-        Self { args, from, to }
+        Self { args, format, from, to }
     }
 }
 
@@ -158,10 +191,13 @@ impl Quantise {
 #[derive(Clone)]
 pub(crate) struct Operands {
     pub args: ProductArgs,
+    pub format: Format,
     pub rows: View,
     pub atoms: View,
     pub bias: Option<View>,
+    /// From the word with the first atom's bit. There is never one beside thresholds.
     pub mask: Option<View>,
+    pub thresholds: Option<View>,
 }
 
 /// Turns lists of upper bounds into sorted shortlists, in both kept lists.
@@ -169,11 +205,10 @@ pub(crate) struct Operands {
 pub(crate) struct Rescore {
     pub args: ListArgs,
     pub top: usize,
-    pub width: usize,
-    /// The rows and the atoms, as they are and as codes.
-    pub values: [View; 2],
+    /// Of all the atoms.
+    pub operands: Operands,
+    /// Of the rows, and of the atoms.
     pub codes: [View; 2],
-    pub bias: Option<View>,
     pub kept: [View; 2],
 }
 

@@ -2,6 +2,7 @@
 
 mod copies;
 mod launch;
+mod operands;
 mod plan;
 mod screen;
 

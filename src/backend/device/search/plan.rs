@@ -5,16 +5,19 @@
 
 use std::ops::Range;
 
-use super::launch::{
-    ABSENT, CountedBy, EmitArgs, Form, Launch, ListArgs, ListStage, Lists, Operands, Plan,
-    ProductArgs, Quantise, RUN, Rescore, Screening,
+use super::{
+    launch::{
+        CountedBy, EmitArgs, Form, Launch, ListArgs, ListStage, Lists, Operands, Plan, Quantise,
+        RUN, Rescore, Screening,
+    },
+    operands,
 };
 use crate::{
     Result,
-    backend::{Backend, MatrixView, Scratch, Search, View},
+    backend::{Backend, Chosen, MatrixView, Scratch, Search, View},
     memory::split,
     search::{
-        Rank, Screen,
+        Format, Rank, Screen,
         tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE, SCREENING_HEAD, Tiling},
     },
 };
@@ -36,7 +39,7 @@ pub(crate) fn plan(
         states: each_row("row states", ROW_STATE)?,
         counts: each_row("candidate counts", 1)?,
         candidates: each_row("candidates", 2 * tiling.atoms)?,
-        subset: op.atoms.subset.clone(),
+        subset: subset(op),
         screening,
     };
     let kept = [each_row("kept", 2 * tiling.kept())?, each_row("winners", 2 * tiling.kept())?];
@@ -65,6 +68,10 @@ pub(crate) fn screening(
     listed: usize,
 ) -> Result<View> {
     scratch.get(backend, "screening", SCREENING_HEAD + listed)
+}
+
+fn subset(op: &Search<'_>) -> Option<View> {
+    op.atoms.subset.as_ref()?.on_device().cloned()
 }
 
 /// What a walk of the atoms does with each tile.
@@ -105,20 +112,19 @@ impl Batch<'_> {
 
     /// Finds the shortlists of all the rows that the halves can certify.
     fn screen_in_halves(&mut self, codes: [View; 2]) {
-        let Search { atoms, rows, .. } = self.op;
-        let (top, width) = (self.op.top(), atoms.width());
-        let values = [rows, &atoms.values].map(|matrix| matrix.view(0..matrix.rows()));
-        let quantise = Quantise::new(Form::RowHalves, width, values[0].clone(), codes[0].clone());
+        let Search { atoms, .. } = self.op;
+        let (top, operands) = (self.op.top(), operands::of(self.op, 0..atoms.count));
+        let (format, rows) = (Format::plain(atoms.width()), operands.rows.clone());
+        let quantise = Quantise::new(Form::RowHalves, format, rows, codes[0].clone());
         self.launches.push(Launch::Quantise(quantise));
         let args = self.walk(0..Screen::places(top), Pass::Estimate(&codes));
-        let (bias, kept) = (atoms.bias.as_ref().map(|bias| bias.run_from(0)), self.kept.clone());
-        let rescore = Rescore { args, top, width, values, codes, bias, kept };
+        let rescore = Rescore { args, top, operands, codes, kept: self.kept.clone() };
         self.launches.push(Launch::Rescore(Box::new(rescore)));
     }
 
     /// Leaves these places of each row's list in the kept list, unsorted.
     fn walk(&mut self, page: Range<usize>, pass: Pass<'_>) -> ListArgs {
-        let (tiling, atoms) = (self.op.tiling, self.op.atoms.count());
+        let (tiling, atoms) = (self.op.tiling, self.op.atoms.scored());
         let args = ListArgs {
             rows: self.op.rows.rows() as u32,
             by_magnitude: (self.op.rank == Rank::Magnitude).into(),
@@ -134,8 +140,11 @@ impl Batch<'_> {
             };
             let mut rest = tile.clone();
             while !rest.is_empty() {
-                let operands = self.operands(rest.clone(), pass, tile.start == 0, page.start > 0);
-                rest.start += operands.args.atoms as usize;
+                let places = self.share(rest.clone(), pass);
+                rest.start = places.end;
+                let mut operands = operands::of(self.op, places);
+                operands.args.first_tile = (tile.start == 0).into();
+                operands.args.later_page = (page.start > 0).into();
                 self.product(operands, pass);
             }
             self.select(args, tile);
@@ -146,44 +155,15 @@ impl Batch<'_> {
         args
     }
 
-    /// For as many of these atoms as one launch can take.
-    fn operands(
-        &self,
-        range: Range<usize>,
-        pass: Pass<'_>,
-        first_tile: bool,
-        later_page: bool,
-    ) -> Operands {
-        let (atoms, rows, first) = (self.op.atoms, self.op.rows.rows(), range.start);
-        let mask = atoms.mask.as_ref().filter(|_| atoms.subset.is_none());
-        let per_atom = [atoms.bias.as_ref(), mask].map(|array| Some(array?.run_from(first)));
-        let runs = per_atom.iter().flatten().map(|view| view.len);
-        let mut count = runs.fold(range.len().min(atoms.values.run_from(first)), usize::min);
-        if let Pass::Sift { codes, .. } = pass {
-            count = count.min(codes.run_from(first));
-        }
+    /// The first of these places, and as many more as one launch can take.
+    fn share(&self, places: Range<usize>, pass: Pass<'_>) -> Range<usize> {
         // A tile that the caller chose may be more than a driver will wait for.
-        let count = (count as u64).min((MAX_FLOPS_AT_ONCE / self.flops_each()).max(1)) as usize;
-
-        let mut args = ProductArgs {
-            rows: rows as u32,
-            atoms: count as u32,
-            width: atoms.width() as u32,
-            first_atom: first as u32,
-            list_at: ABSENT,
-            by_magnitude: (self.op.rank == Rank::Magnitude).into(),
-            capacity: self.op.tiling.atoms as u32,
-            first_tile: first_tile.into(),
-            later_page: later_page.into(),
-            ..ProductArgs::default()
-        };
-        if atoms.subset.is_some() {
-            [args.list_at, args.before_at, args.after_at] =
-                [atoms.count() + 1, first, first + count].map(|at| at as u32);
+        let mut most =
+            (MAX_FLOPS_AT_ONCE / self.flops_each()).clamp(1, places.len() as u64) as usize;
+        if let Pass::Sift { codes, .. } = pass {
+            most = most.min(codes.run_from(places.start));
         }
-        let [bias, mask] = per_atom.map(|view| Some(view?.slice(0..count)));
-        let (rows, atoms) = (self.op.rows.view(0..rows), atoms.values.view(first..first + count));
-        Operands { args, rows, atoms, bias, mask }
+        operands::together(self.op.atoms, places.start..places.start + most)
     }
 
     /// For each atom.
@@ -193,7 +173,7 @@ impl Batch<'_> {
 
     fn product(&mut self, mut operands: Operands, pass: Pass<'_>) {
         let [first, count] = [operands.args.first_atom, operands.args.atoms].map(|n| n as usize);
-        let flops = self.flops_each() * count as u64;
+        let flops = self.flops_each() * operands.args.scored() as u64;
         if self.flops > 0 && self.flops + flops > MAX_FLOPS_AT_ONCE {
             self.launches.push(Launch::Flush);
             self.flops = 0;
@@ -201,13 +181,14 @@ impl Batch<'_> {
         self.flops += flops;
 
         let launch = match pass {
-            Pass::Plain => Launch::Product(operands, self.op.atoms.subset.clone()),
+            Pass::Plain => Launch::Product(operands, subset(self.op)),
             Pass::Sift { codes, screening } => {
                 // It counts in one word and clears the other, which the next will count in.
                 let (args, turn) = (&mut operands.args, self.sifts % 2);
                 [args.after_at, args.before_at] =
                     [turn, 1 - turn].map(|i| Screening::Listed as u32 + i);
-                (args.list_at, self.sifts) = (Screening::List as u32, self.sifts + 1);
+                (args.list_at, args.is_counted) = (Screening::List as u32, 1);
+                self.sifts += 1;
                 let atoms = codes.view(first..first + count);
                 self.launches.push(Launch::Sift(Operands { atoms, ..operands.clone() }));
                 Launch::Product(operands, Some(screening.clone()))
@@ -223,11 +204,11 @@ impl Batch<'_> {
     /// Keeps the best of a tile's candidates and of all before it.
     fn select(&mut self, args: ListArgs, tile: Range<usize>) {
         let (kept, counted_by) = match (tile.start, &self.op.atoms.subset) {
-            (0, None) => (0, CountedBy::Host),
-            (0, Some(_)) => (0, CountedBy::Subset),
+            (0, Some(Chosen::Counted(_))) => (0, CountedBy::Subset),
+            (0, _) => (0, CountedBy::Host),
             _ => (args.page, CountedBy::Product),
         };
-        let args = ListArgs { ends_page: (tile.end == self.op.atoms.count()).into(), ..args };
+        let args = ListArgs { ends_page: (tile.end == self.op.atoms.scored()).into(), ..args };
         // A last page that is short has the parts of a whole one, for which the lists have room.
         let parts = Tiling::parts(tile.len(), self.op.tiling.page.max(args.page as usize)) as u32;
         let (offered, counted_by) = (tile.len() as u32, counted_by as u32);
@@ -256,6 +237,7 @@ impl Batch<'_> {
             page_end: slots.end as u32,
             rows: rows as u32,
             room: self.op.tiling.kept() as u32,
+            is_distance: (self.op.rank == Rank::Distance).into(),
             ..EmitArgs::default()
         };
         let mut emit = |args, to| {

@@ -5,7 +5,7 @@ use crate::{
     backend::{Atoms, Search},
     hardware::Limits,
     search::{
-        Screen, Statistics,
+        Metric, Screen, Statistics,
         tiles::{Request, Tiling, Workload},
     },
 };
@@ -21,7 +21,7 @@ pub(crate) fn choose_screen(
     let screen = if work.rows <= FEW_ROWS { Screen::Bytes } else { Screen::Halves };
     let is_whole = || {
         atoms.arrays().all(|array| array.views().len() == 1)
-            && screen.words(work.atoms, work.width) <= limits.reach()
+            && screen.words(atoms.capacity(), work.width) <= limits.reach()
     };
     let can_serve = match screen {
         // Making the copy takes longer than a plain search.
@@ -32,7 +32,8 @@ pub(crate) fn choose_screen(
     // Whoever chooses the tile has taken over the plan.
     let elements = work.atoms as u64 * work.width as u64;
     let pays = request.tile.is_some() || screen.pays(plain.rows, elements, atoms.is_viewed);
-    let is_wanted = atoms.suit_a_screen(work.top) && offers(screen) && can_serve && pays;
+    let suits = atoms.suit_a_screen(work.top) && atoms.format.metric != Metric::Distance;
+    let is_wanted = suits && offers(screen) && can_serve && pays;
     is_wanted.then(|| plain.screened(screen, work, request.budget, limits))?
 }
 
@@ -47,7 +48,7 @@ pub(crate) struct Screened {
 
 impl Screened {
     pub fn of(batch: &Search<'_>) -> Option<Self> {
-        let (rows, count) = (batch.rows.rows(), batch.atoms.count());
+        let (rows, count) = (batch.rows.rows(), batch.atoms.count);
         let (screen, atoms) = match batch.tiling.screen? {
             Screen::Bytes => (Screen::Bytes, count - batch.tiling.first_atoms),
             // A last batch of a few rows is scored in an order that rescoring does not follow.

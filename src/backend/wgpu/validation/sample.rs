@@ -1,4 +1,4 @@
-//! A covering sample of the optimizer's kernels, since checking all their variants takes minutes.
+//! A covering sample of the kernels, since checking all their variants takes minutes.
 
 use std::{
     collections::HashSet,
@@ -44,6 +44,10 @@ fn options(kernel: Kernel) -> Vec<u64> {
         Kernel::LambMoments(memory) => (hash(&"moments"), memory),
         Kernel::Update(family, memory) => (hash(&("update", family)), memory),
         Kernel::BeginAverage(memory) => (hash(&"begin"), memory),
+        Kernel::Product { product, vector, records } => {
+            let loads = hash(&(records.packing, records.has_factors));
+            return vec![hash(&(product, records.is_distance)), hash(&vector), loads];
+        }
         _ => return vec![hash(&kernel)],
     };
     let bindings = memory.bindings.iter().enumerate().map(|slot| hash(&("binding", slot)));

@@ -8,10 +8,11 @@ use naga::{
 };
 
 use crate::{
-    backend::wgpu::{kernel::Kernel, memory::Memory},
+    backend::wgpu::{kernel::Kernel, memory::Memory, product::Records},
     hardware::{ProductKernel, Profile},
     numbers::Packing,
     rules::Family,
+    search::{Format, Metric},
     step::slot,
 };
 
@@ -91,6 +92,7 @@ fn kernels() -> Vec<Kernel> {
         }
     }
     all.extend(common().flat_map(packed_variants).chain(beginning_averages()));
+    all.extend(common().flat_map(other_records));
     all.extend(all.clone().into_iter().filter_map(with_active_rows));
     let mut seen = HashSet::new();
     all.retain(|&kernel| seen.insert(kernel));
@@ -101,8 +103,29 @@ fn kernels() -> Vec<Kernel> {
 pub fn in_every_packing() -> HashSet<Kernel> {
     let update = common().find(|kernel| matches!(kernel, Kernel::Update(..)));
     let dense = update.into_iter().flat_map(packed_variants).chain(beginning_averages());
+    let few = |kernel: &Kernel| matches!(kernel.name(), "product_few" | "quantise");
+    let dense = dense.chain(common().filter(few).flat_map(other_records));
     let dense = Vec::from_iter(common().chain(dense));
     dense.iter().copied().filter_map(with_active_rows).chain(dense.clone()).collect()
+}
+
+/// A kernel that reads atoms, for each format of theirs.
+fn other_records(kernel: Kernel) -> impl Iterator<Item = Kernel> {
+    let metrics = |packing| {
+        [Metric::Dot, Metric::Cosine, Metric::Distance].map(|metric| Format {
+            width: 1,
+            packing,
+            metric,
+        })
+    };
+    let formats = [Packing::F32, Packing::F16, Packing::Bf16].into_iter().flat_map(metrics);
+    formats.map(Records::from).filter_map(move |records| match kernel {
+        Kernel::Product { product, vector, .. } => {
+            Some(Kernel::Product { product, vector, records })
+        }
+        Kernel::Quantise(_) if !records.is_distance => Some(Kernel::Quantise(records)),
+        _ => None,
+    })
 }
 
 fn with_active_rows(kernel: Kernel) -> Option<Kernel> {
@@ -130,6 +153,7 @@ fn beginning_averages() -> impl Iterator<Item = Kernel> {
 
 /// Those of the optimizer's packed variants that hold the most: vector loads, f16 gradients, and where they can
 /// have them an average, and an f16 copy or else bf16 weights. Each is there with active rows too.
+/// The products for f16 follow them.
 pub fn largest() -> impl Iterator<Item = Kernel> {
     let has = |memory: Memory, slot: usize| memory.packings[slot] == Packing::F16;
     let dense = common().flat_map(packed_variants).filter(move |&kernel| match kernel {
@@ -146,7 +170,12 @@ pub fn largest() -> impl Iterator<Item = Kernel> {
     });
     let dense = dense
         .chain(beginning_averages().filter(|kernel| kernel.memory().is_some_and(|m| m.vector)));
-    dense.flat_map(|kernel| [Some(kernel), with_active_rows(kernel)]).flatten()
+    let is_large = |kernel: &Kernel| {
+        matches!(kernel, Kernel::Product { vector: true, records, .. }
+            if records.packing == Packing::F16 && (records.has_factors || records.is_distance))
+    };
+    let products = common().flat_map(other_records).filter(is_large);
+    dense.flat_map(|kernel| [Some(kernel), with_active_rows(kernel)]).flatten().chain(products)
 }
 
 fn packed_variants(kernel: Kernel) -> Vec<Kernel> {

@@ -1,0 +1,5 @@
+//! A dictionary in a safetensors file. `docs/file-formats.md` describes it.
+
+mod manifest;
+mod open;
+mod save;

@@ -1,0 +1,195 @@
+//! Saved dictionaries: old ones, damaged ones, and those of other back ends.
+
+use std::{fs, path::Path};
+
+use wgfuse::{
+    Dictionary, Engine, Error, Filter, Matrix, Metric, Precision, Result, Scorer, Tensor,
+    check::Random, io::ArrayFile,
+};
+
+use super::{METRICS, assert_lists, assert_same_shortlists, best_by, lists, search_in};
+use crate::rig::Rig;
+
+suite! {
+    Any: [
+        files_of_version_1_still_open,
+        changes_never_reach_the_file,
+        a_tensors_values_are_saved_as_they_are,
+    ],
+    Cpu: [
+        a_file_is_the_same_whatever_made_it,
+        an_opened_file_is_screened_at_once,
+        a_cut_or_newer_file_or_a_damaged_header_does_not_open,
+    ],
+    Screens: [damaged_data_fail_the_check_and_cause_no_panic,],
+}
+
+const WIDTH: usize = 18;
+
+/// Integers, so that every back end scores them exactly by dot product and by distance.
+fn atoms() -> Vec<f32> {
+    Random::new(7).integers(1030 * WIDTH, 20)
+}
+
+fn sample(engine: &Engine, metric: Metric, precision: Precision) -> Result<Dictionary> {
+    let (atoms, bias) = (atoms(), Random::new(8).integers(1030, 3));
+    let masked = Vec::from_iter((0..1030).map(|atom| atom % 9 == 4));
+    let builder =
+        Dictionary::builder(Matrix::new(&atoms, WIDTH)?).metric(metric).precision(precision);
+    let builder = if metric == Metric::Distance { builder } else { builder.bias(&bias) };
+    let mut dictionary = builder.mask(&masked).build(engine)?;
+    dictionary.remove(&[2, 1029]).map(|()| dictionary)
+}
+
+fn files_of_version_1_still_open(rig: &Rig) -> Result<()> {
+    for (metric, precision) in
+        [(Metric::Cosine, Precision::F16), (Metric::Distance, Precision::Bf16)]
+    {
+        let name = format!("tests/fixtures/dictionary-v1-{metric}.safetensors");
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+        Dictionary::verify(&path)?;
+        let (opened, built) =
+            (Dictionary::open(rig.engine(), &path)?, sample(rig.engine(), metric, precision)?);
+        assert_eq!(
+            (opened.metric(), opened.precision(), opened.removed()),
+            (metric, precision, vec![2, 1029])
+        );
+        for rows in [1, 9] {
+            let search = |dictionary| {
+                search_in(rig, best_by(metric, 12), dictionary, &atoms()[..rows * WIDTH])
+            };
+            assert_same_shortlists(&search(&opened)?, &search(&built)?);
+        }
+    }
+    Ok(())
+}
+
+fn a_file_is_the_same_whatever_made_it(rig: &Rig) -> Result<()> {
+    for metric in METRICS {
+        let [ours, other] = [rig.engine(), &Engine::reference()]
+            .map(|on| sample(on, metric, Precision::F16)?.to_bytes().wait());
+        assert!(ours? == other?, "{metric}");
+    }
+    let bytes = sample(rig.engine(), Metric::Dot, Precision::F32)?.to_bytes().wait()?;
+    assert_eq!(ArrayFile::from_bytes("it", bytes)?.get(Some("atoms"))?.matrix()?.to_f32(), atoms());
+    Ok(())
+}
+
+fn an_opened_file_is_screened_at_once(rig: &Rig) -> Result<()> {
+    let (folder, atoms) = (tempfile::tempdir().unwrap(), atoms());
+    let (path, engine) = (folder.path().join("file"), rig.fresh());
+    for screen in [true, false] {
+        Dictionary::builder(Matrix::new(&atoms, WIDTH)?)
+            .screen(screen)
+            .build(&engine)?
+            .save(&path)?;
+        engine.start_timing()?;
+        let found = search_in(
+            rig,
+            Scorer::by_value(3),
+            &Dictionary::open(&engine, &path)?,
+            &atoms[..WIDTH],
+        )?;
+        assert!(engine.stop_timing().wait()?.iter().all(|kernel| kernel.name == "search"));
+        assert_eq!(found.statistics().certified_rows, u64::from(screen));
+    }
+    Ok(())
+}
+
+fn changes_never_reach_the_file(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    sample(rig.engine(), Metric::Dot, Precision::F32)?.save(&path)?;
+    let before = fs::read(&path).unwrap();
+    let mut dictionary = Dictionary::open(rig.engine(), &path)?;
+    dictionary.update(0, Matrix::new(&[99.0; WIDTH], WIDTH)?)?;
+    dictionary.append(Matrix::new(&[98.0; WIDTH], WIDTH)?)?;
+    assert_eq!(search_in(rig, Scorer::by_value(2), &dictionary, &[1.0; WIDTH])?.atoms(), [0, 1030]);
+    drop(dictionary);
+    assert!(fs::read(&path).unwrap() == before);
+    assert_fails!(Dictionary::open(rig.engine(), folder.path().join("none")), Io, "none");
+    Ok(())
+}
+
+fn a_tensors_values_are_saved_as_they_are(rig: &Rig) -> Result<()> {
+    let (atoms, bias) =
+        (Tensor::zeros(rig.engine(), "atoms", [2, 2])?, Tensor::zeros(rig.engine(), "bias", [2])?);
+    let dictionary = Dictionary::over(&atoms).bias_over(&bias).cosine(true).build(rig.engine())?;
+    atoms.write(&[4.0, 0.0, 0.0, 2.0])?;
+    bias.write(&[0.5, 0.25])?;
+    let bytes = dictionary.to_bytes();
+    atoms.write(&[0.0; 4])?;
+    let saved = Dictionary::from_bytes(rig.engine(), &bytes.wait()?)?;
+    assert_lists(
+        &lists(&search_in(rig, Scorer::by_value(2), &saved, &[0.0, 8.0])?),
+        &vec![vec![(1, 1.25), (0, 0.5)]],
+    );
+    Ok(())
+}
+
+/// Where a file's data start.
+fn data_start(file: &[u8]) -> usize {
+    8 + u64::from_le_bytes(*file.first_chunk().unwrap()) as usize
+}
+
+fn a_cut_or_newer_file_or_a_damaged_header_does_not_open(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let open = |bytes: &[u8]| {
+        fs::write(folder.path().join("file"), bytes).unwrap();
+        Dictionary::open(rig.engine(), folder.path().join("file"))
+    };
+    let sound = sample(rig.engine(), Metric::Distance, Precision::F16)?.to_bytes().wait()?;
+    for len in [9, 100, data_start(&sound), sound.len() - 1] {
+        assert_fails!(open(&sound[..len]), Format, "truncated");
+    }
+    // The header, and at the end the centre, the two masks and the first checksum.
+    for at in (0..data_start(&sound)).chain(sound.len() - 4 * (WIDTH + 2 * 33 + 2)..sound.len() - 4)
+    {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 1 << (at % 3);
+        let error = open(&damaged).expect_err("it opened");
+        assert!(matches!(error, Error::Format { .. } | Error::Version { .. }), "{error}");
+    }
+
+    let (mut newer, key) = (sound.clone(), br#"\"version\":1"#);
+    newer[sound.windows(key.len()).position(|it| it == key).unwrap() + key.len() - 1] = b'2';
+    assert_fails!(open(&newer), Version, "version 2");
+    let checkpoint = include_bytes!("../../fixtures/checkpoint-v2.safetensors");
+    assert_fails!(open(checkpoint), Format, "not a wgfuse dictionary");
+    Ok(())
+}
+
+fn damaged_data_fail_the_check_and_cause_no_panic(rig: &Rig) -> Result<()> {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), Random::new(0));
+    let words = [u32::MAX, 0, 0x7f80_0000, 0xff7f_ffff, 0x7f7f_7f7f, 0x8000_0001];
+    for case in 0..if rig.is_gpu() { 6 } else { 36 } {
+        let (metric, path) = (METRICS[case % 3], folder.path().join(case.to_string()));
+        let mut file = sample(&Engine::cpu(), metric, Precision::F16)?.to_bytes().wait()?;
+        let data = data_start(&file)..file.len() - 4 * (WIDTH + 2 * 33 + 2);
+        let every = [1, 7, 300][case / 3 % 3];
+        for word in file[data].chunks_mut(4).step_by(every) {
+            let noise = random.normal(1)[0].to_bits().wrapping_mul(0x9e37_79b9);
+            let value =
+                if case % 2 == 0 { noise } else { words[(case / 2 + noise as usize % every) % 6] };
+            word.copy_from_slice(&value.to_le_bytes());
+        }
+        fs::write(&path, &file).unwrap();
+        assert_fails!(Dictionary::verify(&path), Format, "do not match the checksum");
+        assert_fails!(Dictionary::from_bytes(rig.engine(), &file), Format, "checksum");
+
+        let mut dictionary = Dictionary::open(rig.engine(), &path)?;
+        dictionary.append(Matrix::new(&[1.0; WIDTH], WIDTH)?)?;
+        for (rows, filter) in
+            [(1, Filter::new()), (9, Filter::new()), (2, Filter::new().threshold(0.5))]
+        {
+            let found = search_in(
+                rig,
+                best_by(metric, 5),
+                &*dictionary.filtered(filter)?,
+                &random.normal(rows * WIDTH),
+            )?;
+            assert!(found.atoms().iter().all(|&atom| atom <= 1030));
+        }
+    }
+    Ok(())
+}
