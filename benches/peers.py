@@ -3,8 +3,8 @@
 
 Each comparison takes turns, several rounds over, so that a noisy machine slows all sides alike. A
 time is the median of the rounds' medians. Everything uses all cores. OpenBLAS picks a slow kernel
-on processors that are newer than it, so each peer is first tried on every kernel that fits, and
-then timed on its fastest.
+on processors that are newer than it, and its threads can fight OpenMP's, so each peer is first
+tried on every kernel that fits and with either pool held back, and then timed at its fastest.
 
 needs: cargo build --release
        pip install torch faiss-cpu numpy safetensors eai-sparsify threadpoolctl py-cpuinfo
@@ -33,6 +33,15 @@ EMBEDDING = "embeddings.word_embeddings.weight"
 
 #: OpenBLAS's kernels for x86-64, and the processor flag that each needs.
 KERNELS = {"SkylakeX": "avx512vl", "Haswell": "avx2"}
+
+#: Ways to keep OpenMP's idle threads from spinning on the cores that OpenBLAS's need.
+THREADINGS = [
+    [],
+    ["OMP_WAIT_POLICY=passive"],
+    ["OMP_NUM_THREADS=1", f"OPENBLAS_NUM_THREADS={os.cpu_count()}"],
+]
+
+OPENINGS = ("read", "mapped")
 
 Command = list[str]
 Sizes = tuple[int, int, int, int]
@@ -130,6 +139,50 @@ def peer_search(library: str, sizes: Sizes, model: str | None) -> Callable[[], o
     return (lambda: d @ x[0]) if rows == 1 else (lambda: x @ d.T)
 
 
+def vectors(sizes: Sizes, data: str | None) -> tuple[Any, Any]:
+    """The rows and the atoms, as `wgfuse bench search` takes them from an array."""
+    rows, atoms, width, _ = sizes
+    if data:
+        array = np.load(data).astype(np.float32)
+        return array[:rows], array[:atoms]
+    random = np.random.default_rng(0)
+    x, d = (random.standard_normal((count, width), dtype=np.float32) for count in (rows, atoms))
+    return x, d
+
+
+def faiss_flat(
+    sizes: Sizes, data: str | None, distance: bool, share: float
+) -> Callable[[], object]:
+    import faiss
+
+    (x, d), top = vectors(sizes, data), sizes[3]
+    index = (faiss.IndexFlatL2 if distance else faiss.IndexFlatIP)(d.shape[1])
+    index.add(d)
+    if share == 1:
+        return lambda: index.search(x, top)
+    allowed = np.random.default_rng(1).permutation(len(d)) < share * len(d)
+    bits = np.packbits(allowed, bitorder="little")
+    return lambda: index.search(
+        x, top, params=faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
+    )
+
+
+def faiss_halves(sizes: Sizes, data: str | None, opening: str | None) -> Callable[[], object]:
+    """Its fp16 scalar quantiser; opened for each search, if `opening` is "read" or "mapped"."""
+    import faiss
+
+    (x, d), top = vectors(sizes, data), sizes[3]
+    kind = faiss.ScalarQuantizer.QT_fp16
+    index = faiss.IndexScalarQuantizer(d.shape[1], kind, faiss.METRIC_INNER_PRODUCT)
+    index.add(d)
+    if not opening:
+        return lambda: index.search(x, top)
+    folder = tempfile.TemporaryDirectory()
+    faiss.write_index(index, f"{folder.name}/index")
+    flags = faiss.IO_FLAG_MMAP_IFC if opening == "mapped" else 0
+    return lambda: faiss.read_index(f"{folder.name}/index", flags).search(x, top)
+
+
 def sparsify_step(model: str) -> Callable[[], object]:
     import torch
     from safetensors.torch import load_file
@@ -192,10 +245,12 @@ def at_its_best(name: str, side: Side, flags: list[str]) -> tuple[str, Side]:
     first = run(tuple(side.command))["blas"]
     if "OpenBLAS" not in first:
         return f"{name} ({first})", side
-    forced = [f"OPENBLAS_CORETYPE={kernel}" for kernel, flag in KERNELS.items() if flag in flags]
-    commands = [side.command, *(["env", setting, *side.command] for setting in forced)]
-    trials = [(run(tuple(command)), command) for command in commands * 2]
-    result, command = min(trials, key=lambda trial: trial[0]["median_ms"])
+    forced = [[f"OPENBLAS_CORETYPE={kernel}"] for kernel, flag in KERNELS.items() if flag in flags]
+    command = side.command
+    for settings in (THREADINGS, [[], *forced]):
+        commands = [["env", *setting, *command] for setting in settings]
+        trials = [(run(tuple(command)), command) for command in commands * 2]
+        result, command = min(trials, key=lambda trial: trial[0]["median_ms"])
     return f"{name} ({result['blas']})", replace(side, command=command)
 
 
@@ -316,6 +371,34 @@ def searches(gpt2: str | None) -> Iterator[Comparison]:
     yield Comparison(f"wgpu search {titled(wide)}", ours, peers(wide, "numpy"))
 
 
+def collections(data: str | None) -> Iterator[Comparison]:
+    """Distances, filters, halves and files; on Gaussian vectors, or on those of an npy file."""
+    wide, single, name, source = (256, 32_768, 768, 32), (1, 1_000_000, 384, 10), "collection", []
+    if data:
+        count, width = np.load(data, mmap_mode="r").shape
+        wide, single = (256, count, width, 32), (1, count, width, 10)
+        name, source = "embeddings", ["--data", data]
+
+    for distance, share in ((False, 1), (True, 1), (False, 0.5), (False, 0.01)):
+        options = ["--distance"] * distance + [f"--allow={share}"] * (share < 1)
+        how = "by distance" if distance else f"{share:.0%} allowed" if share < 1 else "by value"
+        flat = peer("faiss_flat", wide, data, distance, share, blas_of="faiss" * (share == 1))
+        ours = Side(search("cpu", wide, *source, *options))
+        yield Comparison(f"cpu {name}, {how}, {titled(wide)}", ours, {"FAISS": flat})
+
+    halves, title = search("cpu", single, *source, "--precision=f16"), f"f16, {titled(single)}"
+    quantiser = {"FAISS fp16": peer("faiss_halves", single, data, None)}
+    yield Comparison(f"cpu {name}, {title}", Side(halves), quantiser)
+    openings = {f"FAISS {way}": peer("faiss_halves", single, data, way) for way in OPENINGS}
+    yield Comparison(f"cpu {name}, open and search, {title}", Side([*halves, "--open"]), openings)
+    if not data:
+        append = bench("cpu", "append", "--atoms=100000", "--width=384", "--precision=f16")
+        at_once = {"one build": Side([*append, "--batch=100000"])}
+        yield Comparison(
+            f"cpu {name}, 1,000 appends of 100", Side([*append, "--batch=100"]), at_once
+        )
+
+
 def training(minilm: str | None, folder: str) -> Iterator[Comparison]:
     if minilm:
         options = f"--atoms=4096 --top=32 --steps=100 --overwrite --out={folder}".split()
@@ -349,6 +432,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpt2", metavar="FILE", help="GPT-2's model.safetensors")
     parser.add_argument("--minilm", metavar="FILE", help="all-MiniLM-L6-v2's model.safetensors")
+    parser.add_argument("--embeddings", metavar="FILE", help="sentence embeddings, as an npy file")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose titles hold this")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer", help=argparse.SUPPRESS)
@@ -368,7 +452,9 @@ def main() -> None:
     print("| Workload | wgfuse | Beside | Its time ÷ ours |")
     print("|---|--:|---|--:|")
     folder = tempfile.TemporaryDirectory()
-    for comparison in (*steps(), *searches(options.gpt2), *training(options.minilm, folder.name)):
+    real = collections(options.embeddings) if options.embeddings else ()
+    tables = steps(), searches(options.gpt2), collections(None), real
+    for comparison in itertools.chain(*tables, training(options.minilm, folder.name)):
         if options.only in comparison.title:
             flags = cpu.get("flags", [])
             peers = dict(at_its_best(name, side, flags) for name, side in comparison.peers.items())

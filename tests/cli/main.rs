@@ -3,6 +3,7 @@
 mod archives;
 mod commands;
 mod files;
+mod index;
 mod search;
 #[cfg(unix)]
 mod stress;

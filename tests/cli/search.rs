@@ -24,6 +24,54 @@ fn options_choose_the_ranking_and_the_format() {
 }
 
 #[test]
+fn distances_thresholds_and_other_atoms_than_itself() {
+    let folder = folder();
+    let search = |options: &str| folder.stdout(&format!("{SEARCH} {options}"));
+    assert_eq!(
+        search("--top 2 --by distance"),
+        "row 0:  0 (2.25)  2 (17.0)\nrow 1:  0 (1.25)  2 (18.0)\n"
+    );
+    assert_eq!(
+        search("--threshold 18 --by distance"),
+        "row 0:  0 (2.25)  2 (17.0)\nrow 1:  0 (1.25)\n"
+    );
+    assert_eq!(search("--threshold 1"), "row 0:  2 (6.0)\nrow 1:  1 (-4.0)  2 (4.0)\n");
+    assert_eq!(search("--threshold -1 --by value --top 1"), "row 0:  2 (6.0)\nrow 1:  2 (4.0)\n");
+    assert_eq!(
+        search("--threshold 4 --json"),
+        "{\"row\":0,\"atoms\":[2],\"scores\":[6.0]}\n{\"row\":1,\"atoms\":[],\"scores\":[]}\n"
+    );
+    assert_eq!(
+        search("--top 2 --exclude-self"),
+        "row 0:  2 (6.0)  1 (0.0)\nrow 1:  2 (4.0)  0 (0.0)\n"
+    );
+    folder.assert_fails(&format!("{SEARCH} --threshold nan"), "NaN");
+    folder.assert_fails(&format!("{SEARCH} --top 1 --cosine --by distance"), "conflicts");
+    assert_eq!(folder.command(SEARCH).output().unwrap().status.code(), Some(2));
+}
+
+/// There are more rows than a batch, more than the atoms, and more matches than a batch may have.
+#[test]
+fn every_match_of_many_rows_goes_to_an_npz() {
+    let (folder, [rows, atoms]) = (Folder::new(), [4200, 4150]);
+    let values = Vec::from_iter((0..rows).map(|row| if row < 1100 { 1.0 } else { 0.0 }));
+    folder.write("atoms.npy", plain_npy(&format!("{atoms}, 1"), &vec![1.0; atoms]));
+    folder.write("rows.npy", plain_npy(&format!("{rows}, 1"), &values));
+    folder.stdout(&format!("{SEARCH} --threshold 0.5 --exclude-self --out a.npz"));
+    let file = wgfuse::io::ArrayFile::open(folder.path().join("a.npz")).unwrap();
+    let array = |name| file.matrix(Some(name)).unwrap().to_f32();
+    assert!(
+        array("offsets")
+            .iter()
+            .copied()
+            .eq((0..=rows).map(|row| (row.min(1100) * (atoms - 1)) as f32))
+    );
+    assert!(array("counts").iter().copied().eq(values.iter().map(|x| x * (atoms - 1) as f32)));
+    let others = |row| (0..atoms).filter(move |&atom| atom != row).map(|atom| atom as f32);
+    assert!(array("atoms").iter().copied().eq((0..1100).flat_map(others)));
+}
+
+#[test]
 fn a_flat_array_is_one_row_and_infinity_is_json() {
     let folder = folder();
     folder.write("rows.npy", plain_npy("2,", &[0.0, f32::MAX]));

@@ -5,14 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use wgfuse::{Matrix, Result, io::ArrayFile};
+use wgfuse::{Dictionary, Engine, Matrix, io::ArrayFile};
 
 use crate::{
     output::{Failure, Outcome},
     unchanged::Unchanged,
 };
 
+pub const HELP: &str = "An ARRAY is FILE or FILE:NAME, in npy, npz, safetensors or fvecs. For a model in shards, name its index.json.";
+
 pub struct NamedArray {
+    path: PathBuf,
     file: ArrayFile,
     tensor: Option<String>,
     /// The file, and any shard that holds the array. A pipe is left out, since it is read whole.
@@ -27,9 +30,9 @@ impl NamedArray {
         };
         let (path, tensor) = split(name);
         let mut watched = Vec::from_iter(watch(&path)?);
-        let file = ArrayFile::open(path)?;
+        let file = ArrayFile::open(&path)?;
         watched.extend(file.shards(tensor.as_deref()).1.map_or(Ok(None), watch)?);
-        Ok(Self { file, tensor, watched })
+        Ok(Self { path, file, tensor, watched })
     }
 
     /// The files that it is read from, and any other shards of their model.
@@ -51,8 +54,30 @@ impl NamedArray {
         self.watched.iter().try_for_each(|unchanged| unchanged.check_in_place())
     }
 
-    pub fn matrix(&self) -> Result<Matrix<'_>> {
-        self.file.matrix(self.tensor.as_deref())
+    pub fn matrix(&self) -> Outcome<Matrix<'_>> {
+        if self.is_dictionary() {
+            return Err(self
+                .refuse("is a saved dictionary, not an array; search takes it whole, as --atoms"));
+        }
+        Ok(self.file.matrix(self.tensor.as_deref())?)
+    }
+
+    /// The saved dictionary that it names, if it names one.
+    pub fn dictionary(&self, engine: &Engine) -> Outcome<Option<Dictionary>> {
+        match self.is_dictionary() && self.tensor.is_none() {
+            true if self.watched.is_empty() => {
+                Err(self.refuse("is a pipe, and a saved dictionary must be a file"))
+            }
+            is_saved => Ok(is_saved.then(|| Dictionary::open(engine, &self.path)).transpose()?),
+        }
+    }
+
+    fn is_dictionary(&self) -> bool {
+        self.file.metadata("wgfuse.dictionary").is_some()
+    }
+
+    fn refuse(&self, problem: &str) -> Failure {
+        Failure::Message(format!("{:?} {problem}", self.path))
     }
 }
 

@@ -46,11 +46,11 @@ impl Encode {
         if let Source::Array(array) = &source {
             inputs.extend(array.paths());
         }
-        let sizes = [rows, model.atoms(), model.top()];
-        let mut results = Results::start(self.out.as_deref(), options.json, &inputs, sizes)?;
+        let (atoms, top) = (model.atoms(), Some(model.top()));
+        let mut results = Results::start(self.out.as_deref(), options.json, &inputs, atoms, top)?;
         data.stream(rows, |first, batch, bar| {
             let codes = encoder.encode(batch)?;
-            bar.suspend(|| results.write(first, &codes))
+            bar.suspend(|| results.write(first, &mut codes.iter()))
         })?;
         results.finish()?;
         note(format_args!("encoded {rows} rows on {engine}"));

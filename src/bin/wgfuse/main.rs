@@ -6,7 +6,9 @@ mod check;
 mod data;
 mod devices;
 mod encode;
+mod index;
 mod interrupt;
+mod metric;
 mod npz;
 mod output;
 mod progress;
@@ -71,6 +73,8 @@ enum Command {
     Devices,
     /// Find each row's best atoms, exactly
     Search(search::Search),
+    /// Save arrays as a dictionary that search opens at once
+    Index(index::Index),
     /// Compare this machine's answers with the reference's, or with recorded cases
     Check(check::Checks),
     /// Time one workload, or a standard table of them
@@ -116,6 +120,7 @@ fn run(Cli { options, command }: Cli) -> Outcome {
         Command::Encode(encode) => encode.run(&options),
         Command::Devices => devices::run(&options),
         Command::Search(search) => search.run(&options),
+        Command::Index(index) => index.run(&options),
         Command::Check(checks) => checks.run(&options),
         Command::Bench(bench) => bench.run(&options),
         Command::Tune => tune::run(&options),

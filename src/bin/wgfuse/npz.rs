@@ -1,4 +1,4 @@
-//! Shortlists as the arrays `atoms`, `scores` and `counts` of an npz file.
+//! Results as the arrays `atoms`, `scores` and `counts` of an npz file.
 
 use std::{
     fs::File,
@@ -6,72 +6,88 @@ use std::{
     iter::repeat,
 };
 
-use wgfuse::{Shortlists, io::AtomicFile};
+use wgfuse::io::AtomicFile;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use crate::output::{Failure, Outcome};
 
-/// An archive takes one array after another, so the three wait in files of their own until the end.
+/// An archive takes one array after another, so they wait in files of their own until the end.
 pub struct Npz {
     file: AtomicFile,
-    top: usize,
-    arrays: [BufWriter<File>; 3],
+    /// The slots for each row. With none, one row follows another, and `offsets` says where.
+    top: Option<usize>,
+    rows: usize,
+    slots: usize,
+    /// The atoms, the scores, the counts and the offsets.
+    arrays: [BufWriter<File>; 4],
 }
 
 impl Npz {
-    pub fn start(file: AtomicFile, [rows, atoms, top]: [usize; 3]) -> Outcome<Self> {
+    pub fn start(file: AtomicFile, atoms: usize, top: Option<usize>) -> Outcome<Self> {
         /// A huge `--top` asks for all the atoms, and not for rows that are nearly all padding.
         const MOST_PADDING: usize = 1 << 16;
-        if top.saturating_sub(atoms) > MOST_PADDING {
+        if let Some(top) = top.filter(|top| top.saturating_sub(atoms) > MOST_PADDING) {
             let problem =
                 format!("an npz file would pad each row to {top}, for only {atoms} atoms");
             return Err(Failure::Message(format!("{problem}: lower --top")));
         }
-        let matrix = format!("{rows}, {top}");
-        let [atoms, scores, counts] =
-            [("<i8", &matrix), ("<f4", &matrix), ("<i8", &format!("{rows},"))]
-                .map(|(dtype, shape)| start_array(dtype, shape).map_err(failed_to_hold));
-        Ok(Self { file, top, arrays: [atoms?, scores?, counts?] })
+        let array = || tempfile::tempfile().map(BufWriter::new).map_err(failed_to_hold);
+        let mut arrays = [array()?, array()?, array()?, array()?];
+        arrays[3].write_all(&0_i64.to_le_bytes()).map_err(failed_to_hold)?;
+        Ok(Self { file, top, rows: 0, slots: 0, arrays })
+    }
+
+    pub fn write<'a>(&mut self, mut rows: impl Iterator<Item = (&'a [u32], &'a [f32])>) -> Outcome {
+        rows.try_for_each(|row| self.write_row(row)).map_err(failed_to_hold)
     }
 
     /// An unused slot has the atom −1, and the score 0.
-    pub fn write(&mut self, found: &Shortlists) -> Outcome {
-        let [atoms, scores, counts] = &mut self.arrays;
-        let mut write = |row| {
-            let entries = found.row(row).map(|(atom, score)| (i64::from(atom), score));
-            counts.write_all(&(entries.len() as i64).to_le_bytes())?;
-            entries.chain(repeat((-1, 0.0))).take(self.top).try_for_each(|(atom, score)| {
-                atoms.write_all(&atom.to_le_bytes())?;
-                scores.write_all(&score.to_le_bytes())
-            })
-        };
-        (0..found.rows()).try_for_each(&mut write).map_err(failed_to_hold)
+    fn write_row(&mut self, row: (&[u32], &[f32])) -> io::Result<()> {
+        let [atoms, scores, counts, offsets] = &mut self.arrays;
+        let entries = row.0.iter().zip(row.1).map(|(&atom, &score)| (i64::from(atom), score));
+        let slots = self.top.unwrap_or(entries.len());
+        (self.rows, self.slots) = (self.rows + 1, self.slots + slots);
+        counts.write_all(&(entries.len() as i64).to_le_bytes())?;
+        offsets.write_all(&(self.slots as i64).to_le_bytes())?;
+        entries.chain(repeat((-1, 0.0))).take(slots).try_for_each(|(atom, score)| {
+            atoms.write_all(&atom.to_le_bytes())?;
+            scores.write_all(&score.to_le_bytes())
+        })
     }
 
     pub fn finish(mut self) -> Outcome {
+        let Self { rows, slots, top, .. } = self;
+        let shape = top.map_or(format!("{slots},"), |top| format!("{rows}, {top}"));
+        let mut members = vec![
+            ("atoms.npy", npy_header("<i8", &shape)),
+            ("scores.npy", npy_header("<f4", &shape)),
+            ("counts.npy", npy_header("<i8", &format!("{rows},"))),
+        ];
+        if top.is_none() {
+            members.push(("offsets.npy", npy_header("<i8", &format!("{},", rows + 1))));
+        }
+
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         let mut zip = ZipWriter::new_stream(Appending(&mut self.file));
-        let mut add = |(name, array): (&str, BufWriter<File>)| {
+        let mut add = |((name, header), array): ((&str, Vec<u8>), BufWriter<File>)| {
             let mut array = array.into_inner()?;
             array.rewind()?;
             zip.start_file(name, options.large_file(true))?;
+            zip.write_all(&header)?;
             io::copy(&mut array, &mut zip).map(drop)
         };
-        let names = ["atoms.npy", "scores.npy", "counts.npy"];
-        names.into_iter().zip(self.arrays).try_for_each(&mut add).map_err(failed)?;
+        members.into_iter().zip(self.arrays).try_for_each(&mut add).map_err(failed)?;
         zip.finish().map_err(|cause| failed(cause.into()))?;
         Ok(self.file.commit()?)
     }
 }
 
-/// A temporary file that begins with an npy header.
-fn start_array(dtype: &str, shape: &str) -> io::Result<BufWriter<File>> {
+fn npy_header(dtype: &str, shape: &str) -> Vec<u8> {
     /// With the ten bytes before it, this leaves the data aligned.
-    const HEADER: u16 = 118;
-    let header = format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({shape}), }}");
-    let mut file = BufWriter::new(tempfile::tempfile()?);
-    file.write_all(&[b"\x93NUMPY\x01\x00", &HEADER.to_le_bytes()[..]].concat())?;
-    writeln!(file, "{header:<0$}", usize::from(HEADER) - 1).map(|()| file)
+    const LEN: u16 = 118;
+    let text = format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let text = format!("{text:<0$}\n", usize::from(LEN) - 1);
+    [b"\x93NUMPY\x01\x00", &LEN.to_le_bytes()[..], text.as_bytes()].concat()
 }
 
 fn failed_to_hold(cause: io::Error) -> Failure {

@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use wgfuse::{Shortlists, io::AtomicFile};
+use wgfuse::io::AtomicFile;
 
 use crate::{
     array_name, interrupt,
     npz::Npz,
     output::{Outcome, note, print},
 };
+
+/// Each row's atoms and scores.
+pub type Lists<'a, 'b> = &'a mut dyn Iterator<Item = (&'b [u32], &'b [f32])>;
 
 pub enum Results {
     Printed { json: bool },
@@ -17,12 +20,13 @@ pub enum Results {
 }
 
 impl Results {
-    /// For so many rows, of at most `top` out of so many atoms. A file may not be one of the inputs.
+    /// For rows of at most `top` out of so many atoms. A file may not be one of the inputs.
     pub fn start(
         path: Option<&Path>,
         json: bool,
         inputs: &[PathBuf],
-        [rows, atoms, top]: [usize; 3],
+        atoms: usize,
+        top: Option<usize>,
     ) -> Outcome<Self> {
         let Some(path) = path else { return Ok(Self::Printed { json }) };
         array_name::require_no_input(path, inputs)?;
@@ -32,7 +36,7 @@ impl Results {
         interrupt::defer_hangup()?;
         let ends_in = |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
         if ends_in("npz") {
-            return Ok(Self::Arrays(Box::new(Npz::start(file, [rows, atoms, top])?)));
+            return Ok(Self::Arrays(Box::new(Npz::start(file, atoms, top)?)));
         }
         if ends_in("npy") {
             note(format_args!(
@@ -43,10 +47,10 @@ impl Results {
     }
 
     /// Writes the rows from number `first` on.
-    pub fn write(&mut self, first: usize, found: &Shortlists) -> Outcome {
+    pub fn write(&mut self, first: usize, found: Lists<'_, '_>) -> Outcome {
         interrupt::check()?;
-        let lines = |line: fn(usize, &[u32], &[f32]) -> String| {
-            let rows = (first..).zip(found.iter());
+        let mut lines = |line: fn(usize, &[u32], &[f32]) -> String| {
+            let rows = (first..).zip(&mut *found);
             String::from_iter(rows.map(|(row, (atoms, scores))| line(row, atoms, scores)))
         };
         match self {

@@ -1,38 +1,42 @@
 //! `wgfuse search`
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Instant};
+use std::{num::NonZeroUsize, ops::Range, path::PathBuf, time::Instant};
 
-use clap::{Args, ValueEnum};
-use wgfuse::{Dictionary, Matrix, Rank, Scorer, Statistics};
+use clap::Args;
+use wgfuse::{Dictionary, Error, Filter, Filtered, Matrix, Rank, Route, Scorer, Statistics};
 
 use crate::{
     Options,
-    array_name::NamedArray,
+    array_name::{self, NamedArray},
+    metric::Scoring,
     output::{Failure, Outcome, note},
     progress,
-    results::Results,
+    results::{Lists, Results},
 };
 
+/// The most results that a batch of several rows may have.
+const BATCH_RESULTS: usize = 1 << 22;
+
 #[derive(Args)]
-#[command(
-    after_help = "An ARRAY is FILE or FILE:NAME, in npy, npz, safetensors or fvecs. For a model in shards, name its index.json."
-)]
+#[command(after_help = array_name::HELP)]
 pub struct Search {
-    /// The dictionary, an atom to a row
+    /// The dictionary: an array with an atom to a row, or a file that index saved
     #[arg(long, value_name = "ARRAY")]
     atoms: PathBuf,
     /// The rows to search for; a 1-D array is one row
     #[arg(long, value_name = "ARRAY")]
     rows: PathBuf,
-    /// How many atoms to keep for each row
-    #[arg(long, value_name = "S")]
-    top: NonZeroUsize,
-    /// What makes a score better [default: magnitude, or value with --cosine]
+    /// How many atoms to keep for each row, at most
+    #[arg(long, value_name = "S", required_unless_present = "threshold")]
+    top: Option<NonZeroUsize>,
+    /// Keep the atoms that score above T or, by distance, below it
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    threshold: Option<f32>,
+    #[command(flatten)]
+    scoring: Scoring,
+    /// Never give row i the atom i
     #[arg(long)]
-    by: Option<By>,
-    /// Scale rows and atoms to unit length first
-    #[arg(long)]
-    cosine: bool,
+    exclude_self: bool,
     /// Search for only the first N rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -41,61 +45,102 @@ pub struct Search {
     out: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum By {
-    Magnitude,
-    Value,
-}
-
 impl Search {
     pub fn run(self, options: &Options) -> Outcome {
+        let metric = self.scoring.metric()?;
         let files = [NamedArray::open(&self.atoms)?, NamedArray::open(&self.rows)?];
-        let (atoms, rows) = (files[0].matrix()?, files[1].matrix()?);
+        let (engine, rows) = (options.engine()?, files[1].matrix()?);
         let rows = rows.slice(0..rows.rows().min(self.limit.unwrap_or(usize::MAX)))?;
-        if rows.width() != atoms.width() {
-            let (ours, theirs) = (rows.width(), atoms.width());
-            return Err(Failure::Message(format!(
-                "the rows have width {ours}, but the atoms have width {theirs}"
-            )));
-        }
-
         let inputs = Vec::from_iter(files.iter().flat_map(NamedArray::paths));
-        let sizes = [rows.rows(), atoms.rows(), self.top.get()];
-        let mut results = Results::start(self.out.as_deref(), options.json, &inputs, sizes)?;
-        let builder = Dictionary::builder(atoms).cosine(self.cosine);
-        // Quantising the atoms costs as much as a couple of hundred rows save by it.
-        let dictionary = builder.screen(rows.rows() >= 200).build(&options.engine()?)?;
-        files[0].require_unchanged()?;
-        self.stream(&dictionary, (rows, &files[1]), &mut results)?;
+        let start = |atoms, width| {
+            if rows.width() != width {
+                let ours = rows.width();
+                return Err(Failure::Message(format!(
+                    "the rows have width {ours}, but the atoms have width {width}"
+                )));
+            }
+            Results::start(
+                self.out.as_deref(),
+                options.json,
+                &inputs,
+                atoms,
+                self.top.map(usize::from),
+            )
+        };
+
+        let (mut results, dictionary, watched) = match files[0].dictionary(&engine)? {
+            // It is read all through the search.
+            Some(saved) => (start(saved.atoms(), saved.width())?, saved, &files[..]),
+            None => {
+                let atoms = files[0].matrix()?;
+                let results = start(atoms.rows(), atoms.width())?;
+                let builder =
+                    Dictionary::builder(atoms).metric(metric).precision(atoms.precision());
+                // Quantising the atoms costs as much as a couple of hundred rows save by it.
+                let dictionary = builder.screen(rows.rows() >= 200).build(&engine)?;
+                files[0].require_unchanged()?;
+                (results, dictionary, &files[1..])
+            }
+        };
+        self.stream(&dictionary, (rows, watched), &mut results)?;
         results.finish()
+    }
+
+    fn scorer(&self, rank: Rank, atoms: usize) -> Scorer {
+        let top = self.top.map_or(usize::MAX, usize::from);
+        // A shortlist too long for the usual budget still has to be found.
+        Scorer::new(rank, top).memory_budget((256 << 20).max(256 * top.min(atoms) as u64))
+    }
+
+    /// The dictionary as these rows are to see it.
+    fn filtered<'a>(
+        &self,
+        dictionary: &'a Dictionary,
+        rows: Range<usize>,
+    ) -> Outcome<Filtered<'a>> {
+        let own = |row| if row < dictionary.atoms() { row as u32 } else { Filter::NONE };
+        let selves = self.exclude_self.then(|| Vec::from_iter(rows.map(own)));
+        let filter = selves.as_deref().into_iter().fold(Filter::new(), Filter::exclude);
+        Ok(dictionary.filtered(self.threshold.into_iter().fold(filter, Filter::threshold))?)
     }
 
     fn stream(
         &self,
         dictionary: &Dictionary,
-        (rows, file): (Matrix<'_>, &NamedArray),
+        (rows, files): (Matrix<'_>, &[NamedArray]),
         results: &mut Results,
     ) -> Outcome {
-        let rank = match self.by.unwrap_or(if self.cosine { By::Value } else { By::Magnitude }) {
-            By::Magnitude => Rank::Magnitude,
-            By::Value => Rank::Value,
-        };
-        // A shortlist too long for the usual budget still has to be found.
-        let places = self.top.get().min(dictionary.atoms()).max(1);
-        let scorer =
-            Scorer::new(rank, self.top.get()).memory_budget((256 << 20).max(256 * places as u64));
-        let batch = ((1 << 22) / places).clamp(1, 1024);
+        let scorer = self.scorer(self.scoring.rank(dictionary.metric())?, dictionary.atoms());
+        let places = self.top.map_or(1, usize::from).min(dictionary.atoms()).max(1);
+        let (mut first, mut batch) = (0, (BATCH_RESULTS / places).clamp(1, 1024));
 
         let bar = progress::bar(rows.rows() as u64, "rows");
         let (mut statistics, mut route, started) = (Statistics::default(), None, Instant::now());
-        for first in (0..rows.rows()).step_by(batch) {
-            let found =
-                scorer.search(dictionary, rows.slice(first..rows.rows().min(first + batch))?)?;
-            file.require_unchanged()?;
-            bar.suspend(|| results.write(first, &found))?;
-            bar.inc(found.rows() as u64);
-            statistics += found.statistics();
-            route.get_or_insert_with(|| found.route().clone());
+        while first < rows.rows() {
+            let part = first..rows.rows().min(first + batch);
+            let (dictionary, rows) = (self.filtered(dictionary, part.clone())?, rows.slice(part)?);
+            let mut write = |found: Lists<'_, '_>, on: &Route, work| {
+                files.iter().try_for_each(NamedArray::require_unchanged)?;
+                statistics += work;
+                route.get_or_insert_with(|| on.clone());
+                bar.suspend(|| results.write(first, found))
+            };
+            if self.threshold.is_none() {
+                let found = scorer.search(&dictionary, rows)?;
+                write(&mut found.iter(), found.route(), found.statistics())?;
+            } else {
+                let cap = if batch > 1 { BATCH_RESULTS } else { usize::MAX };
+                match scorer.range_search(&dictionary, rows, cap) {
+                    Err(Error::Limit(_)) if batch > 1 => {
+                        batch = batch.div_ceil(4);
+                        continue;
+                    }
+                    Err(error) => return Err(error.into()),
+                    Ok(found) => write(&mut found.iter(), found.route(), found.statistics())?,
+                }
+            }
+            bar.inc(rows.rows() as u64);
+            first += rows.rows();
         }
         drop(bar);
 

@@ -1,6 +1,7 @@
 //! `wgfuse bench`
 
 mod active_rows;
+mod append;
 mod clock;
 mod plain_loop;
 mod plain_shader;
@@ -13,7 +14,7 @@ use std::num::NonZeroUsize;
 use clap::{Args, Subcommand};
 use clock::{Clock, Timing};
 use serde_json::{Value, json};
-use wgfuse::{Engine, KernelTime, check::Random};
+use wgfuse::{BackendKind, Engine, KernelTime, Routing, check::Random};
 
 use crate::{
     Options,
@@ -38,6 +39,8 @@ enum Workload {
     Step(step::Step),
     /// A search, from rows on the host to shortlists on the host
     Search(search::Search),
+    /// Building a dictionary, some atoms at a time
+    Append(append::Append),
     /// A training step, on a batch from the host
     Train(train::Train),
 }
@@ -64,6 +67,7 @@ impl Bench {
             let measurement = match workload {
                 Workload::Step(step) => step.measure(&engine, clock)?,
                 Workload::Search(search) => search.measure(&engine, clock)?,
+                Workload::Append(append) => append.measure(&engine, clock)?,
                 Workload::Train(train) => train.measure(&engine, clock)?,
             };
             match options.json {
@@ -134,5 +138,13 @@ fn random_values(random: &mut Random, rows: usize, width: usize) -> Outcome<Vec<
 }
 
 fn is_cpu(engine: &Engine) -> bool {
-    engine.backend() == wgfuse::BackendKind::Cpu
+    engine.backend() == BackendKind::Cpu
+}
+
+/// Keeps a dictionary to the engine's own back end.
+fn routing(engine: &Engine) -> Routing {
+    match engine.backend() {
+        BackendKind::Cpu | BackendKind::Reference => Routing::Off,
+        _ => Routing::Required,
+    }
 }

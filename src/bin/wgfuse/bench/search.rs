@@ -2,16 +2,18 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use wgfuse::{BackendKind, Dictionary, Engine, Matrix, Routing, Scorer, Tensor, check::Random};
+use wgfuse::{
+    Dictionary, Engine, Filter, Matrix, Metric, Precision, Rank, Scorer, Tensor, check::Random,
+};
 
-use super::{Clock, Measurement, random_values};
+use super::{Clock, Measurement, random_values, routing};
 use crate::{
     array_name::NamedArray,
     output::{Failure, Outcome},
     up_to,
 };
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Search {
     /// The number of rows
     #[arg(long, value_name = "B", value_parser = up_to(u64::MAX))]
@@ -35,11 +37,27 @@ pub struct Search {
     /// Start from rows that are already in the engine's memory
     #[arg(long)]
     resident: bool,
+    /// Find the nearest atoms instead
+    #[arg(long)]
+    distance: bool,
+    /// How the atoms are stored: f32, f16 or bf16
+    #[arg(long, default_value_t)]
+    precision: Precision,
+    /// Give each search a filter that allows this share of the atoms, chosen at random
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    allow: Option<f64>,
+    /// Open the dictionary from a file for each search
+    #[arg(long)]
+    open: bool,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("must be from 0 to 1")
 }
 
 impl Search {
     pub fn sized([rows, atoms, width, top]: [usize; 4]) -> Self {
-        Self { rows, atoms, width, top, data: "random".into(), no_screen: false, resident: false }
+        Self { rows, atoms, width, top, data: "random".into(), ..Self::default() }
     }
 
     pub(super) fn measure(&self, engine: &Engine, clock: Clock) -> Outcome<Measurement> {
@@ -50,22 +68,37 @@ impl Search {
             (cells.saturating_add(row_cells).saturating_mul(4), cells.saturating_mul(6));
         engine.require_room(&format!("a search of {rows}×{atoms}×{width}"), given, copied)?;
         let [row_values, atom_values] = self.values()?;
-        let routing = match engine.backend() {
-            BackendKind::Cpu | BackendKind::Reference => Routing::Off,
-            _ => Routing::Required,
+        let (metric, rank) = match self.distance {
+            true => (Metric::Distance, Rank::Distance),
+            false => (Metric::Dot, Rank::Value),
         };
-        let builder = Dictionary::builder(Matrix::new(&atom_values, width)?).routing(routing);
-        let dictionary = builder.screen(!self.no_screen).build(engine)?;
+        let builder =
+            Dictionary::builder(Matrix::new(&atom_values, width)?).routing(routing(engine));
+        let dictionary = builder
+            .metric(metric)
+            .precision(self.precision)
+            .screen(!self.no_screen)
+            .build(engine)?;
+        let failed = |cause| Failure::Message(format!("there is no temporary folder: {cause}"));
+        let folder = self.open.then(tempfile::tempdir).transpose().map_err(failed)?;
+        let file = folder.as_ref().map(|folder| folder.path().join("dictionary.safetensors"));
+        file.iter().try_for_each(|file| dictionary.save(file))?;
+        let allowed = self.allow.map(|share| random_bits(atoms, share));
+        let filter = allowed.as_deref().map(|bits| Filter::new().allow_bits(bits));
 
-        let (scorer, matrix) = (Scorer::by_value(top), Matrix::new(&row_values, width)?);
+        let (scorer, matrix) = (Scorer::new(rank, top), Matrix::new(&row_values, width)?);
         let resident =
             self.resident.then(|| Tensor::zeros(engine, "rows", [rows, width])).transpose()?;
         resident.iter().try_for_each(|tensor| tensor.write(&row_values))?;
         let mut statistics = wgfuse::Statistics::default();
         let timing = clock.time(engine, || {
+            let opened = file.as_ref().map(|file| Dictionary::open(engine, file)).transpose()?;
+            let whole = opened.as_ref().unwrap_or(&dictionary);
+            let filtered = filter.map(|filter| whole.filtered(filter)).transpose()?;
+            let dictionary = filtered.as_deref().unwrap_or(whole);
             let found = match &resident {
-                Some(tensor) => scorer.search_tensor(&dictionary, tensor),
-                None => scorer.search(&dictionary, matrix),
+                Some(tensor) => scorer.search_tensor(dictionary, tensor),
+                None => scorer.search(dictionary, matrix),
             };
             statistics = found?.statistics();
             Ok(())
@@ -78,6 +111,7 @@ impl Search {
             fields: json!({
                 "workload": "search", "rows": rows, "atoms": atoms, "width": width, "top": top,
                 "gflops": gflops, "peak_bytes": statistics.peak_bytes,
+                "dictionary_bytes": dictionary.bytes(),
                 "computed_per_row": (statistics.scores - statistics.screened_scores) / rows as u64,
                 "certified_rows": statistics.certified_rows,
                 "rescored_per_row": statistics.rescored_atoms as f64 / rows as f64,
@@ -121,4 +155,14 @@ impl Search {
         let values = [first(self.rows)?, first(self.atoms)?];
         array.require_unchanged().map(|()| values)
     }
+}
+
+/// A bit for each atom, of which this share are set.
+fn random_bits(atoms: usize, share: f64) -> Vec<u8> {
+    let (draws, mut bits) = (Random::new(1).normal(atoms), vec![0; atoms.div_ceil(8)]);
+    let mut shuffled = Vec::from_iter(0..atoms);
+    shuffled.sort_by(|&a, &b| draws[a].total_cmp(&draws[b]));
+    shuffled.truncate((share * atoms as f64).round() as usize);
+    shuffled.into_iter().for_each(|atom| bits[atom / 8] |= 1 << (atom % 8));
+    bits
 }
