@@ -146,7 +146,8 @@ impl Engine {
     /// Compiles now the kernels that would otherwise be compiled when first needed: every rule, with
     /// and without active rows, and every search and stage of the trainer. Variants for an average,
     /// for any precision but f32 or for the caller's buffers are compiled when their
-    /// [`Optimizer`](crate::Optimizer) is built, and again at its first step with active rows.
+    /// [`Optimizer`](crate::Optimizer) is built, and again at its first step with active rows. Those for
+    /// half atoms or distances are compiled at their first search.
     ///
     /// # Errors
     /// [`Error::Device`] if the driver refuses a kernel.

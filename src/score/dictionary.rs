@@ -40,6 +40,8 @@ pub struct Dictionary {
     pub(super) viewed_atoms: Option<Tensor>,
     pub(super) viewed_bias: Option<Tensor>,
     pub(super) barred: Arc<Barred>,
+    /// Checks the file that it was opened from, unless that has been done.
+    pub(super) verify_origin: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
     /// Whether it is a filter's view of another dictionary, and then each row's excluded atom.
     pub(super) is_filtered: bool,
     pub(super) excluded: Option<Arc<[u32]>>,
@@ -64,6 +66,7 @@ impl Dictionary {
             viewed_atoms: None,
             viewed_bias: None,
             barred: Arc::default(),
+            verify_origin: None,
             is_filtered: false,
             excluded: None,
         };
@@ -89,6 +92,7 @@ impl Dictionary {
             viewed_atoms: self.viewed_atoms.clone(),
             viewed_bias: self.viewed_bias.clone(),
             barred: self.barred.clone(),
+            verify_origin: self.verify_origin.clone(),
             excluded: self.excluded.clone(),
             ..*self
         }

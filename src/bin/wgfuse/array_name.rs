@@ -72,7 +72,7 @@ impl NamedArray {
         }
     }
 
-    fn is_dictionary(&self) -> bool {
+    pub fn is_dictionary(&self) -> bool {
         self.file.metadata("wgfuse.dictionary").is_some()
     }
 

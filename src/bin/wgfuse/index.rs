@@ -88,9 +88,11 @@ impl Index {
         let mut dictionary = builder.build(&Engine::cpu())?;
         arrays[1..].iter().try_for_each(|&array| dictionary.append(array).map(drop))?;
         files.iter().try_for_each(NamedArray::require_unchanged)?;
-        // Stopping in the middle would leave the unfinished file behind.
+        // Stopping in the middle would leave the unfinished file behind, so a first signal lets it end.
         interrupt::defer()?;
-        dictionary.save(path)?;
-        interrupt::check().map(|()| dictionary)
+        if path.is_file() || !path.exists() {
+            interrupt::defer_hangup()?;
+        }
+        Ok(dictionary.save(path).map(|()| dictionary)?)
     }
 }

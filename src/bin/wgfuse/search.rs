@@ -3,7 +3,9 @@
 use std::{num::NonZeroUsize, ops::Range, path::PathBuf, time::Instant};
 
 use clap::Args;
-use wgfuse::{Dictionary, Error, Filter, Filtered, Matrix, Rank, Route, Scorer, Statistics};
+use wgfuse::{
+    BackendKind, Dictionary, Error, Filter, Filtered, Matrix, Rank, Route, Scorer, Statistics,
+};
 
 use crate::{
     Options,
@@ -14,6 +16,8 @@ use crate::{
     results::{Lists, Results},
 };
 
+/// Fewer than this repay neither quantising the atoms nor copying a saved dictionary to a GPU.
+const FEW_ROWS: usize = 200;
 /// The most results that a batch of several rows may have.
 const BATCH_RESULTS: usize = 1 << 22;
 
@@ -29,7 +33,7 @@ pub struct Search {
     /// How many atoms to keep for each row, at most
     #[arg(long, value_name = "S", required_unless_present = "threshold")]
     top: Option<NonZeroUsize>,
-    /// Keep the atoms that score above T or, by distance, below it
+    /// Keep the atoms whose magnitude or value (see --by) is above T, or whose squared distance is below it
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     threshold: Option<f32>,
     #[command(flatten)]
@@ -49,8 +53,13 @@ impl Search {
     pub fn run(self, options: &Options) -> Outcome {
         let metric = self.scoring.metric()?;
         let files = [NamedArray::open(&self.atoms)?, NamedArray::open(&self.rows)?];
-        let (engine, rows) = (options.engine()?, files[1].matrix()?);
+        let rows = files[1].matrix()?;
         let rows = rows.slice(0..rows.rows().min(self.limit.unwrap_or(usize::MAX)))?;
+        let is_brief = rows.rows() < FEW_ROWS;
+        let engine = match files[0].is_dictionary() && is_brief && options.backend.is_none() {
+            true => options.builder().prefer(BackendKind::Cpu).build()?,
+            false => options.engine()?,
+        };
         let inputs = Vec::from_iter(files.iter().flat_map(NamedArray::paths));
         let start = |atoms, width| {
             if rows.width() != width {
@@ -76,8 +85,7 @@ impl Search {
                 let results = start(atoms.rows(), atoms.width())?;
                 let builder =
                     Dictionary::builder(atoms).metric(metric).precision(atoms.precision());
-                // Quantising the atoms costs as much as a couple of hundred rows save by it.
-                let dictionary = builder.screen(rows.rows() >= 200).build(&engine)?;
+                let dictionary = builder.screen(!is_brief).build(&engine)?;
                 files[0].require_unchanged()?;
                 (results, dictionary, &files[1..])
             }

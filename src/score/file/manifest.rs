@@ -26,6 +26,8 @@ pub(super) struct Manifest {
     pub screen: bool,
     pub has_bias: bool,
     pub has_mask: bool,
+    /// For distances, the atoms that have been written since the screen's centre was chosen.
+    pub newer_than_centre: u32,
     /// If it has the screen's codes, a bound on their length.
     pub longest_codes: Option<f64>,
 }

@@ -1,4 +1,6 @@
 use std::ops::Range;
+#[cfg(not(target_family = "wasm"))]
+use std::sync::{Arc, OnceLock};
 
 use super::manifest::{Manifest, Part};
 #[cfg(not(target_family = "wasm"))]
@@ -21,13 +23,15 @@ use crate::{
 impl Dictionary {
     /// Opens a file that [`Self::save`] wrote, with the engine's default [`Routing`].
     ///
-    /// On the host the file is mapped, and read only as searches need it; a device gets a copy. Changes
+    /// On the host the file is mapped, and read only as searches need it; a device gets a whole copy,
+    /// so open it on [`Engine::cpu`] for only a few searches. Changes
     /// to the dictionary never reach the file. No program may write into the file or shorten it while
     /// it is open, since the system may then end this one; renaming another over it, as `save` does,
     /// is safe.
     ///
     /// The atoms, their bias and the screen's codes are not checked. Damage to them gives wrong
-    /// results, but never a panic or a read out of range, and [`Self::verify`] finds it.
+    /// results, but never a panic or a read out of range, and [`Self::verify`] finds it. So does the
+    /// first save, which would otherwise give it a sound checksum.
     ///
     /// ```
     /// use wgfuse::{Dictionary, Engine, Matrix, Metric};
@@ -45,7 +49,13 @@ impl Dictionary {
     #[cfg(not(target_family = "wasm"))]
     pub fn open(engine: &Engine, path: impl AsRef<std::path::Path>) -> Result<Self> {
         let path = path.as_ref();
-        Contents::new(format!("{path:?}"), &OnDisk::open(path)?)?.load(engine)
+        let (origin, file, verified) = (format!("{path:?}"), OnDisk::open(path)?, OnceLock::new());
+        let mut dictionary = Contents::new(origin.clone(), &file)?.load(engine)?;
+        dictionary.verify_origin = Some(Arc::new(move || match verified.get() {
+            Some(()) => Ok(()),
+            None => Contents::new(origin.clone(), &file)?.verify().map(|()| _ = verified.set(())),
+        }));
+        Ok(dictionary)
     }
 
     /// Reads a whole file, and checks it against its checksums.
@@ -157,7 +167,8 @@ impl<'a> Contents<'a> {
             let block =
                 Block { panels: 0..count.div_ceil(PANEL), planes: [coarse?, remainders?, bounds?] };
             let centre = bytemuck::cast_vec(self.words(Part::Centre)?);
-            copy.searcher.adopt(Codes::new(vec![block], centre, longest));
+            let written = self.manifest.newer_than_centre as usize;
+            copy.searcher.adopt(Codes { written, ..Codes::new(vec![block], centre, longest) });
         }
         Ok(copy)
     }

@@ -41,6 +41,7 @@ impl Dictionary {
     ///
     /// # Errors
     /// [`Error::Unsupported`](crate::Error::Unsupported) if it is filtered;
+    /// [`Error::Format`](crate::Error::Format) if it came from a file that is damaged;
     /// [`Error::Stale`](crate::Error::Stale) if a tensor under it has moved;
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory); [`Error::Device`](crate::Error::Device).
     pub fn to_bytes(&self) -> Readback<Vec<u8>> {
@@ -59,10 +60,12 @@ impl Dictionary {
         require_little_endian()?;
         self.require_whole("saved")?;
         self.require_filled(None)?;
+        self.verify_origin.as_ref().map_or(Ok(()), |verify| verify())?;
         let copy = self.copies().next().ok_or_else(|| self.missing_device_copy())?;
         copy.catch_up()?;
         let barred = self.barred.clone();
-        if copy.engine.backend() == BackendKind::Cpu {
+        // A tensor could be written between the making of the codes and the saving of the atoms.
+        if copy.engine.backend() == BackendKind::Cpu && !copy.atoms.is_viewed {
             return Snapshot::new(copy, barred).map(|it| Taken::Shared(it.into()));
         }
         let Atoms { count, format, screen, .. } = copy.atoms;
@@ -117,6 +120,7 @@ impl Snapshot {
             screen,
             has_bias: bias.is_some(),
             has_mask: barred.is_used(),
+            newer_than_centre: codes.as_ref().map_or(0, |codes| codes.written as u32),
             longest_codes: codes.as_ref().map(|codes| codes.longest),
         };
         Ok(Self { manifest, records, bias, codes, barred })

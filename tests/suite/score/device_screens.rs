@@ -118,6 +118,15 @@ fn a_recorded_search_needs_no_other_encoder_and_sees_later_updates(rig: &Rig) ->
     let [_dropped, second] = encoders;
     gpu::submit(engine, second);
     assert_eq!(gpu::read(engine, &scores)?, [144.0, 128.0]);
+
+    // On the tight rig these come to need more buffers, and the copy that was recorded must follow.
+    for (round, score) in (10..16).map(|x| (x as f32, 16.0 * x as f32)) {
+        dictionary.append(Matrix::new(&[&values[..900 * 16], &[round; 16]].concat(), 16)?)?;
+        let mut encoder = gpu::encoder(engine);
+        best(2).record(&mut encoder, &dictionary, &rows, &results)?;
+        gpu::submit(engine, encoder);
+        assert_eq!(gpu::read(engine, &scores)?, [score, score - 16.0]);
+    }
     Ok(())
 }
 

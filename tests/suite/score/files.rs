@@ -179,6 +179,7 @@ fn damaged_data_fail_the_check_and_cause_no_panic(rig: &Rig) -> Result<()> {
 
         let mut dictionary = Dictionary::open(rig.engine(), &path)?;
         dictionary.append(Matrix::new(&[1.0; WIDTH], WIDTH)?)?;
+        assert_fails!(dictionary.save(&path), Format, "checksum");
         for (rows, filter) in
             [(1, Filter::new()), (9, Filter::new()), (2, Filter::new().threshold(0.5))]
         {

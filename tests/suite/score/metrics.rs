@@ -79,12 +79,13 @@ fn distances_do_not_cancel_far_from_the_origin(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// They start near the origin, and move away by appending.
+/// They start near the origin, and move away a little at each opening of their file.
 fn the_screen_follows_atoms_far_from_the_origin(rig: &Rig) -> Result<()> {
     let atoms = far_away(8000);
     let mut grown = of(rig, Metric::Distance, &Random::new(1).normal(1024 * 32), 32)?;
     for more in atoms.chunks(500 * 32) {
         grown.append(Matrix::new(more, 32)?)?;
+        grown = Dictionary::from_bytes(rig.engine(), &grown.to_bytes().wait()?)?;
     }
     for dictionary in [of(rig, Metric::Distance, &atoms, 32)?, grown] {
         let done =

@@ -1,11 +1,16 @@
 use wgfuse::{
-    BackendKind, Dictionary, Engine, Matrix, Params, Profile, Reason, Result, Routing, Scorer, wgpu,
+    BackendKind, Dictionary, Engine, Filter, Matrix, Params, Profile, Reason, Result, Routing,
+    Scorer, Tensor, wgpu,
 };
 
 use crate::rig::{Rig, with_threads};
 
 suite! {
-    Gpu: [device_memory_is_always_required, a_discrete_gpu_gets_large_searches_on_any_host,],
+    Gpu: [
+        device_memory_is_always_required,
+        a_discrete_gpu_gets_large_searches_on_any_host,
+        both_copies_follow_every_change,
+    ],
     RoomyWgpu: [a_tuning_measures_the_break_even,],
     Wgpu: [
         each_mode_says_where_it_ran_and_why,
@@ -137,4 +142,25 @@ fn a_tuning_measures_the_break_even(rig: &Rig) -> Result<()> {
     assert!(!is_software || route(&engine)? == BackendKind::Cpu);
     assert_eq!(route(&build()?)?, route(&engine)?);
     Ok(())
+}
+
+/// One row from the host is too few for the device, and one in a tensor is searched there.
+fn both_copies_follow_every_change(rig: &Rig) -> Result<()> {
+    let builder = Dictionary::builder(Matrix::new(&[1.0, 5.0, 2.0], 1)?).bias(&[0.5, 0.0, 0.0]);
+    let mut dictionary = builder.routing(Routing::Auto).build(rig.engine())?;
+    let (row, scorer) = (Tensor::zeros(rig.engine(), "row", [1])?, Scorer::by_value(9));
+    row.write(&[1.0])?;
+    let expect = |dictionary: &Dictionary, want: &[(u32, f32)]| {
+        let found =
+            [scorer.search_row(dictionary, &[1.0])?, scorer.search_tensor(dictionary, &row)?];
+        assert_eq!(found.each_ref().map(|it| it.route().backend), [BackendKind::Cpu, rig.kind]);
+        assert!(found.iter().all(|it| it.row(0).eq(want.iter().copied())), "{found:?}");
+        Result::<()>::Ok(())
+    };
+    dictionary.append(Matrix::new(&[3.0], 1)?)?;
+    dictionary.remove(&[1])?;
+    expect(&dictionary, &[(3, 3.0), (2, 2.0), (0, 1.5)])?;
+    expect(&*dictionary.filtered(Filter::new().allow(&[0, 1]))?, &[(0, 1.5)])?;
+    dictionary.compact()?;
+    expect(&dictionary, &[(2, 3.0), (1, 2.0), (0, 1.5)])
 }

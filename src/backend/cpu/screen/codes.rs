@@ -71,9 +71,11 @@ impl Codes {
     ) -> Result<()> {
         let format = source.format;
         self.reserve(format, source.count)?;
-        self.written += atoms.len();
+        if format.metric == Metric::Distance {
+            self.written = self.written.saturating_add(atoms.len());
+        }
         // Once most atoms are newer than the centre, a new one costs no more than they did.
-        if format.metric == Metric::Distance && self.written >= source.count - source.count / 4 {
+        if self.written >= source.count - source.count / 4 {
             (self.centre, self.written, atoms) = (centre(source), 0, 0..source.count);
         }
 
