@@ -1,9 +1,18 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 export { Dictionary } from "./dictionary.js";
-export type { DictionaryOptions, SearchOptions, Shortlists } from "./dictionary.js";
+export type {
+  Atoms,
+  DictionaryOptions,
+  Matches,
+  Metric,
+  RangeOptions,
+  SearchOptions,
+  Shortlists,
+} from "./dictionary.js";
 export { DeviceBuffer, Engine } from "./engine.js";
 export type { Backend, CheckResult, Counters, EngineOptions, KernelTime } from "./engine.js";
+export type { Filter } from "./filter.js";
 export type { Handle } from "./handle.js";
 export { Optimizer } from "./optimizer.js";
 export type { Edit, Report, RowSet, RowSource, StepOptions } from "./optimizer.js";

@@ -8,6 +8,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { WEB } from "./browser.js";
+import { dictionaryEverywhere } from "./dictionary.js";
 import { optimizerEverywhere } from "./optimizer.js";
 
 /** What must hold on WebGPU and on the fallback alike. */
@@ -126,6 +127,7 @@ export function everywhere(run, backend) {
     });
   });
 
+  dictionaryEverywhere(run, backend);
   optimizerEverywhere(run);
 
   test("the trainer learns, resumes bit for bit, and hands over its model", async () => {

@@ -1,14 +1,18 @@
 use std::rc::Rc;
 
-use js_sys::{Promise, Uint32Array};
+use js_sys::{Float32Array, Promise, Uint16Array, Uint32Array};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{DictionaryBuilder, Matrix, Rank, Route, Routing, Scorer, Shortlists};
+use wgfuse::{
+    DictionaryBuilder, Filtered, Matrix, Metric, Precision, Rank, Route, Routing, Scorer,
+    Shortlists,
+    half::{bf16, f16, slice::HalfBitsSliceExt},
+};
 
 use crate::{
-    Result,
+    Result, bytes,
     engine::Engine,
-    floats, object,
+    fetch, floats, object,
     options::{parse, with},
     params::Tensor,
     promise,
@@ -19,6 +23,8 @@ use crate::{
 struct DictionaryOptions {
     width: Option<usize>,
     cosine: Option<bool>,
+    metric: Option<Metric>,
+    precision: Option<Precision>,
     routing: Option<Mode>,
 }
 
@@ -43,6 +49,74 @@ struct SearchOptions {
 enum By {
     Magnitude,
     Value,
+    Distance,
+}
+
+/// Holds what a [`wgfuse::Filter`] borrows.
+#[wasm_bindgen]
+pub struct Filter {
+    allow: Option<Vec<u32>>,
+    bits: Option<Vec<u8>>,
+    exclude: Option<Vec<u32>>,
+    threshold: Option<f32>,
+    thresholds: Option<Vec<f32>>,
+}
+
+#[wasm_bindgen]
+impl Filter {
+    #[wasm_bindgen(constructor)]
+    pub fn new(
+        allow: Option<Vec<u32>>,
+        bits: Option<Vec<u8>>,
+        exclude: Option<Vec<u32>>,
+        threshold: Option<f32>,
+        thresholds: Option<Vec<f32>>,
+    ) -> Self {
+        Self { allow, bits, exclude, threshold, thresholds }
+    }
+
+    fn over<'a>(&self, dictionary: &'a wgfuse::Dictionary) -> Result<Filtered<'a>> {
+        let filter = with(wgfuse::Filter::new(), self.allow.as_deref(), wgfuse::Filter::allow);
+        let filter = with(filter, self.bits.as_deref(), wgfuse::Filter::allow_bits);
+        let filter = with(filter, self.exclude.as_deref(), wgfuse::Filter::exclude);
+        let filter = with(filter, self.threshold, wgfuse::Filter::threshold);
+        Ok(dictionary.filtered(with(
+            filter,
+            self.thresholds.as_deref(),
+            wgfuse::Filter::thresholds,
+        ))?)
+    }
+}
+
+/// Atoms as a page gives them.
+enum Numbers {
+    Floats(Vec<f32>),
+    /// The bits of halves.
+    Bits(Vec<u16>),
+}
+
+impl Numbers {
+    fn of(array: &JsValue) -> Self {
+        match array.dyn_ref::<Uint16Array>() {
+            Some(bits) => Self::Bits(bits.to_vec()),
+            None => Self::Floats(array.unchecked_ref::<Float32Array>().to_vec()),
+        }
+    }
+
+    fn matrix(&self, width: usize, precision: Precision) -> Result<Matrix<'_>> {
+        Ok(match (self, precision) {
+            (Self::Floats(values), _) => Matrix::new(values, width)?,
+            (Self::Bits(bits), Precision::F16) => {
+                Matrix::new(bits.reinterpret_cast::<f16>(), width)?
+            }
+            (Self::Bits(bits), Precision::Bf16) => {
+                Matrix::new(bits.reinterpret_cast::<bf16>(), width)?
+            }
+            _ => {
+                return Err(JsError::new("atoms in a Uint16Array need a precision of f16 or bf16"));
+            }
+        })
+    }
 }
 
 #[wasm_bindgen]
@@ -51,9 +125,10 @@ pub struct Dictionary(Rc<wgfuse::Dictionary>);
 #[wasm_bindgen]
 impl Dictionary {
     #[wasm_bindgen(constructor)]
-    pub fn new(engine: &Engine, atoms: &[f32], options: &str) -> Result<Dictionary> {
-        let options: DictionaryOptions = parse(options)?;
-        let atoms = Matrix::new(atoms, options.width.unwrap_or(0))?;
+    pub fn new(engine: &Engine, atoms: &JsValue, options: &str) -> Result<Dictionary> {
+        let (options, atoms): (DictionaryOptions, _) = (parse(options)?, Numbers::of(atoms));
+        let atoms =
+            atoms.matrix(options.width.unwrap_or(0), options.precision.unwrap_or_default())?;
         Self::build(engine, wgfuse::Dictionary::builder(atoms), options)
     }
 
@@ -65,6 +140,26 @@ impl Dictionary {
         Self::build(engine, wgfuse::Dictionary::over(&atoms.0), options)
     }
 
+    pub fn open(engine: &Engine, file: &[u8]) -> Result<Dictionary> {
+        Ok(Self(Rc::new(wgfuse::Dictionary::from_bytes(&engine.0, file)?)))
+    }
+
+    pub fn save(&self) -> Promise {
+        fetch(self.0.to_bytes(), |file| bytes(&file))
+    }
+
+    pub fn metric(&self) -> String {
+        self.0.metric().to_string()
+    }
+
+    pub fn precision(&self) -> String {
+        self.0.precision().to_string()
+    }
+
+    pub fn removed(&self) -> Vec<u32> {
+        self.0.removed()
+    }
+
     pub fn atoms(&self) -> usize {
         self.0.atoms()
     }
@@ -73,9 +168,24 @@ impl Dictionary {
         self.0.width()
     }
 
-    pub fn update(&mut self, first: &str, atoms: &[f32]) -> Result<()> {
-        let atoms = Matrix::new(atoms, self.0.width())?;
+    pub fn update(&mut self, first: &str, atoms: &JsValue) -> Result<()> {
+        let atoms = Numbers::of(atoms);
+        let atoms = atoms.matrix(self.0.width(), self.0.precision())?;
         Ok(self.idle()?.update(parse(first)?, atoms)?)
+    }
+
+    pub fn append(&mut self, atoms: &JsValue) -> Result<u32> {
+        let atoms = Numbers::of(atoms);
+        let atoms = atoms.matrix(self.0.width(), self.0.precision())?;
+        Ok(self.idle()?.append(atoms)?)
+    }
+
+    pub fn remove(&mut self, atoms: &[u32]) -> Result<()> {
+        Ok(self.idle()?.remove(atoms)?)
+    }
+
+    pub fn compact(&mut self) -> Result<Vec<u32>> {
+        Ok(self.idle()?.compact()?)
     }
 
     #[wasm_bindgen(js_name = setBias)]
@@ -89,26 +199,55 @@ impl Dictionary {
         Ok(self.idle()?.set_mask(masked.as_deref())?)
     }
 
-    pub fn search(&self, rows: Vec<f32>, options: &str) -> Result<Promise> {
+    pub fn search(&self, rows: Vec<f32>, options: &str, filter: Filter) -> Result<Promise> {
         let (scorer, dictionary) = (scorer(options)?, self.0.clone());
         Ok(promise(async move {
-            let rows = Matrix::new(&rows, dictionary.width())?;
+            let (rows, dictionary) =
+                (Matrix::new(&rows, dictionary.width())?, filter.over(&dictionary)?);
             Ok(shortlists(&scorer.search_async(&dictionary, rows).await?))
         }))
     }
 
     #[wasm_bindgen(js_name = searchTensor)]
-    pub fn search_tensor(&self, rows: &Tensor, options: &str) -> Result<Promise> {
+    pub fn search_tensor(&self, rows: &Tensor, options: &str, filter: Filter) -> Result<Promise> {
         let (scorer, dictionary, rows) = (scorer(options)?, self.0.clone(), rows.0.clone());
         Ok(promise(async move {
+            let dictionary = filter.over(&dictionary)?;
             Ok(shortlists(&scorer.search_tensor_async(&dictionary, &rows).await?))
+        }))
+    }
+
+    #[wasm_bindgen(js_name = rangeSearch)]
+    pub fn range_search(
+        &self,
+        rows: Vec<f32>,
+        options: &str,
+        filter: Filter,
+        cap: &str,
+    ) -> Result<Promise> {
+        let (scorer, dictionary, cap) = (scorer(options)?, self.0.clone(), parse(cap)?);
+        Ok(promise(async move {
+            let (rows, dictionary) =
+                (Matrix::new(&rows, dictionary.width())?, filter.over(&dictionary)?);
+            let found = scorer.range_search_async(&dictionary, rows, cap).await?;
+            let offsets = Vec::from_iter(found.offsets().iter().map(|&offset| offset as u32));
+            Ok(object([
+                ("offsets", Uint32Array::from(&*offsets).into()),
+                ("atoms", Uint32Array::from(found.atoms()).into()),
+                ("scores", floats(found.scores())),
+                ("route", route(found.route())),
+            ]))
         }))
     }
 }
 
 fn scorer(options: &str) -> Result<Scorer> {
     let SearchOptions { top, by, memory_budget } = parse(options)?;
-    let rank = if let By::Value = by { Rank::Value } else { Rank::Magnitude };
+    let rank = match by {
+        By::Magnitude => Rank::Magnitude,
+        By::Value => Rank::Value,
+        By::Distance => Rank::Distance,
+    };
     Ok(with(Scorer::new(rank, top), memory_budget, Scorer::memory_budget))
 }
 
@@ -124,7 +263,19 @@ impl Dictionary {
             Mode::Required => Routing::Required,
         });
         let builder = with(builder, routing, DictionaryBuilder::routing);
-        Ok(Self(Rc::new(builder.cosine(options.cosine.unwrap_or_default()).build(&engine.0)?)))
+        let builder = match (options.cosine, options.metric) {
+            (Some(_), Some(_)) => {
+                return Err(JsError::new("give either cosine or metric, not both"));
+            }
+            (cosine, metric) => with(
+                with(builder, cosine, DictionaryBuilder::cosine),
+                metric,
+                DictionaryBuilder::metric,
+            ),
+        };
+        Ok(Self(Rc::new(
+            builder.precision(options.precision.unwrap_or_default()).build(&engine.0)?,
+        )))
     }
 
     fn idle(&mut self) -> Result<&mut wgfuse::Dictionary> {
@@ -132,14 +283,16 @@ impl Dictionary {
     }
 }
 
+fn route(Route { backend, reason, .. }: &Route) -> JsValue {
+    object([("backend", backend.to_string().into()), ("reason", reason.to_string().into())])
+}
+
 pub fn shortlists(found: &Shortlists) -> JsValue {
-    let Route { backend, reason, .. } = found.route();
-    let route = [("backend", backend.to_string().into()), ("reason", reason.to_string().into())];
     object([
         ("atoms", Uint32Array::from(found.atoms()).into()),
         ("scores", floats(found.scores())),
         ("counts", Uint32Array::from(found.counts()).into()),
         ("stride", found.stride().into()),
-        ("route", object(route)),
+        ("route", route(found.route())),
     ])
 }
