@@ -7,29 +7,27 @@ on processors that are newer than it, and its threads can fight OpenMP's, so eac
 tried on every kernel that fits and with either pool held back, and then timed at its fastest.
 
 needs: cargo build --release
-       pip install torch faiss-cpu numpy safetensors eai-sparsify threadpoolctl py-cpuinfo
+       pip install ./python torch faiss-cpu safetensors eai-sparsify threadpoolctl py-cpuinfo
 """
 
 import argparse
 import itertools
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timed import EMBEDDING, Sizes
 
-WGFUSE = Path(__file__).resolve().parent.parent / "target/release/wgfuse"
-
-EMBEDDING = "embeddings.word_embeddings.weight"
+HERE = Path(__file__).resolve().parent
+WGFUSE = HERE.parent / "target/release/wgfuse"
 
 #: OpenBLAS's kernels for x86-64, and the processor flag that each needs.
 KERNELS = {"SkylakeX": "avx512vl", "Haswell": "avx2"}
@@ -44,7 +42,6 @@ THREADINGS = [
 OPENINGS = ("read", "mapped")
 
 Command = list[str]
-Sizes = tuple[int, int, int, int]
 
 
 @dataclass
@@ -66,175 +63,9 @@ class Comparison:
     peers: dict[str, Side]
 
 
-def median_ms(work: Callable[[], object]) -> float:
-    """As `wgfuse bench` times: one run uncounted, then a second's worth, at least five."""
-    work()
-    times: list[float] = []
-    while len(times) < 5 or (len(times) < 1000 and sum(times) < 1):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
-
-
-def torch_step(
-    tensors: int, length: int, clip: bool, dtype: str = "float32"
-) -> Callable[[], object]:
-    import torch
-
-    kind = getattr(torch, dtype)
-    params = [torch.randn(length, dtype=kind, requires_grad=True) for _ in range(tensors)]
-    for param in params:
-        param.grad = torch.randn(length, dtype=kind)
-    optimizer = torch.optim.AdamW(params, lr=1e-3, fused=True)
-
-    def step() -> None:
-        if clip:
-            torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
-        optimizer.step()
-
-    return step
-
-
-def torch_sparse_step(rows: int, width: int, share: float) -> Callable[[], object]:
-    """Its gradients are sorted and summed beforehand, which is its fastest case."""
-    import torch
-
-    table, count = torch.randn(rows, width, requires_grad=True), round(share * rows)
-    draws = [(torch.randperm(rows)[None, :count], torch.randn(count, width)) for _ in range(4)]
-    turns = itertools.cycle(
-        [torch.sparse_coo_tensor(*draw, table.shape).coalesce() for draw in draws]
-    )
-    optimizer = torch.optim.SparseAdam([table], lr=1e-3)
-
-    def step() -> None:
-        table.grad = next(turns)
-        optimizer.step()
-
-    return step
-
-
-def peer_search(library: str, sizes: Sizes, model: str | None) -> Callable[[], object]:
-    rows, atoms, width, top = sizes
-    if model:
-        from safetensors import safe_open
-
-        d = safe_open(model, "numpy").get_tensor("wte.weight").copy()
-        x = d[:rows]
-    else:
-        random = np.random.default_rng(0)
-        d = random.standard_normal((atoms, width), dtype=np.float32)
-        x = random.standard_normal((rows, width), dtype=np.float32)
-
-    if library == "faiss":
-        import faiss
-
-        index = faiss.IndexFlatIP(width)
-        index.add(d)
-        return lambda: index.search(x, top)
-    if library == "torch":
-        import torch
-
-        return lambda: (torch.from_numpy(x) @ torch.from_numpy(d).T).topk(top)
-    return (lambda: d @ x[0]) if rows == 1 else (lambda: x @ d.T)
-
-
-def vectors(sizes: Sizes, data: str | None) -> tuple[Any, Any]:
-    """The rows and the atoms, as `wgfuse bench search` takes them from an array."""
-    rows, atoms, width, _ = sizes
-    if data:
-        array = np.load(data).astype(np.float32)
-        return array[:rows], array[:atoms]
-    random = np.random.default_rng(0)
-    x, d = (random.standard_normal((count, width), dtype=np.float32) for count in (rows, atoms))
-    return x, d
-
-
-def faiss_flat(
-    sizes: Sizes, data: str | None, distance: bool, share: float
-) -> Callable[[], object]:
-    import faiss
-
-    (x, d), top = vectors(sizes, data), sizes[3]
-    index = (faiss.IndexFlatL2 if distance else faiss.IndexFlatIP)(d.shape[1])
-    index.add(d)
-    if share == 1:
-        return lambda: index.search(x, top)
-    allowed = np.random.default_rng(1).permutation(len(d)) < share * len(d)
-    bits = np.packbits(allowed, bitorder="little")
-    return lambda: index.search(
-        x, top, params=faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
-    )
-
-
-def faiss_halves(sizes: Sizes, data: str | None, opening: str | None) -> Callable[[], object]:
-    """Its fp16 scalar quantiser; opened for each search, if `opening` is "read" or "mapped"."""
-    import faiss
-
-    (x, d), top = vectors(sizes, data), sizes[3]
-    kind = faiss.ScalarQuantizer.QT_fp16
-    index = faiss.IndexScalarQuantizer(d.shape[1], kind, faiss.METRIC_INNER_PRODUCT)
-    index.add(d)
-    if not opening:
-        return lambda: index.search(x, top)
-    folder = tempfile.TemporaryDirectory()
-    faiss.write_index(index, f"{folder.name}/index")
-    flags = faiss.IO_FLAG_MMAP_IFC if opening == "mapped" else 0
-    return lambda: faiss.read_index(f"{folder.name}/index", flags).search(x, top)
-
-
-def sparsify_step(model: str) -> Callable[[], object]:
-    import torch
-    from safetensors.torch import load_file
-    from sparsify import SparseCoder, SparseCoderConfig
-
-    data = load_file(model)[EMBEDDING]
-    coder = SparseCoder(data.shape[1], SparseCoderConfig(num_latents=4096, k=32))
-    coder.b_dec.data = data.mean(0)
-    optimizer = torch.optim.Adam(coder.parameters(), lr=1e-3, fused=True)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        coder(data[torch.randint(len(data), (1024,))]).fvu.backward()
-        coder.remove_gradient_parallel_to_decoder_directions()
-        optimizer.step()
-        coder.set_decoder_norm_to_unit_norm()
-
-    return step
-
-
-def mkl() -> str:
-    """PyTorch's own MKL, which names its version and instructions only in its log."""
-    probe = "import torch; torch.ones(64, 64) @ torch.ones(64, 64)"
-    log = subprocess.check_output(["env", "MKL_VERBOSE=1", sys.executable, "-c", probe], text=True)
-    banner = log.splitlines()[0]
-    version, kernel = re.search(r"MKL ([\d.]+)", banner), re.search(r"AVX[\w-]*", banner)
-    return f"MKL {version[1] if version else '?'} {kernel[0] if kernel else 'generic'}"
-
-
-def blas(library: str) -> str:
-    """The BLAS that a library has loaded, with the kernel that it chose."""
-    from threadpoolctl import threadpool_info
-
-    if library == "torch":
-        import torch
-
-        if torch.backends.mkl.is_available():
-            return mkl()
-    loaded = [found for found in threadpool_info() if found["user_api"] == "blas"]
-    # A wheel carries a copy of its own. Libraries from conda share one.
-    own = [found for found in loaded if f"{os.sep}{library}" in found["filepath"]]
-    shared = [found for found in loaded if "site-packages" not in found["filepath"]]
-    names = {"openblas": "OpenBLAS {version} {architecture}", "mkl": "MKL"}
-    return ", ".join(
-        names.get(found["internal_api"], "{internal_api}").format_map(found)
-        for found in own or shared or loaded
-    )
-
-
 def peer(function: str, *arguments: object, blas_of: str | None = None) -> Side:
     """Each peer gets a process to itself, since idle thread pools spin and slow their rivals."""
-    command = [sys.executable, __file__, "--peer", json.dumps([function, blas_of, *arguments])]
+    command = [sys.executable, str(HERE / "timed.py"), json.dumps([function, blas_of, *arguments])]
     return Side(command, blas_of=blas_of)
 
 
@@ -399,6 +230,25 @@ def collections(data: str | None) -> Iterator[Comparison]:
         )
 
 
+def from_python() -> Iterator[Comparison]:
+    for model, title in (
+        ("small", "1,000 × 1,024, new gradients"),
+        ("gpt2", "GPT-2, after backward"),
+    ):
+        for clip in (False, True):
+            ours, theirs = (
+                peer("model_step", library, model, clip) for library in ("wgfuse", "torch")
+            )
+            yield Comparison(
+                f"Python adamw{', clipped' * clip}, {title}", ours, {"PyTorch fused": theirs}
+            )
+    for sizes in ((256, 32_768, 768, 32), (1, 100_000, 384, 10)):
+        for share in (1, 0.5, 0.01):
+            rust = search("cpu", sizes, *[f"--allow={share}"] * (share < 1))
+            title = f"Python search, {share:.0%} allowed, {titled(sizes)}"
+            yield Comparison(title, peer("python_search", sizes, share), {"Rust": Side(rust)})
+
+
 def training(minilm: str | None, folder: str) -> Iterator[Comparison]:
     if minilm:
         options = f"--atoms=4096 --top=32 --steps=100 --overwrite --out={folder}".split()
@@ -408,6 +258,18 @@ def training(minilm: str | None, folder: str) -> Iterator[Comparison]:
             Side(ours, "step_ms"),
             {"sparsify": peer("sparsify_step", minilm, blas_of="torch")},
         )
+
+
+def memory() -> str:
+    """The bytes of a dictionary of halves, as a multiple of those of its atoms."""
+    sizes = (1, 1_000_000, 384, 10)
+    commands = (
+        search("cpu", sizes, "--precision=f16", "--runs=1", *more) for more in ([], ["--no-screen"])
+    )
+    on, off = (
+        run(tuple(each))["dictionary_bytes"] / (2 * sizes[1] * sizes[2]) for each in commands
+    )
+    return f"1M × 384 in f16 takes {on:.2f}× its atoms with the screen, and {off:.2f}× without."
 
 
 def run(command: tuple[str, ...]) -> Any:
@@ -435,13 +297,7 @@ def main() -> None:
     parser.add_argument("--embeddings", metavar="FILE", help="sentence embeddings, as an npy file")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose titles hold this")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peer", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.peer:
-        name, library, *arguments = json.loads(options.peer)
-        ms = median_ms(globals()[name](*arguments))
-        print(json.dumps({"median_ms": ms, "blas": library and blas(library)}))
-        return
 
     from cpuinfo import get_cpu_info
 
@@ -453,7 +309,7 @@ def main() -> None:
     print("|---|--:|---|--:|")
     folder = tempfile.TemporaryDirectory()
     real = collections(options.embeddings) if options.embeddings else ()
-    tables = steps(), searches(options.gpt2), collections(None), real
+    tables = steps(), searches(options.gpt2), collections(None), real, from_python()
     for comparison in itertools.chain(*tables, training(options.minilm, folder.name)):
         if options.only in comparison.title:
             flags = cpu.get("flags", [])
@@ -462,6 +318,8 @@ def main() -> None:
             beside = "; ".join(f"{name} {shown(ms)}" for name, ms in zip(peers, times))
             ratios = "; ".join(f"{ms / ours:.2f}" for ms in times)
             print(f"| {comparison.title} | {shown(ours)} | {beside} | {ratios} |", flush=True)
+    if options.only in "cpu collection, memory":
+        print(f"\n{memory()}")
 
 
 if __name__ == "__main__":

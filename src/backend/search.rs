@@ -37,11 +37,13 @@ pub(crate) trait Searcher: WasmNotSendSync {
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()>;
 
     /// The CPU screen's copy, up to date, if this is the CPU and the atoms suit one.
+    #[cfg_attr(not(feature = "io"), expect(dead_code, reason = "only files hold the codes"))]
     fn codes(&self, _atoms: &Atoms) -> Result<Option<Arc<Codes>>> {
         Ok(None)
     }
 
     /// Takes such a copy of the atoms as they are, if it has a use for one.
+    #[cfg_attr(not(feature = "io"), expect(dead_code, reason = "only files hold the codes"))]
     fn adopt(&self, _codes: Codes) {}
 
     /// Working memory for one search's rows and results.

@@ -149,9 +149,25 @@ impl<'a> Source<'a> {
     #[inline(always)]
     pub fn pack<S: Simd>(&self, simd: S, place: impl Fn(usize) -> usize, panel: &mut Panel) {
         let (width, mut atoms): (_, [&[f32]; PANEL]) = (panel.columns.len(), [&[]; PANEL]);
-        let mut rooms = panel.widened.chunks_exact_mut(width);
-        for (lane, values) in atoms.iter_mut().enumerate() {
-            *values = &self.values(place(lane), rooms.next().unwrap_or_default())[..width];
+        if self.format.packing.is_packed() {
+            let rooms = panel.widened.chunks_exact_mut(width);
+            for (lane, (values, room)) in atoms.iter_mut().zip(rooms).enumerate() {
+                *values = &self.values(place(lane), room)[..width];
+            }
+        } else {
+            // Most panels lie together, and then need only one look-up.
+            let first = self.number(place(0));
+            let run: &[f32] = bytemuck::cast_slice(self.records.run_from(first));
+            if (0..PANEL).all(|lane| self.number(place(lane)) == first + lane)
+                && run.len() >= PANEL * width
+            {
+                atoms = std::array::from_fn(|lane| &run[lane * width..][..width]);
+            } else {
+                for (lane, values) in atoms.iter_mut().enumerate() {
+                    *values =
+                        &bytemuck::cast_slice(self.records.get(self.number(place(lane))))[..width];
+                }
+            }
         }
         transpose(simd, atoms, &mut panel.columns);
     }

@@ -1,0 +1,252 @@
+"""The work that peers.py times in Python. Each run of this file times one piece of it.
+
+Its argument is JSON: a function's name, the library whose BLAS to report, and the function's
+arguments.
+"""
+
+import itertools
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+EMBEDDING = "embeddings.word_embeddings.weight"
+
+#: B, K, P and s.
+Sizes = tuple[int, int, int, int]
+
+
+@dataclass
+class Prepared:
+    """Work that follows something which is not timed."""
+
+    before: Callable[[], object]
+    work: Callable[[], object]
+
+
+def median_ms(given: Callable[[], object] | Prepared) -> float:
+    """As `wgfuse bench` times: one run uncounted, then a second's worth, at least five."""
+    each = given if isinstance(given, Prepared) else Prepared(lambda: None, given)
+    each.before()
+    each.work()
+    times: list[float] = []
+    while len(times) < 5 or (len(times) < 1000 and sum(times) < 1):
+        each.before()
+        start = time.perf_counter()
+        each.work()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def torch_step(
+    tensors: int, length: int, clip: bool, dtype: str = "float32"
+) -> Callable[[], object]:
+    import torch
+
+    kind = getattr(torch, dtype)
+    params = [torch.randn(length, dtype=kind, requires_grad=True) for _ in range(tensors)]
+    for param in params:
+        param.grad = torch.randn(length, dtype=kind)
+    optimizer = torch.optim.AdamW(params, lr=1e-3, fused=True)
+
+    def step() -> None:
+        if clip:
+            torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
+        optimizer.step()
+
+    return step
+
+
+def model_step(library: str, model: str, clip: bool) -> Prepared:
+    """AdamW on gradients that are new at each step: random ones, or a real backward pass's."""
+    import torch
+
+    import wgfuse
+
+    if model == "gpt2":
+        from transformers import GPT2Config, GPT2LMHeadModel
+
+        network, tokens = GPT2LMHeadModel(GPT2Config()), torch.randint(50_257, (1, 16))
+        params = list(network.parameters())
+    else:
+        params = [torch.randn(1024, requires_grad=True) for _ in range(1000)]
+    optimizer: torch.optim.Optimizer = torch.optim.AdamW(params, fused=True)
+    if library == "wgfuse":
+        optimizer = wgfuse.optim.AdamW(params, max_grad_norm=1.0 if clip else None)
+
+    def backward() -> None:
+        optimizer.zero_grad()
+        if model == "gpt2":
+            network(tokens, labels=tokens).loss.backward()
+        else:
+            for param in params:
+                param.grad = torch.randn(1024)
+
+    def step() -> None:
+        if clip and library == "torch":
+            torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
+        optimizer.step()
+
+    return Prepared(backward, step)
+
+
+def torch_sparse_step(rows: int, width: int, share: float) -> Callable[[], object]:
+    """Its gradients are sorted and summed beforehand, which is its fastest case."""
+    import torch
+
+    table, count = torch.randn(rows, width, requires_grad=True), round(share * rows)
+    draws = [(torch.randperm(rows)[None, :count], torch.randn(count, width)) for _ in range(4)]
+    turns = itertools.cycle(
+        [torch.sparse_coo_tensor(*draw, table.shape).coalesce() for draw in draws]
+    )
+    optimizer = torch.optim.SparseAdam([table], lr=1e-3)
+
+    def step() -> None:
+        table.grad = next(turns)
+        optimizer.step()
+
+    return step
+
+
+def peer_search(library: str, sizes: Sizes, model: str | None) -> Callable[[], object]:
+    rows, atoms, width, top = sizes
+    if model:
+        from safetensors import safe_open
+
+        d = safe_open(model, "numpy").get_tensor("wte.weight").copy()
+        x = d[:rows]
+    else:
+        random = np.random.default_rng(0)
+        d = random.standard_normal((atoms, width), dtype=np.float32)
+        x = random.standard_normal((rows, width), dtype=np.float32)
+
+    if library == "faiss":
+        import faiss
+
+        index = faiss.IndexFlatIP(width)
+        index.add(d)
+        return lambda: index.search(x, top)
+    if library == "torch":
+        import torch
+
+        return lambda: (torch.from_numpy(x) @ torch.from_numpy(d).T).topk(top)
+    return (lambda: d @ x[0]) if rows == 1 else (lambda: x @ d.T)
+
+
+def vectors(sizes: Sizes, data: str | None) -> tuple[Any, Any]:
+    """The rows and the atoms, as `wgfuse bench search` takes them from an array."""
+    rows, atoms, width, _ = sizes
+    if data:
+        array = np.load(data).astype(np.float32)
+        return array[:rows], array[:atoms]
+    random = np.random.default_rng(0)
+    x, d = (random.standard_normal((count, width), dtype=np.float32) for count in (rows, atoms))
+    return x, d
+
+
+def allowed(atoms: int, share: float) -> Any:
+    return np.random.default_rng(1).permutation(atoms) < share * atoms
+
+
+def python_search(sizes: Sizes, share: float) -> Callable[[], object]:
+    import wgfuse
+
+    x, d = vectors(sizes, None)
+    dictionary, allow = wgfuse.Dictionary(d, backend="cpu"), allowed(len(d), share)
+    return lambda: dictionary.search(x, sizes[3], allow if share < 1 else None)
+
+
+def faiss_flat(
+    sizes: Sizes, data: str | None, distance: bool, share: float
+) -> Callable[[], object]:
+    import faiss
+
+    (x, d), top = vectors(sizes, data), sizes[3]
+    index = (faiss.IndexFlatL2 if distance else faiss.IndexFlatIP)(d.shape[1])
+    index.add(d)
+    if share == 1:
+        return lambda: index.search(x, top)
+    bits = np.packbits(allowed(len(d), share), bitorder="little")
+    return lambda: index.search(
+        x, top, params=faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
+    )
+
+
+def faiss_halves(sizes: Sizes, data: str | None, opening: str | None) -> Callable[[], object]:
+    """Its fp16 scalar quantiser; opened for each search, if `opening` is "read" or "mapped"."""
+    import faiss
+
+    (x, d), top = vectors(sizes, data), sizes[3]
+    kind = faiss.ScalarQuantizer.QT_fp16
+    index = faiss.IndexScalarQuantizer(d.shape[1], kind, faiss.METRIC_INNER_PRODUCT)
+    index.add(d)
+    if not opening:
+        return lambda: index.search(x, top)
+    folder = tempfile.TemporaryDirectory()
+    faiss.write_index(index, f"{folder.name}/index")
+    flags = faiss.IO_FLAG_MMAP_IFC if opening == "mapped" else 0
+    return lambda: faiss.read_index(f"{folder.name}/index", flags).search(x, top)
+
+
+def sparsify_step(model: str) -> Callable[[], object]:
+    import torch
+    from safetensors.torch import load_file
+    from sparsify import SparseCoder, SparseCoderConfig
+
+    data = load_file(model)[EMBEDDING]
+    coder = SparseCoder(data.shape[1], SparseCoderConfig(num_latents=4096, k=32))
+    coder.b_dec.data = data.mean(0)
+    optimizer = torch.optim.Adam(coder.parameters(), lr=1e-3, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        coder(data[torch.randint(len(data), (1024,))]).fvu.backward()
+        coder.remove_gradient_parallel_to_decoder_directions()
+        optimizer.step()
+        coder.set_decoder_norm_to_unit_norm()
+
+    return step
+
+
+def mkl() -> str:
+    """PyTorch's own MKL, which names its version and instructions only in its log."""
+    probe = "import torch; torch.ones(64, 64) @ torch.ones(64, 64)"
+    log = subprocess.check_output(["env", "MKL_VERBOSE=1", sys.executable, "-c", probe], text=True)
+    banner = log.splitlines()[0]
+    version, kernel = re.search(r"MKL ([\d.]+)", banner), re.search(r"AVX[\w-]*", banner)
+    return f"MKL {version[1] if version else '?'} {kernel[0] if kernel else 'generic'}"
+
+
+def blas(library: str) -> str:
+    """The BLAS that a library has loaded, with the kernel that it chose."""
+    from threadpoolctl import threadpool_info
+
+    if library == "torch":
+        import torch
+
+        if torch.backends.mkl.is_available():
+            return mkl()
+    loaded = [found for found in threadpool_info() if found["user_api"] == "blas"]
+    # A wheel carries a copy of its own. Libraries from conda share one.
+    own = [found for found in loaded if f"{os.sep}{library}" in found["filepath"]]
+    shared = [found for found in loaded if "site-packages" not in found["filepath"]]
+    names = {"openblas": "OpenBLAS {version} {architecture}", "mkl": "MKL"}
+    return ", ".join(
+        names.get(found["internal_api"], "{internal_api}").format_map(found)
+        for found in own or shared or loaded
+    )
+
+
+if __name__ == "__main__":
+    name, library, *arguments = json.loads(sys.argv[1])
+    ms = median_ms(globals()[name](*arguments))
+    print(json.dumps({"median_ms": ms, "blas": library and blas(library)}))
