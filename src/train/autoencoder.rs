@@ -98,15 +98,36 @@ impl Autoencoder {
     /// # Errors
     /// [`Error::Shape`] if a code has an atom that this model lacks; [`Error::OutOfMemory`].
     pub fn decode(&self, codes: &Shortlists) -> Result<Vec<f32>> {
-        let (atoms, width) = (self.atoms(), self.width());
-        if let Some(atom) = codes.atoms().iter().find(|&&atom| atom as usize >= atoms) {
+        self.decode_slots(codes.rows(), codes.atoms(), codes.scores())
+    }
+
+    /// The same for codes of your own, with equally many slots for each of `rows` rows. A slot that
+    /// is not used has the activation 0.
+    ///
+    /// # Errors
+    /// As there, and [`Error::Shape`] unless the slots divide among the rows.
+    pub fn decode_slots(
+        &self,
+        rows: usize,
+        slots: &[u32],
+        activations: &[f32],
+    ) -> Result<Vec<f32>> {
+        let (atoms, width, stride) = (self.atoms(), self.width(), slots.len() / rows.max(1));
+        if [slots.len(), activations.len()] != [rows * stride; 2] {
+            let (slots, activations) = (slots.len(), activations.len());
+            return Err(Error::Shape(format!(
+                "{slots} atoms and {activations} activations are not the codes of {rows} rows"
+            )));
+        }
+        if let Some(atom) = slots.iter().find(|&&atom| atom as usize >= atoms) {
             return Err(Error::Shape(format!(
                 "a code has atom {atom}, and the model {atoms} atoms"
             )));
         }
-        let mut rows: Vec<f32> = zeroed(codes.rows().saturating_mul(width))?;
+        let mut rows: Vec<f32> = zeroed(rows.saturating_mul(width))?;
         rows.par_chunks_mut(width).enumerate().with_min_len(32).for_each(|(index, row)| {
-            for (atom, activation) in codes.row(index) {
+            let code = slots[index * stride..].iter().zip(&activations[index * stride..][..stride]);
+            for (&atom, activation) in code {
                 let atom = &self.decoder_weights()[atom as usize * width..];
                 row.iter_mut().zip(atom).for_each(|(x, d)| *x += activation * d);
             }

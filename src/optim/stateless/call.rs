@@ -77,6 +77,18 @@ impl<'a> Call<'a> {
         self.push(weights.into(), None, &mut moments.into_iter().map(Into::into))
     }
 
+    /// Has [`Lamb`](crate::Lamb) move the last tensor's moments but not its weights, and hand over its raw
+    /// update `u` and the norms `[‖p‖, ‖u‖]` in f32, such as to form the trust ratio over several machines.
+    pub fn raw_update(
+        &mut self,
+        update: impl Into<Memory<'a>>,
+        norms: impl Into<Memory<'a>>,
+    ) -> &mut Self {
+        let last = self.tensors.len().checked_sub(1).filter(|&last| self.tensors[last].is_some());
+        self.raw.extend(last.map(|last| (last, [update.into(), norms.into()])));
+        self
+    }
+
     /// The next tensor has no gradient, and is left alone.
     pub fn absent(&mut self) -> &mut Self {
         self.tensors.push(None);

@@ -15,11 +15,13 @@
 
 mod addresses;
 mod call;
+mod int8;
 mod memory;
 mod outside;
 mod prepared;
 
 pub use call::Call;
+pub use int8::{from_int8, to_int8};
 pub use memory::Memory;
 pub use prepared::Prepared;
 
@@ -122,10 +124,11 @@ fn run(engine: &Engine, rule: Rule, operands: Vec<Operands<'_>>, target: Target<
         counts.push(step - 1);
     }
     let mut call = Call::new(&counts);
-    for (index, Operands { weights, gradient, moments, raw, .. }) in
-        operands.into_iter().enumerate()
-    {
-        call.tensor(weights, gradient, moments).raw.extend(raw.map(|raw| (index, raw)));
+    for Operands { weights, gradient, moments, raw, .. } in operands {
+        call.tensor(weights, gradient, moments);
+        if let Some([update, norms]) = raw {
+            call.raw_update(update, norms);
+        }
     }
     Optimizer::builder(rule).prepare(engine, declared)?.run(call, target)
 }

@@ -206,7 +206,7 @@ impl Life<'_> {
         let dictionary =
             self.dictionary.filtered(threshold.into_iter().fold(filter, Filter::threshold))?;
         // With a tile of its own, a GPU screens however small the search is.
-        let scorer = if query.top % 2 == 0 {
+        let scorer = if query.top.is_multiple_of(2) {
             best_by(metric, top).tile(8, 5000)
         } else {
             best_by(metric, top)
