@@ -48,6 +48,14 @@ jobs:
       - uses: actions/checkout@v4
       - run: scripts/test-pytorch
 
+  # The wheel as a user installs it, with the latest PyTorch and a real model.
+  python:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get update && sudo apt-get install mesa-vulkan-drivers
+      - run: scripts/test-python slow
+
   suite:
     name: ${{ matrix.name }}
     strategy:

@@ -1,0 +1,42 @@
+"""distilgpt2 through Hugging Face's Trainer. It downloads the model."""
+
+import pydoc_data.topics
+
+import torch
+import transformers
+
+import wgfuse
+
+
+def losses(folder, make, max_grad_norm):
+    transformers.set_seed(0)
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    text = pydoc_data.topics.topics["specialnames"][:20_000]
+    sequences = torch.tensor(tokenizer(text, verbose=False).input_ids[: 40 * 32]).view(40, 32)
+    arguments = transformers.TrainingArguments(
+        folder,
+        max_steps=20,
+        per_device_train_batch_size=2,
+        warmup_steps=3,
+        max_grad_norm=max_grad_norm,
+        logging_steps=1,
+        save_strategy="no",
+        report_to=[],
+        use_cpu=True,
+        disable_tqdm=True,
+    )
+    data = [{"input_ids": each, "labels": each} for each in sequences]
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=data, optimizers=(make(model.parameters()), None)
+    )
+    trainer.train()
+    return torch.tensor([line["loss"] for line in trainer.state.log_history if "loss" in line])
+
+
+def test_the_losses_are_pytorchs(tmp_path):
+    want = losses(tmp_path, lambda p: torch.optim.AdamW(p, lr=2e-4, foreach=False), 1.0)
+    got = losses(tmp_path, lambda p: wgfuse.optim.AdamW(p, lr=2e-4, max_grad_norm=1.0), 0)
+    print(f"from {want[0]:.4f} to {want[-1]:.4f}, at most {(got - want).abs().max():.1e} apart")
+    assert len(got) == 20 and want[-5:].mean() < want[:5].mean()
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=0)

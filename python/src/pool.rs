@@ -1,0 +1,106 @@
+//! Where the library's work runs. It is always with the GIL released.
+//!
+//! Using a card makes its context the thread's current one, which on the caller's thread would change
+//! PyTorch's current device. So only work on the CPU may run there.
+
+use std::{
+    ops::Deref,
+    panic::{AssertUnwindSafe, catch_unwind},
+    process,
+    sync::{Arc, LazyLock, Mutex, PoisonError},
+};
+
+use pyo3::{exceptions::PyRuntimeError, prelude::*};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use wgfuse::BackendKind;
+
+use crate::error::Result;
+
+/// Each after its process and the threads that were asked for.
+type Pools = Vec<((u32, usize), Arc<ThreadPool>)>;
+
+/// Locked only under the GIL, and so never during a fork.
+static POOLS: Mutex<Pools> = Mutex::new(Vec::new());
+
+/// The process that has the threads of rayon's global pool, and their number. A forked child has none.
+static GLOBAL: LazyLock<(u32, usize)> =
+    LazyLock::new(|| (process::id(), rayon::current_num_threads()));
+
+fn pool(_: Python<'_>, threads: usize) -> Result<Arc<ThreadPool>> {
+    let (mut pools, key) =
+        (POOLS.lock().unwrap_or_else(PoisonError::into_inner), (process::id(), threads));
+    if let Some((_, pool)) = pools.iter().find(|(its, _)| *its == key) {
+        return Ok(pool.clone());
+    }
+    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "wgfuse".into());
+    let pool =
+        Arc::new(builder.build().map_err(|cause| PyRuntimeError::new_err(cause.to_string()))?);
+    pools.push((key, pool.clone()));
+    Ok(pool)
+}
+
+/// On a thread for each core, or as `RAYON_NUM_THREADS` says.
+pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    run_in(py, Some(pool(py, 0)?), work)
+}
+
+/// For calls that may be brief. If it can, the caller does the work beside the global pool, which
+/// saves waking two threads. With 0 `threads`, they are as for [`run`].
+pub fn run_promptly<T: Send>(
+    py: Python<'_>,
+    backend: BackendKind,
+    threads: usize,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    let is_here = backend == BackendKind::Cpu
+        && GLOBAL.0 == process::id()
+        && [0, GLOBAL.1].contains(&threads);
+    run_in(py, (!is_here).then(|| pool(py, threads)).transpose()?, work)
+}
+
+fn run_in<T: Send>(
+    py: Python<'_>,
+    pool: Option<Arc<ThreadPool>>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    let guarded = || catch_unwind(AssertUnwindSafe(work));
+    let outcome = py.detach(|| match pool {
+        Some(pool) => pool.install(guarded),
+        None => guarded(),
+    });
+    outcome.unwrap_or_else(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(|text| &**text).or(panic.downcast_ref().copied());
+        Err(PyRuntimeError::new_err(format!(
+            "a fault in wgfuse: {}",
+            text.unwrap_or("it panicked")
+        ))
+        .into())
+    })
+}
+
+/// A value that may hold a card's memory, and so is dropped on another thread.
+pub struct Aside<T: Send>(Option<T>);
+
+impl<T: Send> Aside<T> {
+    pub fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T: Send> Deref for Aside<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it has not been dropped")
+    }
+}
+
+impl<T: Send> Drop for Aside<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        std::thread::scope(|scope| {
+            drop(std::thread::Builder::new().spawn_scoped(scope, || drop(value)))
+        });
+    }
+}

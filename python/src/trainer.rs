@@ -1,0 +1,153 @@
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use wgfuse::{CheckpointFile, Encoder, Optimizer, TrainerBuilder};
+
+use crate::{
+    buffers::{Buffer, Lists, Out, Rows, lists},
+    engine::Engine,
+    error::Result,
+    pool::{self, Aside},
+};
+
+/// Its lock is only ever waited for with the GIL released.
+#[pyclass(frozen)]
+pub struct Trainer(Aside<Mutex<wgfuse::Trainer>>);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    atoms: Option<usize>,
+    width: Option<usize>,
+    top: Option<usize>,
+    optimizer: String,
+    lr: f64,
+    max_grad_norm: Option<f64>,
+    seed: u64,
+    auxiliary_weight: f64,
+    dead_after: u32,
+}
+
+#[derive(IntoPyObject)]
+struct Metrics {
+    fvu: Option<f32>,
+    auxiliary_loss: f32,
+    dead: usize,
+    steps: u64,
+    skipped: u64,
+}
+
+#[pymethods]
+impl Trainer {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        engine: &Engine,
+        options: Options,
+        start: Option<&Autoencoder>,
+    ) -> Result<Self> {
+        pool::run(py, || {
+            let optimizer =
+                Optimizer::builder(wgfuse::Rule::named(&options.optimizer, options.lr)?);
+            let optimizer =
+                options.max_grad_norm.into_iter().fold(optimizer, |it, limit| it.clip_norm(limit));
+            let builder = wgfuse::Trainer::builder().optimizer(optimizer).seed(options.seed);
+            let builder =
+                builder.auxiliary_weight(options.auxiliary_weight).dead_after(options.dead_after);
+            let builder = start.into_iter().fold(builder, |it, start| it.start_from(&start.model));
+            let builder = options.atoms.into_iter().fold(builder, TrainerBuilder::atoms);
+            let builder = options.width.into_iter().fold(builder, TrainerBuilder::width);
+            let builder = options.top.into_iter().fold(builder, TrainerBuilder::top);
+            Ok(Self(Aside::new(builder.build(&engine.0)?.into())))
+        })
+    }
+
+    #[staticmethod]
+    fn open(py: Python<'_>, engine: &Engine, path: PathBuf) -> Result<Self> {
+        pool::run(py, || {
+            let file = CheckpointFile::open(path)?;
+            Ok(Self(Aside::new(wgfuse::Trainer::from_file(&engine.0, &file)?.into())))
+        })
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
+        pool::run(py, || Ok(self.0.lock().save(path, &[])?))
+    }
+
+    fn step(&self, py: Python<'_>, rows: Rows) -> Result<()> {
+        pool::run(py, || Ok(self.0.lock().step(rows.matrix()?)?))
+    }
+
+    fn set_lr_factor(&self, py: Python<'_>, factor: f64) -> Result<()> {
+        pool::run(py, || Ok(self.0.lock().optimizer_mut().set_lr_factor(factor)?))
+    }
+
+    fn metrics(&self, py: Python<'_>) -> Result<Metrics> {
+        let wgfuse::Metrics { fvu, auxiliary_loss, dead, report, .. } =
+            pool::run(py, || Ok(self.0.lock().metrics().wait()?))?;
+        Ok(Metrics { fvu, auxiliary_loss, dead, steps: report.applied, skipped: report.skipped })
+    }
+
+    fn autoencoder(&self, py: Python<'_>) -> Result<Autoencoder> {
+        pool::run(py, || {
+            let trainer = self.0.lock();
+            Autoencoder::on(trainer.params().engine(), trainer.autoencoder().wait()?)
+        })
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Autoencoder {
+    model: wgfuse::Autoencoder,
+    encoder: Aside<Encoder>,
+}
+
+impl Autoencoder {
+    fn on(engine: &wgfuse::Engine, model: wgfuse::Autoencoder) -> Result<Self> {
+        Ok(Self { encoder: Aside::new(model.encoder(engine)?), model })
+    }
+}
+
+#[pymethods]
+impl Autoencoder {
+    #[staticmethod]
+    fn open(py: Python<'_>, engine: &Engine, folder: PathBuf) -> Result<Self> {
+        pool::run(py, || Self::on(&engine.0, wgfuse::Autoencoder::open(folder)?))
+    }
+
+    fn save(&self, py: Python<'_>, folder: PathBuf) -> Result<()> {
+        pool::run(py, || Ok(self.model.save(folder)?))
+    }
+
+    /// Its atoms, width and top.
+    fn sizes(&self) -> (usize, usize, usize) {
+        (self.model.atoms(), self.model.width(), self.model.top())
+    }
+
+    /// The encoder and its bias, then the decoder and its bias.
+    fn layers(&self) -> [Out<f32>; 4] {
+        let model = &self.model;
+        let layers = [
+            model.encoder_weights(),
+            model.encoder_bias(),
+            model.decoder_weights(),
+            model.decoder_bias(),
+        ];
+        layers.map(|layer| Out(layer.into()))
+    }
+
+    fn encode(&self, py: Python<'_>, rows: Rows) -> Result<Lists> {
+        pool::run(py, || lists(&self.encoder.encode(rows.matrix()?)?, 0.0))
+    }
+
+    fn decode(
+        &self,
+        py: Python<'_>,
+        rows: usize,
+        atoms: Buffer,
+        activations: Buffer,
+    ) -> Result<Out<f32>> {
+        pool::run(py, || Ok(Out(self.model.decode_slots(rows, atoms.of()?, activations.of()?)?)))
+    }
+}

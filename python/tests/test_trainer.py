@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+
+import wgfuse
+
+
+def batch(seed):
+    """Sequences of tokens, each a mix of two of twelve directions."""
+    directions = np.random.default_rng(0).standard_normal((12, 16))
+    random = np.random.default_rng(seed)
+    return (
+        random.uniform(1, 2, (4, 32, 2, 1)) * directions[random.integers(12, size=(4, 32, 2))]
+    ).sum(2)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "wgpu"])
+def test_it_learns_from_a_forward_hook(backend):
+    trainer = wgfuse.Trainer(atoms=48, width=16, top=3, lr=0.02, backend=backend)
+    layer = torch.nn.Identity()
+    layer.register_forward_hook(lambda _module, _inputs, output: trainer.step(output))
+    assert trainer.metrics().fvu is None
+    for step in range(150):
+        layer(torch.tensor(batch(step), requires_grad=True).bfloat16())
+    assert trainer.metrics().steps == 150 and trainer.metrics().fvu < 0.1
+
+    model, rows = trainer.autoencoder(), batch(999)
+    activations, ids = model.encode(rows)
+    assert activations.shape == ids.shape == (4, 32, 3) and np.array_equal(
+        ids < 0, activations == 0
+    )
+    weights = model.weights()
+    want = (activations[..., None] * weights["W_dec"][ids]).sum(2) + weights["b_dec"]
+    np.testing.assert_allclose(
+        model.decode(activations, ids), want, rtol=1e-5, atol=1e-5, equal_nan=False
+    )
+    assert ((want - rows) ** 2).sum() < 0.1 * rows.var((0, 1)).sum() * 128
+
+
+def test_a_run_resumes_exactly_and_a_model_is_a_folder(tmp_path):
+    first = wgfuse.Trainer(
+        24, 16, 2, optimizer="lion", auxiliary_weight=0.1, dead_after=99, backend="cpu"
+    )
+    first.step(batch(0)), first.set_lr_factor(0.5), first.save(tmp_path / "run")
+    second = wgfuse.Trainer.load(tmp_path / "run", "cpu")
+    first.step(batch(1)), second.step(batch(1))
+    second.autoencoder().save(tmp_path / "model")
+    loaded = wgfuse.Autoencoder.load(tmp_path / "model", "cpu")
+    np.testing.assert_equal(loaded.weights(), first.autoencoder().weights())
+    assert wgfuse.Trainer(start_from=loaded, top=5, backend="cpu").autoencoder().top == 5
+
+
+def test_codes_of_ones_own_decode_and_bad_input_is_refused():
+    trainer = wgfuse.Trainer(24, 16, 2, backend="cpu")
+    model = trainer.autoencoder()
+    assert np.array_equal(model.decode([2.0, np.nan], [5, -1]), 2 * model.weights()["W_dec"][5])
+    for error, text, call in [
+        (IndexError, "24", lambda: model.decode([1.0], [24])),
+        (ValueError, "shape", lambda: model.decode([1.0], [1, 2])),
+        (ValueError, "width", lambda: trainer.step(np.ones((2, 3)))),
+        (ValueError, "top", lambda: wgfuse.Trainer(2, 2, 3)),
+        (ValueError, "atoms", lambda: wgfuse.Trainer(-2, 2, 1)),
+        (MemoryError, "memory", lambda: wgfuse.Trainer(2**26, 2**16, 1, backend="cpu")),
+    ]:
+        with pytest.raises(error, match=text):
+            call()

@@ -1,0 +1,18 @@
+"""Exact top-k search, sparse autoencoders and, in `wgfuse.optim`, fused optimizers for PyTorch."""
+
+import importlib
+import importlib.metadata
+from types import ModuleType
+
+from ._dictionary import Dictionary
+from ._trainer import Autoencoder, Metrics, Trainer
+
+__all__ = ["Autoencoder", "Dictionary", "Metrics", "Trainer"]
+__version__ = importlib.metadata.version(__name__)
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These two import PyTorch, so they wait until they are wanted.
+    if name in ("optim", "distributed"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

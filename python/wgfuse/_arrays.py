@@ -1,0 +1,139 @@
+"""Any array as the rows that the library takes, and its results as arrays."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+
+Array: TypeAlias = ArrayLike | SupportsDLPack
+Floats: TypeAlias = NDArray[np.float32]
+Ids: TypeAlias = NDArray[np.int64]
+
+_DLPACK_CPU = 1
+
+
+class _Export:
+    """Passes a DLPack export to NumPy, which has no bf16, with any such numbers as their bits."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.is_bf16 = source, False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.source.__dlpack__(**options)
+        self.is_bf16 = _native.retype_bf16(capsule)
+        return capsule
+
+
+def _on_host(given: Any) -> tuple[NDArray[Any], bool]:
+    """A view if there can be one, and whether it holds the bits of bf16 numbers."""
+    if type(given) is np.ndarray and given.dtype.kind != "V":
+        return given, False
+    if np.ma.is_masked(given):
+        raise TypeError("an array with masked entries has no plain values")
+    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
+        array = np.asarray(given)
+        is_bf16 = array.dtype.name == "bfloat16"
+        return (array.view(np.uint16) if is_bf16 else array), is_bf16
+    # DLPack tells of neither PyTorch's autograd nor its views that negate.
+    export = _Export(given.detach().resolve_neg() if hasattr(given, "resolve_neg") else given)
+    is_on_host = given.__dlpack_device__()[0] == _DLPACK_CPU
+    return np.from_dlpack(export, device=None if is_on_host else "cpu"), export.is_bf16
+
+
+def _contiguous(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    return array.astype(dtype, order="C", copy=not array.flags.aligned)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An array whose last axis is its rows. Halves are held as their bits."""
+
+    values: NDArray[Any]
+    precision: str
+    #: The other axes. A lone row has one, of length 1.
+    outer: tuple[int, ...]
+
+    @classmethod
+    def of(cls, name: str, given: Array) -> Self:
+        array, is_bf16 = _on_host(given)
+        if array.dtype.kind not in "fiu":
+            raise TypeError(f"{name} must be real numbers, not {array.dtype}")
+        if array.ndim == 0 or array.shape[-1] == 0:
+            raise ValueError(
+                f"{name} must have a last axis to hold each row, not shape {array.shape}"
+            )
+        precision = "bf16" if is_bf16 else "f16" if array.dtype.char == "e" else "f32"
+        return cls(array.reshape(-1, array.shape[-1]), precision, array.shape[:-1] or (1,))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def parts(self, most: int) -> Iterator[tuple[slice, Self]]:
+        """At least one. Python answers Ctrl-C between two."""
+        if len(self) <= most:
+            yield slice(None), self
+            return
+        for first in range(0, len(self), most):
+            part = slice(first, first + most)
+            yield part, replace(self, values=self.values[part])
+
+    def native(self) -> tuple[NDArray[Any], int, str]:
+        """It is copied only if it is of another type, or is not laid out row by row."""
+        dtype = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16}[self.precision]
+        return _contiguous(self.values, dtype), self.values.shape[1], self.precision
+
+    def batch(self, atoms: int) -> int:
+        """How many rows to search at a time: enough for full speed, in about a second on a CPU."""
+        return min(max(2**35 // (max(atoms, 1) * self.values.shape[1]), 96), 2**15)
+
+
+def floats(name: str, given: Array) -> Floats:
+    array, is_bf16 = _on_host(given)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be real numbers, not {array.dtype}")
+    if is_bf16:
+        return np.asarray(array.astype(np.uint32) << 16).view(np.float32)
+    return _contiguous(array, np.float32)
+
+
+def plain(given: Array) -> NDArray[Any]:
+    """Flags or whole numbers. A set will do for the latter."""
+    array, is_bf16 = _on_host(list(given) if isinstance(given, (set, frozenset)) else given)
+    return floats("", given) if is_bf16 else array
+
+
+def ids(name: str, given: Array, atoms: int, *, or_none: bool = False) -> Ids:
+    """The numbers of some of so many atoms, flat. With `or_none`, −1 stands for no atom."""
+    array = plain(given).reshape(-1)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be whole numbers, not {array.dtype}")
+    if (outside := array[(array < -or_none) | (array >= atoms)]).size:
+        raise IndexError(f"{name} has {outside[0]}, and there are {atoms} atoms")
+    return array.astype(np.int64)
+
+
+def numbers(name: str, given: Array, atoms: int, *, or_none: bool = False) -> NDArray[np.uint32]:
+    """The same as the library takes them, in which −1 wraps round to its own "none"."""
+    return ids(name, given, atoms, or_none=or_none).astype(np.uint32)
+
+
+def at_least(least: int, name: str, value: int) -> int:
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def joined(parts: list[tuple[bytearray, bytearray]], *shape: int) -> tuple[Floats, Ids]:
+    """The scores and ids of consecutive searches."""
+    scores, atoms = parts[0] if len(parts) == 1 else map(bytearray().join, zip(*parts))
+    return np.ndarray(shape, np.float32, scores), np.ndarray(shape, np.int64, atoms)

@@ -1,0 +1,176 @@
+from os import PathLike
+from typing import Any, Literal, NoReturn, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arrays, _native
+from ._arrays import Array, Floats, Ids, Rows
+from ._engine import Backend, engine
+
+Metric: TypeAlias = Literal["dot", "cosine", "distance"]
+
+#: The numbers that are added at a time when a dictionary is built.
+_BATCH = 2**26
+
+
+class Dictionary:
+    """Vectors (*atoms*) to search exactly, like FAISS's flat index.
+
+    `atoms` is K×P: a NumPy array or anything with DLPack, in any layout. It is copied, and stays
+    f16 or bf16 if it is so; any other numbers become f32. `metric` is the dot product, the cosine
+    or the squared Euclidean distance. Threads may share a dictionary.
+    """
+
+    def __init__(self, atoms: Array, metric: Metric = "dot", backend: Backend = "auto") -> None:
+        rows = _matrix("atoms", atoms)
+        parts = (part.native() for _, part in rows.parts(-(-_BATCH // rows.values.shape[1])))
+        self._engine = engine(backend)
+        self._native = _native.Dictionary(self._engine, next(parts), metric)
+        for part in parts:
+            self._native.append(part)
+
+    @classmethod
+    def load(
+        cls, path: str | PathLike[str], backend: Backend = "auto", *, verify: bool = False
+    ) -> Self:
+        """Opens a file from `save` or from `wgfuse index`.
+
+        It is mapped, so nothing may write into it while it is open. With `verify`, all of it is
+        first read and checked for damage.
+        """
+        self = cls.__new__(cls)
+        self._engine = engine(backend)
+        self._native = _native.Dictionary.open(self._engine, path, verify)
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes one file, which appears whole or not at all."""
+        self._native.save(path)
+
+    def __len__(self) -> int:
+        """The number of atoms, with any that were removed since the last `compact`."""
+        return self._native.about()[0]
+
+    @property
+    def width(self) -> int:
+        return self._native.about()[1]
+
+    @property
+    def metric(self) -> str:
+        return self._native.about()[2]
+
+    @property
+    def precision(self) -> str:
+        """How the atoms are stored: "f32", "f16" or "bf16"."""
+        return self._native.about()[3]
+
+    @property
+    def backend(self) -> str:
+        return self._engine.backend
+
+    def __repr__(self) -> str:
+        return "<Dictionary of {}×{}, {}, {}, on {}>".format(*self._native.about(), self.backend)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Dictionary cannot be pickled or copied: use save and load")
+
+    def add(self, atoms: Array) -> int:
+        """Gives more atoms the next ids, and returns the first."""
+        return self._native.append(_matrix("atoms", atoms).native())
+
+    def remove(self, ids: Array) -> None:
+        """Takes atoms out of every later search. All ids stay as they are."""
+        self._native.remove(_arrays.numbers("ids", ids, len(self)))
+
+    def compact(self) -> Ids:
+        """Frees the removed atoms, numbers the rest from 0, and returns each one's old id."""
+        return np.frombuffer(self._native.compact(), np.uint32).astype(np.int64)
+
+    def search(
+        self, rows: Array, k: int, allow: Array | None = None, exclude: Array | None = None
+    ) -> tuple[Floats, Ids]:
+        """Each row's `k` highest scores, or nearest atoms, best first; and their ids. Both are B×k.
+
+        Ties go to the lower id, and a NaN is never chosen. An unused slot has the id −1 and the
+        worst infinity as its score. `allow` is the ids that may be chosen, or a bool for each atom.
+        `exclude` has an id for each row that the row may not get, or −1.
+        """
+        given, k = _matrix("rows", rows), _arrays.at_least(1, "k", k)
+        atoms, found = len(self), []
+        listed, bits = _allowed(allow, atoms)
+        excluded = _excluded(exclude, atoms, len(given))
+        for at, part in given.parts(given.batch(atoms)):
+            narrowing = listed, bits, None if excluded is None else excluded[at], None, None
+            found.append(self._native.search(part.native(), k, narrowing))
+        return _arrays.joined(found, len(given), k)
+
+    def range_search(
+        self,
+        rows: Array,
+        threshold: float | Array,
+        allow: Array | None = None,
+        exclude: Array | None = None,
+        *,
+        max_results: int = 100_000_000,
+    ) -> tuple[Ids, Floats, Ids]:
+        """Every atom that scores strictly above `threshold` or, by distance, strictly below it.
+
+        Returns `offsets`, `scores` and `ids`. Row b's matches, best first, are those from
+        `offsets[b]` to `offsets[b + 1]`. `threshold` is one number, or one for each atom. More than
+        `max_results` matches in all is a ValueError.
+        """
+        given, atoms = _matrix("rows", rows), len(self)
+        left = _arrays.at_least(0, "max_results", max_results)
+        listed, bits = _allowed(allow, atoms)
+        excluded = _excluded(exclude, atoms, len(given))
+        limits = _arrays.floats("threshold", threshold)
+        one, each = (float(limits), None) if limits.ndim == 0 else (None, limits)
+        offsets, scores, ids = [np.zeros(1, np.int64)], [], []
+        for at, part in given.parts(given.batch(atoms)):
+            narrowing = listed, bits, None if excluded is None else excluded[at], one, each
+            try:
+                found = self._native.range_search(part.native(), left, narrowing)
+            except ValueError as error:
+                if "which is the cap" not in str(error):
+                    raise
+                raise ValueError(
+                    f"the rows have more than max_results={max_results} matches"
+                ) from None
+            offsets.append(np.frombuffer(found[0], np.intp)[1:] + (max_results - left))
+            scores.append(np.frombuffer(found[1], np.float32))
+            ids.append(np.frombuffer(found[2], np.uint32))
+            left -= len(ids[-1])
+        return (
+            np.concatenate(offsets, dtype=np.int64),
+            np.concatenate(scores),
+            np.concatenate(ids, dtype=np.int64),
+        )
+
+
+def _matrix(name: str, given: Array) -> Rows:
+    rows = Rows.of(name, given)
+    if len(rows.outer) > 1:
+        raise ValueError(f"{name} must have 1 or 2 dimensions, not {len(rows.outer) + 1}")
+    return rows
+
+
+def _allowed(allow: Array | None, atoms: int) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
+    """As a list, or else as bits."""
+    if allow is None:
+        return None, None
+    array = _arrays.plain(allow)
+    if array.dtype != np.bool_:
+        return _arrays.numbers("allow", array, atoms), None
+    if array.shape != (atoms,):
+        raise ValueError(f"allow has shape {array.shape}, and there are {atoms} atoms")
+    return None, np.packbits(array, bitorder="little")
+
+
+def _excluded(exclude: Array | None, atoms: int, rows: int) -> NDArray[np.uint32] | None:
+    if exclude is None:
+        return None
+    excluded = _arrays.numbers("exclude", exclude, atoms, or_none=True)
+    if len(excluded) != rows:
+        raise ValueError(f"exclude has {len(excluded)} ids, for {rows} rows")
+    return excluded

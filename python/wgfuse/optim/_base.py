@@ -1,0 +1,198 @@
+"""All that the optimizers have in common."""
+
+import math
+from collections.abc import Callable
+from itertools import chain
+from operator import is_
+from typing import Any, Literal, TypeAlias, overload
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from . import _ranks, _state
+from ._bucket import Bucket, Update
+from ._ranks import Partition
+from ._rules import SETTINGS, Group, kind_of, rule_of
+
+StatePrecision: TypeAlias = Literal["f32", "bf16", "int8"]
+
+#: Keys of a group that say how this optimizer works, and which loading a state leaves alone.
+_OWN = ("foreach", "fused", "capturable", "state_precision", "max_grad_norm")
+
+
+class Fused(torch.optim.Optimizer):
+    """It goes before one of PyTorch's classes, whose constructor and settings it keeps."""
+
+    #: The limit on the norm of all the gradients together. It may be changed between steps.
+    max_grad_norm: float | None
+    #: The moments' precision, for the groups that name none. The default is the parameters' own.
+    state_precision: StatePrecision | None
+
+    # GradScaler then calls `step` even after an overflow, so that all ranks can agree to skip.
+    _step_supports_amp_scaling = True
+    _partition: Partition
+    #: The parameters, their devices and their groups' sizes, and the buckets for those.
+    _sorted: tuple[list[Tensor], object, list[Bucket]] | None = None
+
+    def _configure(
+        self,
+        max_grad_norm: float | None,
+        state_precision: StatePrecision | None,
+        process_group: "torch.distributed.ProcessGroup | None",
+    ) -> None:
+        """Ends each constructor."""
+        self.max_grad_norm, self.state_precision = max_grad_norm, state_precision
+        self._partition = Partition.of_new_optimizer(process_group)
+        self._clip()
+        for group, rule in zip(self.param_groups, self._rules()):
+            # Adagrad's constructor has made its state.
+            for param in filter(self.state.get, group["params"]):
+                self.state[param] = _state.conformed(param, self.state[param], rule)
+
+    def _rule(self, group: Group) -> _native.Rule:
+        for key in ("capturable", "differentiable"):
+            if group.get(key):
+                raise NotImplementedError(f"wgfuse's optimizers do not support {key}=True")
+        return rule_of(self, group, group.get("state_precision", self.state_precision))
+
+    def _rules(self) -> list[_native.Rule]:
+        return list(map(self._rule, self.param_groups))
+
+    def _clip(self) -> float | None:
+        # ZeRO puts its keywords into every group.
+        limit, *others = {
+            group.get("max_grad_norm", self.max_grad_norm) for group in self.param_groups
+        }
+        if others:
+            raise ValueError("max_grad_norm is over all the groups, so they cannot differ in it")
+        if limit is not None and not 0 < limit < math.inf:
+            raise ValueError(f"max_grad_norm must be positive and finite, or None, not {limit}")
+        return None if limit is None else float(limit)
+
+    def _clips(self) -> bool:
+        return any(
+            g.get("max_grad_norm", self.max_grad_norm) is not None for g in self.param_groups
+        )
+
+    def _buckets(self) -> list[Bucket]:
+        lists = [group["params"] for group in self.param_groups]
+        params = list(chain.from_iterable(lists))
+        shape = list(map(Tensor.get_device, params)), list(map(len, lists))
+        if self._sorted and self._sorted[1] == shape and all(map(is_, self._sorted[0], params)):
+            return self._sorted[2]
+        buckets: dict[object, Bucket] = {}
+        for group, members in enumerate(lists):
+            for param in members:
+                shards = _ranks.shards_of(param)
+                key = param.get_device(), self._partition.around(shards), shards
+                bucket = buckets.get(key) or buckets.setdefault(key, Bucket(*key))
+                bucket.params.append(param)
+                bucket.groups.append(group)
+                bucket.has_flat_shards |= _ranks.is_flat_shard(param)
+        self._sorted = params, shape, list(buckets.values())
+        return self._sorted[2]
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Updates every parameter that has a gradient. The gradients are left as they are."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        with torch.no_grad():
+            self._step()
+        return loss
+
+    def _step(self) -> None:
+        buckets, scale, overflow = (
+            self._buckets(),
+            getattr(self, "grad_scale", None),
+            getattr(self, "found_inf", None),
+        )
+        # Each rank must join the same sums, whatever its own parameters and gradients are.
+        spreads = dict.fromkeys([self._partition.spread, *(bucket.spread for bucket in buckets)])
+        must_agree = self._clips() or overflow is not None or kind_of(self) == "Lamb"
+        is_joint = must_agree and (any(spreads) or len(buckets) > 1)
+        squares, failure, updates = dict.fromkeys(spreads, 0.0), None, []
+        try:
+            clip, rules = self._clip(), self._rules()
+            if clip is not None and not any(spreads) and any(it.has_flat_shards for it in buckets):
+                raise ValueError("to clip under FullyShardedDataParallel, pass its process_group")
+            updates = [Update(bucket, self, rules) for bucket in buckets]
+            for bucket, update in zip(buckets, updates) if is_joint and clip is not None else ():
+                squares[bucket.spread] += update.measure() ** 2
+        except Exception as error:
+            if not is_joint:
+                raise
+            failure = error
+
+        norm, skips = None, float(overflow or 0)
+        if is_joint:
+            square, flags = 0.0, [skips, float(failure is not None)]
+            for spread, own in squares.items():
+                own, *flags = _ranks.total(
+                    torch.tensor([own, *flags], dtype=torch.float64, device="cpu"), spread
+                ).tolist()
+                square += own
+            if flags[1]:
+                raise failure or RuntimeError("the step failed on another rank, so none was taken")
+            norm, skips = None if clip is None else math.sqrt(square), flags[0]
+        for update in () if skips else updates:
+            update.take(clip, 1.0 if scale is None else float(scale), norm)
+
+    def state_dict(self) -> dict[str, Any]:
+        """As PyTorch's own optimizer would give it. 8-bit moments are given in bf16, exactly."""
+
+        def unpack(_: object, saved: dict[str, Any]) -> None:
+            for group, packed in zip(self.param_groups, saved["param_groups"]):
+                for param, key in zip(group["params"], packed["params"]):
+                    if state := saved["state"].get(key):
+                        saved["state"][key] = _state.portable(param, state, self._rule(group))
+
+        with self.register_state_dict_post_hook(unpack, prepend=True):
+            return super().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes its own state or PyTorch's, and converts the moments to its own precision."""
+        states: dict[Any, Any] = {}
+
+        # PyTorch would cast each moment to its parameter's type, so the state goes round it.
+        def convert(_: object, saved: dict[str, Any]) -> dict[str, Any]:
+            groups, rest = [], dict(saved["state"])
+            if [len(g["params"]) for g in saved["param_groups"]] != [
+                len(g["params"]) for g in self.param_groups
+            ]:
+                return saved
+            for ours, theirs in zip(self.param_groups, saved["param_groups"]):
+                if lacking := [key for key in SETTINGS[kind_of(self)][:2] if key not in theirs]:
+                    raise ValueError(f"the state is another optimizer's: it has no {lacking[0]}")
+                loaded = {key: value for key, value in theirs.items() if key not in _OWN}
+                groups.append(
+                    self.defaults | loaded | {key: ours[key] for key in _OWN if key in ours}
+                )
+                rule = self._rule(groups[-1])
+                for param, key in zip(ours["params"], theirs["params"]):
+                    if key in rest:
+                        states[param] = _state.conformed(param, rest.pop(key), rule, copy=True)
+            return saved | {"state": rest, "param_groups": groups}
+
+        def restore(_: object) -> None:
+            for state in states.values() if kind_of(self) == "SparseAdam" else ():
+                state.update({"step": int(state["step"])} if state else {})
+            self.state.update(states)
+
+        with (
+            self.register_load_state_dict_pre_hook(convert),
+            self.register_load_state_dict_post_hook(restore, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("max_grad_norm", "state_precision", "_partition")
+        return super().__getstate__() | {name: getattr(self, name) for name in own}

@@ -1,0 +1,185 @@
+"""Moves a run between a PyTorch optimizer and a checkpoint that Rust and JavaScript can resume."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from itertools import chain
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _native
+from . import _state
+from ._base import Fused
+from ._rules import SETTINGS, Group, kind_of, rule_of, settings_of
+
+Model: TypeAlias = torch.nn.Module | Mapping[str, Tensor]
+
+
+def save_checkpoint(
+    path: str | PathLike[str], model: Model, optimizer: torch.optim.Optimizer
+) -> None:
+    """Writes the weights, moments, counts and settings, in a file that appears whole or not at all.
+
+    `model` is a module, or its parameters by name. The optimizer may be wgfuse's or torch.optim's.
+    A parameter that it does not train is saved as frozen.
+    """
+    params, members = _named(model, optimizer)
+    groups = []
+    for group, names in zip(optimizer.param_groups, members):
+        chosen = group.get("state_precision", getattr(optimizer, "state_precision", None))
+        groups.append((rule_of(optimizer, group, chosen), chosen or "f32", names))
+    if isinstance(model, torch.nn.Module) and (
+        buffers := model.state_dict().keys() & dict(model.named_buffers())
+    ):
+        warnings.warn(
+            f"buffers such as {min(buffers)!r} are not saved: keep them yourself", stacklevel=2
+        )
+    trained = {name for names in members for name in names}
+    tensors = [(name, p.shape, _state.PRECISIONS.get(p.dtype, "f32")) for name, p in params.items()]
+    clip = getattr(optimizer, "max_grad_norm", None)
+    run = _native.Run(tensors, groups, clip, [name for name in params if name not in trained])
+
+    for name, param in params.items():
+        run.write(name, None, _state.as_numpy(param))
+    for rule, _, names in groups:
+        for name in names:
+            state = _state.portable(params[name], optimizer.state.get(params[name], {}), rule)
+            moments = [moment for moment in rule.moments if state.get(moment) is not None]
+            for moment in moments:
+                run.write(name, moment, _state.as_numpy(state[moment].to_dense()))
+            run.write_count(name, int(state.get("step", bool(moments))))
+    run.save(path, [name for name in trained if _is_frozen(params[name], params)])
+
+
+def load_checkpoint(
+    path: str | PathLike[str], model: Model, optimizer: torch.optim.Optimizer
+) -> None:
+    """Gives the parameters their saved weights, and the optimizer its state and settings.
+
+    The names and shapes must be the file's, and the rule the optimizer's. Otherwise it is a
+    ValueError, and nothing changes. One of the optimizer's that was frozen is frozen again.
+    """
+    params, members = _named(model, optimizer)
+    run, text = _native.Run.open(path)
+    manifest, shapes = json.loads(text), dict(run.shapes())
+    for name in sorted(shapes.keys() | params.keys()):
+        if name not in shapes or name not in params:
+            raise ValueError(f"only the {'checkpoint' if name in shapes else 'model'} has {name!r}")
+        if shapes[name] != list(params[name].shape):
+            raise ValueError(
+                f"{name!r} has shape {shapes[name]} in the file, not {list(params[name].shape)}"
+            )
+
+    def read(name: str, moment: str | None) -> Tensor:
+        return _state.from_bytes(run.read(name, moment), np.float32).view(shapes[name])
+
+    rules, entries = {name: json.loads(rule) for name, rule in run.rules()}, manifest["tensors"]
+    saved: dict[str, Any] = optimizer.state_dict() | {"state": {}}
+    for group, names in zip(saved["param_groups"], members):
+        stepped = [name for name in names if entries[name]["has_state"]]
+        for rule in _one_rule(manifest, rules, stepped):
+            group.update(_settings(optimizer, group, rule, stepped[0]))
+        moments = rule_of(optimizer, group, None).moments
+        for key, name in zip(group["params"], names):
+            count = run.read_count(name) if name in stepped else 0
+            if count or (name in stepped and kind_of(optimizer) == "Adagrad"):
+                # A fused step walks a parameter and its moments in one order.
+                like = torch.empty_like(params[name], dtype=torch.float32)
+                state = {moment: like.clone().copy_(read(name, moment)) for moment in moments}
+                saved["state"][key] = state | _count(optimizer, count)
+            elif params[name] in optimizer.state and kind_of(optimizer) == "Adagrad":
+                saved["state"][key] = optimizer.state[params[name]]
+    _warn_of_losses(manifest["settings"], optimizer)
+
+    optimizer.load_state_dict(saved)
+    if isinstance(optimizer, Fused) and (limit := manifest["settings"]["guard"]["clip_norm"]):
+        optimizer.max_grad_norm = limit
+    for name, param in params.items():
+        with torch.no_grad():
+            param.copy_(read(name, None))
+    for name in chain.from_iterable(members):
+        if entries[name]["frozen"]:
+            params[name].requires_grad_(False).grad = None
+
+
+def _named(
+    model: Model, optimizer: torch.optim.Optimizer
+) -> tuple[dict[str, Tensor], list[list[str]]]:
+    """The parameters by name, and the names of each group's."""
+    kind_of(optimizer)
+    params: dict[str, Tensor] = {}
+    params.update(model.named_parameters() if isinstance(model, torch.nn.Module) else model)
+    names: dict[Tensor, str] = {}
+    for name, param in params.items():
+        if names.setdefault(param, name) != name:
+            raise ValueError(f"{names[param]!r} and {name!r} are one tensor")
+        if _state.is_sharded(param):
+            raise NotImplementedError("for DTensors, use torch.distributed.checkpoint")
+        if param.dtype not in (*_state.PRECISIONS, torch.float16):
+            raise TypeError(f"{name!r} is {param.dtype}, which a checkpoint cannot hold")
+    if any(param not in names for group in optimizer.param_groups for param in group["params"]):
+        raise ValueError("the optimizer has a parameter that the model does not")
+    return params, [[names[p] for p in group["params"]] for group in optimizer.param_groups]
+
+
+def _is_frozen(param: Tensor, params: dict[str, Tensor]) -> bool:
+    # Master weights need no autograd, so where none requires a gradient that says nothing.
+    return not param.requires_grad and any(other.requires_grad for other in params.values())
+
+
+def _one_rule(manifest: Any, rules: dict[str, Any], names: list[str]) -> list[dict[str, Any]]:
+    """The rule of these tensors, at the rate that it has now. There is none for no tensors."""
+    groups = {group["name"]: group for group in manifest["settings"]["groups"]}
+    own = [manifest["tensors"][name]["group"] for name in names]
+    for name, group in zip(names, own):
+        if groups[group]["column_scales"]:
+            raise ValueError(f"{name!r} has column scales, which PyTorch lacks")
+        if rules[group] != rules[own[0]]:
+            raise ValueError(
+                f"{names[0]!r} and {name!r} differ in their settings, so need groups of their own"
+            )
+    return [
+        rules[group] | {"lr": rules[group]["lr"] * manifest["settings"]["lr_factor"]}
+        for group in own[:1]
+    ]
+
+
+def _settings(
+    optimizer: torch.optim.Optimizer, group: Group, rule: dict[str, Any], name: str
+) -> Group:
+    """A saved rule's settings as a group's, if this optimizer can follow them."""
+    kind = kind_of(optimizer)
+    settings = {key: rule[key] for key in ("lr", "maximize", *SETTINGS[kind]) if key in rule}
+    settings |= {key: tuple(value) for key, value in settings.items() if key == "betas"}
+    if kind == "Adam":
+        settings["decoupled_weight_decay"] = rule["rule"] == "adamw"
+    followed = settings_of(optimizer, group | settings)
+    for key in ("rule", *rule):
+        value = rule[key]
+        if (tuple(value) if key == "betas" else value) != followed.get(key, False):
+            raise ValueError(f"{name!r} was stepped with {key}={value!r}, unlike this {kind}")
+    return settings
+
+
+def _count(optimizer: torch.optim.Optimizer, count: int) -> dict[str, Any]:
+    kind = kind_of(optimizer)
+    if kind == "SparseAdam":
+        return {"step": count}
+    is_counted = kind != "SGD" or isinstance(optimizer, Fused)
+    return {"step": torch.tensor(count, dtype=torch.float32, device="cpu")} if is_counted else {}
+
+
+def _warn_of_losses(settings: dict[str, Any], optimizer: torch.optim.Optimizer) -> None:
+    guard = settings["guard"]
+    lost = {
+        "moving average": settings["average_decay"] is not None,
+        "skipping of steps that are not finite": guard["skip_non_finite"],
+        "loss scale": guard["loss_scale"]["initial"] != 1,
+        "clipping": guard["clip_norm"] is not None and not isinstance(optimizer, Fused),
+    }
+    for what in filter(lost.get, lost):
+        warnings.warn(f"the checkpoint's {what} is not carried over", stacklevel=3)

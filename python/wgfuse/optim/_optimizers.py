@@ -1,0 +1,279 @@
+"""The optimizers. Each has PyTorch's signature, and three more keywords:
+
+- `max_grad_norm` clips the norm of all the gradients together, within the step.
+- `state_precision` keeps the moments in "f32", "bf16" or "int8". A group may have its own.
+- `process_group` names the ranks among which plain parameters have been shared out, so that the
+  norm and the decision to skip are over all of them. DDP, ZeRO and FSDP2 need none.
+
+`foreach` and `fused` only choose among PyTorch's implementations, and change nothing here.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from ._base import Fused, StatePrecision
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+
+class Adam(Fused, torch.optim.Adam):
+    """`torch.optim.Adam`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class AdamW(Fused, torch.optim.AdamW):
+    """`torch.optim.AdamW`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class SparseAdam(Fused, torch.optim.SparseAdam):
+    """`torch.optim.SparseAdam`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+        *,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class SGD(Fused, torch.optim.SGD):
+    """`torch.optim.SGD`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float | Tensor = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+            foreach=foreach,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class Adagrad(Fused, torch.optim.Adagrad):
+    """`torch.optim.Adagrad`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class RMSprop(Fused, torch.optim.RMSprop):
+    """`torch.optim.RMSprop`."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        *,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            capturable=capturable,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class Lion(Fused):
+    """Steps by the sign of a blend of the momentum and the gradient (Chen et al., 2023)."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-4,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.99),
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "weight_decay": weight_decay, "maximize": maximize}
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
+
+
+class Lamb(Fused):
+    """Adam's direction, scaled to each tensor's own norm (You et al., 2020).
+
+    That ratio is at most `max_trust_ratio`. Without `always_adapt`, it is 1 if there is no decay.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 1e-2,
+        *,
+        max_trust_ratio: float | None = 10.0,
+        always_adapt: bool = True,
+        maximize: bool = False,
+        max_grad_norm: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__(
+            params,
+            {
+                "lr": lr,
+                "betas": betas,
+                "eps": eps,
+                "weight_decay": weight_decay,
+                "max_trust_ratio": max_trust_ratio,
+                "always_adapt": always_adapt,
+                "maximize": maximize,
+            },
+        )
+        self._configure(max_grad_norm, state_precision, process_group)
