@@ -78,7 +78,7 @@ class Fused(torch.optim.Optimizer):
     def _buckets(self) -> list[Bucket]:
         lists = [group["params"] for group in self.param_groups]
         params = list(chain.from_iterable(lists))
-        shape = list(map(Tensor.get_device, params)), list(map(len, lists))
+        shape = list(map(Tensor.get_device, params)), _sizes(self.param_groups)
         if self._sorted and self._sorted[1] == shape and all(map(is_, self._sorted[0], params)):
             return self._sorted[2]
         buckets: dict[object, Bucket] = {}
@@ -110,44 +110,37 @@ class Fused(torch.optim.Optimizer):
         return loss
 
     def _step(self) -> None:
-        buckets, scale, overflow = (
-            self._buckets(),
-            getattr(self, "grad_scale", None),
-            getattr(self, "found_inf", None),
-        )
+        buckets = self._buckets()
+        # GradScaler sets these two for the length of the call.
+        scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         # Each rank must join the same sums, whatever its own parameters and gradients are.
-        spreads = dict.fromkeys([self._partition.spread, *(bucket.spread for bucket in buckets)])
+        squares = dict.fromkeys([self._partition.spread, *(it.spread for it in buckets)], 0.0)
         must_agree = self._clips() or overflow is not None or kind_of(self) == "Lamb"
-        is_joint = must_agree and (any(spreads) or len(buckets) > 1)
-        squares, failure, updates = dict.fromkeys(spreads, 0.0), None, []
+        is_joint = must_agree and (any(squares) or len(buckets) > 1)
         try:
             clip, rules = self._clip(), self._rules()
-            if clip is not None and not any(spreads) and any(it.has_flat_shards for it in buckets):
+            if clip is not None and not any(squares) and any(it.has_flat_shards for it in buckets):
                 raise ValueError("to clip under FullyShardedDataParallel, pass its process_group")
             updates = [Update(bucket, self, rules) for bucket in buckets]
-            for bucket, update in zip(buckets, updates) if is_joint and clip is not None else ():
-                squares[bucket.spread] += update.measure() ** 2
-        except Exception as error:
-            if not is_joint:
-                raise
-            failure = error
+            if is_joint and clip is not None:
+                for bucket, update in zip(buckets, updates):
+                    squares[bucket.spread] += update.measure() ** 2
+        except Exception:
+            if is_joint:
+                _ranks.agree(squares, skips=False, fails=True)
+            raise
 
-        norm, skips = None, float(overflow or 0)
+        norm, skips = None, bool(overflow)
         if is_joint:
-            square, flags = 0.0, [skips, float(failure is not None)]
-            for spread, own in squares.items():
-                own, *flags = _ranks.total(
-                    torch.tensor([own, *flags], dtype=torch.float64, device="cpu"), spread
-                ).tolist()
-                square += own
-            if flags[1]:
-                raise failure or RuntimeError("the step failed on another rank, so none was taken")
-            norm, skips = None if clip is None else math.sqrt(square), flags[0]
-        for update in () if skips else updates:
-            update.take(clip, 1.0 if scale is None else float(scale), norm)
+            norm, skips, fails = _ranks.agree(squares, skips=skips, fails=False)
+            if fails:
+                raise RuntimeError("the step failed on another rank, so none was taken")
+        if not skips:
+            for update in updates:
+                update.take(clip, 1.0 if scale is None else float(scale), norm if clip else None)
 
     def state_dict(self) -> dict[str, Any]:
-        """As PyTorch's own optimizer would give it. 8-bit moments are given in bf16, exactly."""
+        """As PyTorch's own optimizer would give it. 8-bit moments are given as their values."""
 
         def unpack(_: object, saved: dict[str, Any]) -> None:
             for group, packed in zip(self.param_groups, saved["param_groups"]):
@@ -165,9 +158,8 @@ class Fused(torch.optim.Optimizer):
         # PyTorch would cast each moment to its parameter's type, so the state goes round it.
         def convert(_: object, saved: dict[str, Any]) -> dict[str, Any]:
             groups, rest = [], dict(saved["state"])
-            if [len(g["params"]) for g in saved["param_groups"]] != [
-                len(g["params"]) for g in self.param_groups
-            ]:
+            if _sizes(saved["param_groups"]) != _sizes(self.param_groups):
+                # PyTorch refuses it.
                 return saved
             for ours, theirs in zip(self.param_groups, saved["param_groups"]):
                 if lacking := [key for key in SETTINGS[kind_of(self)][:2] if key not in theirs]:
@@ -183,8 +175,9 @@ class Fused(torch.optim.Optimizer):
             return saved | {"state": rest, "param_groups": groups}
 
         def restore(_: object) -> None:
-            for state in states.values() if kind_of(self) == "SparseAdam" else ():
-                state.update({"step": int(state["step"])} if state else {})
+            if kind_of(self) == "SparseAdam":
+                for state in filter(None, states.values()):
+                    state["step"] = int(state["step"])
             self.state.update(states)
 
         with (
@@ -196,3 +189,7 @@ class Fused(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         own = ("max_grad_norm", "state_precision", "_partition")
         return super().__getstate__() | {name: getattr(self, name) for name in own}
+
+
+def _sizes(groups: list[Group]) -> list[int]:
+    return [len(group["params"]) for group in groups]

@@ -2,10 +2,12 @@
 
 import inspect
 import itertools
+import math
 import sys
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -72,3 +74,13 @@ def total(values: Tensor, spread: Spread) -> Tensor:
         values = values.to("cuda" if dist.get_backend(group) == "nccl" else "cpu")
         dist.all_reduce(values, group=group)
     return values.cpu()
+
+
+def agree(squares: dict[Spread, float], *, skips: bool, fails: bool) -> tuple[float, bool, bool]:
+    """The norm, given this rank's sums of squares; and whether any rank skips, or has failed."""
+    square, flags = 0.0, [float(skips), float(fails)]
+    for spread, own in squares.items():
+        values = torch.tensor([own, *flags], dtype=torch.float64, device="cpu")
+        theirs, *flags = total(values, spread).tolist()
+        square += theirs
+    return math.sqrt(square), flags[0] > 0, flags[1] > 0

@@ -79,7 +79,7 @@ def begun(param: Tensor, state: State, rule: _native.Rule, initial: float) -> St
 
 
 def portable(param: Tensor, state: State, rule: _native.Rule) -> State:
-    """The same state with any 8-bit moments in bf16, which holds them exactly."""
+    """The same state with any 8-bit moments in a type that holds them exactly."""
     packed = [
         name for name in rule.moments if getattr(state.get(name), "dtype", None) == torch.uint8
     ]
