@@ -3,7 +3,7 @@
 use clap::Args;
 use wgfuse::{ActiveRows, Params, Tensor, check::Random};
 
-use super::random_values;
+use super::{random_share, random_values, share};
 use crate::{
     output::{Failure, Outcome},
     up_to,
@@ -28,10 +28,6 @@ pub enum Draw {
     Indices(Vec<u32>, Vec<f32>),
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be from 0 to 1")
-}
-
 impl Rows {
     pub fn shape(&self, len: usize) -> Outcome<Vec<usize>> {
         match self.width {
@@ -50,10 +46,7 @@ impl Rows {
             return Ok(Vec::new());
         };
         let mut draw = || {
-            let keys = random_values(random, 1, count)?;
-            let mut rows = Vec::from_iter(0..count as u32);
-            rows.sort_unstable_by(|&a, &b| keys[a as usize].total_cmp(&keys[b as usize]));
-            rows.truncate((share * count as f64).round() as usize);
+            let rows = random_share(random, count, share)?;
             if self.indices {
                 let gradient = random_values(random, rows.len(), width)?;
                 return Ok(Draw::Indices(rows, gradient));

@@ -137,6 +137,19 @@ fn random_values(random: &mut Random, rows: usize, width: usize) -> Outcome<Vec<
     Ok(values)
 }
 
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be from 0 to 1")
+}
+
+/// That share of the numbers below `count`, in random order.
+fn random_share(random: &mut Random, count: usize, share: f64) -> Outcome<Vec<u32>> {
+    let keys = random_values(random, 1, count)?;
+    let mut numbers = Vec::from_iter(0..count as u32);
+    numbers.sort_unstable_by(|&a, &b| keys[a as usize].total_cmp(&keys[b as usize]));
+    numbers.truncate((share * count as f64).round() as usize);
+    Ok(numbers)
+}
+
 fn is_cpu(engine: &Engine) -> bool {
     engine.backend() == BackendKind::Cpu
 }

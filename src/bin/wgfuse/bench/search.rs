@@ -6,7 +6,7 @@ use wgfuse::{
     Dictionary, Engine, Filter, Matrix, Metric, Precision, Rank, Scorer, Tensor, check::Random,
 };
 
-use super::{Clock, Measurement, random_values, routing};
+use super::{Clock, Measurement, random_share, random_values, routing, share};
 use crate::{
     array_name::NamedArray,
     output::{Failure, Outcome},
@@ -51,10 +51,6 @@ pub struct Search {
     open: bool,
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("must be from 0 to 1")
-}
-
 impl Search {
     pub fn sized([rows, atoms, width, top]: [usize; 4]) -> Self {
         Self { rows, atoms, width, top, data: "random".into(), ..Self::default() }
@@ -83,7 +79,7 @@ impl Search {
         let folder = self.open.then(tempfile::tempdir).transpose().map_err(failed)?;
         let file = folder.as_ref().map(|folder| folder.path().join("dictionary.safetensors"));
         file.iter().try_for_each(|file| dictionary.save(file))?;
-        let allowed = self.allow.map(|share| random_bits(atoms, share));
+        let allowed = self.allow.map(|share| random_bits(atoms, share)).transpose()?;
         let filter = allowed.as_deref().map(|bits| Filter::new().allow_bits(bits));
 
         let (scorer, matrix) = (Scorer::new(rank, top), Matrix::new(&row_values, width)?);
@@ -158,11 +154,10 @@ impl Search {
 }
 
 /// A bit for each atom, of which this share are set.
-fn random_bits(atoms: usize, share: f64) -> Vec<u8> {
-    let (draws, mut bits) = (Random::new(1).normal(atoms), vec![0; atoms.div_ceil(8)]);
-    let mut shuffled = Vec::from_iter(0..atoms);
-    shuffled.sort_by(|&a, &b| draws[a].total_cmp(&draws[b]));
-    shuffled.truncate((share * atoms as f64).round() as usize);
-    shuffled.into_iter().for_each(|atom| bits[atom / 8] |= 1 << (atom % 8));
-    bits
+fn random_bits(atoms: usize, share: f64) -> Outcome<Vec<u8>> {
+    let mut bits = vec![0; atoms.div_ceil(8)];
+    for atom in random_share(&mut Random::new(1), atoms, share)? {
+        bits[atom as usize / 8] |= 1 << (atom % 8);
+    }
+    Ok(bits)
 }
