@@ -50,6 +50,13 @@ def _on_host(given: Any) -> tuple[NDArray[Any], bool]:
     return np.from_dlpack(export, device=None if is_on_host else "cpu"), export.is_bf16
 
 
+def _real(name: str, given: Array) -> tuple[NDArray[Any], bool]:
+    array, is_bf16 = _on_host(given)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be real numbers, not {array.dtype}")
+    return array, is_bf16
+
+
 def _contiguous(array: NDArray[Any], dtype: type) -> NDArray[Any]:
     return array.astype(dtype, order="C", copy=not array.flags.aligned)
 
@@ -65,9 +72,7 @@ class Rows:
 
     @classmethod
     def of(cls, name: str, given: Array) -> Self:
-        array, is_bf16 = _on_host(given)
-        if array.dtype.kind not in "fiu":
-            raise TypeError(f"{name} must be real numbers, not {array.dtype}")
+        array, is_bf16 = _real(name, given)
         if array.ndim == 0 or array.shape[-1] == 0:
             raise ValueError(
                 f"{name} must have a last axis to hold each row, not shape {array.shape}"
@@ -98,9 +103,7 @@ class Rows:
 
 
 def floats(name: str, given: Array) -> Floats:
-    array, is_bf16 = _on_host(given)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"{name} must be real numbers, not {array.dtype}")
+    array, is_bf16 = _real(name, given)
     if is_bf16:
         return np.asarray(array.astype(np.uint32) << 16).view(np.float32)
     return _contiguous(array, np.float32)
@@ -125,6 +128,16 @@ def ids(name: str, given: Array, atoms: int, *, or_none: bool = False) -> Ids:
 def numbers(name: str, given: Array, atoms: int, *, or_none: bool = False) -> NDArray[np.uint32]:
     """The same as the library takes them, in which −1 wraps round to its own "none"."""
     return ids(name, given, atoms, or_none=or_none).astype(np.uint32)
+
+
+def allowed(given: Array, atoms: int) -> NDArray[Any]:
+    """A bool for each of so many atoms, or else the ids of some."""
+    array = plain(given)
+    if array.dtype != np.bool_:
+        return ids("allow", array, atoms)
+    if array.shape != (atoms,):
+        raise ValueError(f"allow has shape {array.shape}, and there are {atoms} atoms")
+    return array
 
 
 def at_least(least: int, name: str, value: int) -> int:

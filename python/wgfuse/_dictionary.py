@@ -159,11 +159,9 @@ def _allowed(allow: Array | None, atoms: int) -> tuple[NDArray[Any] | None, NDAr
     """As a list, or else as bits."""
     if allow is None:
         return None, None
-    array = _arrays.plain(allow)
+    array = _arrays.allowed(allow, atoms)
     if array.dtype != np.bool_:
-        return _arrays.numbers("allow", array, atoms), None
-    if array.shape != (atoms,):
-        raise ValueError(f"allow has shape {array.shape}, and there are {atoms} atoms")
+        return array.astype(np.uint32), None
     return None, np.packbits(array, bitorder="little")
 
 

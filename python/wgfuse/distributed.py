@@ -81,22 +81,18 @@ class ShardedDictionary:
         ids = np.hstack(
             [np.where(ids < 0, -1, ids + start) for (_, ids), start in zip(found, self._starts)]
         )
+        costs = scores if self._local.metric == "distance" else -scores
         # It is stable, so ties stay in the order of the ids.
-        order = np.lexsort((scores if self._local.metric == "distance" else -scores, ids < 0))[
-            :, :k
-        ]
+        order = np.lexsort((costs, ids < 0))[:, :k]
         return np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
 
     def _own_allowed(self, allow: Array | None) -> tuple[int | None, Array | None]:
         """A checksum of the whole, and this rank's part."""
         if allow is None:
             return None, None
-        array = _arrays.plain(allow)
+        array = _arrays.allowed(allow, len(self))
         if array.dtype != np.bool_:
-            ids = _arrays.ids("allow", array, len(self))
-            return _checksum(np.unique(ids)), ids[self._is_own(ids)] - self.ids.start
-        if array.shape != (len(self),):
-            raise ValueError(f"allow has shape {array.shape}, and there are {len(self)} atoms")
+            return _checksum(np.unique(array)), array[self._is_own(array)] - self.ids.start
         return _checksum(np.packbits(array)), array[self.ids.start : self.ids.stop]
 
     def _own_excluded(self, exclude: Array | None) -> tuple[int | None, Array | None]:
