@@ -197,24 +197,31 @@ def faiss_halves(sizes: Sizes, data: str | None, opening: str | None) -> Callabl
     return lambda: faiss.read_index(f"{folder.name}/index", flags).search(x, top)
 
 
-def sparsify_step(model: str) -> Callable[[], object]:
+def sparsify_run(data: Any, atoms: int, batch: int) -> tuple[Any, Callable[[], None]]:
+    """A new model with s=32, and what takes a step of it as sparsify's trainer does with Adam."""
     import torch
-    from safetensors.torch import load_file
     from sparsify import SparseCoder, SparseCoderConfig
 
-    data = load_file(model)[EMBEDDING]
-    coder = SparseCoder(data.shape[1], SparseCoderConfig(num_latents=4096, k=32))
+    coder = SparseCoder(data.shape[1], SparseCoderConfig(num_latents=atoms, k=32))
     coder.b_dec.data = data.mean(0)
     optimizer = torch.optim.Adam(coder.parameters(), lr=1e-3, fused=True)
+    epochs = (torch.randperm(len(data)).split(batch) for _ in itertools.count())
+    batches = (rows for epoch in epochs for rows in epoch if len(rows) == batch)
 
     def step() -> None:
         optimizer.zero_grad()
-        coder(data[torch.randint(len(data), (1024,))]).fvu.backward()
+        coder(data[next(batches)]).fvu.backward()
         coder.remove_gradient_parallel_to_decoder_directions()
         optimizer.step()
         coder.set_decoder_norm_to_unit_norm()
 
-    return step
+    return coder, step
+
+
+def sparsify_step(model: str) -> Callable[[], object]:
+    from safetensors.torch import load_file
+
+    return sparsify_run(load_file(model)[EMBEDDING], 4096, 1024)[1]
 
 
 def mkl() -> str:

@@ -46,6 +46,7 @@ impl Trainer {
         engine: &Engine,
         options: Options,
         start: Option<&Autoencoder>,
+        sample: Option<Rows>,
     ) -> Result<Self> {
         pool::run(py, || {
             let optimizer =
@@ -56,6 +57,8 @@ impl Trainer {
             let builder =
                 builder.auxiliary_weight(options.auxiliary_weight).dead_after(options.dead_after);
             let builder = start.into_iter().fold(builder, |it, start| it.start_from(&start.model));
+            let sample = sample.as_ref().map(Rows::matrix).transpose()?;
+            let builder = sample.into_iter().fold(builder, TrainerBuilder::sample);
             let builder = options.atoms.into_iter().fold(builder, TrainerBuilder::atoms);
             let builder = options.width.into_iter().fold(builder, TrainerBuilder::width);
             let builder = options.top.into_iter().fold(builder, TrainerBuilder::top);
@@ -125,8 +128,12 @@ impl Autoencoder {
         (self.model.atoms(), self.model.width(), self.model.top())
     }
 
-    /// The encoder and its bias, then the decoder and its bias.
-    fn layers(&self) -> [Out<f32>; 4] {
+    fn centres_rows(&self) -> bool {
+        self.model.centres_rows()
+    }
+
+    /// The encoder and its bias, then the decoder and its bias, then any thresholds.
+    fn layers(&self) -> Vec<Out<f32>> {
         let model = &self.model;
         let layers = [
             model.encoder_weights(),
@@ -134,11 +141,15 @@ impl Autoencoder {
             model.decoder_weights(),
             model.decoder_bias(),
         ];
-        layers.map(|layer| Out(layer.into()))
+        layers.into_iter().chain(model.thresholds()).map(|layer| Out(layer.into())).collect()
     }
 
-    fn encode(&self, py: Python<'_>, rows: Rows) -> Result<Lists> {
-        pool::run(py, || lists(&self.encoder.encode(rows.matrix()?)?, 0.0))
+    /// The codes, and the slots that each has.
+    fn encode(&self, py: Python<'_>, rows: Rows) -> Result<(Lists, usize)> {
+        pool::run(py, || {
+            let codes = self.encoder.encode(rows.matrix()?)?;
+            Ok((lists(&codes, 0.0)?, codes.top()))
+        })
     }
 
     fn decode(

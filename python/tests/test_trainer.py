@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import wgfuse
 
@@ -64,3 +67,29 @@ def test_codes_of_ones_own_decode_and_bad_input_is_refused():
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+@pytest.mark.parametrize("name", ["topk", "jumprelu", "gemma_scope"])
+def test_other_programs_models_give_their_codes(name, monkeypatch):
+    cases = Path(__file__).parents[2] / "tests/cases/models"
+    recorded, model = (
+        load_file(cases / "recorded.safetensors"),
+        wgfuse.Autoencoder.load(cases / name),
+    )
+    # Parts of a JumpReLU model's codes differ in their slots.
+    monkeypatch.setattr(wgfuse._arrays.Rows, "batch", lambda *_: 5)
+    activations, ids = model.encode(recorded["rows"].reshape(3, 4, 7))
+    dense = (activations[..., None] * (ids[..., None] == np.arange(45))).sum(2).reshape(12, 45)
+    np.testing.assert_allclose(dense, recorded[f"{name}/codes"], atol=1e-5, equal_nan=False)
+    decoded = model.decode(activations, ids).reshape(12, 7)
+    np.testing.assert_allclose(decoded, recorded[f"{name}/decoded"], atol=1e-4, equal_nan=False)
+    assert ("threshold" in model.weights()) == (name != "topk")
+    assert model.centres_rows == (name != "gemma_scope")
+
+
+def test_a_sample_gives_the_width_and_the_centre():
+    rows = batch(0)[0, :31] + 50
+    model = wgfuse.Trainer(atoms=24, top=2, sample=rows, backend="cpu").autoencoder()
+    np.testing.assert_array_equal(model.weights()["b_dec"], np.median(rows.astype("f4"), 0))
+    with pytest.raises(ValueError, match="width 3"):
+        wgfuse.Trainer(24, 3, 2, sample=rows)

@@ -1,4 +1,4 @@
-"""TopK sparse autoencoders, and their trainer."""
+"""Sparse autoencoders, and their trainer."""
 
 import math
 from dataclasses import dataclass
@@ -20,23 +20,26 @@ class Autoencoder:
             raise TypeError("an Autoencoder comes from Autoencoder.load or Trainer.autoencoder")
         self._native = native
         self.atoms, self.width, self.top = native.sizes()
+        #: Whether b_dec is subtracted from a row before it is encoded.
+        self.centres_rows = native.centres_rows()
 
     @classmethod
     def load(cls, folder: str | PathLike[str], backend: Backend = "auto") -> Self:
-        """Opens a folder with cfg.json and sae.safetensors, from wgfuse or from sparsify."""
+        """Opens a folder from wgfuse, sparsify or SAELens, or Gemma Scope's params.npz."""
         return cls(_native.Autoencoder.open(engine(backend), folder))
 
     def save(self, folder: str | PathLike[str]) -> None:
         self._native.save(folder)
 
     def weights(self) -> dict[str, Floats]:
-        """Copies of its four tensors, under the names that its file gives them."""
+        """Copies of its tensors, as sparsify names them; and a JumpReLU model's "threshold"."""
         matrix = self.atoms, self.width
         shapes = {
             "encoder.weight": matrix,
             "encoder.bias": matrix[:1],
             "W_dec": matrix,
             "b_dec": matrix[1:],
+            "threshold": matrix[:1],
         }
         layers = (np.frombuffer(layer, np.float32) for layer in self._native.layers())
         return {name: layer.reshape(shape) for (name, shape), layer in zip(shapes.items(), layers)}
@@ -44,13 +47,19 @@ class Autoencoder:
     def encode(self, rows: Array) -> tuple[Floats, Ids]:
         """The activations and ids of each row's atoms, strongest first.
 
-        The last axis of `rows` becomes one of `top` slots. An unused slot has 0 and the id −1.
+        The last axis of `rows` becomes one of `top` slots or, for a JumpReLU model, as many as
+        the longest code takes. An unused slot has 0 and the id −1.
         """
         given = Rows.of("rows", rows)
         found = [
-            self._native.encode(part.native()) for _, part in given.parts(given.batch(self.atoms))
+            (place, len(part), *self._native.encode(part.native()))
+            for place, part in given.parts(given.batch(self.atoms))
         ]
-        return _arrays.joined(found, *given.outer, self.top)
+        shape = len(given), max(slots for *_, slots in found)
+        activations, ids = np.zeros(shape, np.float32), np.full(shape, -1, np.int64)
+        for place, count, codes, slots in found:
+            activations[place, :slots], ids[place, :slots] = _arrays.joined([codes], count, slots)
+        return activations.reshape(*given.outer, shape[1]), ids.reshape(*given.outer, shape[1])
 
     def decode(self, activations: Array, ids: Array) -> Floats:
         """The rows that codes stand for. They may have any number of slots, and −1 is no atom."""
@@ -87,6 +96,9 @@ class Trainer:
     The sizes may be left to `start_from`. `optimizer` names a rule, such as "adam", "adamw" or
     "lion". `auxiliary_weight` adds a loss that revives atoms which have not fired for `dead_after`
     rows; 1/32 is usual.
+
+    `sample` is rows from all over the data, best one for each atom or more. Starting from those
+    gives a better model than starting from random atoms, and they give the width too.
     """
 
     def __init__(
@@ -102,6 +114,7 @@ class Trainer:
         dead_after: int = 1_000_000,
         seed: int = 0,
         start_from: Autoencoder | None = None,
+        sample: Array | None = None,
         backend: Backend = "auto",
     ) -> None:
         counts = {
@@ -121,7 +134,8 @@ class Trainer:
             "auxiliary_weight": float(auxiliary_weight),
         }
         start = None if start_from is None else start_from._native
-        self._native = _native.Trainer(engine(backend), options, start)
+        rows = None if sample is None else Rows.of("sample", sample).native()
+        self._native = _native.Trainer(engine(backend), options, start, rows)
 
     @classmethod
     def load(cls, path: str | PathLike[str], backend: Backend = "auto") -> Self:

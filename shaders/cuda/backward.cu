@@ -116,6 +116,7 @@ KERNEL(decoder_backward, DecoderBackwardArgs, THREADS) {
         own.add(sums, term.decoder, i < bucket.counts[0] ? args.errors : args.auxiliary, term.row);
         along += term.along;
     }
-    if (count > 0) own.add(sums, -along, args.decoder, own.row);
+    const float length = args.lengths[args.first_atom + own.row];
+    if (count > 0) own.add(sums, -along / length / length, args.decoder, own.row);
     write_gradient(own, args.gradient, sums);
 }

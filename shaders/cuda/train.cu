@@ -90,6 +90,21 @@ KERNEL(bias_backward, BiasBackwardArgs, THREADS) {
     }
 }
 
+KERNEL(measure_unit, MeasureUnitArgs, THREADS) {
+    const float variance = args.tally->variance;
+    if (thread_index() > 0 || args.guard->applied != 0) return;
+    if (!(variance >= MIN_NORMAL && isfinite(variance))) return;
+    const u32 exponent = ((__float_as_uint(variance / args.rows) >> 23) + 128) / 2;
+    *args.unit = least<u32>(most<u32>(exponent, 127 - UNIT_REACH), 127 + UNIT_REACH) << 23;
+}
+
+KERNEL(rescale, RescaleArgs, THREADS) {
+    const u64 i = thread_index();
+    const float unit = __uint_as_float(*args.unit), factor = args.divides ? 1 / unit : unit;
+    if (i < args.atoms) args.first[i] *= factor;
+    if (i < args.width) args.second[i] *= factor;
+}
+
 KERNEL(mark_fired, MarkFiredArgs, THREADS) {
     const u64 pick = thread_index();
     if (pick < u64(args.rows) * args.stride && !args.guard->skip && args.scores[pick] > 0) {
@@ -104,7 +119,7 @@ KERNEL(normalise_decoder, NormaliseDecoderArgs, THREADS) {
     float *atom = args.decoder + index * args.width, sum = 0;
     for (u32 i = threadIdx.x % WARP; i < args.width; i += WARP) sum += atom[i] * atom[i];
     sum = warp_sum(sum);
-    const float factor = sum > 0 ? 1 / sqrtf(sum) : 1;
+    const float factor = sum > 0 ? args.lengths[args.first_atom + index] / sqrtf(sum) : 1;
     for (u32 i = threadIdx.x % WARP; i < args.width; i += WARP) atom[i] *= factor;
 
     float& patience = args.patience[args.first_atom + index];

@@ -3,7 +3,8 @@
 @group(0) @binding(3) var<storage, read> errors: array<f32>;
 @group(0) @binding(4) var<storage, read> auxiliary: array<f32>;
 @group(0) @binding(5) var<storage, read> decoder: array<f32>;
-@group(0) @binding(6) var<storage, read_write> gradient: array<f32>;
+@group(0) @binding(6) var<storage, read> lengths: array<f32>;
+@group(0) @binding(7) var<storage, read_write> gradient: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
@@ -28,6 +29,8 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     }
     if own.first < own.end {
         let at = own.atom * args.width + own.indices;
+        let atom_length = lengths[args.first_atom + own.atom];
+        along = along / atom_length / atom_length;
         sums -= along * vec4(decoder[at.x], decoder[at.y], decoder[at.z], decoder[at.w]);
     }
     write_gradient(own, sums);

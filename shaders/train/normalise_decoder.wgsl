@@ -4,6 +4,7 @@
 @group(0) @binding(1) var<storage, read> guard: GuardState;
 @group(0) @binding(2) var<storage, read_write> decoder: array<f32>;
 @group(0) @binding(3) var<storage, read_write> patience: array<f32>;
+@group(0) @binding(4) var<storage, read_write> lengths: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
@@ -17,7 +18,8 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         own += decoder[i] * decoder[i];
     }
     let squares = workgroup_sum(thread, own);
-    let factor = select(1.0, 1.0 / sqrt(squares), is_positive(squares));
+    let wanted = lengths[args.first_atom + atom];
+    let factor = select(1.0, wanted * (1.0 / sqrt(squares)), is_positive(squares));
     for (var i = atom * args.width + thread; i < end; i += THREADS) {
         decoder[i] *= factor;
     }

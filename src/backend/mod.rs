@@ -21,6 +21,7 @@ pub(crate) mod wgpu;
 use std::{fmt::Display, sync::Arc};
 
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
+pub(crate) use device::train::MAX_WALK;
 pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
 pub(crate) use op::{Convert, Copies, Fill, Gather, GatherPart, Op};
@@ -29,7 +30,7 @@ pub(crate) use scratch::Scratch;
 pub(crate) use search::{Atoms, Chosen, Results, Search, Searcher};
 use spares::Spares;
 pub(crate) use step::{Selection, StepJob, StepTensor, Stepper, Subset};
-pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains};
+pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains, Unit};
 
 use crate::{
     Result,

@@ -1,6 +1,6 @@
 //! An optimizer step, as a back end sees it.
 
-use std::collections::HashMap;
+use std::{any::Any, collections::HashMap};
 
 use wgpu::WasmNotSendSync;
 
@@ -54,7 +54,7 @@ pub(crate) enum Selection<'a> {
 }
 
 /// Takes steps over the memory of one [`StepJob`].
-pub(crate) trait Stepper: WasmNotSendSync {
+pub(crate) trait Stepper: Any + WasmNotSendSync {
     fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()>;
 
     /// Turns to the same tensors at other addresses, and says whether it could without a new plan.

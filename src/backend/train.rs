@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Array, Backend, Search, Searcher, Target, View};
-use crate::{Result, shader::layout};
+use super::{Array, Backend, Search, Searcher, Stepper, Target, View};
+use crate::{Result, shader::layout, step::Settings};
 
 /// A back end that also has the trainer's kernels.
 pub(crate) trait Trains: Backend {
@@ -15,6 +15,7 @@ pub(crate) trait Trains: Backend {
 
 /// The searcher of an encoder, which runs the trainer's other kernels in the same submits.
 pub(crate) trait Learner: Searcher {
+    /// If this fails, it has put nothing into the target.
     fn train(&self, ops: &[TrainOp<'_>], passing: &[View], target: Target<'_>) -> Result<()>;
 }
 
@@ -25,7 +26,9 @@ pub(crate) enum TrainOp<'a> {
     /// Writes the gradients and the tally, given the picks and the count of dead atoms. Where the
     /// batch has no variance, each gradient gets a NaN.
     Backward(&'a Pass),
-    /// Unless the step was skipped, restores the decoder's unit rows and moves each atom's patience.
+    /// The optimizer's step, during which the biases are in the pass's [`Unit`].
+    Step(&'a Pass, &'a dyn Stepper, &'a Settings),
+    /// Unless the step was skipped, restores the decoder's rows' lengths and moves each atom's patience.
     NormaliseDecoder(&'a Pass),
     /// Counts into a tally the atoms that are out of patience. A device also lists them, as an
     /// [`Atoms::subset`](super::Atoms::subset).
@@ -47,6 +50,9 @@ pub(crate) struct Pass {
     pub centred: View,
     pub weights: Layers,
     pub gradients: Layers,
+    /// The length that each of the decoder's rows keeps. None is 0.
+    pub lengths: View,
+    pub unit: Option<Unit>,
     pub picks: Picks,
     /// The picks among the dead atoms, if those are to fit the residual.
     pub auxiliary: Option<Picks>,
@@ -61,6 +67,35 @@ pub(crate) struct Pass {
     pub tally: View,
     /// The optimizer's [`GuardState`](crate::step::GuardState).
     pub guard: View,
+}
+
+/// The size of the data. Only the biases depend on that, so an optimizer that sees them as multiples of
+/// it takes the same steps at any size. It is a power of two, so going there and back is exact.
+pub(crate) struct Unit {
+    /// One f32.
+    pub size: View,
+    /// Whether it is [that of](Self::near) each batch's variance, until a step has been applied.
+    pub is_measured: bool,
+    /// What is in proportion to the data, which is the biases and their averages.
+    pub values: Vec<View>,
+    /// What is in inverse proportion.
+    pub gradients: Vec<View>,
+}
+
+impl Unit {
+    /// A unit's exponent is no further from 0 than this, so that no bias overflows in it.
+    pub const REACH: u32 = 40;
+
+    /// The unit that is nearest to the root of a row's squared distance from the centre.
+    pub fn near(square: f32) -> f32 {
+        let exponent = ((square.to_bits() >> 23) + 128) / 2;
+        f32::from_bits(exponent.clamp(127 - Self::REACH, 127 + Self::REACH) << 23)
+    }
+
+    /// The arrays, and whether they are divided by the size: on the way into the unit, or else back.
+    pub fn conversions(&self, into: bool) -> [(&[View], bool); 2] {
+        [(&self.values, into), (&self.gradients, !into)]
+    }
 }
 
 /// An autoencoder's four tensors. The two matrices are cut alike, and between atoms.

@@ -34,6 +34,16 @@ impl<'a> Array<'a> {
         }
     }
 
+    pub(super) fn rows(&self) -> Result<Matrix<'a>> {
+        match *self.shape() {
+            [_, _, _, ..] if self.entry.order == Order::Fortran => {
+                Err(self.refuse("is in Fortran order: save it after np.ascontiguousarray"))
+            }
+            [_, _, .., width @ (1..)] => self.with_width(width, Order::C),
+            _ => self.matrix(),
+        }
+    }
+
     /// All its values, in C order.
     ///
     /// # Errors

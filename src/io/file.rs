@@ -66,6 +66,10 @@ impl ArrayFile {
         (shards, member.map(|member| &*shards[member]))
     }
 
+    pub(crate) fn is_archive(&self) -> bool {
+        matches!(self.members.as_deref(), Some(Members { place: Place::Archive(_), .. }))
+    }
+
     fn with_members(self, place: Place) -> Self {
         let last = self.header.entries.values().filter_map(|entry| entry.member).max();
         let opened = Vec::from_iter((0..last.map_or(0, |last| last + 1)).map(|_| OnceLock::new()));
@@ -174,6 +178,16 @@ impl ArrayFile {
     /// As [`Self::get`] and [`Array::matrix`].
     pub fn matrix(&self, name: Option<&str>) -> Result<Matrix<'_>> {
         self.array(name, Header::numbers)?.matrix()
+    }
+
+    /// As [`Self::matrix`], for an array of any rank, whose rows are its last axis: the activations of
+    /// so many sequences of so many tokens are a row for each token.
+    ///
+    /// # Errors
+    /// As there, and [`Error::Format`](crate::Error::Format) for Fortran order in more than two
+    /// dimensions.
+    pub fn rows(&self, name: Option<&str>) -> Result<Matrix<'_>> {
+        self.array(name, Header::numbers)?.rows()
     }
 
     fn array<'a>(&'a self, name: Option<&str>, find: Find) -> Result<Array<'a>> {

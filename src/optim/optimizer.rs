@@ -42,7 +42,7 @@ pub struct Optimizer {
     /// Never replaced, since callers bind the loss scale in it.
     pub(crate) guard: View,
     pub(super) counts: View,
-    pub(super) averages: Arc<Averages>,
+    pub(crate) averages: Arc<Averages>,
     /// For handles to the averages.
     pub(super) lease: Lease,
     stepper: Box<dyn Stepper>,
@@ -188,19 +188,29 @@ impl Optimizer {
         Ok(subset)
     }
 
-    pub(crate) fn run(
+    pub(super) fn run(
         &self,
         params: &Params,
         subset: &Subset<'_>,
         target: Target<'_>,
     ) -> Result<()> {
+        self.run_by(params, target, &|stepper, target| stepper.step(&self.settings, subset, target))
+    }
+
+    /// Has `launch` take a step, which it may put among other work.
+    pub(crate) fn run_by(
+        &self,
+        params: &Params,
+        target: Target<'_>,
+        launch: &dyn Fn(&dyn Stepper, Target<'_>) -> Result<()>,
+    ) -> Result<()> {
         self.require_own(params)?;
         let Model { engine, lease, .. } = &*self.model;
         let Some(encoder) = target else {
             lease.require_filled()?;
-            return self.stepper.step(&self.settings, subset, None);
+            return launch(&*self.stepper, None);
         };
-        self.stepper.step(&self.settings, subset, Some(encoder))?;
+        launch(&*self.stepper, Some(encoder))?;
         lease.follow(engine, encoder);
         Ok(())
     }

@@ -1,6 +1,7 @@
 use std::iter;
 
-use super::{Route, Statistics};
+use super::{Rank, Route, Shortlists, Statistics};
+use crate::Result;
 
 /// Each row's atoms and their scores, best first, however many there are. They come from
 /// [`Scorer::range_search`](crate::Scorer::range_search).
@@ -36,6 +37,15 @@ impl Matches {
     fn slices(&self, row: usize) -> (&[u32], &[f32]) {
         let span = self.offsets[row]..self.offsets[row + 1];
         (&self.atoms[span.clone()], &self.scores[span])
+    }
+
+    /// Matches by value among so many atoms, as shortlists that are as long as the longest.
+    pub(crate) fn padded(self, atoms: usize) -> Result<Shortlists> {
+        let top = self.iter().map(|(atoms, _)| atoms.len()).fold(1, usize::max);
+        let mut lists = Shortlists::new(Rank::Value, top, self.rows(), atoms, self.route.clone())?;
+        (0..self.rows()).for_each(|row| lists.set_row(row, self.row(row)));
+        lists.statistics = self.statistics;
+        Ok(lists)
     }
 
     /// Where each row starts in [`Self::atoms`] and [`Self::scores`], and then their length.

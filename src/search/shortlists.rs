@@ -80,7 +80,7 @@ impl Shortlists {
         Ok(Self { statistics: self.statistics, ..cut })
     }
 
-    fn set_row(&mut self, row: usize, entries: impl IntoIterator<Item = (u32, f32)>) {
+    pub(super) fn set_row(&mut self, row: usize, entries: impl IntoIterator<Item = (u32, f32)>) {
         for (slot, entry) in iter::zip(row * self.stride().., entries) {
             (self.atoms[slot], self.scores[slot]) = entry;
             self.counts[row] += 1;

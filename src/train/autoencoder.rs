@@ -5,10 +5,11 @@ use rayon::prelude::*;
 use super::{DECODER, DECODER_BIAS, ENCODER, ENCODER_BIAS};
 use crate::{Error, Matrix, Result, Shortlists, memory::zeroed};
 
-/// A TopK sparse autoencoder's weights, on the host.
+/// A sparse autoencoder's weights, on the host.
 ///
-/// A row's code is the `top` largest of `W_enc·(x − b_dec) + b_enc`, less those that are not above
-/// 0. It decodes as those multiples of the decoder's rows, plus `b_dec`.
+/// In a TopK model, a row's code is the `top` largest of `W_enc·(x − b_dec) + b_enc`, less those that
+/// are not above 0. In a JumpReLU model it is all that are above both 0 and their atoms'
+/// [thresholds](Self::thresholds). It decodes as those multiples of the decoder's rows, plus `b_dec`.
 ///
 /// ```
 /// use wgfuse::{Autoencoder, Engine, Matrix};
@@ -25,10 +26,12 @@ pub struct Autoencoder {
     pub(super) top: usize,
     /// In the order of `LAYERS`.
     pub(super) layers: [Vec<f32>; 4],
+    pub(super) thresholds: Option<Vec<f32>>,
+    pub(super) centres_rows: bool,
 }
 
 impl Autoencoder {
-    /// Copies the four tensors. Both matrices have an atom to a row.
+    /// Copies the four tensors of a TopK model. Both matrices have an atom to a row.
     ///
     /// # Errors
     /// [`Error::Tensor`] for one of the wrong size or that is not finite; [`Error::Setting`] unless
@@ -55,7 +58,11 @@ impl Autoencoder {
         let [encoder, decoder] = [encoder, decoder].map(|matrix| matrix.to_f32().into_owned());
         let layers = [encoder, encoder_bias.to_vec(), decoder, decoder_bias.to_vec()];
         super::LAYERS.iter().zip(&layers).try_for_each(|(name, x)| require_finite(name, x))?;
-        Ok(Self { top, layers })
+        Ok(Self::top_k(top, layers))
+    }
+
+    pub(super) fn top_k(top: usize, layers: [Vec<f32>; 4]) -> Self {
+        Self { top, layers, thresholds: None, centres_rows: true }
     }
 
     /// The number of atoms, K.
@@ -68,9 +75,20 @@ impl Autoencoder {
         self.decoder_bias().len()
     }
 
-    /// The most atoms in a code, s.
+    /// The most atoms in a code, s. For a JumpReLU model it is all of them.
     pub fn top(&self) -> usize {
         self.top
+    }
+
+    /// A JumpReLU model's threshold for each atom.
+    pub fn thresholds(&self) -> Option<&[f32]> {
+        self.thresholds.as_deref()
+    }
+
+    /// Whether `b_dec` is subtracted from a row before it is encoded. It is, except in Gemma Scope's
+    /// models and in some of SAELens's.
+    pub fn centres_rows(&self) -> bool {
+        self.centres_rows
     }
 
     /// `W_enc`, K×P.
@@ -127,7 +145,7 @@ impl Autoencoder {
         let mut rows: Vec<f32> = zeroed(rows.saturating_mul(width))?;
         rows.par_chunks_mut(width).enumerate().with_min_len(32).for_each(|(index, row)| {
             let code = slots[index * stride..].iter().zip(&activations[index * stride..][..stride]);
-            for (&atom, activation) in code {
+            for (&atom, activation) in code.filter(|&(_, &activation)| activation != 0.0) {
                 let atom = &self.decoder_weights()[atom as usize * width..];
                 row.iter_mut().zip(atom).for_each(|(x, d)| *x += activation * d);
             }
@@ -156,6 +174,10 @@ pub(super) fn require_finite(name: &str, values: &[f32]) -> Result<()> {
 
 impl fmt::Debug for Autoencoder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Autoencoder({}×{}, top {})", self.atoms(), self.width(), self.top)
+        write!(f, "Autoencoder({}×{}, ", self.atoms(), self.width())?;
+        match self.thresholds {
+            Some(_) => f.write_str("JumpReLU)"),
+            None => write!(f, "top {})", self.top),
+        }
     }
 }

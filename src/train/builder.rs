@@ -1,11 +1,12 @@
 use super::{
-    Autoencoder, DECODER, ENCODER, LAYERS, PATIENCE, Trainer, autoencoder::require_finite,
+    Autoencoder, DECODER, DECODER_BIAS, ENCODER, LAYERS, LENGTHS, PATIENCE, Trainer, UNIT,
+    autoencoder::require_finite,
     settings::Settings,
+    start::{self, Sample},
 };
-#[cfg(doc)]
-use crate::Error;
 use crate::{
-    Adam, Engine, Optimizer, OptimizerBuilder, Params, Result, memory::split, numbers::Random,
+    Adam, Engine, Error, Matrix, Optimizer, OptimizerBuilder, Params, ParamsBuilder, Result,
+    numbers::Random,
 };
 
 impl Trainer {
@@ -26,6 +27,7 @@ pub struct TrainerBuilder<'a> {
     optimizer: OptimizerBuilder,
     seed: u64,
     model: Option<&'a Autoencoder>,
+    sample: Option<Matrix<'a>>,
     decoder_bias: Option<&'a [f32]>,
 }
 
@@ -40,10 +42,12 @@ impl<'a> TrainerBuilder<'a> {
                 auxiliary_weight: 0.0,
                 dead_after: 1_000_000,
                 adopts_mean: false,
+                measures_unit: false,
             },
             optimizer: Optimizer::builder(Adam::new(1e-3)),
             seed: 0,
             model: None,
+            sample: None,
             decoder_bias: None,
         }
     }
@@ -69,19 +73,27 @@ impl<'a> TrainerBuilder<'a> {
         Self { optimizer, ..self }
     }
 
-    /// Fixes the random unit atoms that the decoder and the encoder both start as. Default: 0.
+    /// Fixes the atoms that it starts from. Default: 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
-    /// Starts from a model's weights instead, and from its sizes where none are set. Its decoder's
-    /// rows are scaled to unit length, which changes the output of one whose rows were not.
+    /// Starts from rows of the data, which gives a better model than random atoms do. They also give
+    /// the width, `b_dec` and the data's size, which is otherwise the first batch's. Give a row for
+    /// each atom or more, from all over the data.
+    pub fn sample(self, rows: Matrix<'a>) -> Self {
+        Self { sample: Some(rows), ..self }
+    }
+
+    /// Starts from a TopK model's weights, and from its sizes where none are set. Its decoder's rows
+    /// keep the lengths that they have. The data's size is taken as 1, unless there is a
+    /// [`sample`](Self::sample), which then gives only that.
     pub fn start_from(self, model: &'a Autoencoder) -> Self {
         Self { model: Some(model), ..self }
     }
 
-    /// Starts `b_dec` here, which is best the data's mean. The default is the first batch's,
-    /// even if the optimizer freezes it.
+    /// Starts `b_dec` here. The default is the model's, or the sample's median, or else the first
+    /// batch's mean, even if the optimizer freezes it.
     pub fn decoder_bias(self, bias: &'a [f32]) -> Self {
         Self { decoder_bias: Some(bias), ..self }
     }
@@ -102,39 +114,46 @@ impl<'a> TrainerBuilder<'a> {
     /// Allocates the weights and the optimizer's state.
     ///
     /// # Errors
-    /// [`Error::Setting`]; [`Error::Tensor`] for a bias or a model of the wrong size;
+    /// [`Error::Setting`]; [`Error::Tensor`] for a bias or a model of the wrong size, or a sample
+    /// that is not finite; [`Error::Shape`] for one with no rows or the wrong width;
     /// [`Error::Limit`]; [`Error::OutOfMemory`], saying how much it would need; and those of
     /// [`OptimizerBuilder::build`].
     pub fn build(self, engine: &Engine) -> Result<Trainer> {
         let [atoms, width, top] = self.sizes();
-        let bias = self.decoder_bias.or(self.model.map(Autoencoder::decoder_bias));
-        let settings = Settings { top, adopts_mean: bias.is_none(), ..self.settings };
+        let measures_unit = self.model.is_none() && self.sample.is_none();
+        let adopts_mean = measures_unit && self.decoder_bias.is_none();
+        let settings = Settings { top, adopts_mean, measures_unit, ..self.settings };
+        if self.model.is_some_and(|model| model.thresholds().is_some()) {
+            return Err(Error::setting("start_from", "must be a TopK model, not a JumpReLU one"));
+        }
         settings.validate(engine, atoms, width)?;
         self.require_fit(engine, 0)?;
-        let params = declare(atoms, width).build(engine)?;
-        let optimizer = self.optimizer.skip_non_finite(true).freeze([PATIENCE]).build(&params)?;
+        if let Some(rows) = self.sample.filter(|rows| rows.rows() == 0 || rows.width() != width) {
+            let (rows, theirs) = (rows.rows(), rows.width());
+            let problem = format!("a sample needs rows of width {width}, not {rows}×{theirs}");
+            return Err(Error::Shape(problem));
+        }
+        let mut random = Random::new(self.seed);
+        let sample = self.sample.map(|rows| Sample::draw(rows, atoms, &mut random)).transpose()?;
 
-        let [encoder, encoder_bias, decoder, decoder_bias] =
-            LAYERS.map(|name| params.weights(name));
-        let (encoder, decoder, mut random) = (encoder?, decoder?, Random::new(self.seed));
-        if let Some(model) = self.model {
-            encoder.write(model.encoder_weights())?;
-            encoder_bias?.write(model.encoder_bias())?;
+        let has_unit = measures_unit || sample.is_some();
+        let params = declare(atoms, width, [self.model.is_some(), has_unit]).build(engine)?;
+        let own = [PATIENCE, LENGTHS, UNIT].into_iter().filter(|name| params.weights(name).is_ok());
+        let optimizer = self.optimizer.skip_non_finite(true).freeze(own).build(&params)?;
+
+        let centre = sample.as_ref().map(|sample| &*sample.centre);
+        if let Some(bias) =
+            self.decoder_bias.or(self.model.map(Autoencoder::decoder_bias)).or(centre)
+        {
+            require_finite(DECODER_BIAS, bias)?;
+            params.weights(DECODER_BIAS)?.write(bias)?;
         }
-        for part in split(0..atoms * width, (1_usize << 20).next_multiple_of(width)) {
-            let mut unit = match self.model {
-                Some(model) => model.decoder_weights()[part.clone()].to_vec(),
-                None => random.normal(part.len()),
-            };
-            unit.chunks_mut(width).for_each(normalise);
-            for tensor in self.model.is_none().then_some(&encoder).into_iter().chain([&decoder]) {
-                let to = tensor.array.slice(part.clone());
-                to.write(engine.as_backend(), bytemuck::cast_slice(&unit))?;
-            }
+        if has_unit {
+            params.weights(UNIT)?.write(&[sample.as_ref().map_or(1.0, |sample| sample.unit)])?;
         }
-        if let Some(bias) = bias {
-            require_finite(super::DECODER_BIAS, bias)?;
-            decoder_bias?.write(bias)?;
+        match self.model {
+            Some(model) => start::write_model(&params, model)?,
+            None => start::write_new(&params, [atoms, width], sample, &mut random)?,
         }
         params.weights(PATIENCE)?.write(&vec![settings.dead_after as f32; atoms])?;
         Trainer::assemble(params, optimizer, settings)
@@ -169,19 +188,17 @@ impl<'a> TrainerBuilder<'a> {
     fn sizes(&self) -> [usize; 3] {
         let of_model = self.model.map(|model| [model.atoms(), model.width(), model.top()]);
         let [atoms, width, top] = of_model.unwrap_or_default();
+        let width = self.sample.filter(|_| width == 0).map_or(width, |sample| sample.width());
         [self.atoms.unwrap_or(atoms), self.width.unwrap_or(width), self.top.unwrap_or(top)]
     }
 }
 
-pub(super) fn declare(atoms: usize, width: usize) -> crate::ParamsBuilder {
+/// A trainer's tensors, with `LENGTHS` and with `UNIT` if it has those.
+pub(super) fn declare(atoms: usize, width: usize, [lengths, unit]: [bool; 2]) -> ParamsBuilder {
     let shapes = [vec![atoms, width], vec![atoms], vec![atoms, width], vec![width]];
-    let layers = LAYERS.into_iter().zip(shapes);
-    layers.fold(Params::builder(), |all, (name, shape)| all.add(name, shape)).add(PATIENCE, [atoms])
-}
-
-fn normalise(atom: &mut [f32]) {
-    let length = atom.iter().map(|&x| f64::from(x) * f64::from(x)).sum::<f64>().sqrt();
-    if length > 0.0 {
-        atom.iter_mut().for_each(|x| *x = (f64::from(*x) / length) as f32);
-    }
+    let mut tensors = Vec::from_iter(LAYERS.into_iter().zip(shapes));
+    tensors.push((PATIENCE, vec![atoms]));
+    tensors.extend(lengths.then(|| (LENGTHS, vec![atoms])));
+    tensors.extend(unit.then(|| (UNIT, vec![1])));
+    tensors.into_iter().fold(Params::builder(), |all, (name, shape)| all.add(name, shape))
 }

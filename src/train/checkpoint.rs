@@ -1,6 +1,6 @@
 //! A trainer's checkpoint is its optimizer's, with its own settings in a note.
 
-use super::{DECODER, Trainer, builder::declare, settings::Settings};
+use super::{DECODER, LENGTHS, Trainer, UNIT, builder::declare, settings::Settings};
 use crate::{Checkpoint, Engine, Error, Optimizer, Readback, Result, optim::Contents};
 
 const NOTE: &str = "wgfuse.trainer";
@@ -49,7 +49,8 @@ impl Trainer {
             return Err(Error::Mismatch("it is not a trainer's".into()));
         };
         Settings::validate(&settings, engine, atoms, width)?;
-        let mut params = declare(atoms, width).build(engine)?;
+        let has = |wanted| checkpoint.tensors().any(|(name, _)| name == wanted);
+        let mut params = declare(atoms, width, [LENGTHS, UNIT].map(has)).build(engine)?;
         let optimizer = Optimizer::resume(&mut params, checkpoint)?;
         Self::assemble(params, optimizer, settings)
     }

@@ -1,12 +1,17 @@
+use std::borrow::Cow;
+
 use super::Autoencoder;
-use crate::{Dictionary, Engine, Matrix, Result, Scorer, Shortlists};
+use crate::{Dictionary, Engine, Filter, Filtered, Matrix, Result, Scorer, Shortlists};
 
 /// An [`Autoencoder`]'s encoder in an engine's memory, to code rows again and again.
 #[derive(Debug)]
 pub struct Encoder {
     dictionary: Dictionary,
     scorer: Scorer,
-    decoder_bias: Vec<f32>,
+    /// What is subtracted from each row.
+    centre: Option<Vec<f32>>,
+    /// A JumpReLU's, raised to 0.
+    thresholds: Option<Vec<f32>>,
 }
 
 impl Autoencoder {
@@ -19,21 +24,28 @@ impl Autoencoder {
         Ok(Encoder {
             dictionary: Dictionary::builder(atoms).bias(self.encoder_bias()).build(engine)?,
             scorer: Scorer::by_value(self.top),
-            decoder_bias: self.decoder_bias().to_vec(),
+            centre: self.centres_rows.then(|| self.decoder_bias().to_vec()),
+            thresholds: self.thresholds().map(|all| all.iter().map(|t| t.max(0.0)).collect()),
         })
     }
 }
 
 impl Encoder {
-    /// Each row's active atoms and their activations, largest first.
+    /// Each row's active atoms and their activations, largest first. A JumpReLU model gives every row
+    /// as many slots as the longest of these codes takes.
     ///
     /// # Errors
     /// As [`Scorer::search`].
     #[cfg(not(target_family = "wasm"))]
     pub fn encode(&self, rows: Matrix<'_>) -> Result<Shortlists> {
         let centred = self.centred(rows)?;
-        let found = self.scorer.search(&self.dictionary, Matrix::new(&centred, rows.width())?)?;
-        Ok(found.above_zero())
+        let rows = Matrix::new(&centred, rows.width())?;
+        match self.gated()? {
+            Some(gated) => {
+                self.scorer.range_search(&gated, rows, usize::MAX)?.padded(gated.atoms())
+            }
+            None => Ok(self.scorer.search(&self.dictionary, rows)?.above_zero()),
+        }
     }
 
     /// As `encode`, yielding while a device works.
@@ -42,15 +54,29 @@ impl Encoder {
     /// As `encode`.
     pub async fn encode_async(&self, rows: Matrix<'_>) -> Result<Shortlists> {
         let centred = self.centred(rows)?;
-        let centred = Matrix::new(&centred, rows.width())?;
-        Ok(self.scorer.search_async(&self.dictionary, centred).await?.above_zero())
+        let rows = Matrix::new(&centred, rows.width())?;
+        match self.gated()? {
+            Some(gated) => self
+                .scorer
+                .range_search_async(&gated, rows, usize::MAX)
+                .await?
+                .padded(gated.atoms()),
+            None => Ok(self.scorer.search_async(&self.dictionary, rows).await?.above_zero()),
+        }
     }
 
-    fn centred(&self, rows: Matrix<'_>) -> Result<Vec<f32>> {
+    fn gated(&self) -> Result<Option<Filtered<'_>>> {
+        let filter = self.thresholds.as_ref().map(|all| Filter::new().thresholds(all));
+        filter.map(|filter| self.dictionary.filtered(filter)).transpose()
+    }
+
+    fn centred<'a>(&self, rows: Matrix<'a>) -> Result<Cow<'a, [f32]>> {
         self.dictionary.require_width("rows", rows.width())?;
-        let mut values = rows.to_f32().into_owned();
-        for row in values.chunks_mut(rows.width()) {
-            row.iter_mut().zip(&self.decoder_bias).for_each(|(x, bias)| *x -= bias);
+        let mut values = rows.to_f32();
+        if let Some(centre) = &self.centre {
+            for row in values.to_mut().chunks_mut(rows.width()) {
+                row.iter_mut().zip(centre).for_each(|(x, bias)| *x -= bias);
+            }
         }
         Ok(values)
     }

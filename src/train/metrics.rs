@@ -51,7 +51,7 @@ impl Trainer {
             Ok(self.params.engine().as_backend().read(&layers.concat())?.map(move |words| {
                 let mut rest: &[f32] = bytemuck::cast_slice(&words);
                 let layers = lens.map(|len| rest.split_off(..len).unwrap_or_default().to_vec());
-                Ok(Autoencoder { top, layers })
+                Ok(Autoencoder::top_k(top, layers))
             }))
         })
     }

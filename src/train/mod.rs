@@ -1,14 +1,17 @@
-//! A TopK sparse autoencoder, and the trainer that joins the scorer and the optimizer to fit one.
+//! Sparse autoencoders, and the trainer that joins the scorer and the optimizer to fit one.
 
 mod autoencoder;
 mod builder;
 #[cfg(feature = "io")]
 mod checkpoint;
+#[cfg(feature = "io")]
+mod config;
 mod encoder;
 #[cfg(feature = "io")]
 mod files;
 mod metrics;
 mod settings;
+mod start;
 mod trainer;
 
 pub use autoencoder::Autoencoder;
@@ -23,5 +26,9 @@ const ENCODER_BIAS: &str = "encoder.bias";
 const DECODER: &str = "W_dec";
 const DECODER_BIAS: &str = "b_dec";
 const LAYERS: [&str; 4] = [ENCODER, ENCODER_BIAS, DECODER, DECODER_BIAS];
-/// A frozen tensor beside them, so that a checkpoint holds it too.
+/// Frozen tensors beside them, so that a checkpoint holds them too.
 const PATIENCE: &str = "patience";
+/// Without this one, the decoder's rows have length 1.
+const LENGTHS: &str = "lengths";
+/// Without this one, the optimizer sees the biases as they are.
+const UNIT: &str = "unit";

@@ -1,5 +1,5 @@
 use super::autoencoder::require_top;
-use crate::{Engine, Error, Result, validate::non_negative};
+use crate::{Engine, Error, Result, backend::MAX_WALK, validate::non_negative};
 
 /// What a trainer is told once, beyond its tensors and its optimizer.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +10,8 @@ pub(super) struct Settings {
     pub auxiliary_weight: f64,
     pub dead_after: u32,
     pub adopts_mean: bool,
+    #[cfg_attr(feature = "io", serde(default))]
+    pub measures_unit: bool,
 }
 
 impl Settings {
@@ -24,6 +26,13 @@ impl Settings {
         // Patience is counted in f32.
         if !(1..=1 << 24).contains(&self.dead_after) {
             return Err(Error::setting("dead_after", "must be from 1 to 16,777,216 rows"));
+        }
+        for (name, size) in [("width", width), ("top", self.top)] {
+            if size > MAX_WALK && engine.backend().is_device() {
+                return Err(Error::Limit(format!(
+                    "a GPU trains with a {name} up to {MAX_WALK}, not {size}; the cpu back end can"
+                )));
+            }
         }
         let limits = engine.as_backend().limits();
         let most = (limits.binding / 4).min(1 << 30);

@@ -1,11 +1,11 @@
 use std::fmt;
 
-use super::{LAYERS, PATIENCE, autoencoder::require_top, settings::Settings};
+use super::{LAYERS, LENGTHS, PATIENCE, UNIT, settings::Settings};
 use crate::{
     Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
     backend::{
         Atoms, Chosen, Layers, Learner, MatrixView, Pass, Picks, Placement, Results, Scratch,
-        Search, Tally, Target, TrainOp, View,
+        Search, Tally, Target, TrainOp, Unit, View,
     },
     memory::{Size, split},
     search::{
@@ -18,7 +18,7 @@ use crate::{
 /// Fits an [`Autoencoder`](crate::Autoencoder) a batch at a time, wholly in an engine's memory.
 ///
 /// The loss is the fraction of the batch's variance that is unexplained, `Σe² / Σ(x − mean)²`. The
-/// decoder's rows keep unit length. A step never waits for its results, and a batch that has no
+/// decoder's rows keep their length. A step never waits for its results, and a batch that has no
 /// variance or is not finite is skipped.
 ///
 /// ```
@@ -39,6 +39,8 @@ pub struct Trainer {
     pub(super) settings: Settings,
     pub(super) weights: Layers,
     patience: View,
+    lengths: View,
+    unit: Option<View>,
     /// The dead atoms, as a subset of the encoder's.
     dead: View,
     pub(super) tally: View,
@@ -75,13 +77,18 @@ impl Trainer {
             })
         };
         let (weights, gradients) = (layers(Params::weights)?, layers(Params::gradient)?);
-        let patience = params.weights(PATIENCE)?.array.run_from(0);
+        let own = |name| params.weights(name).map(|tensor| tensor.array.run_from(0));
+        let (patience, unit) = (own(PATIENCE)?, own(UNIT).ok());
         let allocate = |label, len| {
             let buffer = params.engine().as_backend().allocate(label, len, Placement::default());
             buffer.map(|buffer| buffer.whole().slice(0..len))
         };
         let (tally, dead) =
             (allocate("tally", Tally::WORDS)?, allocate("dead atoms", 2 * patience.len + 1)?);
+        let lengths = own(LENGTHS).or_else(|_| {
+            let (ones, backend) = (allocate(LENGTHS, patience.len)?, params.engine().as_backend());
+            backend.write(&ones, &vec![1.0_f32.to_bits(); ones.len]).map(|()| ones)
+        })?;
         let format = Format::plain(weights.decoder_bias.len);
         let dictionary = |mask: Option<&View>| Atoms {
             bias: Some(weights.encoder_bias.clone().into()),
@@ -100,6 +107,8 @@ impl Trainer {
             settings,
             weights,
             patience,
+            lengths,
+            unit,
             dead,
             tally,
             gradients,
@@ -136,7 +145,7 @@ impl Trainer {
     /// at least every 100 steps, [as for an optimizer's](Optimizer::record).
     ///
     /// # Errors
-    /// As there, and [`Error::Unsupported`] unless the engine is wgpu's.
+    /// As there, and [`Error::Unsupported`] unless the engine is wgpu's. Nothing is then recorded.
     pub fn record(&mut self, encoder: &mut wgpu::CommandEncoder, batch: &Tensor) -> Result<()> {
         let target = self.params.engine().recording(encoder)?;
         let view = self.view_of(batch)?;
@@ -146,10 +155,11 @@ impl Trainer {
     /// Changes s from the next step on.
     ///
     /// # Errors
-    /// [`Error::Setting`] unless it is from 1 to the number of atoms.
+    /// [`Error::Setting`] unless it is from 1 to the number of atoms; [`Error::Limit`].
     pub fn set_top(&mut self, top: usize) -> Result<()> {
-        require_top(top, self.patience.len)?;
-        self.settings.top = top;
+        let settings = Settings { top, ..self.settings };
+        settings.validate(self.params.engine(), self.atoms(), self.width())?;
+        self.settings = settings;
         Ok(())
     }
 
@@ -218,15 +228,24 @@ impl Trainer {
     }
 
     /// `callers` is the batch again, if it is not the trainer's own.
-    fn run(&mut self, batch: View, callers: &[View], mut target: Target<'_>) -> Result<()> {
+    fn run(&mut self, batch: View, callers: &[View], target: Target<'_>) -> Result<()> {
         let (pass, counts) = self.pass(batch)?;
+        self.optimizer.run_by(&self.params, target, &|stepper, target| {
+            let mut ops = self.gradient_ops(&pass, &counts)?;
+            ops.push(TrainOp::Step(&pass, stepper, &self.optimizer.settings));
+            ops.push(TrainOp::NormaliseDecoder(&pass));
+            self.learner.train(&ops, callers, target)
+        })
+    }
+
+    fn gradient_ops<'a>(&'a self, pass: &'a Pass, counts: &View) -> Result<Vec<TrainOp<'a>>> {
         let centred = MatrixView::new(pass.centred.clone(), pass.rows, pass.width);
 
-        let mut ops = vec![TrainOp::Centre(&pass)];
+        let mut ops = vec![TrainOp::Centre(pass)];
         ops.extend(pass.auxiliary.is_some().then(|| self.count_dead()));
         let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
         for (picks, atoms) in searches.zip(&self.dictionaries) {
-            let Pass { rows, width, .. } = pass;
+            let Pass { rows, width, .. } = *pass;
             let work = Workload { rows, atoms: atoms.count, width, top: picks.stride };
             let tiling = self.learner.tiling(atoms, &work, Request::DEFAULT)?;
             let results = Results {
@@ -241,12 +260,18 @@ impl Trainer {
                 TrainOp::Search(Box::new(Search { before, atoms, rows, rank, tiling, results }))
             }));
         }
-        ops.push(TrainOp::Backward(&pass));
+        ops.push(TrainOp::Backward(pass));
+        Ok(ops)
+    }
 
-        self.learner.train(&ops, callers, target.as_deref_mut())?;
-        drop(ops);
-        self.optimizer.run(&self.params, &Default::default(), target.as_deref_mut())?;
-        self.learner.train(&[TrainOp::NormaliseDecoder(&pass)], callers, target)
+    fn unit(&self) -> Option<Unit> {
+        let biases = |of: &Layers| vec![of.encoder_bias.clone(), of.decoder_bias.clone()];
+        let (size, mut values) = (self.unit.clone()?, biases(&self.weights));
+        // The biases are the second and the fourth of `LAYERS`.
+        let averages = [1, 3].into_iter().filter_map(|at| self.optimizer.averages[at].as_ref());
+        values.extend(averages.map(|average| average.values.run_from(0)));
+        let is_measured = self.settings.measures_unit;
+        Some(Unit { size, is_measured, values, gradients: biases(&self.gradients) })
     }
 
     /// The memory for a batch's pass, and for its shortlists' counts.
@@ -254,6 +279,7 @@ impl Trainer {
         let (width, auxiliary_top) =
             (self.width(), self.settings.auxiliary_top(self.atoms(), self.width()));
         let (backend, rows) = (self.params.engine().as_backend(), batch.len / width);
+        let unit = self.unit();
         let mut room = |name, stride| self.scratch.get(backend, name, rows * stride);
         let (centred, counts) = (room("centred rows", width)?, room("counts", 1)?);
         let mut picks = |[atoms, scores]: [&'static str; 2], stride| {
@@ -271,6 +297,8 @@ impl Trainer {
             centred,
             weights: self.weights.clone(),
             gradients: self.gradients.clone(),
+            lengths: self.lengths.clone(),
+            unit,
             picks: picks(["picks", "activations"], self.settings.top)?,
             auxiliary: auxiliary_top
                 .map(|top| picks(["dead picks", "dead activations"], top))

@@ -12,7 +12,7 @@ use zip::{
 use crate::{Folder, npy, plain_npy, safetensors};
 
 /// NumPy gives every member the fields of a large one.
-fn archive(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
+pub fn archive(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
     let options = SimpleFileOptions::default().compression_method(method).large_file(true);
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in members {

@@ -2,9 +2,12 @@
 
 mod archives;
 mod commands;
+mod data;
+mod figures;
 mod files;
 mod index;
 mod search;
+mod stored_runs;
 #[cfg(unix)]
 mod stress;
 mod train;
@@ -27,7 +30,9 @@ impl Folder {
     }
 
     fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
-        std::fs::write(self.path().join(name), bytes).unwrap();
+        let path = self.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
         self
     }
 
@@ -47,6 +52,14 @@ impl Folder {
         let Output { status, stdout, stderr } = self.command(words).output().unwrap();
         assert!(status.success(), "{words}: {}", String::from_utf8_lossy(&stderr));
         String::from_utf8(stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn stderr(&self, words: &str) -> String {
+        let Output { status, stderr, .. } = self.command(words).output().unwrap();
+        let stderr = String::from_utf8(stderr).unwrap();
+        assert!(status.success(), "{words}: {stderr}");
+        stderr
     }
 
     #[track_caller]

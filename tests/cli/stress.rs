@@ -21,7 +21,7 @@ struct Running<'a>(&'a Folder, Child);
 
 impl Folder {
     /// The command with these words, after some commands of the shell's.
-    fn after(&self, prelude: &str, words: &str) -> Command {
+    pub fn after(&self, prelude: &str, words: &str) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", &format!("{prelude}; exec \"$0\" {words} --backend cpu")]);
         command.arg(env!("CARGO_BIN_EXE_wgfuse")).current_dir(self.path());

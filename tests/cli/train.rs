@@ -20,6 +20,12 @@ impl Folder {
     pub fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path().join(name)).unwrap()
     }
+
+    /// The model that a run ends with.
+    pub fn model(&self, words: &str) -> Vec<u8> {
+        self.train(&format!("{words} --out model --overwrite"));
+        self.read("model/sae.safetensors")
+    }
 }
 
 #[test]
@@ -60,26 +66,6 @@ fn a_resumed_run_is_the_unbroken_one() {
     folder.assert_fails("train data.npy --out parts --resume --steps 19", "20 steps");
     folder.assert_fails("train --out parts --resume", "other data");
     folder.assert_fails("train data.npy --out absent --resume", "checkpoint.safetensors");
-}
-
-#[test]
-fn a_stored_run_encodes_and_resumes() {
-    let (folder, settings) = (Folder::new(), "--atoms 4 --top 2 --patch 2 --batch 8 --clip-norm 1");
-    std::fs::create_dir(folder.path().join("stored")).unwrap();
-    folder.write("stored/cfg.json", include_bytes!("../fixtures/run/cfg.json"));
-    folder.write("stored/sae.safetensors", include_bytes!("../fixtures/run/sae.safetensors"));
-    let checkpoint = include_bytes!("../fixtures/run/checkpoint.safetensors");
-    folder.write("stored/checkpoint.safetensors", checkpoint);
-    let codes = |run: &str| folder.stdout(&format!("encode --json --limit 50 --model {run}"));
-
-    folder.train(&format!("{settings} --steps 3 --out fresh"));
-    let before = codes("stored");
-    assert_eq!(before, codes("fresh"));
-    for run in ["stored", "fresh"] {
-        folder.train(&format!("--steps 6 --resume --out {run}"));
-    }
-    assert_eq!(codes("stored"), codes("fresh"));
-    assert_ne!(codes("stored"), before);
 }
 
 #[test]

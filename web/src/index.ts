@@ -32,4 +32,4 @@ export type { CallOptions, Memory, MomentFormat, Operands, PreparedOptions } fro
 export type { ActiveRows } from "./rows.js";
 export type { Settings } from "./settings.js";
 export { Autoencoder, Trainer } from "./trainer.js";
-export type { Metrics, ModelFiles, TrainerOptions, Weights } from "./trainer.js";
+export type { Metrics, ModelFiles, SaeLensFiles, TrainerOptions, Weights } from "./trainer.js";

@@ -14,7 +14,9 @@ export type TrainerOptions = (
   /** Adam at 0.001 by default. It always skips steps that are not finite. */
   optimizer?: Omit<OptimizerOptions, "skipNonFinite" | "zeroGradients" | "halfCopy">;
   seed?: number;
-  /** Where `b_dec` starts: best the data's mean, and by default the first batch's. */
+  /** Rows from all over the data, best one for each atom or more. They start a better model. */
+  sample?: Float32Array;
+  /** Where `b_dec` starts: by default the sample's median, or else the first batch's mean. */
   decoderBias?: Float32Array;
   /** The weight of the loss that revives dead atoms; 0 by default. */
   auxiliaryWeight?: number;
@@ -36,10 +38,15 @@ export interface Weights {
   encoderBias: Float32Array;
   decoderWeights: Float32Array;
   decoderBias: Float32Array;
+  /** A JumpReLU model's. */
+  thresholds?: Float32Array;
 }
 
 /** A model's folder, as `wgfuse encode` and EleutherAI's sparsify read it. */
 export type ModelFiles = Record<"cfg.json" | "sae.safetensors", Uint8Array<ArrayBuffer>>;
+
+/** A model's folder as SAELens keeps it. */
+export type SaeLensFiles = Record<"cfg.json" | "sae_weights.safetensors", Uint8Array<ArrayBuffer>>;
 
 /** Fits a TopK sparse autoencoder, a batch at a time, wholly in the engine's memory. */
 export class Trainer extends Settings<wasm.Trainer> {
@@ -87,37 +94,47 @@ export class Trainer extends Settings<wasm.Trainer> {
 }
 
 function build(engine: Engine, options: TrainerOptions): wasm.Trainer {
-  const { startFrom, optimizer, ...rest } = { startFrom: undefined, ...options };
+  const { startFrom, optimizer, sample, ...rest } = { startFrom: undefined, ...options };
   const settings = json("options", { ...rest, optimizer: optimizer && spelledOut(optimizer) });
+  const rows = sample === undefined ? undefined : floats("sample", sample);
   return startFrom
-    ? wasm.Trainer.startFrom(engine.raw, startFrom.raw, settings)
-    : new wasm.Trainer(engine.raw, settings);
+    ? wasm.Trainer.startFrom(engine.raw, startFrom.raw, settings, rows)
+    : new wasm.Trainer(engine.raw, settings, rows);
 }
 
 /** A trained model. */
 export class Autoencoder extends Handle<wasm.Autoencoder> {
   readonly atoms: number;
   readonly width: number;
+  /** The most atoms in a code. For a JumpReLU model it is all of them. */
   readonly top: number;
+  /** Whether `b_dec` is subtracted from a row before it is encoded. */
+  readonly centresRows: boolean;
 
   /** @internal */
   constructor(engine: Engine, raw: wasm.Autoencoder) {
     super("autoencoder", raw, engine);
     [this.atoms = 0, this.width = 0, this.top = 0] = raw.sizes();
+    this.centresRows = raw.centresRows();
   }
 
-  static fromFiles(engine: Engine, files: ModelFiles): Autoencoder {
+  static fromFiles(engine: Engine, files: ModelFiles | SaeLensFiles): Autoencoder {
     const config = bytes("cfg.json", files["cfg.json"]);
-    const weights = bytes("sae.safetensors", files["sae.safetensors"]);
+    const weights =
+      "sae_weights.safetensors" in files
+        ? bytes("sae_weights.safetensors", files["sae_weights.safetensors"])
+        : bytes("sae.safetensors", files["sae.safetensors"]);
     return new Autoencoder(engine, new wasm.Autoencoder(engine.raw, config, weights));
   }
 
+  /** For a model that sparsify cannot express, such as a JumpReLU one, they are {@link SaeLensFiles}. */
   toFiles(): ModelFiles {
     return this.raw.files() as ModelFiles;
   }
 
   weights(): Weights {
-    return this.raw.weights() as Weights;
+    const thresholds = this.raw.thresholds() as Float32Array | undefined;
+    return { ...(this.raw.weights() as Weights), ...(thresholds && { thresholds }) };
   }
 
   /** Each row's active atoms and their activations, largest first. */

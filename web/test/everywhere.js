@@ -153,6 +153,45 @@ export function everywhere(run, backend) {
     assert.ok(counts.length === 64 && counts.every((count) => count === 1 || count === 2));
   });
 
+  test("a sample starts the trainer, and SAELens's models give its codes", async () => {
+    const cases = join(WEB, "../tests/cases/models");
+    const read = (name) => [...readFileSync(join(cases, name))];
+    const recorded = readFileSync(join(cases, "recorded.safetensors"));
+    const start = 8 + recorded.readUInt32LE(0);
+    const tensor = (name) => {
+      const [from, to] = JSON.parse(recorded.subarray(8, start))[name].data_offsets;
+      return [
+        ...new Float32Array(Uint8Array.from(recorded.subarray(start + from, start + to)).buffer),
+      ];
+    };
+    const given = [
+      read("jumprelu/cfg.json"),
+      read("jumprelu/sae_weights.safetensors"),
+      tensor("rows"),
+    ];
+    const got = await run(async ({ engine, Trainer, Autoencoder }, [config, weights, rows]) => {
+      const files = {
+        "cfg.json": Uint8Array.from(config),
+        "sae_weights.safetensors": Uint8Array.from(weights),
+      };
+      const model = Autoencoder.fromFiles(engine, Autoencoder.fromFiles(engine, files).toFiles());
+      const trainer = new Trainer(engine, {
+        atoms: 4,
+        width: 2,
+        top: 1,
+        sample: f32(1, 5, 2, 7, 90, 6),
+      });
+      return {
+        decoded: [...(await model.reconstruct(Float32Array.from(rows)))],
+        thresholds: model.weights().thresholds.length,
+        centre: [...(await trainer.weights("b_dec").read())],
+      };
+    }, given);
+    const want = tensor("jumprelu/decoded");
+    assert.ok(want.every((x, at) => Math.abs(x - got.decoded[at]) < 1e-4));
+    assert.deepEqual([got.thresholds, got.centre], [45, [2, 6]]);
+  });
+
   test("calls may overlap, and outlive their handle", async () => {
     const result = await run(async ({ engine, Dictionary, Params }) => {
       const [dictionary, row] = [new Dictionary(engine, f32(1, 2), { width: 1 }), f32(1)];

@@ -37,6 +37,7 @@ constexpr u32 SLICE = 32;
 constexpr u32 BUCKET_HEAD = 3;
 constexpr u32 PICKS = 64;
 constexpr u32 ATOM_BLOCK = 1024;
+constexpr u32 UNIT_REACH = 40;
 
 enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, AVERAGE = 5, COPY = 6, BEGUN = 7 };
 
@@ -356,10 +357,11 @@ struct TrainArgs {
     u32 mark_words;
     u32 at;
     Sums sums;
+    u32 divides;
     float auxiliary_weight;
     float dead_after;
 };
-static_assert(sizeof(TrainArgs) == 52);
+static_assert(sizeof(TrainArgs) == 56);
 
 struct AdamCoefficients {
     float beta1;
@@ -496,6 +498,7 @@ struct DecoderBackwardArgs : TrainArgs {
     const float* errors;
     const float* auxiliary;
     const float* decoder;
+    const float* lengths;
     float* gradient;
 };
 
@@ -509,6 +512,18 @@ struct BiasBackwardArgs : TrainArgs {
     float* decoder_gradient;
 };
 
+struct MeasureUnitArgs : TrainArgs {
+    const Tally* tally;
+    const GuardState* guard;
+    u32* unit;
+};
+
+struct RescaleArgs : TrainArgs {
+    float* first;
+    float* second;
+    u32* unit;
+};
+
 struct MarkFiredArgs : TrainArgs {
     const u32* picks;
     const float* scores;
@@ -520,6 +535,7 @@ struct NormaliseDecoderArgs : TrainArgs {
     const GuardState* guard;
     float* decoder;
     float* patience;
+    float* lengths;
 };
 
 struct CountDeadArgs : TrainArgs {

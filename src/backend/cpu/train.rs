@@ -76,8 +76,10 @@ pub(super) fn backward(level: Level, pass: &Pass) -> Result<()> {
         gradient.fill(0.0);
         add(level, gradient, groups.of(atom).map(|term| (term.encoder, term.centred)));
     })?;
+    let lengths = host::read_floats(&pass.lengths.clone().into())?;
     each_row(&gradients.decoder, width, |atom, gradient| {
         let along: f32 = groups.of(atom).map(|term| term.along).sum();
+        let along = along / lengths[atom] / lengths[atom];
         let terms = groups.of(atom).map(|term| (term.decoder, term.error));
         gradient.fill(0.0);
         add(level, gradient, terms.chain([(-along, fit.decoder.get(atom))]));
@@ -104,10 +106,11 @@ pub(super) fn normalise_decoder(level: Level, pass: &Pass) -> Result<()> {
     if host::guard_state(&pass.guard)?.skip != 0 {
         return Ok(());
     }
-    each_row(&pass.weights.decoder, pass.width, |_, atom| {
+    let lengths = host::read_floats(&pass.lengths.clone().into())?;
+    each_row(&pass.weights.decoder, pass.width, |index, atom| {
         dispatch!(level, simd => {
-            let squares = Squares::of(simd, atom);
-            let factor = if squares > 0.0 { squares.sqrt().recip() as f32 } else { 1.0 };
+            let (squares, length) = (Squares::of(simd, atom), f64::from(lengths[index]));
+            let factor = if squares > 0.0 { (length / squares.sqrt()) as f32 } else { 1.0 };
             atom.iter_mut().for_each(|x| *x *= factor);
         });
     })?;

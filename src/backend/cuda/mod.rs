@@ -82,6 +82,11 @@ impl Cuda {
             Planned::Quantise(op) => search::quantise(driver, &op),
             Planned::Search(plan) => search::launch(driver, &plan),
             Planned::Train(launches) => train::launch(driver, launches),
+            Planned::Step(stepper, settings, [before, after]) => {
+                train::launch(driver, before)?;
+                stepper.step(settings, &Default::default(), None)?;
+                train::launch(driver, after)
+            }
         })
     }
 }

@@ -6,6 +6,7 @@ use super::{
     train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Sums},
 };
 use crate::{
+    backend::Unit,
     numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP},
     rules::{Family, MAX_MOMENTS, TINY_EPS},
     search::{Metric, Screen, screen::RANGE},
@@ -38,6 +39,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("BUCKET_HEAD", BUCKET_HEAD),
             ("PICKS", PICKS),
             ("ATOM_BLOCK", ATOM_BLOCK),
+            ("UNIT_REACH", Unit::REACH as usize),
         ],
     ),
     (

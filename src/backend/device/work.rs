@@ -1,4 +1,4 @@
-//! All that a device runs but an optimizer's step.
+//! All that a device runs but an optimizer's step on its own.
 
 use super::{
     search::{self, Quantise},
@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     Result,
-    backend::{Backend, MatrixView, Op, Scratch, Search, TrainOp, View},
+    backend::{Backend, MatrixView, Op, Scratch, Search, Stepper, TrainOp, View},
+    step::Settings,
 };
 
 #[derive(Clone)]
@@ -24,6 +25,8 @@ pub(crate) enum Planned<'a> {
     Quantise(Quantise),
     Search(search::Plan),
     Train(Vec<train::Launch>),
+    /// With what comes before it and after it.
+    Step(&'a dyn Stepper, &'a Settings, [Vec<train::Launch>; 2]),
 }
 
 impl<'a> Work<'a> {
@@ -57,6 +60,9 @@ impl<'a> Work<'a> {
             }
             Self::Train(TrainOp::Centre(pass)) => train::centre(backend, scratch, pass),
             Self::Train(TrainOp::Backward(pass)) => train::backward(backend, scratch, pass),
+            Self::Train(&TrainOp::Step(pass, stepper, settings)) => {
+                return Ok(Planned::Step(stepper, settings, train::around_step(pass)));
+            }
             Self::Train(TrainOp::NormaliseDecoder(pass)) => {
                 train::normalise_decoder(backend, scratch, pass)
             }

@@ -10,6 +10,7 @@ mod pages;
 mod reading;
 mod searches;
 mod timer;
+mod train;
 
 pub(crate) use buffer::{HostBuffer, away};
 pub(crate) use codes::{Block, Codes};
@@ -22,7 +23,7 @@ pub(crate) use reading::{Reading, Rows};
 pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
 
-use super::{Array, Results, Tally, View};
+use super::{Array, Results, View};
 use crate::{Result, memory::zeroed, shader::Shared, step::GuardState};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
@@ -52,12 +53,6 @@ pub(super) fn write_array<T: bytemuck::Pod>(to: &Array, values: &[T]) -> Result<
 
 pub(super) fn guard_state(guard: &View) -> Result<GuardState> {
     Ok(GuardState::from_words(&read(std::slice::from_ref(guard))?))
-}
-
-pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
-    let dead = read(std::slice::from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
-    let at = std::mem::offset_of!(Tally, dead) / 4;
-    write(&tally.slice(at..at + 1), &[dead as u32])
 }
 
 pub(super) fn write_results(

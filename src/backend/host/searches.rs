@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Codes, Timer};
+use super::{Codes, Timer, train};
 use crate::{
     Result,
     backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
@@ -112,11 +112,14 @@ impl<K: Kernels> Learner for Searches<K> {
             TrainOp::Centre(pass) => timer.time("centre", || backend.centre(pass)),
             TrainOp::Search(search) => self.run(search).map(drop),
             TrainOp::Backward(pass) => timer.time("backward", || backend.backward(pass)),
+            TrainOp::Step(pass, stepper, settings) => {
+                train::in_unit(pass, &|| stepper.step(settings, &Default::default(), None))
+            }
             TrainOp::NormaliseDecoder(pass) => {
                 timer.time("normalise_decoder", || backend.normalise_decoder(pass))
             }
             TrainOp::CountDead { patience, tally, .. } => {
-                timer.time("count_dead", || super::count_dead(patience, tally))
+                timer.time("count_dead", || train::count_dead(patience, tally))
             }
         })
     }

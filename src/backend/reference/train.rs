@@ -81,9 +81,10 @@ pub(super) fn backward(pass: &Pass) -> Result<()> {
         tally.auxiliary = share * fit(picks, &mut e, factor, &mut d_decoder_bias)?;
     }
 
-    for (gradient, atom) in d_decoder.chunks_mut(width).zip(decoder.chunks(width)) {
+    let atoms = decoder.chunks(width).zip(floats(&pass.lengths)?);
+    for (gradient, (atom, length)) in d_decoder.chunks_mut(width).zip(atoms) {
         let along: f32 = gradient.iter().zip(atom).map(|(g, d)| g * d).sum();
-        gradient.iter_mut().zip(atom).for_each(|(g, d)| *g -= along * d);
+        gradient.iter_mut().zip(atom).for_each(|(g, d)| *g -= along / length / length * d);
     }
     if !tally.variance.is_normal() {
         for gradient in [&mut d_encoder, &mut d_decoder, &mut d_encoder_bias, &mut d_decoder_bias] {
@@ -103,7 +104,10 @@ pub(super) fn normalise_decoder(pass: &Pass) -> Result<()> {
         return Ok(());
     }
     let mut decoder = host::read_floats(&pass.weights.decoder)?;
-    decoder.chunks_mut(pass.width).for_each(super::normalise::normalise);
+    for (atom, length) in decoder.chunks_mut(pass.width).zip(floats(&pass.lengths)?) {
+        super::normalise::normalise(atom);
+        atom.iter_mut().for_each(|x| *x *= length);
+    }
     host::write_array(&pass.weights.decoder, &decoder)?;
 
     let mut patience = floats(&pass.patience)?;

@@ -141,6 +141,12 @@ impl Gpu {
                     Planned::Quantise(op) => search::quantise(commands, op)?,
                     Planned::Search(plan) => search::launch(commands, scratch, plan)?,
                     Planned::Train(launches) => train::launch(commands, launches)?,
+                    Planned::Step(stepper, settings, [before, after]) => {
+                        commands.push(Command::Flush);
+                        train::launch(commands, before)?;
+                        step::add(commands, stepper, settings)?;
+                        train::launch(commands, after)?;
+                    }
                 }
             }
             commands.finish_cached(cache, passing)

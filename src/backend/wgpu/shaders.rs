@@ -246,6 +246,8 @@ fn train_files(stage: Stage) -> &'static str {
         Stage::EncoderBackward => wgsl!("train/backward", "train/encoder_backward"),
         Stage::DecoderBackward => wgsl!("train/backward", "train/decoder_backward"),
         Stage::BiasBackward => wgsl!("train/bias_backward"),
+        Stage::MeasureUnit => wgsl!("train/measure_unit"),
+        Stage::Rescale => wgsl!("train/rescale"),
         Stage::MarkFired => wgsl!("train/mark_fired"),
         Stage::NormaliseDecoder => wgsl!("train/workgroup_sum", "train/normalise_decoder"),
         Stage::CountDead => wgsl!("train/count_dead"),

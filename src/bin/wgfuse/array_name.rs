@@ -24,11 +24,15 @@ pub struct NamedArray {
 
 impl NamedArray {
     pub fn open(name: &Path) -> Outcome<Self> {
+        let (path, tensor) = split(name);
+        Self::within(path, tensor)
+    }
+
+    pub fn within(path: PathBuf, tensor: Option<String>) -> Outcome<Self> {
         let watch = |path: &Path| {
             let unchanged = path.is_file().then(|| Unchanged::watch(path)).transpose();
             unchanged.map_err(|cause| Failure::Message(format!("{path:?}: {cause}")))
         };
-        let (path, tensor) = split(name);
         let mut watched = Vec::from_iter(watch(&path)?);
         let file = ArrayFile::open(&path)?;
         watched.extend(file.shards(tensor.as_deref()).1.map_or(Ok(None), watch)?);
@@ -62,6 +66,15 @@ impl NamedArray {
         Ok(self.file.matrix(self.tensor.as_deref())?)
     }
 
+    /// The same for an array of any rank, whose rows are its last axis.
+    pub fn rows(&self) -> Outcome<Matrix<'_>> {
+        if self.is_dictionary() {
+            self.matrix()
+        } else {
+            Ok(self.file.rows(self.tensor.as_deref())?)
+        }
+    }
+
     /// The saved dictionary that it names, if it names one.
     pub fn dictionary(&self, engine: &Engine) -> Outcome<Option<Dictionary>> {
         match self.is_dictionary() && self.tensor.is_none() {
@@ -85,7 +98,7 @@ impl NamedArray {
 pub fn split(name: &Path) -> (PathBuf, Option<String>) {
     let Some(text) = name.to_str().filter(|_| !name.exists()) else { return (name.into(), None) };
     let mut colons = text.rmatch_indices(':').map(|(at, _)| at);
-    let at = colons.clone().find(|&at| Path::new(&text[..at]).is_file());
+    let at = colons.clone().find(|&at| Path::new(&text[..at]).exists());
     let has_names =
         |path: &str| [".safetensors", ".npz", ".json"].iter().any(|it| path.ends_with(it));
     match at.or_else(|| colons.find(|&at| has_names(&text[..at]))) {

@@ -3,22 +3,19 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wgfuse::Autoencoder;
 
 use crate::{
     Options,
-    data::{DataName, Source},
-    output::{Failure, Outcome, note},
+    fit::Fit,
+    model::{self, ModelAndData},
+    output::{Outcome, note},
     results::Results,
 };
 
 #[derive(Args)]
 pub struct Encode {
-    /// A folder with cfg.json and sae.safetensors, from wgfuse or from sparsify
-    #[arg(long, value_name = "DIR")]
-    model: PathBuf,
     #[command(flatten)]
-    data: DataName,
+    given: ModelAndData,
     /// Encode only the first N rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -29,31 +26,31 @@ pub struct Encode {
 
 impl Encode {
     pub fn run(self, options: &Options) -> Outcome {
-        let (model, source) = (Autoencoder::open(&self.model)?, self.data.open()?);
-        let data = source.data(source.side_for(model.width()))?;
-        if data.width() != model.width() {
-            let (ours, theirs) = (data.width(), model.width());
-            return Err(Failure::Message(format!(
-                "the data has width {ours}, but the model has width {theirs}"
-            )));
-        }
-        let engine = options.engine()?;
-        let (encoder, rows) = (model.encoder(&engine)?, data.rows());
-        let rows = self.limit.map_or(rows, |limit| limit.min(rows));
+        let (model, source) = self.given.open()?;
+        let (data, engine) = (model::data_for(&model, &source)?, options.engine()?);
+        let rows = self.limit.unwrap_or(usize::MAX).min(data.rows());
 
-        let inputs = crate::train::FILES.iter().map(|file| self.model.join(file));
-        let mut inputs = Vec::from_iter(inputs.chain(self.data.path));
-        if let Source::Array(array) = &source {
-            inputs.extend(array.paths());
-        }
-        let (atoms, top) = (model.atoms(), Some(model.top()));
-        let mut results = Results::start(self.out.as_deref(), options.json, &inputs, atoms, top)?;
-        data.stream(rows, |first, batch, bar| {
-            let codes = encoder.encode(batch)?;
+        let (inputs, top) =
+            (self.given.inputs(&source), model.thresholds().is_none().then(|| model.top()));
+        let mut results =
+            Results::start(self.out.as_deref(), options.json, &inputs, model.atoms(), top)?;
+        let mut fit = Fit::new(&model, rows, None);
+        model::stream_codes(&engine, &model, (&data, rows), |first, batch, codes, bar| {
+            fit.add(batch, codes)?;
             bar.suspend(|| results.write(first, &mut codes.iter()))
         })?;
         results.finish()?;
-        note(format_args!("encoded {rows} rows on {engine}"));
+
+        if data.patches().is_none() {
+            fit.spread.warn_of_outliers(data.label, "");
+        }
+        let active = format!("{:.1} active atoms a row", fit.mean_active());
+        let figures = match (rows, fit.fvu()) {
+            (0, _) => String::new(),
+            (_, fvu) if fvu.is_finite() => format!(": fvu {fvu:.4}, {active}"),
+            _ => format!(": {active}"),
+        };
+        note(format_args!("encoded {rows} rows on {engine}{figures}"));
         Ok(())
     }
 }

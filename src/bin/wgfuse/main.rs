@@ -6,15 +6,19 @@ mod check;
 mod data;
 mod devices;
 mod encode;
+mod features;
+mod fit;
 mod index;
 mod interrupt;
 mod metric;
+mod model;
 mod npz;
 mod output;
 mod progress;
 mod results;
 mod rule_name;
 mod search;
+mod shuffle;
 mod train;
 mod tune;
 mod unchanged;
@@ -65,10 +69,12 @@ enum Backend {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Fit a sparse dictionary to an array or a picture
+    /// Fit a sparse dictionary to arrays or pictures
     Train(Box<train::Train>),
     /// Turn rows into a trained dictionary's sparse codes
     Encode(encode::Encode),
+    /// Show how often each atom of a model fires, and the rows that excite it most
+    Features(features::Features),
     /// List the back ends, the adapters and their limits
     Devices,
     /// Find each row's best atoms, exactly
@@ -118,6 +124,7 @@ fn run(Cli { options, command }: Cli) -> Outcome {
     match command {
         Command::Train(train) => train.run(&options),
         Command::Encode(encode) => encode.run(&options),
+        Command::Features(features) => features.run(&options),
         Command::Devices => devices::run(&options),
         Command::Search(search) => search.run(&options),
         Command::Index(index) => index.run(&options),

@@ -29,11 +29,7 @@ impl Results {
         top: Option<usize>,
     ) -> Outcome<Self> {
         let Some(path) = path else { return Ok(Self::Printed { json }) };
-        array_name::require_no_input(path, inputs)?;
-        // Stopping in good order is what removes the unfinished file.
-        interrupt::defer()?;
-        let file = AtomicFile::create(path)?;
-        interrupt::defer_hangup()?;
+        let file = create(path, inputs)?;
         let ends_in = |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
         if ends_in("npz") {
             return Ok(Self::Arrays(Box::new(Npz::start(file, atoms, top)?)));
@@ -67,6 +63,15 @@ impl Results {
             Self::Arrays(npz) => npz.finish(),
         }
     }
+}
+
+/// Starts an output file, which may not be one of the inputs.
+pub fn create(path: &Path, inputs: &[PathBuf]) -> Outcome<AtomicFile> {
+    array_name::require_no_input(path, inputs)?;
+    // Stopping in good order is what removes the unfinished file.
+    interrupt::defer()?;
+    let file = AtomicFile::create(path)?;
+    interrupt::defer_hangup().map(|()| file)
 }
 
 fn text_line(row: usize, atoms: &[u32], scores: &[f32]) -> String {

@@ -4,7 +4,10 @@ use std::{
     fs::{File, Metadata},
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::SystemTime,
 };
 
@@ -13,7 +16,8 @@ use crate::output::{Failure, Outcome};
 /// A file as it was when it was opened.
 pub struct Unchanged {
     pub path: PathBuf,
-    file: File,
+    /// Without it, a file that takes this one's name counts as a change to it.
+    file: Option<File>,
     stamp: Stamp,
     message: String,
 }
@@ -26,10 +30,14 @@ fn stamp(about: Metadata) -> Stamp {
 
 impl Unchanged {
     pub fn watch(path: &Path) -> io::Result<Arc<Self>> {
+        /// A process may have few files open, and data may have thousands of shards.
+        const MOST_OPEN: usize = 16;
+        static WATCHED: AtomicUsize = AtomicUsize::new(0);
         let file = File::open(path)?;
+        let stamp = stamp(file.metadata()?);
+        let file = (WATCHED.fetch_add(1, Relaxed) < MOST_OPEN).then_some(file);
         let message = format!("{path:?} was changed while it was being read");
-        let watch =
-            Arc::new(Self { path: path.into(), stamp: stamp(file.metadata()?), file, message });
+        let watch = Arc::new(Self { path: path.into(), stamp, file, message });
         #[cfg(unix)]
         watch.clone().explain_bus_errors()?;
         Ok(watch)
@@ -52,13 +60,18 @@ impl Unchanged {
     }
 
     fn was_written(&self) -> bool {
-        self.file.metadata().is_ok_and(|now| stamp(now) != self.stamp)
+        let now = self.file.as_ref().map_or_else(|| self.path.metadata(), File::metadata);
+        now.is_ok_and(|now| stamp(now) != self.stamp)
     }
 
     /// Touching a part of the mapping that has been cut off raises SIGBUS, with no way to go on.
     #[cfg(unix)]
     #[expect(unsafe_code, reason = "a signal handler")]
     fn explain_bus_errors(self: Arc<Self>) -> io::Result<()> {
+        // The standard library would allocate to look a longer path up.
+        if self.file.is_none() && self.path.as_os_str().len() > 255 {
+            return Ok(());
+        }
         let line = format!("\nerror: {}\n", self.message);
         let handler = move || {
             if self.was_written() {
@@ -67,7 +80,7 @@ impl Unchanged {
                 signal_hook::low_level::exit(1);
             }
         };
-        // SAFETY: `fstat`, `write` and `_exit` are async-signal-safe, and nothing is allocated. For
+        // SAFETY: `stat`, `write` and `_exit` are async-signal-safe, and nothing is allocated. For
         // a fault of another cause, the standard library's handler has restored the default.
         unsafe { signal_hook::low_level::register(libc::SIGBUS, handler) }.map(drop)
     }

@@ -78,7 +78,7 @@ fn gradients_match_finite_differences(rig: &Rig) -> Result<()> {
         if LAYERS[layer] == "W_dec" {
             for (gradient, atom) in want.chunks_mut(width).zip(layers[layer].chunks(width)) {
                 let along: f64 = gradient.iter().zip(atom).map(|(g, d)| g * d).sum();
-                gradient.iter_mut().zip(atom).for_each(|(g, d)| *g -= along * d);
+                gradient.iter_mut().zip(atom).for_each(|(g, d)| *g -= along * d / squares(atom));
             }
         }
         assert!(want.iter().any(|g| g.abs() > 0.1));

@@ -1,11 +1,15 @@
 mod gradients;
+mod models;
 mod runs;
+mod starts;
 
-use wgfuse::{Autoencoder, Matrix, Optimizer, Result, Sgd, Trainer, TrainerBuilder, check::Random};
+use wgfuse::{
+    Autoencoder, Engine, Matrix, Optimizer, Result, Sgd, Trainer, TrainerBuilder, check::Random,
+};
 
 use crate::rig::Test;
 
-pub const TESTS: &[&[Test]] = &[gradients::TESTS, runs::TESTS];
+pub const TESTS: &[&[Test]] = &[gradients::TESTS, models::TESTS, runs::TESTS, starts::TESTS];
 
 const LAYERS: [&str; 4] = ["encoder.weight", "encoder.bias", "W_dec", "b_dec"];
 
@@ -40,6 +44,27 @@ fn kill(trainer: &Trainer, dead: impl Fn(usize) -> bool) -> Result<()> {
     let patience = trainer.params().weights("patience")?;
     patience
         .write(&Vec::from_iter((0..patience.shape()[0]).map(|k| if dead(k) { 0.0 } else { 1e6 })))
+}
+
+fn length(vector: &[f32]) -> f32 {
+    vector.iter().map(|x| x * x).sum::<f32>().sqrt()
+}
+
+/// Rows that each mix two of `atoms`.
+fn planted_rows(random: &mut Random, atoms: &[f32], width: usize, rows: usize) -> Vec<f32> {
+    let count = atoms.len() / width;
+    let mut batch = vec![3.0; rows * width];
+    for row in batch.chunks_mut(width) {
+        for pair in random.integers(4, 255).chunks(2) {
+            let atom = &atoms[(pair[0] + 255.0) as usize % count * width..];
+            row.iter_mut().zip(atom).for_each(|(x, d)| *x += (1.0 + pair[1] / 512.0) * d);
+        }
+    }
+    batch
+}
+
+fn rebuilt(engine: &Engine, model: &Autoencoder, rows: &[f32]) -> Result<Vec<f32>> {
+    model.decode(&model.encoder(engine)?.encode(Matrix::new(rows, model.width())?)?)
 }
 
 fn snapshot(trainer: &Trainer) -> Result<Vec<u8>> {

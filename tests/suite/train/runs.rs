@@ -1,9 +1,9 @@
 use wgfuse::{
     Adam, Autoencoder, Checkpoint, Engine, Matrix, Optimizer, Params, Result, Tensor, Trainer,
-    check::Random,
+    check::Random, wgpu,
 };
 
-use super::{sized, snapshot, step, train, weights};
+use super::{length, planted_rows, sized, snapshot, step, train, weights};
 use crate::{
     gpu,
     rig::{Rig, assert_close, assert_same_bits, with_threads},
@@ -21,18 +21,16 @@ suite! {
         bad_input_is_refused,
     ],
     Cpu: [threads_and_instruction_sets_change_no_bit,],
-    Wgpu: [recorded_steps_equal_submitted_ones,],
-}
-
-fn length(vector: &[f32]) -> f32 {
-    vector.iter().map(|x| x * x).sum::<f32>().sqrt()
+    Gpu: [what_a_gpu_cannot_walk_is_refused_at_once,],
+    Wgpu: [recorded_steps_equal_submitted_ones, a_step_that_fails_records_nothing,],
 }
 
 fn it_starts_tied_and_at_the_first_batchs_mean(rig: &Rig) -> Result<()> {
     let still = Optimizer::builder(Adam::new(0.0));
     let mut trainer = sized(5, 2, 1).optimizer(still.clone()).build(rig.engine())?;
     let model = trainer.autoencoder().wait()?;
-    assert_same_bits(model.encoder_weights(), model.decoder_weights());
+    let shortened = Vec::from_iter(model.decoder_weights().iter().map(|x| x * 0.6));
+    assert_same_bits(model.encoder_weights(), &shortened);
     assert_close(&Vec::from_iter(model.decoder_weights().chunks(2).map(length)), &[1.0; 5], 1e-6);
     assert_eq!(trainer.metrics().wait()?.fvu, None);
 
@@ -45,19 +43,6 @@ fn it_starts_tied_and_at_the_first_batchs_mean(rig: &Rig) -> Result<()> {
     }
     assert_eq!([&weights(&trainer)?[3], &weights(&given)?[3]], [&[2.0, 4.0], &[7.0, 8.0]]);
     Ok(())
-}
-
-/// Rows that each mix two of `atoms`.
-fn planted_rows(random: &mut Random, atoms: &[f32], width: usize, rows: usize) -> Vec<f32> {
-    let count = atoms.len() / width;
-    let mut batch = vec![3.0; rows * width];
-    for row in batch.chunks_mut(width) {
-        for pair in random.integers(4, 255).chunks(2) {
-            let atom = &atoms[(pair[0] + 255.0) as usize % count * width..];
-            row.iter_mut().zip(atom).for_each(|(x, d)| *x += (1.0 + pair[1] / 512.0) * d);
-        }
-    }
-    batch
 }
 
 fn planted_atoms_are_recovered(rig: &Rig) -> Result<()> {
@@ -242,5 +227,31 @@ fn recorded_steps_equal_submitted_ones(rig: &Rig) -> Result<()> {
 
     values[1..].chunks(160).try_for_each(|batch| step(&mut submitted, batch))?;
     assert!(snapshot(&recorded)? == snapshot(&submitted)?);
+    Ok(())
+}
+
+fn what_a_gpu_cannot_walk_is_refused_at_once(rig: &Rig) -> Result<()> {
+    assert_fails!(sized(2, 20_000, 1).build(rig.engine()), Limit, "width up to 16384");
+    if !rig.tight {
+        let mut trainer = sized(16_385, 1, 1).build(rig.engine())?;
+        assert_fails!(trainer.set_top(16_385), Limit, "top up to 16384");
+        assert_eq!(trainer.top(), 1);
+    }
+    Ok(())
+}
+
+fn a_step_that_fails_records_nothing(rig: &Rig) -> Result<()> {
+    // Only the last stage has a workgroup for each atom, and so too many.
+    let limits = wgpu::Limits { max_compute_workgroups_per_dimension: 8, ..Default::default() };
+    let engine = &rig.builder.clone().limits(limits).build()?;
+    let mut trainer = sized(600, 2, 1).build(engine)?;
+    let batch = Params::builder().add("x", [4, 2]).build(engine)?.weights("x")?;
+    batch.write(&Random::new(0).normal(8))?;
+
+    let (before, mut encoder) = (snapshot(&trainer)?, gpu::encoder(engine));
+    assert_fails!(trainer.record(&mut encoder, &batch), Limit, "600 workgroups");
+    gpu::submit(engine, encoder);
+    assert_fails!(trainer.step_on(&batch), Limit, "600 workgroups");
+    assert!(snapshot(&trainer)? == before);
     Ok(())
 }

@@ -35,13 +35,18 @@ pub struct Trainer(wgfuse::Trainer);
 #[wasm_bindgen]
 impl Trainer {
     #[wasm_bindgen(constructor)]
-    pub fn new(engine: &Engine, options: &str) -> Result<Trainer> {
-        Self::build(engine, wgfuse::Trainer::builder(), options)
+    pub fn new(engine: &Engine, options: &str, sample: Option<Vec<f32>>) -> Result<Trainer> {
+        Self::build(engine, None, options, sample)
     }
 
     #[wasm_bindgen(js_name = startFrom)]
-    pub fn start_from(engine: &Engine, model: &Autoencoder, options: &str) -> Result<Trainer> {
-        Self::build(engine, wgfuse::Trainer::builder().start_from(&model.model), options)
+    pub fn start_from(
+        engine: &Engine,
+        model: &Autoencoder,
+        options: &str,
+        sample: Option<Vec<f32>>,
+    ) -> Result<Trainer> {
+        Self::build(engine, Some(&model.model), options, sample)
     }
 
     pub fn resume(engine: &Engine, file: Vec<u8>) -> Result<Trainer> {
@@ -96,9 +101,18 @@ impl Trainer {
 }
 
 impl Trainer {
-    fn build(engine: &Engine, builder: TrainerBuilder<'_>, options: &str) -> Result<Self> {
+    fn build(
+        engine: &Engine,
+        model: Option<&wgfuse::Autoencoder>,
+        options: &str,
+        sample: Option<Vec<f32>>,
+    ) -> Result<Self> {
         let options: TrainerOptions = parse(options)?;
         let optimizer = options.optimizer.map(OptimizerOptions::builder).transpose()?;
+        let width = options.width.or(model.map(wgfuse::Autoencoder::width)).unwrap_or(0);
+        let sample = sample.as_ref().map(|rows| Matrix::new(rows, width)).transpose()?;
+        let builder = with(wgfuse::Trainer::builder(), model, TrainerBuilder::start_from);
+        let builder = with(builder, sample, TrainerBuilder::sample);
         let builder = with(builder, options.atoms, TrainerBuilder::atoms);
         let builder = with(builder, options.width, TrainerBuilder::width);
         let builder = with(builder, options.top, TrainerBuilder::top);
@@ -129,6 +143,15 @@ impl Autoencoder {
 
     pub fn sizes(&self) -> Vec<usize> {
         vec![self.model.atoms(), self.model.width(), self.model.top()]
+    }
+
+    #[wasm_bindgen(js_name = centresRows)]
+    pub fn centres_rows(&self) -> bool {
+        self.model.centres_rows()
+    }
+
+    pub fn thresholds(&self) -> JsValue {
+        self.model.thresholds().map(floats).into()
     }
 
     pub fn weights(&self) -> JsValue {

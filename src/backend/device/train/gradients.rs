@@ -89,7 +89,7 @@ pub(super) fn plan(
 }
 
 fn slab_launches(
-    Pass { centred, tally, guard, gradients, width, .. }: &Pass,
+    Pass { centred, tally, guard, gradients, lengths, width, .. }: &Pass,
     losses: &[Loss<'_>],
     args: TrainArgs,
     [buckets, terms]: [&View; 2],
@@ -123,7 +123,7 @@ fn slab_launches(
     launches.extend(flush());
     let [errors, auxiliary] = [0, losses.len() - 1].map(|loss| &losses[loss].errors);
     let gradient = decoder_gradient;
-    let arrays = DecoderBackward { buckets, terms, errors, auxiliary, decoder, gradient };
+    let arrays = DecoderBackward { buckets, terms, errors, auxiliary, decoder, lengths, gradient };
     launches.push(arrays.launch(args, threads));
     launches.extend(flush());
     launches

@@ -12,12 +12,12 @@ use stage::arrays::*;
 pub(crate) use stage::{ATOM_BLOCK, BUCKET_HEAD, Launch, PICKS, Stage, Sums, TrainArgs};
 
 use crate::{
-    Error, Result,
+    Result,
     backend::{Backend, Pass, Picks, Scratch, View},
 };
 
 /// One thread walks a row's picks or its columns, within any driver's loop cap.
-const MAX_WALK: usize = 16_384;
+pub(crate) const MAX_WALK: usize = 16_384;
 
 pub(crate) fn centre(
     backend: &dyn Backend,
@@ -64,18 +64,42 @@ pub(crate) fn backward(
     Ok(plan.launches)
 }
 
+/// What comes before the optimizer's step and what after it, to have the biases in the pass's unit.
+pub(crate) fn around_step(Pass { unit, tally, guard, rows, .. }: &Pass) -> [Vec<Launch>; 2] {
+    let Some(unit) = unit else { return Default::default() };
+    [true, false].map(|into| {
+        let mut launches = Vec::new();
+        if into && unit.is_measured {
+            let args = TrainArgs { rows: *rows as u32, ..TrainArgs::default() };
+            launches.push(MeasureUnit { tally, guard, unit: &unit.size }.launch(args, 1));
+        }
+        for (views, divides) in unit.conversions(into) {
+            for pair in views.chunks(2) {
+                // An array on its own is launched with none of another.
+                let [atoms, width] = [0, 1].map(|at| pair.get(at).map_or(0, |it| it.len as u32));
+                let (first, second) = (&pair[0], pair.get(1).unwrap_or(&unit.gradients[0]));
+                let args =
+                    TrainArgs { atoms, width, divides: divides.into(), ..Default::default() };
+                let arrays = Rescale { first, second, unit: &unit.size };
+                launches.push(arrays.launch(args, atoms.max(width) as usize));
+            }
+        }
+        launches
+    })
+}
+
 pub(crate) fn normalise_decoder(
     backend: &dyn Backend,
     scratch: &mut Scratch,
     pass: &Pass,
 ) -> Result<Vec<Launch>> {
     let mut plan = Plan::new(backend, scratch, pass)?;
-    let Pass { picks: Picks { atoms: picks, scores, stride }, guard, patience, .. } = pass;
+    let Pass { picks: Picks { atoms: picks, scores, stride }, guard, patience, lengths, .. } = pass;
     let args = TrainArgs { stride: *stride as u32, ..plan.args };
     plan.launches.push(MarkFired { picks, scores, guard, patience }.launch(args, picks.len));
     for (held, decoder) in pass.weights.decoder.pieces() {
         let (args, arrays) =
-            (plan.within(&held, args), NormaliseDecoder { guard, decoder, patience });
+            (plan.within(&held, args), NormaliseDecoder { guard, decoder, patience, lengths });
         plan.launches.push(arrays.launch(args, args.atoms as usize));
     }
     Ok(plan.launches)
@@ -108,9 +132,6 @@ struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     fn new(backend: &'a dyn Backend, scratch: &'a mut Scratch, pass: &'a Pass) -> Result<Self> {
-        if pass.width.max(pass.picks.stride) > MAX_WALK {
-            return Err(Error::Limit(format!("a GPU trains with a width and s up to {MAX_WALK}")));
-        }
         let len = 2 * (Sums::Encoder as usize + 1) * pass.width;
         let columns = scratch.get(backend, "column sums", len)?;
         let args = TrainArgs {

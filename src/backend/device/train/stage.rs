@@ -112,7 +112,10 @@ stages! {
         reads { buckets: "u32", terms: "Term", centred: "float" }
         writes { gradient: "float", bias_gradient: "float" }
     DecoderBackward by Thread
-        reads { buckets: "u32", terms: "Term", errors: "float", auxiliary: "float", decoder: "float" }
+        reads {
+            buckets: "u32", terms: "Term", errors: "float", auxiliary: "float", decoder: "float",
+            lengths: "float"
+        }
         writes { gradient: "float" }
     BiasBackward by Thread
         reads { columns: "ColumnSums", tally: "Tally", guard: "GuardState" }
@@ -120,12 +123,18 @@ stages! {
             decoder_bias_gradient: "float", encoder_bias_gradient: "float",
             encoder_gradient: "float", decoder_gradient: "float"
         }
+    MeasureUnit by Thread
+        reads { tally: "Tally", guard: "GuardState" }
+        writes { unit: "u32" }
+    Rescale by Thread
+        reads {}
+        writes { first: "float", second: "float", unit: "u32" }
     MarkFired by Thread
         reads { picks: "u32", scores: "float", guard: "GuardState" }
         writes { patience: "float" }
     NormaliseDecoder by Team
         reads { guard: "GuardState" }
-        writes { decoder: "float", patience: "float" }
+        writes { decoder: "float", patience: "float", lengths: "float" }
     CountDead by Workgroup
         reads { patience: "u32" }
         writes { counts: "u32" }
@@ -168,6 +177,8 @@ layout! {
         at: u32,
         /// Which sums or picks are meant.
         sums: u32 as "Sums",
+        /// Whether to divide by the unit, and not to multiply.
+        divides: u32,
         auxiliary_weight: f32,
         dead_after: f32,
     }

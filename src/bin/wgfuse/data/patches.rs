@@ -1,33 +1,11 @@
 //! A picture as rows: square patches, each less its own brightness.
 
-use std::{io::Read, ops::Range, path::Path};
+use std::ops::Range;
 
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Rgb, RgbImage};
-
-use crate::output::{Failure, Outcome};
+use image::{DynamicImage, Rgb, RgbImage};
 
 /// Patches overlap as much as they can without being many more than this.
 const ENOUGH: usize = 250_000;
-
-/// The picture in a file, the right way up; or `None` if it is no PNG or JPEG.
-pub fn read(path: &Path) -> ImageResult<Option<DynamicImage>> {
-    let mut start = Vec::new();
-    if path.is_file() {
-        std::fs::File::open(path)?.take(16).read_to_end(&mut start)?;
-    }
-    // A safetensors file begins with a length, which could be anything; and then with JSON.
-    let has_json = matches!(start.get(6..9), Some([0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r']));
-    let format = image::guess_format(&start).ok().filter(|_| !has_json);
-    let Some(format @ (ImageFormat::Png | ImageFormat::Jpeg)) = format else { return Ok(None) };
-    let mut reader = ImageReader::open(path)?;
-    reader.set_format(format);
-    let mut decoder = reader.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    Ok(Some(picture))
-}
 
 pub fn channels(picture: &DynamicImage) -> usize {
     if picture.color().has_color() { 3 } else { 1 }
@@ -46,12 +24,12 @@ pub struct Patches {
 }
 
 impl Patches {
-    pub fn new(picture: &DynamicImage, side: usize) -> Outcome<Self> {
+    pub fn new(picture: &DynamicImage, side: usize) -> Result<Self, String> {
         let (width, height) = (picture.width() as usize, picture.height() as usize);
         if side > width.min(height) {
-            return Err(Failure::Message(format!(
+            return Err(format!(
                 "the picture is {width}×{height}, too small for patches of {side}×{side}"
-            )));
+            ));
         }
         let channels = channels(picture);
         let pixels = match channels {

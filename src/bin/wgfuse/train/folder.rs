@@ -1,4 +1,4 @@
-//! A run's folder: its checkpoint, its model and its picture.
+//! A run's folder: its checkpoint, its model, its history and its pictures.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -8,7 +8,7 @@ use std::{
 
 use wgfuse::{CheckpointFile, Trainer, io::AtomicFile};
 
-use super::recipe::Recipe;
+use super::{curves, history::History, recipe::Recipe};
 use crate::{
     data::Data,
     output::{Failure, Outcome},
@@ -16,7 +16,9 @@ use crate::{
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const PICTURE: &str = "atoms.png";
-pub const FILES: [&str; 4] = [CHECKPOINT, "sae.safetensors", "cfg.json", PICTURE];
+const METRICS: &str = "metrics.jsonl";
+const CURVES: &str = "curves.svg";
+pub const FILES: [&str; 6] = [CHECKPOINT, "sae.safetensors", "cfg.json", PICTURE, METRICS, CURVES];
 const NOTE: &str = "wgfuse.train";
 const LOCK: &str = ".lock";
 
@@ -63,7 +65,32 @@ impl Folder {
         }
     }
 
-    /// Writes all its files, each atomically and the checkpoint first.
+    /// What it has of the first so many steps.
+    pub fn history(&self, steps: u64) -> Outcome<History> {
+        let path = self.path.join(METRICS);
+        match fs::read(&path) {
+            Ok(bytes) => Ok(History::parse(&String::from_utf8_lossy(&bytes), steps)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(History::default()),
+            Err(cause) => Err(failed(&path, cause)),
+        }
+    }
+
+    pub fn save_history(&self, history: &History) -> Outcome {
+        self.write(METRICS, history.to_text().as_bytes())?;
+        let curves = curves::draw(&history.points);
+        self.write(
+            CURVES,
+            curves.map_err(|cause| failed(&self.path.join(CURVES), cause))?.as_bytes(),
+        )
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Outcome {
+        let mut file = AtomicFile::create(self.path.join(name))?;
+        file.append(bytes)?;
+        Ok(file.commit()?)
+    }
+
+    /// Writes the checkpoint and then the model, each file atomically.
     pub fn save(&self, trainer: &Trainer, recipe: &Recipe, data: &Data<'_>) -> Outcome {
         /// The most atoms in the picture.
         const DRAWN: usize = 4096;
@@ -72,15 +99,13 @@ impl Folder {
         trainer.save_autoencoder(&self.path)?;
 
         let path = self.path.join(PICTURE);
-        if let Data::Picture(patches) = data {
+        if let Some(patches) = data.patches() {
             let mut png = Cursor::new(Vec::new());
             let decoder = trainer.params().weights("W_dec")?;
             let atoms = decoder.read_rows(0..trainer.atoms().min(DRAWN)).wait()?;
             let drawn = patches.draw(&atoms).write_to(&mut png, image::ImageFormat::Png);
             drawn.map_err(|cause| failed(&path, cause))?;
-            let mut file = AtomicFile::create(path)?;
-            file.append(png.get_ref())?;
-            file.commit()?;
+            self.write(PICTURE, png.get_ref())?;
         } else if path.exists() {
             // It is of the run that this one has overwritten.
             fs::remove_file(&path).map_err(|cause| failed(&path, cause))?;

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use wgfuse::{Optimizer, Precision, Schedule, Trainer, TrainerBuilder};
 
+use super::batches::Blocks;
 use crate::{
-    data::Data,
+    data::{Data, Decoding, parse_factor},
     output::{Failure, Outcome},
     rule_name::RuleName,
     up_to,
@@ -59,6 +60,9 @@ pub struct Request {
     /// The side of a picture's patches, in pixels [default: 8]
     #[arg(long, value_name = "N", value_parser = up_to(64))]
     patch: Option<usize>,
+    /// Leave out the rows whose norm is above F times the median, as first tokens' may be
+    #[arg(long, value_name = "F", value_parser = parse_factor)]
+    drop_outliers: Option<f64>,
 }
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
@@ -69,7 +73,7 @@ enum Decay {
     Cosine,
 }
 
-/// Its fields are those of [`Request`], and the data's checksum.
+/// Its fields are those of [`Request`], and what fixes the rows. Those with a default may be missing.
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
     pub atoms: usize,
@@ -87,6 +91,13 @@ pub struct Recipe {
     auxiliary_weight: f64,
     dead_after: u32,
     pub patch: usize,
+    #[serde(default)]
+    pub drop_outliers: Option<f64>,
+    #[serde(default)]
+    pub decoding: Decoding,
+    /// Without these, each epoch shuffles all the rows.
+    #[serde(default)]
+    pub blocks: Option<Blocks>,
     pub data_checksum: u32,
 }
 
@@ -97,12 +108,12 @@ impl Request {
 
     /// The settings of a new run, with the defaults that suit the data. Its checksum is yet to be set.
     pub fn recipe(&self, data: &Data<'_>) -> Outcome<Recipe> {
-        let (atoms, top, lr, auxiliary_weight, dead_after) = match data {
-            Data::Picture(_) => (128, 3, 0.01, 0.3, 3000),
-            Data::Array(..) if self.patch.is_some() => {
+        let (atoms, top, lr, auxiliary_weight, dead_after) = match data.patches() {
+            Some(_) => (128, 3, 0.01, 0.3, 3000),
+            None if self.patch.is_some() => {
                 return Err(Failure::Message("--patch is for a picture, not an array".into()));
             }
-            Data::Array(..) => {
+            None => {
                 let (width, rows) = (data.width(), data.rows().clamp(10_000, 1_000_000) as u32);
                 (width.saturating_mul(8), (width / 16).clamp(1, 32), 1e-3, 0.0, rows)
             }
@@ -123,6 +134,9 @@ impl Request {
             auxiliary_weight: self.auxiliary_weight.unwrap_or(auxiliary_weight),
             dead_after: self.dead_after.unwrap_or(dead_after),
             patch: self.patch(),
+            drop_outliers: self.drop_outliers,
+            decoding: Decoding::Composited,
+            blocks: Blocks::for_data(data.rows(), data.width()),
             data_checksum: 0,
         })
     }

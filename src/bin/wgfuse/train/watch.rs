@@ -4,13 +4,16 @@ use std::collections::VecDeque;
 
 use wgfuse::{Metrics, Readback, Trainer};
 
+use super::history::History;
 use crate::output::{Failure, Outcome};
 
 /// An FVU that no run recovers from.
 pub const HOPELESS: f32 = 1e6;
 
-#[derive(Default)]
 pub struct Watch {
+    /// Those of the whole run.
+    steps: u64,
+    pub history: History,
     pending: VecDeque<Readback<Metrics>>,
     pub latest: Option<Metrics>,
     seen: u64,
@@ -19,6 +22,10 @@ pub struct Watch {
 }
 
 impl Watch {
+    pub fn new(steps: u64, history: History) -> Self {
+        Self { steps, history, pending: VecDeque::new(), latest: None, seen: 0, bad_streak: 0 }
+    }
+
     /// Asks for the metrics of the step just submitted.
     pub fn follow(&mut self, trainer: &Trainer) -> Outcome {
         const IN_FLIGHT: usize = 3;
@@ -43,6 +50,7 @@ impl Watch {
             let good =
                 !metrics.report.last_skipped && metrics.fvu.is_some_and(|fvu| fvu < HOPELESS);
             self.bad_streak = if good { 0 } else { self.bad_streak + 1 };
+            self.history.record(&metrics, self.steps);
             (self.seen, self.latest) = (self.seen + 1, Some(metrics));
         }
         Ok(())
@@ -53,8 +61,8 @@ impl Watch {
             return Ok(());
         }
         Err(Failure::Message(format!(
-            "the last {} steps diverged or had no variance, and were not saved: try a lower --lr, \
-             a larger --batch or data of a size nearer 1",
+            "the last {} steps diverged or had no variance, and were not saved: try a lower --lr \
+             or a larger --batch",
             self.bad_streak
         )))
     }

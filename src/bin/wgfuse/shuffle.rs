@@ -1,5 +1,4 @@
-//! The order of the rows: a new shuffle for each pass over the data, which takes no memory and
-//! depends only on the seed, so that a resumed run draws the same batches.
+//! Shuffles that take no memory and depend only on a seed, so that a resumed run draws the same batches.
 
 /// The row at `position` in the endless sequence of passes over `rows` rows.
 pub fn row(seed: u64, rows: u64, position: u64) -> u64 {
@@ -19,8 +18,13 @@ pub fn row(seed: u64, rows: u64, position: u64) -> u64 {
     }
 }
 
+/// Whether a row is in a fixed random sample of at most `most` out of `rows`.
+pub fn is_sampled(row: usize, rows: usize, most: usize) -> bool {
+    rows <= most || self::row(0, rows as u64, row as u64) < most as u64
+}
+
 /// SplitMix64's output function.
-fn mix(x: u64) -> u64 {
+pub fn mix(x: u64) -> u64 {
     let x = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -1,0 +1,39 @@
+//! The trainer's bookkeeping, which rounds nothing and so serves both back ends on the host.
+
+use std::slice::from_ref;
+
+use super::{guard_state, read, read_floats, write};
+use crate::{
+    Result,
+    backend::{Pass, Tally, Unit, View},
+    shader::Shared,
+};
+
+pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
+    let dead = read(from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
+    let at = std::mem::offset_of!(Tally, dead) / 4;
+    write(&tally.slice(at..at + 1), &[dead as u32])
+}
+
+/// Takes a step with the biases in the pass's unit, and brings them back even if it fails.
+pub(super) fn in_unit(pass: &Pass, step: &dyn Fn() -> Result<()>) -> Result<()> {
+    let Some(unit) = &pass.unit else { return step() };
+    let Tally { variance, .. } = Tally::from_words(&read(from_ref(&pass.tally))?);
+    if unit.is_measured && variance.is_normal() && guard_state(&pass.guard)?.applied == 0 {
+        write(&unit.size, &[Unit::near(variance / pass.rows as f32).to_bits()])?;
+    }
+    let size = f32::from_bits(read(from_ref(&unit.size))?[0]);
+    let convert = |into| {
+        for (views, divides) in unit.conversions(into) {
+            let factor = if divides { size.recip() } else { size };
+            for view in views {
+                let mut values = read_floats(&view.clone().into())?;
+                values.iter_mut().for_each(|x| *x *= factor);
+                write(view, bytemuck::cast_slice(&values))?;
+            }
+        }
+        Ok(())
+    };
+    convert(true)?;
+    step().and(convert(false))
+}
