@@ -24,7 +24,6 @@ from typing import Any
 import numpy as np
 import torch
 from peers import WGFUSE
-from sparsify import SparseCoder
 from timed import sparsify_run
 from transformers import AutoModel, AutoTokenizer
 
@@ -59,6 +58,9 @@ def data_sets() -> Iterator[tuple[str, Any, Any]]:
 
 
 def ours(folder: Path, steps: int, seed: int) -> tuple[Any, float]:
+    # It must be imported after timed.py, which tells it to stay on the CPU.
+    from sparsify import SparseCoder
+
     options = f"--atoms={ATOMS} --top=32 --batch={BATCH} --steps={steps} --seed={seed}".split()
     command = [str(WGFUSE), "--json", "--backend=cpu", "train", str(folder / "train.npy"), *options]
     run = folder / "run"

@@ -19,6 +19,9 @@ from typing import Any
 
 import numpy as np
 
+# sparsify would otherwise choose its GPU kernels wherever Triton is installed.
+os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
+
 EMBEDDING = "embeddings.word_embeddings.weight"
 
 #: B, K, P and s.

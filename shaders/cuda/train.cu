@@ -98,11 +98,23 @@ KERNEL(measure_unit, MeasureUnitArgs, THREADS) {
     *args.unit = least<u32>(most<u32>(exponent, 127 - UNIT_REACH), 127 + UNIT_REACH) << 23;
 }
 
-KERNEL(rescale, RescaleArgs, THREADS) {
+// What takes a bias into the unit, or back.
+template <typename Args>
+__device__ inline float unit_factor(const Args& args) {
+    const float unit = __uint_as_float(*args.unit);
+    return args.into_unit ? 1 / unit : unit;
+}
+
+KERNEL(rescale_biases, RescaleBiasesArgs, THREADS) {
     const u64 i = thread_index();
-    const float unit = __uint_as_float(*args.unit), factor = args.divides ? 1 / unit : unit;
-    if (i < args.atoms) args.first[i] *= factor;
-    if (i < args.width) args.second[i] *= factor;
+    const float factor = unit_factor(args);
+    if (i < args.atoms) args.encoder_bias[i] *= factor, args.encoder_bias_gradient[i] /= factor;
+    if (i < args.width) args.decoder_bias[i] *= factor, args.decoder_bias_gradient[i] /= factor;
+}
+
+KERNEL(rescale_average, RescaleAverageArgs, THREADS) {
+    const u64 i = thread_index();
+    if (i < args.width) args.average[i] *= unit_factor(args);
 }
 
 KERNEL(mark_fired, MarkFiredArgs, THREADS) {

@@ -37,6 +37,13 @@ fn auxiliary_share(dead: u32) -> f32 {
     return f32(min(dead, picks)) / f32(picks);
 }
 
+// What takes a bias into the unit or back, and then its gradient. A shader's division need not be
+// exact, but the unit is a power of two.
+fn unit_factors(bits: u32) -> vec2f {
+    let factors = bitcast<vec2f>(vec2(bits, (254u << 23) - bits));
+    return select(factors, factors.yx, args.into_unit != 0);
+}
+
 // The threads for each row of a matrix, where each takes four columns.
 fn quarter() -> u32 {
     return (args.width + 3) / 4;

@@ -76,10 +76,8 @@ pub(crate) struct Unit {
     pub size: View,
     /// Whether it is [that of](Self::near) each batch's variance, until a step has been applied.
     pub is_measured: bool,
-    /// What is in proportion to the data, which is the biases and their averages.
-    pub values: Vec<View>,
-    /// What is in inverse proportion.
-    pub gradients: Vec<View>,
+    /// The biases' moving averages, which go into it with them.
+    pub averages: Vec<View>,
 }
 
 impl Unit {
@@ -90,11 +88,6 @@ impl Unit {
     pub fn near(square: f32) -> f32 {
         let exponent = ((square.to_bits() >> 23) + 128) / 2;
         f32::from_bits(exponent.clamp(127 - Self::REACH, 127 + Self::REACH) << 23)
-    }
-
-    /// The arrays, and whether they are divided by the size: on the way into the unit, or else back.
-    pub fn conversions(&self, into: bool) -> [(&[View], bool); 2] {
-        [(&self.values, into), (&self.gradients, !into)]
     }
 }
 

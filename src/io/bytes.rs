@@ -15,18 +15,22 @@ impl Bytes {
     /// Maps a file, or reads one that cannot be mapped.
     #[cfg(not(target_family = "wasm"))]
     pub fn of_file(path: &std::path::Path) -> crate::Result<Self> {
-        #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
-        // SAFETY: the bytes are only ever read as numbers, for which any bits are valid, and the
-        // caller of `ArrayFile::open` is told not to change the file meanwhile.
-        let map =
-            || std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+        let map = || Self::mapping(&std::fs::File::open(path)?);
         // A pipe must be opened only once.
         match path.is_file().then(map) {
-            Some(Ok(mapped)) => Ok(Self::new(mapped)),
+            Some(Ok(mapped)) => Ok(mapped),
             _ => std::fs::read(path)
                 .map(Self::new)
                 .map_err(|cause| crate::Error::Io { path: path.into(), cause }),
         }
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
+    pub fn mapping(file: &std::fs::File) -> std::io::Result<Self> {
+        // SAFETY: the bytes are only ever read as numbers, for which any bits are valid, and the
+        // caller of `ArrayFile::open` is told not to change the file meanwhile.
+        unsafe { memmap2::Mmap::map(file) }.map(Self::new)
     }
 
     /// Some of them, if they are there.

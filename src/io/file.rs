@@ -77,7 +77,11 @@ impl ArrayFile {
     }
 
     /// The member that holds an array, and the array's name there; or else this file.
-    fn holder<'a>(&'a self, name: Option<&'a str>) -> Result<(&'a Self, Option<&'a str>)> {
+    fn holder<'a>(
+        &'a self,
+        name: Option<&'a str>,
+        spills: bool,
+    ) -> Result<(&'a Self, Option<&'a str>)> {
         let (name, entry) = self.header.entry(name)?;
         let Some((index, Members { place, opened })) = entry.member.zip(self.members.as_deref())
         else {
@@ -86,7 +90,7 @@ impl ArrayFile {
         let open = || match place {
             Place::Archive(archive) => {
                 let origin = format!("{} in {}", quoted(name), self.header.origin);
-                let bytes = archive.member(&self.header, name, index)?;
+                let bytes = archive.member(&self.header, name, index, spills)?;
                 Ok(Self::new(Header::new(origin, npy::parse(bytes.as_ref()))?, bytes))
             }
             Place::Shards(shards) => {
@@ -181,19 +185,22 @@ impl ArrayFile {
     }
 
     /// As [`Self::matrix`], for an array of any rank, whose rows are its last axis: the activations of
-    /// so many sequences of so many tokens are a row for each token.
+    /// so many sequences of so many tokens are a row for each token. A compressed array of a
+    /// megabyte or more is inflated into a temporary file, so that its shards need not fit in memory.
     ///
     /// # Errors
     /// As there, and [`Error::Format`](crate::Error::Format) for Fortran order in more than two
     /// dimensions.
     pub fn rows(&self, name: Option<&str>) -> Result<Matrix<'_>> {
+        #[cfg(not(target_family = "wasm"))]
+        self.holder(name, true)?;
         self.array(name, Header::numbers)?.rows()
     }
 
     fn array<'a>(&'a self, name: Option<&str>, find: Find) -> Result<Array<'a>> {
         let (file, name) = (self, Some(self.header.entry(name)?.0));
         #[cfg(not(target_family = "wasm"))]
-        let (file, name) = file.holder(name)?;
+        let (file, name) = file.holder(name, false)?;
         let (header, (name, entry, encoding)) = (&file.header, find(&file.header, name)?);
         Ok(Array {
             header,

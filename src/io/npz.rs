@@ -20,6 +20,8 @@ pub(super) fn is_archive(bytes: &[u8]) -> bool {
     matches!(bytes, [b'P', b'K', 3, 4, (1..), ..] | [b'P', b'K', 5, 6, ..])
 }
 
+const LARGE: usize = 1 << 20;
+
 pub(super) struct Archive {
     zip: ZipArchive<Cursor<Bytes>>,
     bytes: Bytes,
@@ -43,8 +45,8 @@ impl Archive {
     }
 
     /// The npy file that holds the array `name`, once it has matched its checksum. It stays where it
-    /// is unless it is compressed.
-    pub fn member(&self, header: &Header, name: &str, index: usize) -> Result<Bytes> {
+    /// is unless it is compressed. If it `spills`, a large one is then inflated into a temporary file.
+    pub fn member(&self, header: &Header, name: &str, index: usize, spills: bool) -> Result<Bytes> {
         let damaged = |cause: &dyn std::fmt::Display| {
             header.refuse(format!(
                 "cannot give its array {}: {}",
@@ -67,13 +69,28 @@ impl Archive {
             (start.and_then(|start| self.bytes.get(start, len)), len)
         } else {
             require_room(&format_args!("the array {}", quoted(name)), 0, len as u128)?;
-            let mut inflated = zeroed::<u8>(len)?;
-            file.read_exact(&mut inflated).map_err(|cause| damaged(&cause))?;
-            (Some(Bytes::new(inflated)), 0)
+            let inflated = if spills && len >= LARGE {
+                spill((&mut file).take(len as u64))
+            } else {
+                let mut inflated = zeroed::<u8>(len)?;
+                file.read_exact(&mut inflated).map(|()| Bytes::new(inflated))
+            };
+            (inflated.map_err(|cause| damaged(&cause))?.get(0, len), 0)
         };
         // The checksum is compared at the member's end.
         let read = io::copy(&mut file.take((unread as u64).saturating_add(1)), &mut io::sink());
         let is_whole = read.map_err(|cause| damaged(&cause))? == unread as u64;
         bytes.filter(|_| is_whole).ok_or_else(|| damaged(&"it is not of its stated length"))
     }
+}
+
+fn spill(mut bytes: impl Read) -> io::Result<Bytes> {
+    let mut copy = || {
+        let mut file = io::BufWriter::with_capacity(LARGE, tempfile::tempfile()?);
+        io::copy(&mut bytes, &mut file)?;
+        Bytes::mapping(&file.into_inner()?)
+    };
+    copy().map_err(|cause| {
+        io::Error::other(format!("inflating it in {:?}: {cause}", std::env::temp_dir()))
+    })
 }

@@ -1,6 +1,6 @@
 //! A model's `cfg.json`, as sparsify and SAELens write it.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 /// Whose names and layout a model's weights have.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,17 +18,18 @@ pub(super) struct Config {
     /// A JumpReLU model has none.
     pub top: Option<usize>,
     pub centres_rows: bool,
+    /// Whether a score is multiplied by the length of its decoder's row, and the row divided by it.
+    pub scales_by_length: bool,
 }
 
 /// The settings that change what a model computes, and the texts that they may be, besides off.
-const FIXED: [(&str, &[&str]); 11] = [
+const FIXED: [(&str, &[&str]); 10] = [
     ("activation", &["topk"]),
     ("activation_fn", &["relu", "topk"]),
     ("activation_fn_str", &["relu", "topk"]),
     ("architecture", &["topk", "jumprelu", "standard"]),
     ("normalize_activations", &["none"]),
     ("reshape_activations", &["none", "hook_z"]),
-    ("rescale_acts_by_decoder_norm", &[]),
     ("finetuning_scaling_factor", &[]),
     ("signed", &[]),
     ("skip_connection", &[]),
@@ -43,17 +44,20 @@ const KNOWN: &str =
 const DESCRIPTIVE: &str = "alpha batch bos context created dataset epoch epochs fvu hook hookpoint \
     l0 layer layers loss lr metadata model seed step steps tokens trained training version wandb";
 
+/// Unless it also has one of these.
+const TELLING: &str = "activation bias norm normalise normalize scale scaling threshold topk";
+
 impl Config {
     /// Or what is wrong with the file.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let mut settings: Map<String, Value> =
+        let file: Map<String, Value> =
             serde_json::from_slice(bytes).map_err(|cause| format!("is damaged: {cause}"))?;
         // SAELens kept `k` and `signed` here before its version 6.
-        if let Some(Value::Object(inner)) = settings.remove("activation_fn_kwargs") {
-            settings.extend(inner);
-        }
-        let is_lens = settings.contains_key("d_sae") && !settings.contains_key("num_latents");
+        let inner = file.get("activation_fn_kwargs").and_then(Value::as_object);
+        let settings = Vec::from_iter(inner.into_iter().flatten().chain(&file));
+        let get = |name: &str| settings.iter().find(|it| it.0 == name).map(|it| it.1);
+        let is_lens = get("d_sae").is_some() && get("num_latents").is_none();
         let maker = if is_lens { Maker::SaeLens } else { Maker::Sparsify };
         if let Some((name, value)) =
             settings.iter().find(|(name, value)| !maker.allows(name, value))
@@ -62,10 +66,10 @@ impl Config {
         }
 
         let size = |name: &str, default: Option<usize>| {
-            let given = settings.get(name).map(|value| usize::try_from(value.as_u64()?).ok());
+            let given = get(name).map(|value| usize::try_from(value.as_u64()?).ok());
             given.unwrap_or(default).ok_or_else(|| format!("needs a whole number for {name:?}"))
         };
-        let says = |name, text: &str| settings.get(name).is_some_and(|value| value == text);
+        let says = |name, text: &str| get(name).is_some_and(|value| value == text);
         let width = size("d_in", None)?;
         let atoms = match maker {
             Maker::SaeLens => size("d_sae", None)?,
@@ -83,31 +87,41 @@ impl Config {
             _ if is_top_k => Some(size("k", None)?),
             _ => return Err("has an \"architecture\" that is neither topk nor jumprelu".into()),
         };
-        let centres_rows = settings.get("apply_b_dec_to_input").map_or(Some(true), Value::as_bool);
-        let centres_rows =
-            centres_rows.ok_or("needs true or false for \"apply_b_dec_to_input\"")?;
-        Ok(Self { maker, atoms, width, top, centres_rows })
+        let switch = |name: &str, default| {
+            let given =
+                get(name).filter(|value| !value.is_null()).map_or(Some(default), Value::as_bool);
+            given.ok_or_else(|| format!("needs true or false for {name:?}"))
+        };
+        let centres_rows = switch("apply_b_dec_to_input", true)?;
+        // SAELens's JumpReLU has no such setting, and ignores it.
+        let scales_by_length = switch("rescale_acts_by_decoder_norm", false)? && top.is_some();
+        Ok(Self { maker, atoms, width, top, centres_rows, scales_by_length })
     }
 
     pub fn to_bytes(self) -> Vec<u8> {
         let Self { atoms, width, top, centres_rows, .. } = self;
-        let mut settings = match self.maker {
-            Maker::Sparsify => json!({
-                "activation": "topk", "num_latents": atoms, "expansion_factor": atoms.div_ceil(width),
-                "normalize_decoder": true, "multi_topk": false, "skip_connection": false,
-                "transcode": false,
-            }),
-            Maker::SaeLens => json!({
-                "architecture": top.map_or("jumprelu", |_| "topk"), "d_sae": atoms,
-                "apply_b_dec_to_input": centres_rows, "dtype": "float32",
-                "metadata": { "sae_lens_version": "6.0.0" },
-            }),
+        let own = match self.maker {
+            Maker::Sparsify => format!(
+                r#""activation": "topk",
+  "num_latents": {atoms},
+  "expansion_factor": {},
+  "normalize_decoder": true,
+  "multi_topk": false,
+  "skip_connection": false,
+  "transcode": false"#,
+                atoms.div_ceil(width)
+            ),
+            Maker::SaeLens => format!(
+                r#""architecture": "{}",
+  "d_sae": {atoms},
+  "apply_b_dec_to_input": {centres_rows},
+  "dtype": "float32",
+  "metadata": {{ "sae_lens_version": "6.0.0" }}"#,
+                top.map_or("jumprelu", |_| "topk")
+            ),
         };
-        settings["d_in"] = width.into();
-        if let Some(top) = top {
-            settings["k"] = top.into();
-        }
-        format!("{settings:#}\n").into_bytes()
+        let top = top.map_or(String::new(), |top| format!("\"k\": {top},\n  "));
+        format!("{{\n  \"d_in\": {width},\n  {top}{own}\n}}\n").into_bytes()
     }
 }
 
@@ -120,10 +134,11 @@ impl Maker {
         // SAELens keeps dozens of its trainer's settings here, and itself reads none but those above.
         // Elsewhere, a number or a switch that is unknown and on may well change the mathematics.
         let is_among = |list: &str, word| list.split(' ').any(|known| known == word);
+        let has_word = |list| name.split('_').any(|word| is_among(list, word));
+        let is_text = !(value.is_number() || value.is_boolean());
         self == Self::SaeLens
             || is_off
-            || !(value.is_number() || value.is_boolean())
             || is_among(KNOWN, name)
-            || name.split('_').any(|word| is_among(DESCRIPTIVE, word))
+            || ((is_text || has_word(DESCRIPTIVE)) && !has_word(TELLING))
     }
 }

@@ -10,6 +10,7 @@ use super::{
     Autoencoder, DECODER, DECODER_BIAS, ENCODER, ENCODER_BIAS,
     autoencoder::{require_finite, require_top},
     config::{Config, Maker},
+    vectors::{length, normalise},
 };
 use crate::{
     Error, Result,
@@ -33,7 +34,14 @@ impl Config {
         let (top, centres_rows) =
             (model.thresholds.is_none().then_some(model.top), model.centres_rows);
         let maker = if top.is_some() && centres_rows { Maker::Sparsify } else { Maker::SaeLens };
-        Self { maker, atoms: model.atoms(), width: model.width(), top, centres_rows }
+        Self {
+            maker,
+            atoms: model.atoms(),
+            width: model.width(),
+            top,
+            centres_rows,
+            scales_by_length: false,
+        }
     }
 
     fn weights_file(&self) -> &'static str {
@@ -100,7 +108,14 @@ impl Autoencoder {
             );
         };
         Self::read(
-            Config { maker: Maker::SaeLens, atoms, width, top: None, centres_rows: false },
+            Config {
+                maker: Maker::SaeLens,
+                atoms,
+                width,
+                top: None,
+                centres_rows: false,
+                scales_by_length: false,
+            },
             file,
         )
     }
@@ -145,7 +160,10 @@ impl Autoencoder {
         }
         let top = config.top.unwrap_or(config.atoms);
         require_top(top, config.atoms).map_err(refuse)?;
-        let [layers @ .., thresholds] = read;
+        let [mut layers @ .., thresholds] = read;
+        if config.scales_by_length {
+            move_lengths_to_encoder(&mut layers);
+        }
         let thresholds = config.top.is_none().then_some(thresholds);
         Ok(Self { top, layers, thresholds, centres_rows: config.centres_rows })
     }
@@ -203,7 +221,14 @@ impl super::Trainer {
     pub fn save_autoencoder(&self, folder: impl AsRef<Path>) -> Result<()> {
         let (layers, backend) = (self.layer_views(), self.params.engine().as_backend());
         let (atoms, width, top) = (self.atoms(), self.width(), Some(self.top()));
-        let config = Config { maker: Maker::Sparsify, atoms, width, top, centres_rows: true };
+        let config = Config {
+            maker: Maker::Sparsify,
+            atoms,
+            width,
+            top,
+            centres_rows: true,
+            scales_by_length: false,
+        };
         let views = Vec::from_iter(config.tensors().into_iter().map(|(.., place)| layers[place]));
         save(folder.as_ref(), config, |file| {
             backend
@@ -230,6 +255,15 @@ fn save(
     // This is the one more likely to fail, which then leaves the old pair as it was.
     weights.commit()?;
     settings.commit()
+}
+
+fn move_lengths_to_encoder([encoder, biases, decoder, decoder_bias]: &mut [Vec<f32>; 4]) {
+    let rows = encoder.chunks_mut(decoder_bias.len()).zip(decoder.chunks_mut(decoder_bias.len()));
+    for ((encoder, atom), bias) in rows.zip(biases) {
+        let length = length(atom) as f32;
+        encoder.iter_mut().chain([bias]).for_each(|x| *x *= length);
+        normalise(atom);
+    }
 }
 
 /// The columns of a matrix of so many rows, one after another.

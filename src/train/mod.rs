@@ -13,6 +13,7 @@ mod metrics;
 mod settings;
 mod start;
 mod trainer;
+mod vectors;
 
 pub use autoencoder::Autoencoder;
 pub use builder::TrainerBuilder;

@@ -2,7 +2,11 @@
 
 use futures::FutureExt;
 
-use super::{Autoencoder, DECODER, ENCODER, ENCODER_BIAS, LENGTHS, autoencoder::require_finite};
+use super::{
+    Autoencoder, DECODER, ENCODER, ENCODER_BIAS, LENGTHS,
+    autoencoder::require_finite,
+    vectors::{dot, length, normalise},
+};
 use crate::{
     Dictionary, Engine, Matrix, Params, Result, Scorer, backend::Unit, memory::split,
     numbers::Random, sort::order_by,
@@ -126,19 +130,4 @@ fn median(values: &[f32]) -> Option<f32> {
     // The bits of a negative number fall as it rises.
     let rank = |x: f32| if x < 0.0 { -i64::from((-x).to_bits()) } else { x.abs().to_bits().into() };
     order_by(values.len(), |at| rank(values[at])).get(values.len() / 2).map(|&at| values[at])
-}
-
-fn dot(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
-}
-
-fn length(vector: &[f32]) -> f64 {
-    dot(vector, vector).sqrt()
-}
-
-fn normalise(atom: &mut [f32]) {
-    let length = length(atom);
-    if length > 0.0 {
-        atom.iter_mut().for_each(|x| *x = (f64::from(*x) / length) as f32);
-    }
 }

@@ -265,13 +265,10 @@ impl Trainer {
     }
 
     fn unit(&self) -> Option<Unit> {
-        let biases = |of: &Layers| vec![of.encoder_bias.clone(), of.decoder_bias.clone()];
-        let (size, mut values) = (self.unit.clone()?, biases(&self.weights));
         // The biases are the second and the fourth of `LAYERS`.
         let averages = [1, 3].into_iter().filter_map(|at| self.optimizer.averages[at].as_ref());
-        values.extend(averages.map(|average| average.values.run_from(0)));
-        let is_measured = self.settings.measures_unit;
-        Some(Unit { size, is_measured, values, gradients: biases(&self.gradients) })
+        let averages = averages.map(|average| average.values.run_from(0)).collect();
+        Some(Unit { size: self.unit.clone()?, is_measured: self.settings.measures_unit, averages })
     }
 
     /// The memory for a batch's pass, and for its shortlists' counts.

@@ -52,11 +52,15 @@ fn a_bad_shard_is_named() {
     folder.write("narrow.npy", plain_npy("1, 2", &[1.0, 2.0]));
     folder.write("nan.npy", plain_npy("2, 6", &[&[0.0; 11][..], &[f32::NAN]].concat()));
     folder.write("fortran.npy", npy(1, "<f4", true, "2, 2, 6", &[0; 96])).write("none/a.txt", "");
-    folder.assert_fails("train data.npy narrow.npy", r#""narrow.npy" has rows of width 2, but"#);
+    folder.assert_fails("train data.npy narrow.npy", r#""narrow.npy" has rows of 2 floats, but"#);
     folder.assert_fails("train data.npy nan.npy", r#"row 1 of "nan.npy" is not finite"#);
     folder.assert_fails("train data.npy --validate nan.npy", "row 1 of the validation data");
     folder.assert_fails("train data.npy --validate narrow.npy", "validation data has width 2");
     folder.assert_fails("train fortran.npy", "ascontiguousarray");
+    folder.write("mask.npy", npy(1, "|u1", false, "1, 6", &[1; 6]));
+    folder.assert_fails("train data.npy mask.npy", "has rows of 6 integers");
+    folder.write("padded.npy", plain_npy("3, 1", &[0.0, 0.0, 1.0]));
+    folder.assert_fails("train padded.npy --drop-outliers 4", "padding");
     folder.assert_fails("train none", "has no file that ends in npy");
 }
 
@@ -87,10 +91,10 @@ fn large_data_is_shuffled_in_blocks_and_resumes_exactly() {
         .for_each(|(number, row)| row[WIDTH - 1] = (number >> 9) as u8);
     let file =
         |bytes: &[u8]| npy(1, "|i1", false, &format!("{}, {WIDTH}", bytes.len() / WIDTH), bytes);
-    let (first, rest) = bytes.split_at(1000 * WIDTH);
+    let (first, rest) = bytes.split_at(3000 * WIDTH);
     folder
         .write("all.npy", file(&bytes))
-        .write("acts/0.npy", file(first))
+        .write("acts/0.npz", archive(Deflated, &[("x.npy", &file(first))]))
         .write("acts/1.npy", file(rest));
 
     // These steps cross from the first buffer into the second.
@@ -149,7 +153,9 @@ fn a_cut_jpeg_is_refused() {
     let (cut, mut huge) = (&whole[..whole.len() * 3 / 4], whole.clone());
     let frame = whole.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
     huge[frame + 5..][..4].copy_from_slice(&[13_000_u16.to_be_bytes(); 2].concat());
-    for bytes in [cut, &[cut, end].concat(), &huge] {
+    let mut progressive = huge.clone();
+    progressive[frame + 1] = 0xc2;
+    for bytes in [cut, &[cut, end].concat(), &huge, &progressive] {
         folder.write("bad.jpg", bytes).assert_fails("train bad.jpg", "cut short");
     }
     // Phones put a video after the picture, and cameras pad before its end.

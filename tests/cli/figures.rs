@@ -72,6 +72,23 @@ fn validation_scores_other_rows_and_changes_nothing() {
 }
 
 #[test]
+fn validating_on_what_is_trained_on_is_warned_of() {
+    let (folder, _) = with_data();
+    ["held_out/0.npy", "held_out/1.npy"]
+        .iter()
+        .for_each(|name| _ = folder.write(name, folder.read("data.npy")));
+    for (data, warns) in [
+        ("data.npy --validate held_out", false),
+        ("held_out/0.npy --validate held_out/1.npy", false),
+        ("held_out --validate ./held_out/1.npy", true),
+        ("data.npy --validate held_out/0.npy held_out/1.npy", true),
+    ] {
+        let log = folder.stderr(&format!("train {data} --steps 1"));
+        assert_eq!(log.contains("1.npy\" is trained on"), warns, "{data}: {log}");
+    }
+}
+
+#[test]
 fn the_history_thins_out_and_survives_a_resume() {
     let (folder, _) = with_data();
     let log = folder.stderr(&format!("train {SMALL} --steps 1100 --out whole"));

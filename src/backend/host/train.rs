@@ -23,17 +23,20 @@ pub(super) fn in_unit(pass: &Pass, step: &dyn Fn() -> Result<()>) -> Result<()> 
         write(&unit.size, &[Unit::near(variance / pass.rows as f32).to_bits()])?;
     }
     let size = f32::from_bits(read(from_ref(&unit.size))?[0]);
-    let convert = |into| {
-        for (views, divides) in unit.conversions(into) {
-            let factor = if divides { size.recip() } else { size };
-            for view in views {
-                let mut values = read_floats(&view.clone().into())?;
-                values.iter_mut().for_each(|x| *x *= factor);
-                write(view, bytemuck::cast_slice(&values))?;
-            }
-        }
-        Ok(())
+    let Pass { weights, gradients, .. } = pass;
+    let convert = |factor: f32| {
+        let mut values =
+            [&weights.encoder_bias, &weights.decoder_bias].into_iter().chain(&unit.averages);
+        values.try_for_each(|view| multiply(view, factor))?;
+        multiply(&gradients.encoder_bias, factor.recip())?;
+        multiply(&gradients.decoder_bias, factor.recip())
     };
-    convert(true)?;
-    step().and(convert(false))
+    convert(size.recip())?;
+    step().and(convert(size))
+}
+
+fn multiply(view: &View, factor: f32) -> Result<()> {
+    let mut values = read_floats(&view.clone().into())?;
+    values.iter_mut().for_each(|x| *x *= factor);
+    write(view, bytemuck::cast_slice(&values))
 }

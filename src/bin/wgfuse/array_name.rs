@@ -85,6 +85,15 @@ impl NamedArray {
         }
     }
 
+    pub fn has_floats(&self) -> bool {
+        self.file.get(self.tensor.as_deref()).is_ok()
+    }
+
+    /// What tells it from any other array, by whatever name each was opened.
+    pub fn identity(&self) -> Option<(PathBuf, Option<&str>)> {
+        Some((self.path.canonicalize().ok()?, self.tensor.as_deref()))
+    }
+
     pub fn is_dictionary(&self) -> bool {
         self.file.metadata("wgfuse.dictionary").is_some()
     }

@@ -58,6 +58,11 @@ impl Features {
         }
         let inputs = self.given.inputs(&source);
         let mut file = self.out.as_ref().map(|path| results::create(path, &inputs)).transpose()?;
+        let is_for_arrays =
+            |path: &&PathBuf| path.extension().is_some_and(|it| it == "npy" || it == "npz");
+        if let Some(path) = self.out.as_ref().filter(is_for_arrays) {
+            note(format_args!("warning: {path:?} will hold lines of JSON"));
+        }
         if let Some(factor) = self.drop_outliers {
             drop_outliers(factor, &mut data, None)?;
         }

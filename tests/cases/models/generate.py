@@ -8,7 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sae_lens import SAE, JumpReLUSAE, JumpReLUSAEConfig, TopKSAE, TopKSAEConfig
+from sae_lens import (
+    SAE,
+    JumpReLUSAE,
+    JumpReLUSAEConfig,
+    TopKSAE,
+    TopKSAEConfig,
+    TopKTrainingSAE,
+    TopKTrainingSAEConfig,
+)
 from sae_lens.saes.sae import SAEMetadata
 from safetensors.torch import save_file
 
@@ -23,6 +31,7 @@ for name, model in {
     "topk_uncentred": TopKSAE(TopKSAEConfig(k=3, apply_b_dec_to_input=False, **SIZES)),
     "jumprelu": JumpReLUSAE(JumpReLUSAEConfig(**SIZES)),
     "gemma_scope": JumpReLUSAE(JumpReLUSAEConfig(apply_b_dec_to_input=False, **SIZES)),
+    "topk_in_training": TopKTrainingSAE(TopKTrainingSAEConfig(k=3, **SIZES)),
 }.items():
     # Some thresholds fall below 0, where the ReLU must still apply.
     for parameter in model.parameters():

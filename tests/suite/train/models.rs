@@ -25,7 +25,7 @@ fn assert_is_recorded(got: &[f32], name: &str) {
 
 fn codes_are_saelenss(rig: &Rig) -> Result<()> {
     let (rows, folder) = (recorded("rows")?, tempfile::tempdir().unwrap());
-    for name in ["topk", "topk_uncentred", "jumprelu", "gemma_scope"] {
+    for name in ["topk", "topk_uncentred", "topk_in_training", "jumprelu", "gemma_scope"] {
         let model = Autoencoder::open(format!("{FOLDER}/{name}"))?;
         let (encoder, rows) = (model.encoder(rig.engine())?, Matrix::new(&rows, 7)?);
         let codes = encoder.encode(rows)?;
@@ -92,7 +92,11 @@ fn settings_that_describe_are_ignored_and_those_that_matter_refused(rig: &Rig) -
         config.retain(|_, value| value != "absent");
         Autoencoder::from_files(&serde_json::to_vec(&config).unwrap(), weights.clone())
     };
-    for files in [&lens, &sparsify.map(|(_, bytes)| bytes)] {
+    let sparsify = sparsify.map(|(_, bytes)| bytes);
+    for (name, value) in [("layer_norm", json!(true)), ("input_scale", json!([2.0]))] {
+        assert_fails!(with(&sparsify, json!({ name: value })), Format, name);
+    }
+    for files in [&lens, &sparsify] {
         let describes = json!({
             "hook_name": "h.3", "hook_layer": 3, "prepend_bos": true, "context_size": 128,
             "notes": ["a"], "dataset_trust_remote_code": true, "normalize_activations": null,
@@ -101,7 +105,6 @@ fn settings_that_describe_are_ignored_and_those_that_matter_refused(rig: &Rig) -
         for (name, value) in [
             ("normalize_activations", json!("layer_norm")),
             ("normalize_activations", json!(true)),
-            ("rescale_acts_by_decoder_norm", json!(true)),
             ("finetuning_scaling_factor", json!(true)),
             ("activation_fn_str", json!("tanh-relu")),
             ("architecture", json!("gated")),

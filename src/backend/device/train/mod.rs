@@ -13,7 +13,7 @@ pub(crate) use stage::{ATOM_BLOCK, BUCKET_HEAD, Launch, PICKS, Stage, Sums, Trai
 
 use crate::{
     Result,
-    backend::{Backend, Pass, Picks, Scratch, View},
+    backend::{Backend, Pass, Picks, Scratch, Unit, View},
 };
 
 /// One thread walks a row's picks or its columns, within any driver's loop cap.
@@ -65,27 +65,34 @@ pub(crate) fn backward(
 }
 
 /// What comes before the optimizer's step and what after it, to have the biases in the pass's unit.
-pub(crate) fn around_step(Pass { unit, tally, guard, rows, .. }: &Pass) -> [Vec<Launch>; 2] {
-    let Some(unit) = unit else { return Default::default() };
-    [true, false].map(|into| {
-        let mut launches = Vec::new();
-        if into && unit.is_measured {
-            let args = TrainArgs { rows: *rows as u32, ..TrainArgs::default() };
-            launches.push(MeasureUnit { tally, guard, unit: &unit.size }.launch(args, 1));
+pub(crate) fn around_step(pass: &Pass) -> [Vec<Launch>; 2] {
+    let Pass { rows, atoms, width, ref weights, ref gradients, ref tally, ref guard, .. } = *pass;
+    let mut launches = [Vec::new(), Vec::new()];
+    let Some(Unit { size: unit, is_measured, averages }) = &pass.unit else { return launches };
+    let args = TrainArgs {
+        rows: rows as u32,
+        atoms: atoms as u32,
+        width: width as u32,
+        ..Default::default()
+    };
+    if *is_measured {
+        launches[0].push(MeasureUnit { tally, guard, unit }.launch(args, 1));
+    }
+    for (launches, into_unit) in launches.iter_mut().zip([1, 0]) {
+        let arrays = RescaleBiases {
+            encoder_bias: &weights.encoder_bias,
+            decoder_bias: &weights.decoder_bias,
+            encoder_bias_gradient: &gradients.encoder_bias,
+            decoder_bias_gradient: &gradients.decoder_bias,
+            unit,
+        };
+        launches.push(arrays.launch(TrainArgs { into_unit, ..args }, atoms.max(width)));
+        for average in averages {
+            let args = TrainArgs { into_unit, width: average.len as u32, ..args };
+            launches.push(RescaleAverage { average, unit }.launch(args, average.len));
         }
-        for (views, divides) in unit.conversions(into) {
-            for pair in views.chunks(2) {
-                // An array on its own is launched with none of another.
-                let [atoms, width] = [0, 1].map(|at| pair.get(at).map_or(0, |it| it.len as u32));
-                let (first, second) = (&pair[0], pair.get(1).unwrap_or(&unit.gradients[0]));
-                let args =
-                    TrainArgs { atoms, width, divides: divides.into(), ..Default::default() };
-                let arrays = Rescale { first, second, unit: &unit.size };
-                launches.push(arrays.launch(args, atoms.max(width) as usize));
-            }
-        }
-        launches
-    })
+    }
+    launches
 }
 
 pub(crate) fn normalise_decoder(

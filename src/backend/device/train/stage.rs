@@ -126,9 +126,15 @@ stages! {
     MeasureUnit by Thread
         reads { tally: "Tally", guard: "GuardState" }
         writes { unit: "u32" }
-    Rescale by Thread
+    RescaleBiases by Thread
         reads {}
-        writes { first: "float", second: "float", unit: "u32" }
+        writes {
+            encoder_bias: "float", decoder_bias: "float", encoder_bias_gradient: "float",
+            decoder_bias_gradient: "float", unit: "u32"
+        }
+    RescaleAverage by Thread
+        reads {}
+        writes { average: "float", unit: "u32" }
     MarkFired by Thread
         reads { picks: "u32", scores: "float", guard: "GuardState" }
         writes { patience: "float" }
@@ -177,8 +183,8 @@ layout! {
         at: u32,
         /// Which sums or picks are meant.
         sums: u32 as "Sums",
-        /// Whether to divide by the unit, and not to multiply.
-        divides: u32,
+        /// Whether the biases go into the unit, or else back.
+        into_unit: u32,
         auxiliary_weight: f32,
         dead_after: f32,
     }

@@ -15,7 +15,7 @@ use crate::{backend::wgpu::kernel::Kernel, hardware::Profile};
 /// The bindings that a kernel both loads and stores without atomics. In each, a word that is stored
 /// is loaded by no other invocation. Data that must pass between invocations goes through workgroup
 /// memory, an atomic or another dispatch: on AMD's cards a storage barrier is not enough.
-const IN_PLACE: [(&str, &str); 20] = [
+const IN_PLACE: [(&str, &str); 23] = [
     // A thread has its own elements.
     ("begin_average", "memory"),
     ("decode", "errors"),
@@ -26,8 +26,11 @@ const IN_PLACE: [(&str, &str); 20] = [
     ("gather", "new_part"),
     ("lamb_moments", "memory"),
     ("normalise_decoder", "decoder"),
-    ("rescale", "first"),
-    ("rescale", "second"),
+    ("rescale_average", "average"),
+    ("rescale_biases", "decoder_bias"),
+    ("rescale_biases", "decoder_bias_gradient"),
+    ("rescale_biases", "encoder_bias"),
+    ("rescale_biases", "encoder_bias_gradient"),
     ("sum_columns", "columns"),
     ("update", "memory"),
     // A thread has its own tensor.

@@ -1,7 +1,7 @@
 //! `--drop-outliers`
 
 use super::{rows::Data, spread::Measures};
-use crate::output::{Outcome, note};
+use crate::output::{Failure, Outcome, note};
 
 pub fn parse_factor(text: &str) -> Result<f64, &'static str> {
     let factor = text.parse().ok().filter(|factor| (1.0..f64::INFINITY).contains(factor));
@@ -18,6 +18,10 @@ pub fn drop_outliers<'a>(
     let mut norms = Measures::new(data.rows());
     each_norm(data, |_, norm| norms.push(norm))?;
     let limit = factor * norms.median();
+    if limit == 0.0 {
+        let problem = "most rows of the data are all zeros, so every other is an outlier";
+        return Err(Failure::Message(format!("{problem}: save it without its padding")));
+    }
     for data in [data].into_iter().chain(other) {
         let mut numbers = Vec::new();
         each_norm(data, |row, norm| numbers.extend((norm > limit).then_some(row)))?;

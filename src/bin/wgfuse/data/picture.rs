@@ -47,14 +47,19 @@ pub fn read(path: &Path, decoding: Decoding) -> Result<Option<DynamicImage>, Box
 }
 
 /// `image` fills in what a JPEG lacks, with no way to be told of it.
-fn require_whole(jpeg: &[u8]) -> Result<(), zune_jpeg::errors::DecodeErrors> {
+fn require_whole(jpeg: &[u8]) -> Result<(), Box<dyn Error>> {
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     // Cameras leave harmless slips among the headers, so only the pixels are read strictly.
     let mut decoder =
         JpegDecoder::new_with_options(ZCursor::new(jpeg), options.set_strict_mode(false));
     decoder.decode_headers()?;
+    // A progressive one may leave out scans, but still has a bit or more for each block of 8×8.
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    if 8 * jpeg.len() < (width / 8) * (height / 8) {
+        return Err(format!("{} bytes cannot hold {width}×{height} pixels", jpeg.len()).into());
+    }
     decoder.set_options(decoder.options().set_strict_mode(true));
-    decoder.decode().map(drop)
+    Ok(decoder.decode().map(drop)?)
 }
 
 fn on_white(picture: DynamicImage) -> DynamicImage {

@@ -43,7 +43,11 @@ type Check = fn(&NamedArray) -> Outcome;
 impl<'a> Data<'a> {
     pub(super) fn new(label: &'static str, parts: Vec<(&'a Path, Part<'a>)>) -> Outcome<Self> {
         let kind = |part: &Part<'_>| match part {
-            Part::Array(matrix, _) => format!("has rows of width {}", matrix.width()),
+            // A folder of activations may hold their tokens or their mask too.
+            Part::Array(matrix, array) => {
+                let numbers = if array.has_floats() { "floats" } else { "integers" };
+                format!("has rows of {} {numbers}", matrix.width())
+            }
             Part::Picture(patches) => {
                 format!("is a picture, with patches of width {}", patches.width())
             }
@@ -68,6 +72,10 @@ impl<'a> Data<'a> {
 
     pub fn width(&self) -> usize {
         self.parts[0].1.shape().1
+    }
+
+    pub fn files(&self) -> usize {
+        self.parts.len()
     }
 
     pub fn dropped(&self) -> usize {

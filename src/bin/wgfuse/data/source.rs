@@ -1,6 +1,7 @@
 //! From the names on a command line to open files.
 
 use std::{
+    collections::HashSet,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -76,6 +77,19 @@ impl Source {
             File::Picture(_) => vec![path.clone()],
         };
         self.0.iter().flat_map(of_file).collect()
+    }
+
+    /// A file whose array the other has too.
+    pub fn shared_with(&self, other: &Self) -> Option<PathBuf> {
+        let theirs = HashSet::<_>::from_iter(other.identities());
+        self.identities().find(|ours| theirs.contains(ours)).map(|(path, _)| path)
+    }
+
+    fn identities(&self) -> impl Iterator<Item = (PathBuf, Option<&str>)> {
+        self.0.iter().filter_map(|(path, file)| match file {
+            File::Array(array) => array.identity(),
+            File::Picture(_) => Some((path.canonicalize().ok()?, None)),
+        })
     }
 
     /// Its rows, with patches of `side` pixels square from pictures. Errors call them `label`.

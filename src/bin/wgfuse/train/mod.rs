@@ -73,6 +73,9 @@ impl Train {
         let held_out =
             self.validate.as_ref().map(|name| Source::open(slice::from_ref(name), decoding));
         let held_out = held_out.transpose()?;
+        if let Some(held_out) = &held_out {
+            self.warn_of_leaks(&source, held_out);
+        }
         interrupt::defer_hangup()?;
         let mut data = source.data("the data", side)?;
         let held_out = held_out.as_ref().map(|source| source.data("the validation data", side));
@@ -98,12 +101,10 @@ impl Train {
         }
         let history = if self.resume { folder.history(taken)? } else { History::default() };
         let (out, watch) = (folder.path.clone(), Watch::new(recipe.steps, history));
-        note(format_args!(
-            "fitting {} atoms to {}×{} on {engine}",
-            recipe.atoms,
-            data.rows(),
-            data.width()
-        ));
+        let (atoms, rows, width) = (recipe.atoms, data.rows(), data.width());
+        let from =
+            if data.files() > 1 { format!(" from {} files", data.files()) } else { String::new() };
+        note(format_args!("fitting {atoms} atoms to {rows}×{width}{from} on {engine}"));
 
         let mut run = Run { folder, recipe, data: &data, medians, validation, trainer, watch };
         let step_ms = run.train(taken, Duration::from_secs(self.save_every));
@@ -117,6 +118,20 @@ impl Train {
             ));
         }
         ended
+    }
+
+    fn warn_of_leaks(&self, source: &Source, held_out: &Source) {
+        let beside =
+            |name: &PathBuf| self.validate.as_ref().is_some_and(|it| it.parent() == name.parent());
+        let names = &self.data.names;
+        if let Some(path) = source.shared_with(held_out) {
+            note(format_args!("warning: {path:?} is trained on too, so its rows are not held out"));
+        } else if let Some(name) = names.last().filter(|last| beside(last) && !beside(&names[0])) {
+            // The shell has probably expanded a pattern after the flag.
+            note(format_args!(
+                "warning: {name:?} is trained on, since --validate takes one file or folder"
+            ));
+        }
     }
 }
 

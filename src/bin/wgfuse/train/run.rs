@@ -131,6 +131,9 @@ impl Run<'_> {
         }
         let mut held_out = validation.map(|rows| rows.evaluate(engine, &model)).transpose()?;
         let median = held_out.as_mut().unwrap_or(&mut fit).median_row_fvu();
+        if !median.is_finite() {
+            note("most rows are the same, as padding is, so there is no median row fvu");
+        }
         let validation_fvu = held_out.map(|fit| fit.fvu());
         if let Some(fvu) = validation_fvu {
             watch.history.set_validation(*steps, fvu);
