@@ -357,7 +357,7 @@ struct TrainArgs {
     u32 mark_words;
     u32 at;
     Sums sums;
-    u32 divides;
+    u32 into_unit;
     float auxiliary_weight;
     float dead_after;
 };
@@ -518,9 +518,16 @@ struct MeasureUnitArgs : TrainArgs {
     u32* unit;
 };
 
-struct RescaleArgs : TrainArgs {
-    float* first;
-    float* second;
+struct RescaleBiasesArgs : TrainArgs {
+    float* encoder_bias;
+    float* decoder_bias;
+    float* encoder_bias_gradient;
+    float* decoder_bias_gradient;
+    u32* unit;
+};
+
+struct RescaleAverageArgs : TrainArgs {
+    float* average;
     u32* unit;
 };
 
