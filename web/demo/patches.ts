@@ -6,11 +6,20 @@ export const WIDTH = 3 * PATCH * PATCH;
 /** The patches along a side, when they do not overlap. */
 export const TILES = SIDE / PATCH;
 
+/** The places along a side at which a patch can start. */
+export const PLACES = SIDE - PATCH + 1;
+
 export type Corner = readonly [x: number, y: number];
 
 export const tiles: readonly Corner[] = Array.from({ length: TILES * TILES }, (_, tile) => [
   (tile % TILES) * PATCH,
   Math.floor(tile / TILES) * PATCH,
+]);
+
+/** Patches from all over the picture, at every offset from the tiles. */
+export const spread: readonly Corner[] = Array.from({ length: 23 * 23 }, (_, at) => [
+  (at % 23) * 11,
+  Math.floor(at / 23) * 11,
 ]);
 
 /** Where each of a patch's numbers is among a picture's bytes, counted from the patch's corner. */
@@ -20,7 +29,7 @@ const offsets = Int32Array.from({ length: WIDTH }, (_, i) => {
 });
 
 export function randomCorners(count: number): Corner[] {
-  const anywhere = () => Math.floor(Math.random() * (SIDE - PATCH + 1));
+  const anywhere = () => Math.floor(Math.random() * PLACES);
   return Array.from({ length: count }, () => [anywhere(), anywhere()]);
 }
 
@@ -34,6 +43,16 @@ export function cut({ data }: ImageData, corners: readonly Corner[]) {
     return sum / WIDTH;
   });
   return { rows, brightness };
+}
+
+/** Whether so few of its patches differ from the next that many batches would be all alike. */
+export function isFlat(picture: ImageData): boolean {
+  const { rows } = cut(picture, spread);
+  const differs = (patch: number) =>
+    rows
+      .subarray(patch * WIDTH, (patch + 1) * WIDTH)
+      .some((x, i) => Math.abs(x - (rows[(patch + 1) * WIDTH + i] ?? x)) > 0.01);
+  return spread.filter((_, patch) => differs(patch)).length < spread.length / 100;
 }
 
 /** The picture whose tiles these are. */

@@ -1,4 +1,4 @@
-import { SIDE } from "./patches.js";
+import { isFlat, PATCH, SIDE } from "./patches.js";
 
 function draw(paint: (context: OffscreenCanvasRenderingContext2D) => void): ImageData {
   const context = new OffscreenCanvas(SIDE, SIDE).getContext("2d", { willReadFrequently: true });
@@ -9,16 +9,40 @@ function draw(paint: (context: OffscreenCanvasRenderingContext2D) => void): Imag
   return context.getImageData(0, 0, SIDE, SIDE);
 }
 
-/** The middle square of a photo. It rejects if the file is no picture. */
-export async function fromFile(file: Blob): Promise<ImageData> {
-  const photo = await createImageBitmap(file);
-  const side = Math.min(photo.width, photo.height);
-  return draw((context) => {
-    context.imageSmoothingQuality = "high";
-    const [left, top] = [(photo.width - side) / 2, (photo.height - side) / 2];
-    context.drawImage(photo, left, top, side, side, 0, 0, SIDE, SIDE);
-    photo.close();
-  });
+/**
+ * The middle square of a photo or an SVG drawing, on white, and the size of the whole. If it cannot
+ * be learnt from, this rejects with the rest of a sentence about the file.
+ */
+export async function fromFile(file: Blob) {
+  const photo = Object.assign(new Image(), { src: URL.createObjectURL(file) });
+  let opened;
+  try {
+    await photo.decode();
+    // A drawing need not have a size.
+    const [width, height] = [photo.naturalWidth || SIDE, photo.naturalHeight || SIDE];
+    const [across, down] = [width, height].map(
+      (side) => (side * SIDE) / Math.min(width, height),
+    ) as [number, number];
+    const pixels = draw((context) => {
+      context.imageSmoothingQuality = "high";
+      context.drawImage(photo, (SIDE - across) / 2, (SIDE - down) / 2, across, down);
+    });
+    opened = { pixels, width, height };
+  } catch (cause) {
+    throw new Error("is not a picture that this browser can read", { cause });
+  } finally {
+    URL.revokeObjectURL(photo.src);
+  }
+
+  const { pixels, width, height } = opened;
+  if (Math.min(width, height) < PATCH) {
+    throw new Error(`is ${width}×${height}, which is smaller than one patch of ${PATCH}×${PATCH}`);
+  }
+  if (isFlat(pixels)) {
+    const where = width === height ? "" : " in its middle square";
+    throw new Error(`is too flat or transparent${where} to learn anything from`);
+  }
+  return opened;
 }
 
 /** Flowers, whose petals have edges at every angle. */

@@ -5,6 +5,9 @@ import { Engine } from "wgfuse";
 import { describe, type FromReporter } from "./messages.js";
 import { searchMs, stepMs } from "./workloads.js";
 
+/** The package's, which the build fills in. */
+declare const VERSION: string;
+
 function send(message: FromReporter): void {
   postMessage(message);
 }
@@ -20,7 +23,9 @@ async function report(): Promise<string> {
   });
   const info = engine.device?.adapterInfo;
   const adapter = [info?.vendor, info?.architecture, info?.device, info?.description];
-  send({ line: `wgfuse on ${engine.description} ${adapter.filter(Boolean).join(", ")}` });
+  send({
+    line: `wgfuse ${VERSION} on ${engine.description} ${adapter.filter(Boolean).join(", ")}`,
+  });
   send({ line: `${navigator.userAgent}\n` });
 
   let failed = 0;
@@ -52,7 +57,9 @@ async function report(): Promise<string> {
     time(`search ${[rows, atoms, width].join("×")}, top ${String(top)}`, ms, gflops, "GFLOP/s");
     if (gflops < 5) break;
   }
-  return failed ? `${String(failed)} checks FAILED` : "All checks passed";
+  const outcome = failed ? `${failed} checks FAILED` : "All checks passed";
+  if (!info) return `No GPU was checked. The CPU ${failed ? `FAILED ${failed} checks` : "passed"}`;
+  return info.isFallbackAdapter ? `${outcome}, on a software adapter: no GPU was checked` : outcome;
 }
 
 void report()

@@ -1,8 +1,10 @@
-// Drawing: pictures, atoms, a patch's code and the loss curve.
+// Drawing: pictures, atoms, a patch's code and its nearest, and the loss curve. With nothing to
+// show, each clears its place.
 
 import { element } from "./dom.js";
-import type { Frame } from "./messages.js";
-import { cut, PATCH, tiles, WIDTH } from "./patches.js";
+import { brief } from "./figures.js";
+import type { Found, Frame } from "./messages.js";
+import { type Corner, cut, PATCH, SIDE, tiles, WIDTH } from "./patches.js";
 
 function context(canvas: HTMLCanvasElement, width: number, height: number) {
   Object.assign(canvas, { width, height });
@@ -11,9 +13,8 @@ function context(canvas: HTMLCanvasElement, width: number, height: number) {
   return found;
 }
 
-export function drawPicture(id: string, picture: ImageData): void {
-  const canvas = element(id, HTMLCanvasElement);
-  context(canvas, picture.width, picture.height).putImageData(picture, 0, 0);
+export function drawPicture(id: string, picture = new ImageData(SIDE, SIDE)): void {
+  context(element(id, HTMLCanvasElement), SIDE, SIDE).putImageData(picture, 0, 0);
 }
 
 /** One of some rows as a patch, at full contrast about grey. */
@@ -26,10 +27,14 @@ function swatch(rows: Float32Array, row: number): ImageData {
   return patch;
 }
 
-export function drawAtoms(atoms: Float32Array): void {
+export function drawAtoms(atoms: Float32Array = new Float32Array()): void {
   const [count, across, cell] = [atoms.length / WIDTH, 16, PATCH + 1];
   const canvas = element("atoms", HTMLCanvasElement);
-  const grid = context(canvas, across * cell - 1, Math.ceil(count / across) * cell - 1);
+  const grid = context(
+    canvas,
+    across * cell - 1,
+    Math.max(Math.ceil(count / across), 1) * cell - 1,
+  );
   for (let atom = 0; atom < count; atom++) {
     grid.putImageData(
       swatch(atoms, atom),
@@ -39,21 +44,69 @@ export function drawAtoms(atoms: Float32Array): void {
   }
 }
 
+function labelled(patch: ImageData, label: string): HTMLElement {
+  const [box, canvas] = [document.createElement("div"), document.createElement("canvas")];
+  context(canvas, PATCH, PATCH).putImageData(patch, 0, 0);
+  box.append(canvas, label);
+  return box;
+}
+
 /** A tile of the picture, then its atoms with their activations. */
-export function drawCode(picture: ImageData, tile: number, { atoms, codes }: Frame): void {
-  const item = (patch: ImageData, label: string) => {
-    const [box, canvas] = [document.createElement("div"), document.createElement("canvas")];
-    context(canvas, PATCH, PATCH).putImageData(patch, 0, 0);
-    box.append(canvas, label);
-    return box;
-  };
-  const first = tile * codes.stride;
+export function drawCode(
+  picture: ImageData | undefined,
+  tile: number,
+  frame: Frame | undefined,
+): void {
+  const list = element("patch", HTMLElement);
+  list.replaceChildren();
+  if (!picture || !frame) return;
+  const [{ atoms, codes }, first] = [frame, tile * frame.codes.stride];
   const chosen = Array.from(codes.atoms.subarray(first, first + (codes.counts[tile] ?? 0)));
-  element("patch", HTMLElement).replaceChildren(
-    item(swatch(cut(picture, tiles.slice(tile, tile + 1)).rows, 0), "patch ≈"),
+  list.append(
+    labelled(swatch(cut(picture, tiles.slice(tile, tile + 1)).rows, 0), "patch"),
     ...chosen.map((atom, i) =>
-      item(swatch(atoms, atom), `${codes.scores[first + i]?.toFixed(2) ?? ""}×`),
+      labelled(swatch(atoms, atom), `${brief(codes.scores[first + i] ?? NaN)}×`),
     ),
+  );
+}
+
+/** The picture, dimmed but for a patch and its nearest; and those in a row, with their distances. */
+export function drawNearest(picture: ImageData, found: Found | undefined): void {
+  const ZOOM = 3;
+  const source = context(document.createElement("canvas"), SIDE, SIDE);
+  source.putImageData(picture, 0, 0);
+  const scene = context(element("haystack", HTMLCanvasElement), ZOOM * SIDE, ZOOM * SIDE);
+  scene.scale(ZOOM, ZOOM);
+  scene.drawImage(source.canvas, 0, 0);
+  const list = element("nearest", HTMLElement);
+  list.replaceChildren();
+  if (!found) return;
+
+  scene.fillStyle = "#0007";
+  scene.fillRect(0, 0, SIDE, SIDE);
+  // The outlines go first, so that patches which overlap share one.
+  const lightUp = (corners: Corner[], colour: string) => {
+    scene.fillStyle = colour;
+    for (const [x, y] of corners) scene.fillRect(x - 1, y - 1, PATCH + 2, PATCH + 2);
+    for (const [x, y] of corners)
+      scene.drawImage(source.canvas, x, y, PATCH, PATCH, x, y, PATCH, PATCH);
+  };
+  lightUp(
+    found.nearest.map(({ corner }) => corner),
+    "#ffe14d",
+  );
+  lightUp([found.query.corner], "#fff");
+
+  const pixels = ([x, y]: Corner) => {
+    const patch = new ImageData(PATCH, PATCH);
+    for (let line = 0, at = 4 * (y * SIDE + x); line < PATCH; line++, at += 4 * SIDE) {
+      patch.data.set(picture.data.subarray(at, at + 4 * PATCH), 4 * PATCH * line);
+    }
+    return patch;
+  };
+  list.append(
+    labelled(pixels(found.query.corner), "yours"),
+    ...found.nearest.map(({ corner, distance }) => labelled(pixels(corner), brief(distance))),
   );
 }
 
@@ -64,18 +117,23 @@ export function drawCurve(points: readonly (readonly [step: number, fvu: number]
   const plot = context(canvas, width * devicePixelRatio, height * devicePixelRatio);
   plot.scale(devicePixelRatio, devicePixelRatio);
 
-  const least = Math.max(points.reduce((least, [, fvu]) => Math.min(least, fvu), 0.1) / 1.2, 1e-4);
-  const [margin, last] = [38, points.at(-1)?.[0] ?? 1];
-  const y = (fvu: number) => 8 + ((height - 16) * Math.log(Math.min(fvu, 1))) / Math.log(least);
+  // What is NaN or off the scale runs along the top.
+  const shown = (fvu: number) => (fvu < 1 ? Math.max(fvu, 1e-4) : 1);
+  const least = points.reduce((least, [, fvu]) => Math.min(least, shown(fvu)), 0.1) / 1.2;
+  const y = (fvu: number) => 8 + ((height - 16) * Math.log(shown(fvu))) / Math.log(least);
   Object.assign(plot, { font: "11px system-ui", textBaseline: "middle", fillStyle: "#888" });
+  const margin = plot.measureText("100%").width + 8;
   for (const level of [1, 0.3, 0.1, 0.03, 0.01, 0.001].filter((level) => level >= least)) {
     plot.globalAlpha = 1;
-    plot.fillText(`${String(100 * level)}%`, 0, y(level));
+    plot.fillText(`${100 * level}%`, 0, y(level));
     plot.globalAlpha = 0.25;
     plot.fillRect(margin, y(level), width, 1);
   }
   Object.assign(plot, { globalAlpha: 1, lineWidth: 2, lineJoin: "round" });
   plot.strokeStyle = getComputedStyle(canvas).color;
-  for (const [step, fvu] of points) plot.lineTo(margin + ((width - margin) * step) / last, y(fvu));
+  const [first = 0, last = 0] = [points[0]?.[0], points.at(-1)?.[0]];
+  const x = (step: number) =>
+    margin + ((width - margin) * (step - first)) / Math.max(last - first, 1);
+  for (const [step, fvu] of points) plot.lineTo(x(step), y(fvu));
   plot.stroke();
 }

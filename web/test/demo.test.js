@@ -1,33 +1,105 @@
 // The built demo, used as a visitor would use it.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { after, before, test } from "node:test";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { test } from "node:test";
 
-import { unzipSync } from "fflate";
+import { WEB } from "./browser.js";
+import { overflowing, visitor } from "./visitor.js";
 
-import { open, serve, WEB } from "./browser.js";
+const visit = visitor();
+const { version } = JSON.parse(readFileSync(join(WEB, "package.json")));
+const PHONE = { width: 360, height: 640 };
 
-let server;
-before(async () => (server = await serve(join(WEB, "demo"), true)));
-after(() => server.close());
+test("the top says what wgfuse is, its snippet runs, and its manual has no dead link", async (context) => {
+  const { page, noise } = await visit(context, "?backend=cpu");
+  assert.match(await page.textContent("header"), /two kernels[^]+step[^]+search[^]+cargo add/);
+  const api = await import("../dist/index.js");
+  await api.Engine.create({ wasm: readFileSync(join(WEB, "wasm/wgfuse_bg.wasm")) });
+  const snippet = (await page.textContent("#snippet")).replace(
+    /import (.*) from .*/,
+    "const $1 = api;",
+  );
+  const run = new (async () => {}).constructor("api", `${snippet}; return [params, best];`);
+  const [params, best] = await run(api);
+  assert.deepEqual(
+    [...best.atoms, ...(await params.weights("w").read()).map(Math.sign)],
+    [1, -1, 1],
+  );
 
-async function visit(context, query, options) {
-  const { page, noise, close } = await open(server.url + query, options);
-  context.after(close);
-  const number = async (id) => parseFloat((await page.textContent(id)).replace(",", ""));
-  const reach = (step) =>
-    page.waitForFunction(
-      (step) => +document.querySelector("#step").textContent.replace(",", "") >= step,
-      step,
+  await page.getByRole("link", { name: "Read the manual" }).click();
+  await page.getByRole("link", { name: "Glossary" }).click();
+  await page.getByRole("heading", { name: "Glossary" }).waitFor();
+  assert.deepEqual(noise, []);
+
+  const site = join(WEB, "demo/dist");
+  const pages = readdirSync(site, { recursive: true }).filter((name) => name.endsWith(".html"));
+  const dead = pages.flatMap((name) => {
+    const links = readFileSync(join(site, name), "utf8").matchAll(
+      /(?:href|src)="(?!data:|https:)([^"]*)"/g,
     );
-  return { page, noise, number, reach };
+    const isDead = (link) => {
+      const [path, id] = link.split("#");
+      const file = join(site, path ? join(dirname(name), path) : name);
+      return !existsSync(file) || (id && !readFileSync(file, "utf8").includes(`id="${id}"`));
+    };
+    return [...links].filter(([, link]) => isDead(link)).map(([, link]) => `${name}: ${link}`);
+  });
+  assert.deepEqual([pages.length > 20, dead], [true, []]);
+});
+
+for (const backend of ["cpu", "wgpu"]) {
+  test(`pointing at a patch finds its copies, on ${backend}`, async (context) => {
+    const { page, noise, reach, pause, choose, png } = await visit(context, `?backend=${backend}`);
+    // Noise, in which the patch at (40, 48) appears once more, off the grid of tiles.
+    const paint = (canvas) => {
+      const pixels = new ImageData(256, 256);
+      pixels.data.forEach((_, at) => (pixels.data[at] = at % 4 === 3 ? 255 : 255 * Math.random()));
+      canvas.putImageData(pixels, 0, 0);
+      canvas.putImageData(canvas.getImageData(40, 48, 8, 8), 201, 150);
+    };
+    await choose("noise.png", await png(256, 256, paint));
+    await page.getByText("noise.png").waitFor();
+    await reach(0);
+    await pause();
+    const { width } = await page.locator("#haystack").boundingBox();
+    await page.hover("#haystack", { position: { x: (44 * width) / 256, y: (52 * width) / 256 } });
+    await page.locator("#nearest div", { hasText: /^0\.00$/ }).waitFor();
+
+    const where = backend === "cpu" ? "the CPU" : "WebGPU";
+    for (const [among, scanned, copies] of [
+      ["all", "62,000", 1],
+      ["tiles", "1,023", 0],
+      ["apart", "61,776", 1],
+    ]) {
+      await page.selectOption("#among", among);
+      await page
+        .getByText(new RegExp(`Scanned ${scanned} vectors in .*\\d ms, on ${where}`))
+        .waitFor();
+      const distances = (await page.locator("#nearest div").allTextContents()).slice(1).map(Number);
+      assert.deepEqual(
+        distances.toSorted((a, b) => a - b),
+        distances,
+      );
+      assert.deepEqual(
+        [distances.length, distances.filter((each) => each === 0).length],
+        [20, copies],
+      );
+    }
+    const outline = await page.$eval("#haystack", (canvas) => [
+      ...canvas.getContext("2d").getImageData(3 * 200.5, 3 * 154, 1, 1).data,
+    ]);
+    assert.deepEqual(outline, [255, 225, 77, 255]);
+    await page.press("#haystack", "ArrowRight");
+    await page.locator("#nearest div", { hasText: /^0\.00$/ }).waitFor({ state: "detached" });
+    assert.deepEqual(noise, []);
+  });
 }
 
 test("on WebGPU the loss falls, and the report passes", async (context) => {
   const { page, noise, number, reach } = await visit(context, "?backend=wgpu");
-  await reach(1);
+  await reach(0);
   const first = await number("#fvu");
   await reach(40);
   assert.ok((await number("#fvu")) < 0.6 * first);
@@ -35,81 +107,210 @@ test("on WebGPU the loss falls, and the report passes", async (context) => {
 
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
   await page.click("#run");
-  await page.click("#copy");
+  await page.click("#copy", { timeout: 300_000 });
   const report = await page.evaluate(() => navigator.clipboard.readText());
-  assert.match(report, /^wgfuse on wgpu[^]+ok +trainer[^]+GFLOP\/s[^]+All checks passed/);
+  assert.ok(report.startsWith(`wgfuse ${version} on wgpu`), report);
+  assert.match(
+    report,
+    /ok +trainer[^]+GFLOP\/s[^]+All checks passed, on a software adapter: no GPU/,
+  );
   assert.deepEqual(noise, []);
 });
 
-test("a lost device is explained, and the run can start again", async (context) => {
-  const { page, reach } = await visit(context, "?backend=wgpu");
-  await reach(1);
-  await page.workers()[0].evaluate(() => {
+test("the model outlives a change of back end, and a lost device", async (context) => {
+  const { page, number, until, reach, pause, download } = await visit(context, "?backend=cpu");
+  await reach(60);
+  await pause();
+  const [step, fvu, model] = [await number("#step"), await number("#fvu"), await download()];
+  const figures = await page.$eval("#backend", (choice) => {
+    choice.value = "wgpu";
+    choice.dispatchEvent(new Event("change"));
+    return [...document.querySelectorAll(".figures dd")].map((each) => each.textContent);
+  });
+  assert.deepEqual(figures, ["–", "–", "–", "–"]);
+  await until("#fvu", fvu - 0.11, fvu + 0.11);
+  assert.deepEqual(
+    [await page.textContent("#engine"), await number("#step")],
+    ["Running on WebGPU", step],
+  );
+  assert.deepEqual(await download(), model);
+
+  const trainer = page.workers().findLast((worker) => worker.url().includes("trainer"));
+  await trainer.evaluate(() => {
     const { createBuffer } = GPUDevice.prototype;
     GPUDevice.prototype.createBuffer = function (descriptor) {
       this.destroy();
       return createBuffer.call(this, descriptor);
     };
   });
+  await page.click("#pause");
   await page
     .getByRole("alert")
     .getByText(/Training stopped: the (browser took|device failed)/)
     .waitFor();
+  assert.deepEqual(await download(), model);
   await page.click("#recover");
-  await page.getByText("Running on WebGPU").waitFor();
+  await reach(0);
+  assert.ok((await number("#step")) >= step && (await page.isHidden("#problem")));
 });
 
-test("without WebGPU it says so, fits a phone, and works by keyboard", async (context) => {
-  const viewport = { width: 360, height: 740 };
-  const { page, noise, number, reach } = await visit(context, "", { webgpu: false, viewport });
-  await reach(100);
+test("without WebGPU the choice is off, and the report says that no GPU was checked", async (context) => {
+  const { page, noise, reach } = await visit(context, "?backend=wgpu", { webgpu: false });
+  await reach(1);
   assert.match(await page.textContent("#engine"), /wasm SIMD: .*WebGPU/);
-  assert.ok((await number("#fvu")) < 40);
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
-
-  await page.press("#pause", "Enter");
-  await page.waitForFunction(() => document.querySelector("#rate").textContent === "0.0");
-  const [step, code] = [await number("#step"), await page.textContent("#patch")];
-  await page.press("#original", "ArrowRight");
-  assert.notEqual(await page.textContent("#patch"), code);
-  await page.press("#top", "Home");
-  await page.waitForFunction(() => document.querySelector("#patch").children.length <= 2);
-  assert.equal(await number("#step"), step);
-
-  const [download] = await Promise.all([
-    page.waitForEvent("download"),
-    page.press("#download", "Enter"),
-  ]);
-  const files = unzipSync(readFileSync(await download.path()));
-  assert.deepEqual(Object.keys(files), ["cfg.json", "sae.safetensors"]);
-  assert.equal(JSON.parse(Buffer.from(files["cfg.json"])).k, 1);
-
-  const name = "<img src=x onerror=alert(1)>.png";
-  await page.setInputFiles("#file", { name, mimeType: "image/png", buffer: Buffer.from("words") });
-  await page.getByText(`“${name}” is not a picture`).waitFor();
-  const buffer = readFileSync(join(WEB, "../docs/splats.png"));
-  await page.setInputFiles("#file", { name, mimeType: "image/png", buffer });
-  await page.getByText(name, { exact: true }).waitFor();
-  assert.deepEqual([await page.locator("img").count(), await page.isHidden("#problem")], [0, true]);
-
-  await page.selectOption("#backend", "wgpu");
-  await page.getByText("Training stopped: wgpu found no adapter").waitFor();
-  await page.setInputFiles("#file", { name, mimeType: "image/png", buffer: Buffer.from("words") });
-  await page.getByText(`“${name}” is not a picture`).waitFor();
-  assert.deepEqual(
-    [await page.isVisible("#recover"), await page.isDisabled("#pause")],
-    [true, true],
-  );
+  assert.ok(await page.$eval("option[value=wgpu]", (option) => option.disabled));
+  await page.getByText("WebGPU cannot be chosen: this browser offers no adapter").waitFor();
+  await page.click("#run");
+  await page.locator("#report-state", { hasText: "No GPU was checked. The CPU passed" }).waitFor();
+  assert.doesNotMatch(await page.textContent("#report"), /All checks passed/);
   assert.deepEqual(
     noise.filter((line) => !/WebGPU|adapter/.test(line)),
     [],
   );
 });
 
-test("a run that diverges says so", async (context) => {
-  const { page, reach } = await visit(context, "?backend=cpu");
-  await reach(1);
+test("a paused run follows the controls, by keyboard too, and downloads what is on show", async (context) => {
+  const { page, number, until, reach, pause, download } = await visit(context, "?backend=cpu");
+  await reach(100);
+  await pause();
+  const [step, fvu, code] = [
+    await number("#step"),
+    await number("#fvu"),
+    await page.textContent("#patch"),
+  ];
+  await page.press("#original", "ArrowRight");
+  assert.notEqual(await page.textContent("#patch"), code);
+  await page.press("#top", "Home");
+  await until("#fvu", 1.3 * fvu);
+  assert.ok((await page.locator("#patch div").count()) <= 2);
+  assert.deepEqual(
+    [fvu < 40, await number("#step"), await page.isHidden("#problem")],
+    [true, step, true],
+  );
+  const trained = await download(() => page.press("#download", "Enter"));
+  assert.deepEqual(Object.keys(trained), ["cfg.json", "sae.safetensors"]);
+  assert.equal(JSON.parse(Buffer.from(trained["cfg.json"])).k, 1);
+
+  // Paused before its worker has started, it stays at its first frame.
+  const ids = ["restart", "download", "pause"];
+  const fresh = await download(() =>
+    page.evaluate((ids) => ids.forEach((id) => document.getElementById(id).click()), ids),
+  );
+  assert.notDeepEqual(fresh, trained);
+  assert.deepEqual(await download(), fresh);
+});
+
+test("a rash learning rate is noticed, and one click recovers", async (context) => {
+  const { page, number, until, reach, pause } = await visit(context, "?backend=cpu");
+  const notice = page.getByRole("alert").getByText("The learning rate is too high");
+  await reach(150);
+  for (const [rule, rate] of [
+    ["adam", "-0.4"],
+    ["lion", "-0.4"],
+    ["sgd", "1"],
+  ]) {
+    await page.selectOption("#rule", rule);
+    const [usual, step] = [await page.inputValue("#lr"), await number("#step")];
+    await reach(step + 60);
+    assert.ok(await notice.isHidden(), rule);
+    await page.fill("#lr", rate);
+    await notice.waitFor();
+    assert.deepEqual(await overflowing(page), []);
+    // This must not make the wreck count as the last good state.
+    await page.press("#top", "ArrowRight");
+    await reach((await number("#step")) + 60);
+    await page.click("#recover");
+    await reach(0);
+    assert.ok((await number("#step")) > 100 && (await number("#fvu")) < 40, rule);
+    assert.deepEqual([await page.inputValue("#lr"), await notice.isHidden()], [usual, true]);
+  }
+
+  await page.selectOption("#rule", "adam");
+  await page.fill("#lr", "1");
+  await page.click("#restart");
+  await notice.waitFor();
+  await page.getByRole("button", { name: "Dismiss" }).click();
+  await pause();
+  assert.ok(await page.isHidden("#problem"));
+  await page.click("#restart");
+  await notice.waitFor();
+  await page.click("#recover");
+  await until("#fvu", 0, 40);
+});
+
+test("a picture that cannot be learnt leaves the run alone, and another is cropped", async (context) => {
+  const { page, noise, number, until, reach, pause, choose, png } = await visit(
+    context,
+    "?backend=cpu",
+  );
+  await reach(20);
+  await pause();
+  const [step, name] = [await number("#step"), "<img src=x onerror=alert(1)>.png"];
+  const flat = (canvas) => ((canvas.fillStyle = "#c30"), canvas.fillRect(0, 0, 300, 300));
+  for (const [contents, message] of [
+    ["words", "is not a picture"],
+    [await png(300, 300, flat), "is too flat or transparent to"],
+    [await png(1, 1, flat), "is 1×1"],
+    [await png(900, 300, flat), "is too flat or transparent in its middle"],
+    [await png(300, 300), "is too flat or transparent to"],
+  ]) {
+    await choose(name, contents);
+    await page.getByRole("alert").getByText(`“${name}” ${message}`).waitFor();
+    assert.equal(await number("#step"), step);
+  }
+  await page.getByRole("button", { name: "Dismiss" }).click();
+  assert.ok(await page.isHidden("#problem"));
+
+  await choose(name, "words");
+  await page.getByRole("alert").waitFor();
+  await choose(name, readFileSync(join(WEB, "../docs/splats.png")));
+  await page.getByText(/is \d+×\d+, so it is cropped/).waitFor();
+  assert.deepEqual(
+    [
+      await page.textContent("#name"),
+      await page.locator("img").count(),
+      await page.isHidden("#problem"),
+    ],
+    [name, 0, true],
+  );
+
+  const drawing = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 9 9"><circle cx="4" cy="4" r="3"/></svg>`;
+  await choose("disc.svg", drawing, "image/svg+xml");
+  await page.getByText("disc.svg").waitFor();
+  await until("#fvu", 0, 40);
+  assert.deepEqual(
+    [await page.textContent("#crop"), await page.isHidden("#problem"), noise],
+    ["", true, []],
+  );
+});
+
+test("on a phone the results stay in view, and nothing is cut off", async (context) => {
+  const { page, reach, choose } = await visit(context, "?backend=cpu", { viewport: PHONE });
+  await choose(`${"long".repeat(60)}.png`, readFileSync(join(WEB, "../docs/splats.png")));
+  await page.getByText("cropped").waitFor();
+  await reach(20);
+  const isOnShow = (id) =>
+    page.$eval(id, (each) => {
+      const { left, right, top, bottom } = each.getBoundingClientRect();
+      const at = (y) => document.elementFromPoint((left + right) / 2, y);
+      return at(top + 1) === each && at(bottom - 1) === each;
+    });
+  for (const viewport of [PHONE, { width: 740, height: 360 }]) {
+    await page.setViewportSize(viewport);
+    for (const id of ["#backend", "#rule", "#lr", "#top", "#pause", "#download"]) {
+      await page.$eval(".controls", (each) => each.scrollIntoView({ block: "end" }));
+      await page.$eval(".controls", () => scrollBy(0, 60));
+      const shown = await Promise.all([id, "#rebuilt", "#fvu"].map(isOnShow));
+      assert.deepEqual(shown, [true, true, true], `${id} at ${viewport.width}`);
+    }
+  }
+
+  await page.fill("#top", "12");
   await page.selectOption("#rule", "sgd");
-  await page.press("#lr", "End");
-  await page.getByText("Training stopped: it diverged").waitFor();
+  await page.fill("#lr", "1");
+  await page.getByText(">999%").waitFor();
+  for (const width of [320, 500, 770, 1200]) {
+    await page.setViewportSize({ width, height: 700 });
+    assert.deepEqual(await overflowing(page), [], `at ${width}`);
+  }
 });

@@ -1,0 +1,12 @@
+import { defineConfig } from "vite";
+
+import manifest from "../package.json" with { type: "json" };
+import { manual } from "./manual.js";
+
+export default defineConfig({
+  // Relative addresses let the page be served from any folder.
+  base: "./",
+  worker: { format: "es" },
+  define: { VERSION: JSON.stringify(manifest.version) },
+  plugins: [manual()],
+});
