@@ -79,14 +79,14 @@ impl<'a> TrainerBuilder<'a> {
     }
 
     /// Starts from rows of the data, which gives a better model than random atoms do. They also give
-    /// the width, `b_dec` and the data's size, which is otherwise the first batch's. Give a row for
+    /// the width, `b_dec` and the data's scale, which is otherwise the first batch's. Give a row for
     /// each atom or more, from all over the data.
     pub fn sample(self, rows: Matrix<'a>) -> Self {
         Self { sample: Some(rows), ..self }
     }
 
     /// Starts from a TopK model's weights, and from its sizes where none are set. Its decoder's rows
-    /// keep the lengths that they have. The data's size is taken as 1, unless there is a
+    /// keep the lengths that they have. The data's scale is taken as 1, unless there is a
     /// [`sample`](Self::sample), which then gives only that.
     pub fn start_from(self, model: &'a Autoencoder) -> Self {
         Self { model: Some(model), ..self }

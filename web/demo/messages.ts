@@ -30,7 +30,8 @@ export type ToTrainer =
 export interface Frame {
   step: number;
   stepsPerSecond: number;
-  top: number;
+  /** Those that it was made with. */
+  controls: Controls;
   fvu: number;
   dead: number;
   atoms: Float32Array;

@@ -58,8 +58,10 @@ async function report(): Promise<string> {
     if (gflops < 5) break;
   }
   const outcome = failed ? `${failed} checks FAILED` : "All checks passed";
-  if (!info) return `No GPU was checked. The CPU ${failed ? `FAILED ${failed} checks` : "passed"}`;
-  return info.isFallbackAdapter ? `${outcome}, on a software adapter: no GPU was checked` : outcome;
+  if (!engine.device)
+    return `No GPU was checked. The CPU ${failed ? `FAILED ${failed} checks` : "passed"}`;
+  const isSoftware = info?.isFallbackAdapter || /swiftshader|llvmpipe|warp/i.test(adapter.join());
+  return isSoftware ? `${outcome}, on a software adapter: no GPU was checked` : outcome;
 }
 
 void report()

@@ -18,6 +18,7 @@ let [isBusy, isStale] = [false, false];
 export function searchIn(picture: ImageData, backend: Backend | "auto"): void {
   const fail = (message: string) => {
     stop("Not running");
+    drawNearest(picture, undefined);
     const apply = () => searchIn(picture, backend);
     showNotice("search", `The search stopped: ${message}.`, {
       id: "search-again",

@@ -7,7 +7,7 @@ import { cut, paste, randomCorners, spread, tiles, WIDTH } from "./patches.js";
 
 const ATOMS = 128;
 const BATCH = 256;
-/** Milliseconds of training between two frames. */
+/** Milliseconds of training between two frames, unless a frame is slow to make. */
 const FRAME = 150;
 
 let controls: Controls;
@@ -40,7 +40,6 @@ function viewer(picture: ImageData) {
       codes: await model.encode(rows.subarray(0, tiles.length * WIDTH)),
       atoms: model.weights().decoderWeights,
       files: model.toFiles(),
-      top: model.top,
     };
   };
 }
@@ -51,23 +50,25 @@ async function run(trainer: Trainer, picture: ImageData): Promise<never> {
   for (let steps = 0, first: number | undefined; ;) {
     trainer.setRule(rule(controls));
     trainer.setTop(controls.top);
-    const [started, { paused }] = [performance.now(), controls];
+    const [started, used, { paused }] = [performance.now(), controls, controls];
     const resumed = paused && new Promise<void>((resolve) => (wake = resolve));
     const taken = paused ? 0 : steps;
     for (let step = 0; step < taken; step++) trainer.step(cut(picture, randomCorners(BATCH)).rows);
     const { dead, report } = await trainer.metrics();
-    const stepsPerSecond = (1000 * taken) / Math.max(performance.now() - started, 1);
+    const trained = performance.now();
+    const stepsPerSecond = (1000 * taken) / Math.max(trained - started, 1);
 
     using model = await trainer.autoencoder();
     const [step, checkpoint] = [report.applied + report.skipped, await trainer.checkpoint()];
     send({
       kind: "frame",
-      frame: { ...(await view(model)), step, stepsPerSecond, dead, checkpoint },
+      frame: { ...(await view(model)), step, stepsPerSecond, dead, checkpoint, controls: used },
     });
 
     // The first frames come a few steps apart, since that is when the most changes.
     first ??= step;
-    const most = Math.min((stepsPerSecond * FRAME) / 1000, 1 + (step - first) / 4);
+    const ms = Math.max(FRAME, 2 * (performance.now() - trained));
+    const most = Math.min((stepsPerSecond * ms) / 1000, 1 + (step - first) / 4);
     if (!paused) steps = Math.max(Math.ceil(most), 1);
     await (resumed || new Promise((resolve) => setTimeout(resolve)));
   }

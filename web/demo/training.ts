@@ -51,6 +51,7 @@ export function moveTraining(backend: Backend | "auto"): void {
 /** Stops training while something else needs the GPU, or lets it go on. */
 export function holdTraining(isHeld: boolean): void {
   held = isHeld;
+  element("held", HTMLElement).hidden = !held;
   sendControls();
 }
 
@@ -59,8 +60,7 @@ function start(from: Frame | undefined): void {
   stop("Starting…");
   [frame, curve] = [from, []];
   draw();
-  if (health.isWrecked) warnOfWreck();
-  else clearNotice("training");
+  showHealth();
   worker = new Worker(new URL("trainer.worker.ts", import.meta.url), { type: "module" });
   worker.onmessage = receive;
   worker.onerror = () => fail("its worker could not start");
@@ -83,19 +83,33 @@ function fail(message: string): void {
   showNotice("training", `Training stopped: ${message}.`, {
     id: "recover",
     label: "Go on",
-    apply: () => start(frame),
+    apply: goOn,
   });
 }
 
-function warnOfWreck(): void {
-  const text =
-    "The learning rate is too high, and has wrecked the model. Go back to its last good state, at the usual rate?";
-  const apply = () => {
-    lr.valueAsNumber = usualRate();
-    health.rewind();
-    start(health.lastGood);
-  };
-  showNotice("training", text, { id: "recover", label: "Recover", apply });
+function isRash({ rule, lr }: Controls): boolean {
+  return Math.log10(lr) > RATES[rule] + 0.55;
+}
+
+/** Shows or takes away the notice, and the button that outlasts it. */
+function showHealth(): void {
+  element("undo", HTMLElement).hidden = !health.isWrecked;
+  if (!health.isWrecked || !frame) return clearNotice("training");
+  const cause = isRash(frame.controls) ? "The learning rate is too high, and has" : "Training has";
+  const text = `${cause} wrecked the model. Go back to its last good state, at the usual rate?`;
+  showNotice("training", text, { id: "recover", label: "Recover", apply: recover });
+}
+
+function recover(): void {
+  rule.value = health.lastGood?.controls.rule ?? rule.value;
+  lr.valueAsNumber = usualRate();
+  health.rewind();
+  start(health.lastGood);
+}
+
+function goOn(): void {
+  paused = false;
+  start(frame);
 }
 
 function send(message: ToTrainer): void {
@@ -128,9 +142,8 @@ function sendControls(): void {
 
 function show(latest: Frame): void {
   const [{ step, stepsPerSecond, fvu, dead }, wasWrecked] = [(frame = latest), health.isWrecked];
-  health.follow(latest, lr.valueAsNumber > usualRate() + 0.5);
-  if (health.isWrecked && !wasWrecked) warnOfWreck();
-  if (wasWrecked && !health.isWrecked) clearNotice("training");
+  health.follow(latest, isRash(latest.controls));
+  if (health.isWrecked !== wasWrecked) showHealth();
 
   if (step === curve.at(-1)?.[0]) curve.pop();
   curve.push([step, fvu]);
@@ -176,10 +189,11 @@ rule.onchange = () => {
 };
 lr.oninput = top.oninput = sendControls;
 onClick("pause", () => {
-  paused = !!worker && !paused;
-  if (worker) sendControls();
-  else start(frame);
+  if (!worker) return goOn();
+  paused = !paused;
+  sendControls();
 });
+onClick("undo", recover);
 onClick("restart", () => job && trainOn(job.picture, job.backend));
 onClick("download", download);
 for (const id of ["original", "rebuilt"]) {

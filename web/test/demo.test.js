@@ -107,7 +107,7 @@ test("on WebGPU the loss falls, and the report passes", async (context) => {
 
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
   await page.click("#run");
-  await page.click("#copy", { timeout: 300_000 });
+  await page.click("#copy");
   const report = await page.evaluate(() => navigator.clipboard.readText());
   assert.ok(report.startsWith(`wgfuse ${version} on wgpu`), report);
   assert.match(
@@ -232,9 +232,8 @@ test("a rash learning rate is noticed, and one click recovers", async (context) 
   await page.getByRole("button", { name: "Dismiss" }).click();
   await pause();
   assert.ok(await page.isHidden("#problem"));
-  await page.click("#restart");
-  await notice.waitFor();
-  await page.click("#recover");
+  await page.click("#undo");
+  await page.click("#pause");
   await until("#fvu", 0, 40);
 });
 
@@ -295,13 +294,22 @@ test("on a phone the results stay in view, and nothing is cut off", async (conte
       const at = (y) => document.elementFromPoint((left + right) / 2, y);
       return at(top + 1) === each && at(bottom - 1) === each;
     });
-  for (const viewport of [PHONE, { width: 740, height: 360 }]) {
-    await page.setViewportSize(viewport);
+  for (const [width, height] of [
+    [360, 640],
+    [740, 360],
+    [480, 320],
+    [760, 510],
+    [700, 720],
+  ]) {
+    await page.setViewportSize({ width, height });
     for (const id of ["#backend", "#rule", "#lr", "#top", "#pause", "#download"]) {
-      await page.$eval(".controls", (each) => each.scrollIntoView({ block: "end" }));
-      await page.$eval(".controls", () => scrollBy(0, 60));
+      // Beside the results a control can be at the top, and under them at the bottom.
+      await page.$eval(id, (each) => {
+        const { top, bottom } = each.getBoundingClientRect();
+        scrollBy(0, innerWidth > innerHeight ? top - 30 : bottom - innerHeight + 10);
+      });
       const shown = await Promise.all([id, "#rebuilt", "#fvu"].map(isOnShow));
-      assert.deepEqual(shown, [true, true, true], `${id} at ${viewport.width}`);
+      assert.deepEqual(shown, [true, true, true], `${id} at ${width}×${height}`);
     }
   }
 

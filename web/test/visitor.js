@@ -17,7 +17,6 @@ export function visitor() {
   return async (context, query, options) => {
     const { page, noise, close } = await open(server.url + query, options);
     context.after(close);
-    page.setDefaultTimeout(120_000);
     const number = async (id) => parseFloat((await page.textContent(id)).replace(",", ""));
     /** Waits until the figure with this id is at least `least`, and below `most`. */
     const until = (id, least, most = 1e300) =>
