@@ -37,13 +37,12 @@ def split(items: Any) -> tuple[Any, Any]:
     return items[order[len(items) // 10 :]], items[order[: len(items) // 10]]
 
 
-@torch.no_grad()
 def activations(name: str, layer: int) -> Any:
     """The residual stream after so many layers, as sequences of tokens."""
     text = " ".join(" ".join(dict.fromkeys(topics.values())).split())
     ids = AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids
     sequences = torch.tensor(ids[: len(ids) // TOKENS * TOKENS]).reshape(-1, TOKENS)
-    model = AutoModel.from_pretrained(name, num_hidden_layers=layer + 1)
+    model = AutoModel.from_pretrained(name, num_hidden_layers=layer + 1).requires_grad_(False)
     states = (model(part, output_hidden_states=True).hidden_states for part in sequences.split(32))
     return torch.cat([layers[layer] for layers in states])
 

@@ -5,11 +5,12 @@ use std::{fs, path::Path};
 use crate::Folder;
 
 /// Each run, its data, and the CRC-32 of the model that the version which began it has at step 12.
-const RUNS: [(&str, &str, u32); 4] = [
+const RUNS: [(&str, &str, u32); 5] = [
     ("run", "", 0xb91e_3a85),
     ("runs/array", "runs/rows.npy", 0xbfd1_1f85),
     ("runs/transparent", "runs/transparent.png", 0x1f3b_fb6c),
     ("runs/cut", "runs/cut.jpg", 0xf8d0_6a20),
+    ("runs/sampled", "runs/rows.npy", 0xe413_674f),
 ];
 
 fn fixture(name: &str) -> Vec<u8> {
