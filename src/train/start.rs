@@ -91,8 +91,8 @@ pub(super) fn write_new(
     sample: Option<Sample>,
     random: &mut Random,
 ) -> Result<()> {
-    // A short encoder is soon turned by its first steps, which a wide one needs most. This length did
-    // best at widths from 8 to 768.
+    // A short encoder is soon turned by its first steps, which a wide one needs most. This length is
+    // near the best that was tried at widths of 8, 32, 384 and 768.
     let encoder_length = (4.0 / (width as f32).sqrt()).min(0.6);
     let drawn = sample.map_or(Ok(Vec::new()), |sample| sample.into_atoms(atoms, random))?;
     for part in split(0..atoms * width, (1_usize << 20).next_multiple_of(width)) {
