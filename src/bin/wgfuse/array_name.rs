@@ -8,7 +8,7 @@ use std::{
 use wgfuse::{Dictionary, Engine, Matrix, io::ArrayFile};
 
 use crate::{
-    output::{Failure, Outcome},
+    output::{Failure, Outcome, failed},
     unchanged::Unchanged,
 };
 
@@ -31,7 +31,7 @@ impl NamedArray {
     pub fn within(path: PathBuf, tensor: Option<String>) -> Outcome<Self> {
         let watch = |path: &Path| {
             let unchanged = path.is_file().then(|| Unchanged::watch(path)).transpose();
-            unchanged.map_err(|cause| Failure::Message(format!("{path:?}: {cause}")))
+            unchanged.map_err(|cause| failed(path, cause))
         };
         let mut watched = Vec::from_iter(watch(&path)?);
         let file = ArrayFile::open(&path)?;
@@ -114,6 +114,11 @@ pub fn split(name: &Path) -> (PathBuf, Option<String>) {
         Some(at) => (text[..at].into(), Some(text[at + 1..].into())),
         None => (name.into(), None),
     }
+}
+
+/// Whether a file's extension is one of these, in either case.
+pub fn ends_in(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|it| endings.iter().any(|wanted| it.eq_ignore_ascii_case(wanted)))
 }
 
 /// Refuses to write a file that is one of the inputs.

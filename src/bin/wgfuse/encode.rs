@@ -41,9 +41,7 @@ impl Encode {
         })?;
         results.finish()?;
 
-        if data.patches().is_none() {
-            fit.spread.warn_of_outliers(data.label, "");
-        }
+        fit.spread.warn_of_outliers(&data, "");
         let active = format!("{:.1} active atoms a row", fit.mean_active());
         let figures = match (rows, fit.fvu()) {
             (0, _) => String::new(),

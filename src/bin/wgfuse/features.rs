@@ -6,7 +6,7 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::{
-    Options,
+    Options, array_name,
     data::{drop_outliers, parse_factor},
     model::{self, ModelAndData},
     output::{Failure, Outcome, note, print},
@@ -58,9 +58,9 @@ impl Features {
         }
         let inputs = self.given.inputs(&source);
         let mut file = self.out.as_ref().map(|path| results::create(path, &inputs)).transpose()?;
-        let is_for_arrays =
-            |path: &&PathBuf| path.extension().is_some_and(|it| it == "npy" || it == "npz");
-        if let Some(path) = self.out.as_ref().filter(is_for_arrays) {
+        if let Some(path) =
+            self.out.as_ref().filter(|path| array_name::ends_in(path, &["npy", "npz"]))
+        {
             note(format_args!("warning: {path:?} will hold lines of JSON"));
         }
         if let Some(factor) = self.drop_outliers {

@@ -1,6 +1,9 @@
 //! Printing, and how a command ends.
 
-use std::io::{self, ErrorKind, Write};
+use std::{
+    io::{self, ErrorKind, Write},
+    path::Path,
+};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -9,6 +12,11 @@ pub enum Failure {
     ClosedPipe,
     Interrupted,
     Message(String),
+}
+
+/// What went wrong with a file, after its name.
+pub fn failed(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::Message(format!("{path:?}: {cause}"))
 }
 
 impl From<wgfuse::Error> for Failure {

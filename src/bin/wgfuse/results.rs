@@ -30,11 +30,10 @@ impl Results {
     ) -> Outcome<Self> {
         let Some(path) = path else { return Ok(Self::Printed { json }) };
         let file = create(path, inputs)?;
-        let ends_in = |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
-        if ends_in("npz") {
+        if array_name::ends_in(path, &["npz"]) {
             return Ok(Self::Arrays(Box::new(Npz::start(file, atoms, top)?)));
         }
-        if ends_in("npy") {
+        if array_name::ends_in(path, &["npy"]) {
             note(format_args!(
                 "warning: {path:?} will hold lines of JSON; for arrays, name it .npz"
             ));

@@ -53,8 +53,9 @@ impl<'a> Data<'a> {
             }
         };
         let (first, mut starts) = (&parts[0], vec![0]);
+        let theirs = kind(&first.1);
         for (path, part) in &parts {
-            let (ours, theirs) = (kind(part), kind(&first.1));
+            let ours = kind(part);
             if ours != theirs {
                 return Err(Failure::Message(format!(
                     "{path:?} {ours}, but {:?} {theirs}",
@@ -149,8 +150,8 @@ impl<'a> Data<'a> {
         values.clear();
         for Range { start: mut row, end } in runs {
             while row < end {
-                let earlier_gaps = self.gaps.partition_point(|&kept| kept <= row);
-                let (number, next_gap) = (row + earlier_gaps, self.gaps.get(earlier_gaps));
+                let number = self.number(row);
+                let next_gap = self.gaps.get(number - row);
                 let part = self.starts.partition_point(|&start| start <= number) - 1;
                 let len = (next_gap.map_or(end, |&gap| gap.min(end)) - row)
                     .min(self.starts[part + 1] - number);

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     array_name::{self, NamedArray},
-    output::{Failure, Outcome, note},
+    output::{Failure, Outcome, failed, note},
 };
 
 const ARRAYS: &[&str] = &["npy", "npz", "safetensors", "fvecs"];
@@ -53,14 +53,11 @@ impl Source {
     pub fn open(names: &[PathBuf], decoding: Decoding) -> Outcome<Self> {
         let mut files = Vec::new();
         for (path, tensor) in names.iter().map(|name| array_name::split(name)) {
-            let failed = |path: &Path, cause: &dyn std::fmt::Display| {
-                Failure::Message(format!("{path:?}: {cause}"))
-            };
             let paths = if path.is_dir() { shards(&path) } else { Ok(vec![path.clone()]) };
-            for path in paths.map_err(|cause| failed(&path, &cause))? {
+            for path in paths.map_err(|cause| failed(&path, cause))? {
                 let picture =
                     if tensor.is_none() { picture::read(&path, decoding) } else { Ok(None) };
-                let file = match picture.map_err(|cause| failed(&path, &cause))? {
+                let file = match picture.map_err(|cause| failed(&path, cause))? {
                     Some(picture) => File::Picture(picture),
                     None => File::Array(NamedArray::within(path.clone(), tensor.clone())?),
                 };
@@ -100,7 +97,7 @@ impl Source {
                 File::Picture(picture) => Part::Picture(Patches::new(picture, side).map_err(
                     |problem| match self.0.len() {
                         1 => Failure::Message(problem),
-                        _ => Failure::Message(format!("{path:?}: {problem}")),
+                        _ => failed(path, problem),
                     },
                 )?),
             };
@@ -131,10 +128,7 @@ fn shards(folder: &Path) -> io::Result<Vec<PathBuf>> {
     names.sort();
     names.sort_by(|a, b| alphanumeric_sort::compare_os_str(a, b));
     for endings in [ARRAYS, PICTURES] {
-        let is_wanted = |path: &PathBuf| {
-            let ending = path.extension().unwrap_or_default();
-            endings.iter().any(|wanted| ending.eq_ignore_ascii_case(wanted)) && !path.is_dir()
-        };
+        let is_wanted = |path: &PathBuf| array_name::ends_in(path, endings) && !path.is_dir();
         let paths = Vec::from_iter(names.iter().map(|name| folder.join(name)).filter(is_wanted));
         if !paths.is_empty() {
             return Ok(paths);

@@ -2,6 +2,7 @@
 
 use wgfuse::Matrix;
 
+use super::rows::Data;
 use crate::{output::note, shuffle};
 
 /// A number for each of some rows or, past two million rows, for a random sample of that many.
@@ -81,9 +82,14 @@ impl Spread {
     }
 
     /// Warns if at most a tenth of the rows lie far out and hold most of the variance.
-    pub fn warn_of_outliers(&mut self, label: &str, advice: &str) {
+    pub fn warn_of_outliers(&mut self, data: &Data<'_>, advice: &str) {
         /// Times the median distance.
         const FAR: f64 = 4.0;
+        // A picture's edges always hold most of its variance.
+        if data.patches().is_some() {
+            return;
+        }
+        let label = data.label;
         let limit = FAR * FAR * self.squares.median();
         let Measures { seen, values, .. } = &self.squares;
         let far = values.iter().filter(|&&square| square > limit);

@@ -45,10 +45,7 @@ impl Survey {
                 "{label} has no variance: no two rows differ{among}"
             )));
         }
-        // A picture's edges always hold most of its variance.
-        if data.patches().is_none() {
-            spread.warn_of_outliers(label, "; see median_row_fvu, or try --drop-outliers 4");
-        }
+        spread.warn_of_outliers(data, "; see median_row_fvu, or try --drop-outliers 4");
         Ok(Self { checksum: crc.finalize(), medians: column_medians(&sample, width), sample })
     }
 }

@@ -11,7 +11,7 @@ use wgfuse::{CheckpointFile, Trainer, io::AtomicFile};
 use super::{curves, history::History, recipe::Recipe};
 use crate::{
     data::Data,
-    output::{Failure, Outcome},
+    output::{Failure, Outcome, failed},
 };
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -137,8 +137,4 @@ fn make_unused() -> io::Result<PathBuf> {
         }
     }
     Ok(path)
-}
-
-fn failed(path: &Path, cause: impl std::fmt::Display) -> Failure {
-    Failure::Message(format!("{path:?}: {cause}"))
 }
