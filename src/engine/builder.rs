@@ -1,6 +1,6 @@
 use std::{path::PathBuf, sync::Arc};
 
-use super::{Device, Engine, Handles, Inner};
+use super::{Device, Engine, Handles};
 use crate::{
     Error, Result,
     backend::{
@@ -33,6 +33,8 @@ pub struct EngineBuilder {
     product: Option<ProductKernel>,
     cache_folder: Option<PathBuf>,
     instruction_set: Option<InstructionSet>,
+    #[cfg(feature = "cudarc")]
+    pub(super) card: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,20 +126,25 @@ impl EngineBuilder {
         if let Some(kind) = self.named_backend()? {
             return self.insist_on(kind).await;
         }
-        match self.choice {
-            Choice::Preferred(BackendKind::Wgpu) => self.wgpu_or_cpu().await,
-            Choice::Preferred(BackendKind::Cuda) => self.open_cuda(false).or_else(|_| self.cpu()),
-            Choice::Preferred(kind) => self.insist_on(kind).await,
-            _ => {
-                let asks_for_wgpu = adapter::wanted_name().is_some()
-                    || !wanted_api().is_empty()
-                    || !self.features.is_empty();
-                if !asks_for_wgpu && let Ok(engine) = self.open_cuda(false) {
-                    return Ok(engine);
-                }
-                self.wgpu_or_cpu().await
-            }
+        let asks_for_wgpu = adapter::wanted_name().is_some()
+            || !wanted_api().is_empty()
+            || !self.features.is_empty();
+        let [tries_cuda, tries_wgpu] = match self.choice {
+            Choice::Preferred(BackendKind::Wgpu) => [false, true],
+            Choice::Preferred(BackendKind::Cuda) => [true, false],
+            Choice::Preferred(kind) => return self.insist_on(kind).await,
+            _ => [!asks_for_wgpu, true],
+        };
+        let mut passed_over = Vec::new();
+        match tries_cuda.then(|| self.try_cuda()).flatten() {
+            Some(Ok(engine)) => return Ok(engine),
+            Some(Err(cause)) => passed_over.push(format!("cuda: {cause}")),
+            None => {}
         }
+        let gpu = if tries_wgpu { self.try_wgpu(&mut passed_over).await? } else { None };
+        let engine = gpu.map_or_else(|| self.cpu(), Ok)?;
+        _ = engine.0.passed_over.set(passed_over);
+        Ok(engine)
     }
 
     async fn insist_on(&self, kind: BackendKind) -> Result<Engine> {
@@ -149,23 +156,26 @@ impl EngineBuilder {
         }
     }
 
-    async fn wgpu_or_cpu(&self) -> Result<Engine> {
+    /// An engine on the adapter that is named, or else on the best hardware one that opens.
+    async fn try_wgpu(&self, passed_over: &mut Vec<String>) -> Result<Option<Engine>> {
         if adapter::wanted_name().is_some() {
-            return self.insist_on(BackendKind::Wgpu).await;
+            return self.insist_on(BackendKind::Wgpu).await.map(Some);
         }
         let (adapters, api) = (adapter::list().await, wanted_api());
-        if adapters.is_empty() && !api.is_empty() {
+        if adapters.is_empty() && !api.is_empty() && !adapter::is_forked() {
             let problem = format!("WGPU_BACKEND is {api:?}, which has no adapter here");
             return Err(Error::Unavailable(problem));
         }
         for found in adapters {
-            if adapter::profile(&found.get_info()) == Profile::Hardware
-                && let Ok(engine) = self.open(&found, false).await
-            {
-                return Ok(engine);
+            let info = found.get_info();
+            if adapter::profile(&info) == Profile::Hardware {
+                match self.open(&found, false).await {
+                    Ok(engine) => return Ok(Some(engine)),
+                    Err(cause) => passed_over.push(format!("wgpu on {}: {cause}", info.name)),
+                }
             }
         }
-        self.cpu()
+        Ok(None)
     }
 
     /// Builds a wgpu engine on the caller's device.
@@ -212,6 +222,11 @@ impl EngineBuilder {
     #[cfg(not(feature = "cudarc"))]
     fn open_cuda(&self, _named: bool) -> Result<Engine> {
         Err(Error::Unavailable("this build lacks the cuda feature".into()))
+    }
+
+    #[cfg(not(feature = "cudarc"))]
+    fn try_cuda(&self) -> Option<Result<Engine>> {
+        None
     }
 
     pub(super) fn limits_or(&self, default: Limits) -> Result<Limits> {
@@ -274,7 +289,7 @@ impl EngineBuilder {
         let (backend, host) = (Arc::new(gpu), self.beside_a_device()?);
         let rates = backend.with_saved_rates(Rates::typical(adapter::kind(info, profile))).into();
         let device = Some(Device { handles: Handles::Wgpu(backend.clone()), rates, named, host });
-        Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Wgpu, name, device })))
+        Ok(Engine::new(backend, BackendKind::Wgpu, name, device))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use super::{Device, Engine, EngineBuilder, Handles, Inner};
+use super::{Device, Engine, EngineBuilder, Handles};
 use crate::{
     BackendKind, Error, Result,
     backend::cuda::{self, Cuda},
@@ -39,8 +39,20 @@ impl Engine {
 }
 
 impl EngineBuilder {
+    /// Has CUDA use this card, counted from 0 among those that `CUDA_VISIBLE_DEVICES` leaves. The
+    /// default is the first.
+    pub fn cuda_card(mut self, card: usize) -> Self {
+        self.card = card;
+        self
+    }
+
     pub(super) fn open_cuda(&self, named: bool) -> Result<Engine> {
-        self.on_stream(cuda::open()?, named)
+        self.on_stream(cuda::open(self.card)?, named)
+    }
+
+    /// An engine on the card, or why it cannot be had, if there is a card.
+    pub(super) fn try_cuda(&self) -> Option<Result<Engine>> {
+        cuda::has_card().then(|| self.open_cuda(false))
     }
 
     fn on_stream(&self, stream: Arc<CudaStream>, named: bool) -> Result<Engine> {
@@ -48,6 +60,6 @@ impl EngineBuilder {
         let name = stream.context().name().unwrap_or_default();
         let (rates, handles) = (cuda::rates(stream.context())?.into(), Handles::Cuda(stream));
         let device = Some(Device { handles, rates, named, host: self.beside_a_device()? });
-        Ok(Engine(Arc::new(Inner { backend, kind: BackendKind::Cuda, name, device })))
+        Ok(Engine::new(backend, BackendKind::Cuda, name, device))
     }
 }

@@ -4,7 +4,10 @@ mod builder;
 #[cfg(feature = "cudarc")]
 mod cuda;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 pub use builder::EngineBuilder;
 use parking_lot::Mutex;
@@ -39,6 +42,7 @@ struct Inner {
     kind: BackendKind,
     name: String,
     device: Option<Device>,
+    passed_over: OnceLock<Vec<String>>,
 }
 
 /// What only an engine with a device has.
@@ -68,7 +72,9 @@ impl Engine {
     /// `cuda` feature, CUDA is tried before wgpu.
     ///
     /// `WGFUSE_BACKEND` (`auto`, `wgpu`, `cuda`, `cpu` or `reference`) overrides the choice, and wgpu's
-    /// `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` choose among adapters.
+    /// `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` choose among adapters. OpenGL is
+    /// tried only if `WGPU_BACKEND` names it. A GPU that fails to open is
+    /// [passed over](Self::passed_over).
     ///
     /// # Errors
     /// [`Error::Unavailable`] if a variable names a back end or an adapter that is missing, and
@@ -117,20 +123,33 @@ impl Engine {
         crate::backend::wgpu::adapter::list().await
     }
 
+    fn new(
+        backend: Arc<dyn Trains>,
+        kind: BackendKind,
+        name: String,
+        device: Option<Device>,
+    ) -> Self {
+        Self(Arc::new(Inner { backend, kind, name, device, passed_over: OnceLock::new() }))
+    }
+
     fn on_cpu(set: InstructionSet, cpu: Cpu) -> Self {
-        let (kind, name) = (BackendKind::Cpu, set.to_string());
-        Self(Arc::new(Inner { backend: Arc::new(cpu), kind, name, device: None }))
+        Self::new(Arc::new(cpu), BackendKind::Cpu, set.to_string(), None)
     }
 
     fn on_reference(limits: Limits) -> Self {
-        let (kind, name) = (BackendKind::Reference, "scalar".into());
         let backend = Arc::new(Reference { limits, timer: Default::default() });
-        Self(Arc::new(Inner { backend, kind, name, device: None }))
+        Self::new(backend, BackendKind::Reference, "scalar".into(), None)
     }
 
-    /// Which back end this is. Printing the engine adds the adapter or the instruction set.
+    /// Which back end this is. Printing the engine adds the adapter or the instruction set, and any GPU
+    /// that was passed over.
     pub fn backend(&self) -> BackendKind {
         self.0.kind
+    }
+
+    /// Each GPU that would have been chosen before this engine, with the reason that it failed to open.
+    pub fn passed_over(&self) -> &[String] {
+        self.0.passed_over.get().map_or(&[], Vec::as_slice)
     }
 
     /// The device and queue of a wgpu engine, for the caller's own shaders and encoders.
@@ -278,7 +297,9 @@ impl Engine {
 
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.0.kind, self.0.name)
+        write!(f, "{} ({}", self.0.kind, self.0.name)?;
+        self.passed_over().iter().try_for_each(|gpu| write!(f, "; passed over {gpu}"))?;
+        f.write_str(")")
     }
 }
 

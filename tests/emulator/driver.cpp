@@ -138,7 +138,9 @@ u64 emulator_refuse(u64 nth) { return replace(&until_refusal, nth); }
 
 Result cuInit(unsigned) { return plays("empty") ? NO_DEVICE : OK; }
 Result cuDriverGetVersion(int* version) { return *version = plays("old") ? 11040 : 12000, OK; }
-Result cuDeviceGet(int* device, int ordinal) { return *device = 0, ordinal ? INVALID_VALUE : OK; }
+Result cuDeviceGet(int* device, int ordinal) {
+    return *device = ordinal, ordinal > plays("pair") ? INVALID_VALUE : OK;
+}
 Result cuDeviceGetName(char* name, int len, int) { return std::strncpy(name, "emulator", len), OK; }
 // The speeds are a small discrete card's, and every feature is there.
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
@@ -267,6 +269,7 @@ Result cuMemcpyDtoDAsync_v2(char* to, char* from, size_t bytes, void* stream) {
 }
 
 Result cuModuleLoadData(std::string** module, const char* ptx) {
+    if (plays("refusing")) return INVALID_VALUE;
     if (plays("turing") && std::strstr(ptx, ".target sm_80")) return INVALID_VALUE;
     return *module = new std::string(ptx), OK;
 }

@@ -51,20 +51,30 @@ pub(super) fn kernels(with_tensor_cores: bool) -> impl Iterator<Item = (usize, &
     })
 }
 
-/// A stream of its own on the first card.
-pub(crate) fn open() -> Result<Arc<CudaStream>> {
+/// A stream of its own on one of the cards.
+pub(crate) fn open(card: usize) -> Result<Arc<CudaStream>> {
     if !has_driver() {
         return Err(Error::Unavailable("there is no CUDA driver".into()));
     }
     require_recent_driver()?;
-    CudaContext::new(0).and_then(|context| context.new_stream()).map_err(|cause| {
-        match fault(cause) {
-            Error::Device(cause) => {
-                Error::Unavailable(format!("CUDA found no card to use: {cause}"))
-            }
-            error => error,
+    // cudarc would cut a larger number to 32 bits.
+    let context = CudaContext::new(card.min(i32::MAX as usize));
+    context.and_then(|context| context.new_stream()).map_err(|cause| match fault(cause) {
+        Error::Device(cause) => {
+            Error::Unavailable(format!("CUDA found no card to use as number {card}: {cause}"))
         }
+        error => error,
     })
+}
+
+/// Whether there may be a card, even one that cannot be opened.
+pub(crate) fn has_card() -> bool {
+    use CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY};
+    has_driver()
+        && !matches!(
+            result::init(),
+            Err(DriverError(CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY))
+        )
 }
 
 /// cudarc panics if it cannot load the driver, and its own test for that is absent from a build in

@@ -24,7 +24,7 @@ use std::{
 pub(crate) use buffer::CudaBuffer;
 use cudarc::driver::CudaStream;
 use driver::Driver;
-pub(crate) use driver::{open, rates};
+pub(crate) use driver::{has_card, open, rates};
 use parking_lot::Mutex;
 
 use super::{

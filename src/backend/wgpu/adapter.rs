@@ -14,12 +14,30 @@ use crate::{
 /// Some drivers crash when several threads start them at once.
 static STARTING: LazyLock<futures::lock::Mutex<()>> = LazyLock::new(Default::default);
 
+/// Whether this process was forked from one that had started the drivers. Their threads stayed behind,
+/// so any work for them would hang.
+pub(crate) fn is_forked() -> bool {
+    #[cfg(unix)]
+    {
+        static STARTER: LazyLock<u32> = LazyLock::new(std::process::id);
+        *STARTER != std::process::id()
+    }
+    #[cfg(not(unix))]
+    false
+}
+
 /// The adapters that can run the kernels, best first, among those that `WGPU_BACKEND` allows.
 pub(crate) async fn list() -> Vec<Adapter> {
-    if wgpu::Instance::enabled_backend_features().is_empty() {
+    if wgpu::Instance::enabled_backend_features().is_empty() || is_forked() {
         return Vec::new();
     }
-    let mut adapters = find(wgpu::InstanceDescriptor::new_without_display_handle_from_env()).await;
+    // OpenGL is opened only by name. Mesa's puts its LLVM among the process's global symbols, and a
+    // library that brings another, as PyTorch does, then crashes.
+    let descriptor = wgpu::InstanceDescriptor {
+        backends: wgpu::Backends::PRIMARY,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    let mut adapters = find(descriptor.with_env()).await;
     adapters.retain(|adapter| {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) && usable(&adapter.limits()).is_ok()
@@ -77,7 +95,9 @@ pub(crate) async fn choose() -> Result<Adapter> {
         .iter()
         .position(|name| name.to_ascii_lowercase().contains(&wanted.to_ascii_lowercase()));
     found.map(|index| adapters[index].clone()).ok_or_else(|| {
-        Error::Unavailable(if adapters.is_empty() {
+        Error::Unavailable(if is_forked() {
+            "wgpu cannot be used in a process that was forked after it started".into()
+        } else if adapters.is_empty() {
             "wgpu found no adapter that runs compute shaders".into()
         } else {
             format!("WGPU_ADAPTER_NAME is {wanted:?}, but the adapters are {names:?}")

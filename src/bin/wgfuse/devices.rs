@@ -21,6 +21,7 @@ pub fn run(options: &Options) -> Outcome {
         print_line(json!({
             "backend": chosen.as_ref().ok().map(|engine| engine.backend().to_string()),
             "engine": chosen.as_ref().ok().map(ToString::to_string),
+            "passed_over": chosen.as_ref().map_or(&[][..], Engine::passed_over),
             "cpu": { "instruction_sets": sets, "threads": threads },
             "cuda": cuda.ok(),
             "adapters": adapters.iter().map(as_json).collect::<Vec<_>>(),
