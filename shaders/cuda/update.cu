@@ -46,16 +46,17 @@ __device__ inline float unbiased(float change, float average, u32 noise) {
     return floorf(change / power * 0x1p23f + noise * 0x1p-16f) * 0x1p-23f * power;
 }
 
-__device__ inline void move_average(const Site& site, u32 i, u32 lanes, Quad p, Quad average) {
+// In idle rows too.
+__device__ inline void move_average(const Site& site, u32 i, Quad p, Quad average) {
     const float warming = site.group.average_warm_up / (10.0f + site.tensor.step);
     const float rate = most(site.group.average_rate, warming);
     const Noise noise = site.noise(i);
 #pragma unroll
     for (u32 k = 0; k < 4; k++) {
         float& x = average.x[k];
-        if (lanes >> k & 1) x += unbiased(rate * (p.x[k] - x), x, noise[k]);
+        x += unbiased(rate * (p.x[k] - x), x, noise[k]);
     }
-    site.write(AVERAGE, i, lanes ? site.chunk.len : 0, average);
+    site.write(AVERAGE, i, site.chunk.len, average);
 }
 
 // Writes the elements whose bits are set in `lanes`.
@@ -73,16 +74,17 @@ __device__ inline void write_lanes(const Site& site, Slot slot, u32 i, u32 lanes
 }
 
 // `lanes` has a bit for each of the four elements that is active. With a `len` of 0, the thread
-// touches no memory.
+// touches no moment.
 __device__ inline void update_quad(const Site& site, const float* scales, u32 i, u32 lanes,
                                    u32 len) {
     const GroupConstants& group = site.group;
     const bool moves_moments = group.family != LAMB;
     const Quad g = moves_moments ? site.gradient(i, lanes) : Quad{};
-    Quad p = load(weights_packing(site), site.arrays[WEIGHTS], i, lanes ? len : 0);
+    const u32 weights_len = lanes || site.has(AVERAGE) ? site.chunk.len : 0;
+    Quad p = load(weights_packing(site), site.arrays[WEIGHTS], i, weights_len);
     Quad m = site.read(MOMENT_1, i, len), v = site.read(MOMENT_2, i, len);
     Quad third = site.read(MOMENT_3, i, len);
-    const Quad average = site.read(AVERAGE, i, lanes ? len : 0);
+    const Quad average = site.read(AVERAGE, i, site.chunk.len);
 
 #pragma unroll
     for (u32 k = 0; k < 4; k++) {
@@ -103,7 +105,7 @@ __device__ inline void update_quad(const Site& site, const float* scales, u32 i,
         site.write(MOMENT_2, i, len, v, noise);
         site.write(MOMENT_3, i, len, third, noise);
     }
-    if (site.has(AVERAGE)) move_average(site, i, lanes, p, average);
+    if (site.has(AVERAGE)) move_average(site, i, p, average);
     write_lanes(site, COPY, i, lanes, p);
 }
 
@@ -114,7 +116,7 @@ KERNEL(update, StepArgs, THREADS, 3) {
         const u32 lanes = site.active_lanes(i, 4);
         u32 len = site.chunk.len;
         if (site.rows.width != 0) {
-            if (!warp_max<WARP>(lanes)) return;
+            if (!site.has(AVERAGE) && !warp_max<WARP>(lanes)) return;
             // A block of bytes is stored whole, by its eight threads.
             const u32 in_block = warp_max<BLOCK / 4>(lanes);
             if (!(site.packing(MOMENT_1) > BF16 ? in_block : lanes)) len = 0;

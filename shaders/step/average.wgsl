@@ -14,7 +14,9 @@ fn average_rate() -> f32 {
     return bitcast<f32>(max(bitcast<u32>(group.average_rate), bitcast<u32>(warming)));
 }
 
+// In idle rows too.
 fn move_average(i: u32, weights: vec4f, rate: f32) {
     let average = load(AVERAGE, i);
-    store(AVERAGE, i, average + unbiased(rate * (weights - average), average, noise(i)));
+    let moved = average + unbiased(rate * (weights - average), average, noise(i));
+    store_bits(AVERAGE, i, bitcast<vec4u>(moved));
 }

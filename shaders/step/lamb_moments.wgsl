@@ -19,7 +19,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
             let p = load_as(WEIGHTS_PACKING, WEIGHTS, i);
             let g = gradient(i);
             let m = store_moment(MOMENT_1, i, c.beta1 * load_moment(MOMENT_1, i) + c.one_minus_beta1 * g);
-            let v = store_moment(MOMENT_2, i, c.beta2 * load_moment(MOMENT_2, i) + square(c.one_minus_beta2, g, m));
+            let v = store_moment(MOMENT_2, i, second_moment(c.beta2, load_moment(MOMENT_2, i), c.one_minus_beta2, g, m));
             let u = raw_update(p, m, v);
             if has(RAW_UPDATE) {
                 store(RAW_UPDATE, i, u);

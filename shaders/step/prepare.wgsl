@@ -23,7 +23,9 @@ fn with_rate(record: TensorRecord, group: GroupConstants) -> TensorRecord {
     let root_c2 = sqrt(one_minus_exp(t * group.ln_beta2));
     let corrected = group.lr * root_c2 / one_minus_exp(t * group.ln_beta1);
     tensor.rate = corrected / (1.0 + (t - 1.0) * group.lr_decay);
-    tensor.eps = group.eps * select(root_c2, 1.0, group.eps_hat != 0);
+    // If it were flushed to 0, a weight with no gradient would get 0/0.
+    let eps = group.eps * select(root_c2, 1.0, group.eps_hat != 0);
+    tensor.eps = bitcast<f32>(max(bitcast<u32>(eps), MIN_NORMAL));
     return tensor;
 }
 

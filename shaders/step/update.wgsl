@@ -11,23 +11,33 @@ fn column_scales(i: u32) -> vec4f {
     return bitcast<vec4f>(vec4(table[at.x], table[at.y], table[at.z], table[at.w]));
 }
 
+// Returns the new weights, before any rounding that their format calls for.
+fn update_quad(i: u32, before: vec4f) -> vec4f {
+    let after = rule(i, before, column_scales(i));
+    if WEIGHTS_PACKING == F32 {
+        store(WEIGHTS, i, after);
+    } else {
+        store_halves(WEIGHTS, i, dithered(after, noise(i)));
+    }
+    if has(COPY) {
+        store_halves(COPY, i, to_halves(COPY_PACKING, after));
+    }
+    return select(after, before, vec4(SPARSE) & !is_active(i));
+}
+
 fn apply(thread: u32) {
     let rate = average_rate();
     for (var i = first_quad(thread); i < chunk.len; i = next_quad(i)) {
-        if !visit(i) {
+        let has_active = visit(i);
+        if !has_active && !has(AVERAGE) {
             continue;
         }
-        let after = rule(i, load_as(WEIGHTS_PACKING, WEIGHTS, i), column_scales(i));
-        if WEIGHTS_PACKING == F32 {
-            store(WEIGHTS, i, after);
-        } else {
-            store_halves(WEIGHTS, i, dithered(after, noise(i)));
+        var weights = load_as(WEIGHTS_PACKING, WEIGHTS, i);
+        if has_active {
+            weights = update_quad(i, weights);
         }
         if has(AVERAGE) {
-            move_average(i, after, rate);
-        }
-        if has(COPY) {
-            store_halves(COPY, i, to_halves(COPY_PACKING, after));
+            move_average(i, weights, rate);
         }
     }
 }

@@ -11,8 +11,10 @@ use crate::{
 /// The rows that take part in one [`Optimizer::step_rows`](crate::Optimizer::step_rows). A tensor has a
 /// row for each first index, and one that is not named here is stepped whole.
 ///
-/// An idle row is left wholly alone: its weights, moments, average, half copy and gradient. It adds
-/// nothing to the norm. The step count stays the tensor's, so Adam with
+/// An idle row's weights, moments, half copy and gradient are left alone, and it adds nothing to the
+/// norm. Its average still moves towards its weights.
+///
+/// The step count stays the tensor's, so Adam with
 /// [`eps_hat`](crate::Adam::eps_hat) is PyTorch's `SparseAdam`. LAMB takes no active rows.
 ///
 /// ```

@@ -1,10 +1,15 @@
 //! The moving average of the weights.
 
-use fearless_simd::{f32x16, prelude::*, u32x16};
+use fearless_simd::{Level, dispatch, f32x16, prelude::*, u32x16};
 
-use super::{active::Block, task::Task};
+use super::{
+    active::Block,
+    prepare::Progress,
+    state::{Bf16, F32, Pair, State, noises},
+    task::Task,
+};
 use crate::{
-    numbers::{BLOCK, Packing, SLIGHT},
+    numbers::{BLOCK, Packing, SLIGHT, block_noise},
     step::slot,
 };
 
@@ -35,6 +40,56 @@ pub(super) fn begin(task: &mut Task<'_>) {
         Some(active) => active.blocks.iter().copied().for_each(begin),
         None => (0..len.div_ceil(BLOCK)).for_each(|index| begin(Block::whole(index))),
     }
+}
+
+/// Moves the averages of a task's idle elements, which the rule's pass leaves alone.
+pub(super) fn move_idle(level: Level, task: &mut Task<'_>, tensor: Progress) {
+    dispatch!(level, simd => move_idle_with(simd, task, tensor));
+}
+
+#[inline(always)]
+fn move_idle_with<S: Simd>(simd: S, task: &mut Task<'_>, tensor: Progress) {
+    let Task { weights, average, packings, active: Some(active), first, .. } = task else { return };
+    let (packing, mut listed) = (packings[slot::WEIGHTS], active.blocks.iter().peekable());
+    let blocks = average.chunks_mut(BLOCK).zip(weights.chunks(packing.words(BLOCK)));
+    for (index, (average, weights)) in blocks.enumerate() {
+        let active = listed.next_if(|block| block.index as usize == index);
+        let idle = Block { lanes: active.map_or(u32::MAX, |it| !it.lanes), ..Block::whole(index) };
+        let weights = match packing {
+            Packing::F32 => F32.load(simd, &padded::<BLOCK>(weights), true),
+            _ => Bf16.load(simd, &padded::<{ BLOCK / 2 }>(weights), true),
+        };
+        let old = F32.load(simd, &padded::<BLOCK>(average), true);
+        let noise = block_noise(tensor.step, (*first / BLOCK + index) as u32);
+        let (new, mut words) = (moved_block(old, weights, tensor.average_rate, noise), [0; BLOCK]);
+        F32.store(simd, &mut words, true, idle.select(new, old), 0);
+        match average.as_mut_array() {
+            Some(whole) => *whole = words,
+            None => average.copy_from_slice(&words[..average.len()]),
+        }
+    }
+}
+
+/// The words of a block, which if it is a tensor's last may be too few.
+#[inline(always)]
+fn padded<const N: usize>(words: &[u32]) -> [u32; N] {
+    words.as_array().copied().unwrap_or_else(|| {
+        let mut block = [0; N];
+        block[..words.len()].copy_from_slice(words);
+        block
+    })
+}
+
+/// As [`moved`], for a block and its noise.
+#[inline(always)]
+pub(super) fn moved_block<S: Simd>(
+    old: Pair<S>,
+    weights: Pair<S>,
+    rate: f32,
+    noise: u16,
+) -> Pair<S> {
+    let (low, high) = noises(old[0].simd, noise).widen();
+    [moved(old[0], weights[0], rate, low), moved(old[1], weights[1], rate, high)]
 }
 
 /// Moves averages the share `rate` of the way to their weights.

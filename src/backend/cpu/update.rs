@@ -13,7 +13,7 @@ use super::{
     lines,
     prepare::Progress,
     rules,
-    state::{Bf16, F32, Int8, Pair, State, noises},
+    state::{Bf16, F32, Int8, Pair, State},
     task::{Manner, Run, Task},
 };
 use crate::{
@@ -40,6 +40,7 @@ impl GroupStep {
 pub(super) fn update(level: Level, task: &mut Task<'_>, group: &GroupStep, tensor: Progress) {
     if !task.average.is_empty() {
         average::begin(task);
+        average::move_idle(level, task, tensor);
     }
     rules::run(Update { level, task, group, tensor }, &group.rule);
 }
@@ -187,12 +188,8 @@ fn apply_keeping<S: Simd, F: Format, R: Formula>(
         }
         at.store(simd, at.weights, run.weights, true, weights, noise);
         if F::IN_ORDER && !run.average.is_empty() {
-            let (old, noises) =
-                (at.load(simd, F32, run.average, true), noises(simd, noise).widen());
-            let new = [
-                average::moved(old[0], moved[0], tensor.average_rate, noises.0),
-                average::moved(old[1], moved[1], tensor.average_rate, noises.1),
-            ];
+            let old = at.load(simd, F32, run.average, true);
+            let new = average::moved_block(old, moved, tensor.average_rate, noise);
             at.store(simd, F32, run.average, true, at.merge(new, old), 0);
         }
     }

@@ -112,15 +112,22 @@ impl Steps {
             decay = decay.min((1.0 + f64::from(t)) / (10.0 + f64::from(t)));
         }
         for (i, average) in average.iter_mut().enumerate() {
-            if std::mem::replace(&mut begun[i], 1.0).to_bits() == 0 {
-                *average = loaded.values[slot::WEIGHTS][i];
+            let (is_active, before) = (loaded.active[i], loaded.values[slot::WEIGHTS][i]);
+            if is_active && std::mem::replace(&mut begun[i], 1.0).to_bits() == 0 {
+                *average = before;
             }
-            *average += unbiased((1.0 - decay) as f32 * (p[i] - *average), *average, noise(t, i));
+            let weight = if is_active { p[i] } else { before };
+            *average += unbiased((1.0 - decay) as f32 * (weight - *average), *average, noise(t, i));
         }
 
-        (0..slot::COUNT).filter(|&slot| slot != slot::GRADIENT).try_for_each(|slot| {
-            self.store(loaded, slot, &values[slot], (slot != slot::COPY).then_some(t))
-        })
+        if let Some(array) = &self.tensors[index].arrays[slot::AVERAGE] {
+            host::write_array(array, average)?;
+        }
+        (0..slot::COUNT)
+            .filter(|slot| ![slot::GRADIENT, slot::AVERAGE].contains(slot))
+            .try_for_each(|slot| {
+                self.store(loaded, slot, &values[slot], (slot != slot::COPY).then_some(t))
+            })
     }
 
     /// Stores the active elements of an array, if the tensor has it. With a `step`, they round at random.

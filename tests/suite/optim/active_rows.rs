@@ -137,6 +137,8 @@ fn every_precision_agrees_with_the_reference_and_leaves_idle_rows_alone(rig: &Ri
             for (at, (before, got)) in before.iter().zip(&got).enumerate() {
                 let [before, got] = [before, got].map(|values| of_rows(values, &active, false));
                 match at {
+                    // The average moves in idle rows too, as the reference's does below.
+                    1 => {}
                     // A block that has an active row is rounded again.
                     3 | 4 if state == Int8 => {
                         assert_within(&got, &before, 0.1 * crate::rig::largest(&before))

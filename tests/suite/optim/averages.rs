@@ -1,6 +1,6 @@
-use wgfuse::{ActiveRows, Checkpoint, Edit, Optimizer, Params, Result, RowSource, Sgd};
+use wgfuse::{ActiveRows, Checkpoint, Edit, Optimizer, Params, Precision, Result, RowSource, Sgd};
 
-use super::{Run, mean, random};
+use super::{Run, in_precisions, mean, random};
 use crate::rig::{Rig, TIGHT, assert_close, assert_same_bits, assert_within};
 
 suite! {
@@ -9,6 +9,8 @@ suite! {
         each_row_starts_at_its_own_first_update_even_after_a_resume,
         a_value_that_is_written_to_it_stands,
         it_does_not_stall,
+        an_idle_rows_average_catches_up,
+        it_moves_beside_active_rows_as_in_a_dense_step,
         it_can_warm_up,
         a_stale_handle_reads_nothing,
     ],
@@ -73,6 +75,37 @@ fn a_value_that_is_written_to_it_stands(rig: &Rig) -> Result<()> {
     assert_eq!(bound.read().wait()?, [[8.0; 15], [2.0; 15], [12.0; 15]].concat());
     run.step(&[[4.0; 45]])?;
     assert_eq!(run.averages()?, [[6.0; 15], [5.0; 15], [10.0; 15]].concat());
+    Ok(())
+}
+
+fn an_idle_rows_average_catches_up(rig: &Rig) -> Result<()> {
+    let mut run = Run::shaped(rig.engine(), &[vec![1, 1]], &[[0.0]], sgd(0.99))?;
+    run.step(&[[-1.0]])?;
+    for _ in 0..1000 {
+        run.optimizer.step_rows(&mut run.params, &ActiveRows::new().indices("0", &[], &[]))?;
+    }
+    assert_eq!(run.weights()?, [1.0]);
+    assert_within(&run.averages()?, &[1.0], 1e-4);
+    Ok(())
+}
+
+/// Under plain SGD, an idle row is a row with no gradient.
+fn it_moves_beside_active_rows_as_in_a_dense_step(rig: &Rig) -> Result<()> {
+    for (precision, width) in [(Precision::F32, 3), (Precision::F32, 1501), (Precision::Bf16, 51)] {
+        let start = wgfuse::check::Random::new(0).integers(23 * width, 9);
+        let [sparse, dense] = [(); 2].map(|()| {
+            let tensors = (in_precisions(precision, Precision::F32), &[vec![23, width]][..]);
+            Run::declared(rig.engine(), tensors, &[&start], sgd(0.75).average_warm_up(true))
+        });
+        let (mut sparse, mut dense, given) = (sparse?, dense?, vec![2.0; 2 * width]);
+        for rows in [[0, 22], [3, 4], [4, 9], [1, 9], [1, 2]] {
+            let active = ActiveRows::new().indices("0", &rows, &given);
+            sparse.optimizer.step_rows(&mut sparse.params, &active)?;
+            let gradient = |at| if rows.contains(&((at / width) as u32)) { 2.0 } else { 0.0 };
+            dense.step(&[Vec::from_iter((0..23 * width).map(gradient))])?;
+        }
+        rig.assert_agrees(&sparse.averages()?, &dense.averages()?);
+    }
     Ok(())
 }
 

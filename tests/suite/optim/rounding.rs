@@ -1,7 +1,7 @@
 //! Results that plain f32 arithmetic would lose to overflow, underflow or rounding.
 
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Lamb, LossScale, Optimizer, Precision, Result, RmsProp, Rule, Sgd,
+    AdaGrad, Adam, AdamW, Engine, Lamb, LossScale, Optimizer, Precision, Result, RmsProp, Rule, Sgd,
 };
 
 use super::{Run, in_precisions, mean, random};
@@ -14,6 +14,7 @@ suite! {
         a_floor_is_for_a_scale_that_backs_off,
         a_square_overflows_only_if_its_moment_would,
         a_second_moment_does_not_underflow_alone,
+        a_tiny_eps_gives_the_references_steps,
         a_small_decay_adds_up,
     ],
 }
@@ -126,6 +127,31 @@ fn a_second_moment_does_not_underflow_alone(rig: &Rig) -> Result<()> {
         (-0.11..-0.08).contains(&weights[0]) && (-0.007..0.0).contains(&weights[1]),
         "{weights:?}"
     );
+    Ok(())
+}
+
+/// Most GPUs flush subnormal numbers, as lavapipe 26 does and 22.3 does not.
+fn a_tiny_eps_gives_the_references_steps(rig: &Rig) -> Result<()> {
+    for eps in [1e-22, 1.2e-38] {
+        let rules: [Rule; 6] = [
+            Adam::new(1e-3).eps(eps).into(),
+            Adam::new(1e-3).eps(eps).amsgrad(true).into(),
+            Lamb::new(1e-3).weight_decay(0.0).always_adapt(false).eps(eps).into(),
+            RmsProp::new(1e-3).eps(eps).into(),
+            RmsProp::new(1e-3).eps(eps).centered(true).into(),
+            AdaGrad::new(1e-3).eps(eps).into(),
+        ];
+        for rule in rules {
+            let [got, want] = [rig.engine(), &Engine::reference()].map(|engine| {
+                let mut run = Run::new(engine, &[[0.0; 7]], Optimizer::builder(rule))?;
+                run.repeat(&[[2e-18, 0.0, 1e-19, 1.1e-18, 3.45e-18, 1e-17, 1e-12]], 100)?;
+                run.weights()
+            });
+            let got = got?;
+            assert_close(&got, &want?, 2e-5);
+            assert!(rule.name() != "adam" || got[0].abs() <= 0.11);
+        }
+    }
     Ok(())
 }
 
