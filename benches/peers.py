@@ -39,7 +39,7 @@ THREADINGS = [
     ["OMP_NUM_THREADS=1", f"OPENBLAS_NUM_THREADS={os.cpu_count()}"],
 ]
 
-OPENINGS = ("read", "mapped")
+OPENINGS = {"read": ["--open"], "mapped": ["--open", "--mmap"]}
 
 Command = list[str]
 
@@ -220,8 +220,9 @@ def collections(data: str | None) -> Iterator[Comparison]:
     halves, title = search("cpu", single, *source, "--precision=f16"), f"f16, {titled(single)}"
     quantiser = {"FAISS fp16": peer("faiss_halves", single, data, None)}
     yield Comparison(f"cpu {name}, {title}", Side(halves), quantiser)
-    openings = {f"FAISS {way}": peer("faiss_halves", single, data, way) for way in OPENINGS}
-    yield Comparison(f"cpu {name}, open and search, {title}", Side([*halves, "--open"]), openings)
+    for way, flags in OPENINGS.items():
+        opened = {"FAISS fp16": peer("faiss_halves", single, data, way)}
+        yield Comparison(f"cpu {name}, {way} and searched, {title}", Side(halves + flags), opened)
     if not data:
         append = bench("cpu", "append", "--atoms=100000", "--width=384", "--precision=f16")
         at_once = {"one build": Side([*append, "--batch=100000"])}

@@ -1,4 +1,9 @@
+#[cfg(not(target_family = "wasm"))]
+use std::path::Path;
 use std::{ops::Range, sync::Arc};
+
+#[cfg(not(target_family = "wasm"))]
+use crate::{Error, Result, memory::require_room};
 
 /// Some of the bytes of a file, mapped or in memory.
 #[derive(Clone)]
@@ -12,16 +17,21 @@ impl Bytes {
         Self { range: 0..all.as_ref().len(), all: Arc::new(all) }
     }
 
+    #[cfg(not(target_family = "wasm"))]
+    pub fn read(path: &Path) -> Result<Self> {
+        let len = path.metadata().map_or(0, |about| about.len());
+        require_room(&format_args!("{path:?}"), 0, len.into())?;
+        std::fs::read(path).map(Self::new).map_err(|cause| Error::Io { path: path.into(), cause })
+    }
+
     /// Maps a file, or reads one that cannot be mapped.
     #[cfg(not(target_family = "wasm"))]
-    pub fn of_file(path: &std::path::Path) -> crate::Result<Self> {
+    pub fn map(path: &Path) -> Result<Self> {
         let map = || Self::mapping(&std::fs::File::open(path)?);
         // A pipe must be opened only once.
         match path.is_file().then(map) {
             Some(Ok(mapped)) => Ok(mapped),
-            _ => std::fs::read(path)
-                .map(Self::new)
-                .map_err(|cause| crate::Error::Io { path: path.into(), cause }),
+            _ => Self::read(path),
         }
     }
 
@@ -29,7 +39,7 @@ impl Bytes {
     #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
     pub fn mapping(file: &std::fs::File) -> std::io::Result<Self> {
         // SAFETY: the bytes are only ever read as numbers, for which any bits are valid, and the
-        // caller of `ArrayFile::open` is told not to change the file meanwhile.
+        // caller of `ArrayFile::map` is told not to change the file meanwhile.
         unsafe { memmap2::Mmap::map(file) }.map(Self::new)
     }
 

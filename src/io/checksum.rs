@@ -19,6 +19,12 @@ impl Checksum {
         self.0.update(bytes);
     }
 
+    /// Adds the bytes that `next` has had.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn join(&mut self, next: &Self) {
+        self.0.combine(&next.0);
+    }
+
     pub fn finish(self) -> i64 {
         self.0.finalize().into()
     }

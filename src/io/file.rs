@@ -36,30 +36,46 @@ struct Members {
 #[cfg(not(target_family = "wasm"))]
 enum Place {
     Archive(Archive),
-    Shards(Vec<PathBuf>),
+    Shards(Vec<PathBuf>, Fetch),
 }
+
+/// How a file's bytes are got.
+#[cfg(not(target_family = "wasm"))]
+type Fetch = fn(&Path) -> Result<Bytes>;
 
 #[cfg(not(target_family = "wasm"))]
 impl ArrayFile {
-    /// Maps a file into memory, so that it may be larger than that. Nothing may change or truncate
-    /// the file while it is open.
+    /// Reads a file into memory. Of a model in shards, each is read when it is first needed.
     ///
     /// # Errors
     /// [`Error::Io`](crate::Error::Io), or [`Error::Format`](crate::Error::Format) naming what is
-    /// wrong with it.
+    /// wrong with it; [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let (origin, bytes) = (format!("{path:?}"), Bytes::of_file(path)?);
+        Self::fetch(path.as_ref(), Bytes::read)
+    }
+
+    /// Maps a file instead, so that it may be larger than memory and only what is used is read. No
+    /// program may write into the file or shorten it while it is open: that gives wrong numbers, or has
+    /// the system end this process.
+    ///
+    /// # Errors
+    /// As [`Self::open`].
+    pub fn map(path: impl AsRef<Path>) -> Result<Self> {
+        Self::fetch(path.as_ref(), Bytes::map)
+    }
+
+    fn fetch(path: &Path, fetch: Fetch) -> Result<Self> {
+        let (origin, bytes) = (format!("{path:?}"), fetch(path)?);
         let Some(json) = shards::as_json(bytes.as_ref()) else { return Self::parse(origin, bytes) };
         let (header, shards) = shards::open(origin, path, json)?;
-        Ok(Self::new(header, bytes).with_members(Place::Shards(shards)))
+        Ok(Self::new(header, bytes).with_members(Place::Shards(shards, fetch)))
     }
 
     // All the shards, and the one that holds an array. It is for the command, which guards the files
     // that it reads, and is no part of the API.
     #[doc(hidden)]
     pub fn shards(&self, name: Option<&str>) -> (&[PathBuf], Option<&Path>) {
-        let Some(Members { place: Place::Shards(shards), .. }) = self.members.as_deref() else {
+        let Some(Members { place: Place::Shards(shards, _), .. }) = self.members.as_deref() else {
             return (&[], None);
         };
         let member = self.header.entry(name).ok().and_then(|(_, entry)| entry.member);
@@ -93,8 +109,8 @@ impl ArrayFile {
                 let bytes = archive.member(&self.header, name, index, spills)?;
                 Ok(Self::new(Header::new(origin, npy::parse(bytes.as_ref()))?, bytes))
             }
-            Place::Shards(shards) => {
-                let (path, bytes) = (&shards[index], Bytes::of_file(&shards[index])?);
+            Place::Shards(shards, fetch) => {
+                let (path, bytes) = (&shards[index], fetch(&shards[index])?);
                 let origin = format!("{path:?}");
                 // This tells PyTorch's shards how to be converted.
                 if npz::is_archive(bytes.as_ref()) {
@@ -107,7 +123,7 @@ impl ArrayFile {
             Some(member) => member,
             None => open().map(|member| opened[index].get_or_init(|| member))?,
         };
-        Ok((member, matches!(place, Place::Shards(_)).then_some(name)))
+        Ok((member, matches!(place, Place::Shards(..)).then_some(name)))
     }
 }
 

@@ -18,6 +18,8 @@ mod header;
 mod npy;
 #[cfg(not(target_family = "wasm"))]
 mod npz;
+#[cfg(not(target_family = "wasm"))]
+mod on_disk;
 mod safetensors;
 #[cfg(not(target_family = "wasm"))]
 mod sealed_file;
@@ -37,8 +39,8 @@ pub(crate) use checksum::Checksum;
 pub use file::ArrayFile;
 pub(crate) use header::Header;
 #[cfg(not(target_family = "wasm"))]
-pub(crate) use sealed_file::SealedFile;
+pub(crate) use on_disk::OnDisk;
 #[cfg(not(target_family = "wasm"))]
-pub(crate) use storage::OnDisk;
+pub(crate) use sealed_file::SealedFile;
 pub(crate) use storage::{ReadAt, WriteAt};
 pub(crate) use writer::{Outline, little_endian};

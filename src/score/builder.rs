@@ -94,7 +94,8 @@ impl<'a> DictionaryBuilder<'a> {
 
     /// Stores the atoms in f16 or bf16, for half the memory. The default is f32, whatever they come in.
     ///
-    /// Wider numbers are rounded to the nearest. The stored numbers are scored in f32.
+    /// Wider numbers are rounded to the nearest. For the cosine, a very short atom is first scaled up,
+    /// so that it keeps its direction. The stored numbers are scored in f32.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }

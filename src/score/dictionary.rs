@@ -40,7 +40,7 @@ pub struct Dictionary {
     pub(super) viewed_atoms: Option<Tensor>,
     pub(super) viewed_bias: Option<Tensor>,
     pub(super) barred: Arc<Barred>,
-    /// Checks the file that it was opened from, unless that has been done.
+    /// Checks the file that it is mapped from.
     pub(super) verify_origin: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
     /// Whether it is a filter's view of another dictionary, and then each row's excluded atom.
     pub(super) is_filtered: bool,
@@ -233,6 +233,21 @@ impl Dictionary {
         let count = self.count;
         let refuse = |atom| Err(Error::Shape(format!("there is no atom {atom} among {count}")));
         atoms.find(|&atom| atom as usize >= count).map_or(Ok(()), refuse)
+    }
+
+    /// Refuses a 0 or a 1 for each atom. Read as what is `wanted`, it would mean other atoms.
+    pub(super) fn refuse_flags<T: Copy + Into<u32>>(
+        &self,
+        name: &'static str,
+        given: &[T],
+        wanted: &str,
+    ) -> Result<()> {
+        let count = self.count;
+        if count >= 3 && given.len() == count && given.iter().all(|&it| it.into() <= 1) {
+            let problem = format!("takes {wanted}, not a flag for each of the {count} atoms");
+            return Err(Error::setting(name, problem));
+        }
+        Ok(())
     }
 
     pub(super) fn require_storable(&self, atoms: Matrix<'_>) -> Result<()> {

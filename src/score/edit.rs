@@ -50,16 +50,18 @@ impl Dictionary {
     }
 
     /// Takes atoms out of every later search. All numbers stay as they are, and none is used again.
-    /// Their values stay in memory, and in a saved file, until [`Self::compact`].
+    /// Their values stay in memory until [`Self::compact`], but no later save holds them.
     ///
     /// Removing an atom twice is no error.
     ///
     /// # Errors
-    /// [`Error::Shape`] for an atom that never existed, and a device's errors as for [`Self::update`].
+    /// [`Error::Shape`] for an atom that never existed; [`Error::Setting`] for a 0 or a 1 for each of
+    /// three or more atoms, which was probably meant as flags; a device's errors as for [`Self::update`].
     pub fn remove(&mut self, atoms: &[u32]) -> Result<()> {
         /// Writing a word costs less than starting another write, up to about this many.
         const GAP: u32 = 256;
         self.require_atoms(atoms.iter().copied())?;
+        self.refuse_flags("remove", atoms, "atoms' numbers")?;
         if !atoms.is_empty() && self.copies().any(|copy| copy.atoms.mask.is_none()) {
             let none = vec![0; self.count.div_ceil(32)];
             self.replace(&|copy| copy.set_mask(Some(&none)))?;
@@ -91,18 +93,30 @@ impl Dictionary {
     /// [`Error::Device`]. It is unchanged then.
     pub fn compact(&mut self) -> Result<Vec<u32>> {
         self.require_own_arrays("be compacted")?;
-        let kept = self.barred.removed.complement(self.count).atoms();
-        if kept.len() == self.count {
-            return Ok(kept);
+        if self.barred.removed.count() == 0 {
+            return Ok(Vec::from_iter(0..self.count as u32));
         }
+        let kept;
+        (*self, kept) = self.compacted()?;
+        Ok(kept)
+    }
+
+    /// As [`Self::compact`], into a new dictionary. This one can be searched meanwhile.
+    ///
+    /// # Errors
+    /// As there, and [`Error::Unsupported`] if it is filtered.
+    pub fn compacted(&self) -> Result<(Self, Vec<u32>)> {
+        self.require_own_arrays("be compacted")?;
+        self.require_whole("compacted")?;
+        let kept = self.barred.removed.complement(self.count).atoms();
         let mut masked = Bits::default();
         let was_masked = (0..).zip(&kept).filter(|(_, old)| self.barred.masked.contains(**old));
         was_masked.for_each(|(new, _)| masked.insert(new));
         let barred = Barred { masked, removed: Bits::default() };
-        let mask = barred.mask(kept.len());
-        self.replace(&|copy| copy.keep_only(&kept).and_then(|()| copy.set_mask(mask.as_deref())))?;
-        (self.count, self.barred) = (kept.len(), Arc::new(barred));
-        Ok(kept)
+        let (mask, mut new) = (barred.mask(kept.len()), self.share());
+        new.replace(&|copy| copy.keep_only(&kept).and_then(|()| copy.set_mask(mask.as_deref())))?;
+        (new.count, new.barred) = (kept.len(), Arc::new(barred));
+        Ok((new, kept))
     }
 
     fn require_own_arrays(&self, verb: &str) -> Result<()> {

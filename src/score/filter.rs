@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref, sync::Arc};
 
 use super::{Dictionary, barred::Bits, resident::Resident};
 use crate::{
-    Error, Metric, Result,
+    Error, Metric, Result, Shortlists,
     backend::{Array, Atoms, Chosen},
 };
 
@@ -32,20 +32,21 @@ pub struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     /// Stands for no atom, in [`Self::exclude`].
-    pub const NONE: u32 = u32::MAX;
+    pub const NONE: u32 = Shortlists::NONE;
 
     /// A filter that every atom passes.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Allows only these atoms. They may come in any order, and more than once.
+    /// Allows only these atoms. They may come in any order, and more than once. A 0 or a 1 for each of
+    /// three or more atoms is refused, since it was probably meant as flags.
     pub fn allow(self, atoms: &'a [u32]) -> Self {
         Self { list: Some(atoms), ..self }
     }
 
     /// Allows atom `k` only if bit `k % 8` of byte `k / 8` is set, as in Arrow and FAISS. Any bits past
-    /// the last atom's are ignored.
+    /// the last atom's are ignored. A byte of 0 or 1 for each atom is refused, as for [`Self::allow`].
     pub fn allow_bits(self, bits: &'a [u8]) -> Self {
         Self { bits: Some(bits), ..self }
     }
@@ -71,6 +72,12 @@ impl<'a> Filter<'a> {
         let excluded = self.excluded.into_iter().flatten().filter(|&&atom| atom != Self::NONE);
         dictionary.require_atoms(self.list.into_iter().flatten().chain(excluded).copied())?;
         let count = dictionary.count;
+        self.list
+            .map_or(Ok(()), |list| dictionary.refuse_flags("allow", list, "atoms' numbers"))?;
+        // Bits may be padded to that length too. With at most atom 0 allowed, both readings agree.
+        if let Some(bits) = self.bits.filter(|bits| bits.iter().skip(1).any(|&byte| byte != 0)) {
+            dictionary.refuse_flags("allow_bits", bits, "bits")?;
+        }
         if let Some(bits) = self.bits.filter(|bits| bits.len() < count.div_ceil(8)) {
             return Err(Error::Shape(format!(
                 "{} bytes have no bit for each of {count} atoms",
@@ -137,7 +144,7 @@ impl Dictionary {
     ///
     /// # Errors
     /// [`Error::Shape`] for an atom that does not exist, or too few bits or thresholds;
-    /// [`Error::Setting`] for a NaN; [`Error::Unsupported`] if it is filtered already;
+    /// [`Error::Setting`] for a NaN, or for flags in place of numbers or bits; [`Error::Unsupported`] if it is filtered already;
     /// [`Error::OutOfMemory`].
     pub fn filtered(&self, filter: Filter<'_>) -> Result<Filtered<'_>> {
         self.require_whole("filtered again")?;

@@ -7,7 +7,7 @@ use half::{bf16, f16, slice::HalfFloatSliceExt};
 use crate::{
     Error, Result,
     memory::split,
-    numbers::{Matrix, Packing, unit_factors},
+    numbers::{Matrix, Packing, largest_bits, unit_factors},
 };
 
 /// What a [`Dictionary`](crate::Dictionary) computes from a row and an atom. It prints as `dot`,
@@ -75,7 +75,7 @@ impl Format {
         let dense = match self.packing {
             Packing::F32 => return atoms.packed(Packing::F32),
             packing if packing == atoms.precision().into() => atoms.packed(packing),
-            _ => self.narrowed(&atoms.to_f32()).into(),
+            _ => self.narrowed(&self.lengthened(atoms.to_f32())).into(),
         };
         if 2 * self.words() == self.width {
             return dense;
@@ -90,6 +90,23 @@ impl Format {
             }
         }
         records.into()
+    }
+
+    /// For the cosine, scales up by a power of two any atom whose direction rounding would spoil.
+    fn lengthened(self, mut atoms: Cow<'_, [f32]>) -> Cow<'_, [f32]> {
+        /// Beside a number this large, f16's subnormal ones lose less than its normal ones do.
+        const SHORT: f32 = 1.0 / 256.0;
+        let is_short = |atom: &[f32]| (1..SHORT.to_bits()).contains(&largest_bits(atom));
+        if self.metric == Metric::Cosine && atoms.chunks(self.width).any(is_short) {
+            for atom in atoms.to_mut().chunks_mut(self.width) {
+                // Once is too little only for f32's own subnormal numbers.
+                while is_short(atom) {
+                    let [power, _] = unit_factors(atom);
+                    atom.iter_mut().for_each(|x| *x *= power);
+                }
+            }
+        }
+        atoms
     }
 
     fn narrowed(self, values: &[f32]) -> Vec<u32> {

@@ -39,13 +39,13 @@ impl Matches {
         (&self.atoms[span.clone()], &self.scores[span])
     }
 
-    /// Matches by value among so many atoms, as shortlists that are as long as the longest.
+    /// Matches by value among so many atoms, as sparse codes that are as long as the longest.
     pub(crate) fn padded(self, atoms: usize) -> Result<Shortlists> {
         let top = self.iter().map(|(atoms, _)| atoms.len()).fold(1, usize::max);
         let mut lists = Shortlists::new(Rank::Value, top, self.rows(), atoms, self.route.clone())?;
         (0..self.rows()).for_each(|row| lists.set_row(row, self.row(row)));
         lists.statistics = self.statistics;
-        Ok(lists)
+        Ok(lists.above_zero())
     }
 
     /// Where each row starts in [`Self::atoms`] and [`Self::scores`], and then their length.

@@ -32,6 +32,9 @@ pub struct Shortlists {
 }
 
 impl Shortlists {
+    /// The atom of a slot that is not used. No dictionary has an atom of this number.
+    pub const NONE: u32 = u32::MAX;
+
     /// Empty shortlists for `rows` rows.
     pub(crate) fn new(
         rank: Rank,
@@ -41,7 +44,8 @@ impl Shortlists {
         route: Route,
     ) -> Result<Self> {
         let slots = rows.saturating_mul(top.min(searched));
-        let (atoms, scores, counts) = (zeroed(slots)?, zeroed(slots)?, zeroed(rows)?);
+        let (mut atoms, scores, counts) = (zeroed(slots)?, zeroed(slots)?, zeroed(rows)?);
+        atoms.fill(Self::NONE);
         let statistics = Statistics::default();
         Ok(Self { rank, top, searched, lowest: 0, atoms, scores, counts, route, statistics })
     }
@@ -52,12 +56,16 @@ impl Shortlists {
         let rows = words.len() / (2 * stride + 1);
         let (atoms, rest) = words.split_at(rows * stride);
         let (scores, counts) = rest.split_at(rows * stride);
-        self.atoms[first * stride..][..atoms.len()].copy_from_slice(atoms);
+        for (row, &count) in counts.iter().enumerate() {
+            let used = &atoms[row * stride..][..count as usize];
+            self.atoms[(first + row) * stride..][..used.len()].copy_from_slice(used);
+        }
         self.scores[first * stride..][..scores.len()].copy_from_slice(bytemuck::cast_slice(scores));
         self.counts[first..][..rows].copy_from_slice(counts);
     }
 
-    /// Shortlists by value, cut to the scores that a ReLU leaves.
+    /// Shortlists by value as sparse codes: cut to the scores that a ReLU leaves, with 0 times atom 0
+    /// in the other slots.
     pub(crate) fn above_zero(mut self) -> Self {
         let stride = self.stride().max(1);
         let rows = iter::zip(self.atoms.chunks_mut(stride), self.scores.chunks_mut(stride));
@@ -131,7 +139,8 @@ impl Shortlists {
         self.top.min(self.searched)
     }
 
-    /// All rows' atoms, with zero in the slots past a row's count.
+    /// All rows' atoms, with [`Self::NONE`] in the slots past a row's count. An autoencoder's codes have
+    /// 0 there instead, so that all their slots can be summed.
     pub fn atoms(&self) -> &[u32] {
         &self.atoms
     }

@@ -120,7 +120,7 @@ impl Autoencoder {
     }
 
     /// The same for codes of your own, with equally many slots for each of `rows` rows. A slot that
-    /// is not used has the activation 0.
+    /// is not used has the activation 0, or the atom [`Shortlists::NONE`].
     ///
     /// # Errors
     /// As there, and [`Error::Shape`] unless the slots divide among the rows.
@@ -131,13 +131,14 @@ impl Autoencoder {
         activations: &[f32],
     ) -> Result<Vec<f32>> {
         let (atoms, width, stride) = (self.atoms(), self.width(), slots.len() / rows.max(1));
+        let is_used = |atom| atom != Shortlists::NONE;
         if [slots.len(), activations.len()] != [rows * stride; 2] {
             let (slots, activations) = (slots.len(), activations.len());
             return Err(Error::Shape(format!(
                 "{slots} atoms and {activations} activations are not the codes of {rows} rows"
             )));
         }
-        if let Some(atom) = slots.iter().find(|&&atom| atom as usize >= atoms) {
+        if let Some(atom) = slots.iter().find(|&&atom| is_used(atom) && atom as usize >= atoms) {
             return Err(Error::Shape(format!(
                 "a code has atom {atom}, and the model {atoms} atoms"
             )));
@@ -145,7 +146,7 @@ impl Autoencoder {
         let mut rows: Vec<f32> = zeroed(rows.saturating_mul(width))?;
         rows.par_chunks_mut(width).enumerate().with_min_len(32).for_each(|(index, row)| {
             let code = slots[index * stride..].iter().zip(&activations[index * stride..][..stride]);
-            for (&atom, activation) in code.filter(|&(_, &activation)| activation != 0.0) {
+            for (&atom, activation) in code.filter(|&(&atom, &x)| is_used(atom) && x != 0.0) {
                 let atom = &self.decoder_weights()[atom as usize * width..];
                 row.iter_mut().zip(atom).for_each(|(x, d)| *x += activation * d);
             }

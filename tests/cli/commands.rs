@@ -21,6 +21,19 @@ fn check_passes_a_right_case_and_fails_a_wrong_one() {
         .assert_fails("check other", "is not a case");
 }
 
+/// The loader says which libraries it looks for, whether or not they are there.
+#[cfg(all(target_os = "linux", target_env = "gnu", feature = "gles"))]
+#[test]
+fn opengl_is_opened_only_by_name() {
+    let folder = Folder::new();
+    for api in [None, Some("gl")] {
+        let mut command = folder.command("devices --backend auto");
+        command.env("LD_DEBUG", "libs").env_remove("WGPU_BACKEND");
+        let output = command.envs(api.map(|api| ("WGPU_BACKEND", api))).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("libEGL"), api.is_some());
+    }
+}
+
 #[test]
 fn check_needs_no_files() {
     let lines = Folder::new().stdout("check --json");
@@ -126,6 +139,15 @@ fn cuda_faults_are_errors_that_auto_moves_on_from() {
         crate::assert_fails(&mut on(machine, "check --backend cuda"), cause);
         assert_ne!(chosen(on(machine, "devices --json --backend auto")), "cuda");
     }
+    let listed = |machine| {
+        String::from_utf8(on(machine, "devices --backend auto").output().unwrap().stdout).unwrap()
+    };
+    for (machine, cause) in [("old", "the driver supports"), ("refusing", "the device failed")] {
+        let listed = listed(machine);
+        let chosen = listed.lines().last().unwrap();
+        assert!(chosen.contains(&format!("passed over cuda: {cause}")), "{listed}");
+    }
+    assert!(!listed("empty").contains("passed over"));
     let large = "bench step --tensors 1 --len 1000000 --backend cuda";
     crate::assert_fails(&mut on("full", large), "out of memory");
     if !std::path::Path::new("/proc/driver/nvidia").exists() {

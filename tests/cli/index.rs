@@ -33,6 +33,7 @@ fn a_saved_dictionary_gives_what_its_arrays_do() {
             assert_eq!(saved, format!("{about}\n"));
             assert_eq!(folder.stdout("index --verify saved --json"), saved);
             assert!(search("saved", "") == want && search("saved", flags) == want, "{metric}");
+            assert!(search("saved", "--mmap") == want, "{metric}");
         }
     }
 }
@@ -77,5 +78,9 @@ fn what_cannot_be_saved_or_opened_says_why() {
     let mut damaged = sound;
     damaged[50_000] ^= 1;
     folder.write("damaged", damaged).assert_fails("index --verify damaged", "checksum");
+    folder.assert_fails("search --atoms damaged --rows b.npy --top 1", "checksum");
+    folder.stdout("search --atoms damaged --rows b.npy --top 1 --mmap");
+    folder
+        .assert_fails("search --atoms a.npy --rows b.npy --top 1 --mmap", "not a saved dictionary");
     folder.assert_fails("index --verify a.npy", "npy file");
 }

@@ -15,8 +15,9 @@ fn folder() -> Folder {
 fn options_choose_the_ranking_and_the_format() {
     let folder = folder();
     let search = |options: &str| folder.stdout(&format!("{SEARCH} --top 2 {options}"));
-    assert_eq!(search(""), "row 0:  2 (6.0)  0 (1.0)\nrow 1:  1 (-4.0)  2 (4.0)\n");
-    assert_eq!(search("--by value"), "row 0:  2 (6.0)  0 (1.0)\nrow 1:  2 (4.0)  0 (0.0)\n");
+    assert_eq!(search(""), "row 0:  2 (6.0)  0 (1.0)\nrow 1:  2 (4.0)  0 (0.0)\n");
+    assert_eq!(search("--by value"), search(""));
+    assert_eq!(search("--by magnitude"), "row 0:  2 (6.0)  0 (1.0)\nrow 1:  1 (-4.0)  2 (4.0)\n");
     assert_eq!(search("--cosine"), "row 0:  0 (1.0)  2 (0.6)\nrow 1:  2 (0.8)  0 (0.0)\n");
     assert_eq!(search("--json --limit 1"), "{\"row\":0,\"atoms\":[2,0],\"scores\":[6.0,1.0]}\n");
     assert_eq!(search("--limit 0"), "");
@@ -35,7 +36,11 @@ fn distances_thresholds_and_other_atoms_than_itself() {
         search("--threshold 18 --by distance"),
         "row 0:  0 (2.25)  2 (17.0)\nrow 1:  0 (1.25)\n"
     );
-    assert_eq!(search("--threshold 1"), "row 0:  2 (6.0)\nrow 1:  1 (-4.0)  2 (4.0)\n");
+    assert_eq!(search("--threshold 1"), "row 0:  2 (6.0)\nrow 1:  2 (4.0)\n");
+    assert_eq!(
+        search("--threshold 1 --by magnitude"),
+        "row 0:  2 (6.0)\nrow 1:  1 (-4.0)  2 (4.0)\n"
+    );
     assert_eq!(search("--threshold -1 --by value --top 1"), "row 0:  2 (6.0)\nrow 1:  2 (4.0)\n");
     assert_eq!(
         search("--threshold 4 --json"),

@@ -51,7 +51,10 @@ export interface Matches extends Pick<Shortlists, "atoms" | "scores" | "route"> 
   offsets: Uint32Array;
 }
 
-/** Each row's best atoms, best first. Row `b` has `counts[b]` of them, from index `b * stride`. */
+/**
+ * Each row's best atoms, best first. Row `b` has `counts[b]` of them, from index `b * stride`. Its
+ * other slots name no atom: they hold 2³² − 1, or 0 in an autoencoder's codes.
+ */
 export interface Shortlists {
   atoms: Uint32Array;
   scores: Float32Array;

@@ -78,15 +78,25 @@ export function dictionaryEverywhere(run, backend) {
     ]);
   });
 
-  test("a file from Rust opens, and is saved again to the same bytes", async () => {
-    const path = join(WEB, "../tests/fixtures/dictionary-v1-cosine.safetensors");
-    const file = readFileSync(path).toString("latin1");
-    const isSame = await run(async ({ engine, Dictionary }, file) => {
+  test("an unused slot names no atom", async () => {
+    const atoms = await run(async ({ engine, Dictionary }) => {
+      const dictionary = new Dictionary(engine, new Float32Array(10).fill(1), { width: 1 });
+      return [...(await dictionary.search(f32(1), { top: 4, by: "value", allow: [7, 9] })).atoms];
+    });
+    assert.deepEqual(atoms, [7, 9, 2 ** 32 - 1, 2 ** 32 - 1]);
+  });
+
+  test("a file from Rust opens, and is saved again with only its removed atoms cleared", async () => {
+    const file = readFileSync(join(WEB, "../tests/fixtures/dictionary-v1-cosine.safetensors"));
+    const again = await run(async ({ engine, Dictionary }, file) => {
       const bytes = Uint8Array.from(file, (character) => character.charCodeAt(0));
       const again = await Dictionary.fromBytes(engine, bytes.buffer).toBytes();
-      return again.length === bytes.length && again.every((byte, at) => byte === bytes[at]);
-    }, file);
-    assert.ok(isSame);
+      return [...(await Dictionary.fromBytes(engine, again).toBytes())];
+    }, file.toString("latin1"));
+    // It has two removed atoms, each with 108 bytes of values, codes and bias. The checksums are last.
+    const changed = again.slice(0, -8).filter((byte, at) => byte !== file[at]);
+    assert.equal(again.length, file.length);
+    assert.ok(changed.length > 100 && changed.length <= 216 && changed.every((byte) => byte === 0));
   });
 
   test("a bad filter, change or file is an Error that names its cause", async () => {
@@ -99,6 +109,12 @@ export function dictionaryEverywhere(run, backend) {
       const calls = {
         "no atom 2": () => search({ allow: [2] }),
         "allow must be whole numbers": () => search({ allow: [0.5] }),
+        "not a flag for each": () =>
+          new Dictionary(engine, f32(1, 2, 3), { width: 1 }).search(f32(1), {
+            top: 1,
+            by: "value",
+            allow: [0, 1, 1],
+          }),
         "allowBits must be": () => search({ allowBits: [1] }),
         "for 1 rows": () => search({ exclude: [0, 1] }),
         "must not be NaN": () => search({ threshold: NaN }),

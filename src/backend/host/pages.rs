@@ -30,6 +30,17 @@ impl Pages {
         Ok(Self { source, used: start..start + len })
     }
 
+    /// Zeros that are about to be filled from a file. In small pages, the faults would take longer than
+    /// the reading.
+    #[cfg(all(feature = "io", not(target_family = "wasm")))]
+    pub fn to_fill(len: usize) -> Result<Self> {
+        let map = anonymous(4 * len)?;
+        #[cfg(target_os = "linux")]
+        // Where the advice is refused, the pages are merely small.
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self { source: Source::Mapped(map), used: 0..len })
+    }
+
     /// Whole words of a file, each page of which is copied when it is first written.
     #[cfg(all(feature = "io", not(target_family = "wasm")))]
     pub fn map(file: &std::fs::File, bytes: Range<usize>) -> std::io::Result<Self> {
@@ -37,7 +48,7 @@ impl Pages {
         options.offset(bytes.start as u64).len(bytes.len()).no_reserve_swap();
         #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
         // SAFETY: the words are only ever read as numbers, for which any bits are valid, and the
-        // caller of `Dictionary::open` is told not to change the file meanwhile.
+        // caller of `Dictionary::map` is told not to change the file meanwhile.
         let map = unsafe { options.map_copy(file) }?;
         Ok(Self { source: Source::Mapped(map), used: 0..bytes.len() / 4 })
     }
@@ -66,13 +77,18 @@ impl Source {
     }
 }
 
+#[cfg(any(target_os = "linux", all(feature = "io", not(target_family = "wasm"))))]
+fn anonymous(bytes: usize) -> Result<memmap2::MmapMut> {
+    memmap2::MmapMut::map_anon(bytes)
+        .map_err(|cause| Error::OutOfMemory(format!("mapping {bytes} bytes: {cause}")))
+}
+
 /// Transparent huge pages for `len` words, and their alignment.
 #[cfg(target_os = "linux")]
 fn huge(len: usize) -> Result<(Source, usize)> {
     const PAGE: usize = 2 << 20;
     let bytes = (4 * len).next_multiple_of(PAGE);
-    let mut map = memmap2::MmapMut::map_anon(bytes + PAGE)
-        .map_err(|cause| Error::OutOfMemory(format!("mapping {bytes} bytes: {cause}")))?;
+    let mut map = anonymous(bytes + PAGE)?;
     let start = map.as_ptr().addr().next_multiple_of(PAGE) - map.as_ptr().addr();
     map.advise_range(memmap2::Advice::HugePage, start, bytes)
         .map_err(|cause| Error::Unsupported(format!("this kernel has no huge pages: {cause}")))?;

@@ -34,7 +34,7 @@ impl NamedArray {
             unchanged.map_err(|cause| failed(path, cause))
         };
         let mut watched = Vec::from_iter(watch(&path)?);
-        let file = ArrayFile::open(&path)?;
+        let file = ArrayFile::map(&path)?;
         watched.extend(file.shards(tensor.as_deref()).1.map_or(Ok(None), watch)?);
         Ok(Self { path, file, tensor, watched })
     }
@@ -76,12 +76,15 @@ impl NamedArray {
     }
 
     /// The saved dictionary that it names, if it names one.
-    pub fn dictionary(&self, engine: &Engine) -> Outcome<Option<Dictionary>> {
+    pub fn dictionary(&self, engine: &Engine, maps: bool) -> Outcome<Option<Dictionary>> {
         match self.is_dictionary() && self.tensor.is_none() {
             true if self.watched.is_empty() => {
                 Err(self.refuse("is a pipe, and a saved dictionary must be a file"))
             }
-            is_saved => Ok(is_saved.then(|| Dictionary::open(engine, &self.path)).transpose()?),
+            true if maps => Ok(Some(Dictionary::map(engine, &self.path)?)),
+            true => Ok(Some(Dictionary::open(engine, &self.path)?)),
+            false if maps => Err(self.refuse("is not a saved dictionary, which --mmap is for")),
+            false => Ok(None),
         }
     }
 

@@ -44,7 +44,7 @@ impl Index {
             (Some(path), _) => (self.save(path)?, path, "saved"),
             (None, Some(path)) => {
                 Dictionary::verify(path)?;
-                (Dictionary::open(&Engine::cpu(), path)?, path, "found no damage to")
+                (Dictionary::map(&Engine::cpu(), path)?, path, "found no damage to")
             }
             (None, None) => unreachable!("clap requires one"),
         };

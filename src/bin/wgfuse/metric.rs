@@ -7,7 +7,7 @@ use crate::output::{Failure, Outcome};
 
 #[derive(Args)]
 pub struct Scoring {
-    /// What makes a score better [default: magnitude, or value for the cosine]
+    /// What makes a score better [default: value, or distance for a dictionary saved with it]
     #[arg(long)]
     by: Option<By>,
     /// Scale rows and atoms to unit length first
@@ -44,8 +44,8 @@ impl Scoring {
             (Some(By::Distance), _) => "--by distance",
             (Some(By::Magnitude), Metric::Distance) => "--by magnitude",
             (Some(By::Value), Metric::Distance) => "--by value",
-            (Some(By::Value), _) | (None, Metric::Cosine) => return Ok(Rank::Value),
-            (Some(By::Magnitude) | None, _) => return Ok(Rank::Magnitude),
+            (Some(By::Value) | None, _) => return Ok(Rank::Value),
+            (Some(By::Magnitude), _) => return Ok(Rank::Magnitude),
         };
         Err(Failure::Message(format!(
             "{flag} conflicts with the dictionary's metric, which is {metric}"

@@ -27,13 +27,16 @@ pub struct Search {
     /// The dictionary: an array with an atom to a row, or a file that index saved
     #[arg(long, value_name = "ARRAY")]
     atoms: PathBuf,
+    /// Map a saved dictionary instead of reading and checking it, to start at once; damage then goes unseen
+    #[arg(long)]
+    mmap: bool,
     /// The rows to search for; a 1-D array is one row
     #[arg(long, value_name = "ARRAY")]
     rows: PathBuf,
     /// How many atoms to keep for each row, at most
     #[arg(long, value_name = "S", required_unless_present = "threshold")]
     top: Option<NonZeroUsize>,
-    /// Keep the atoms whose magnitude or value (see --by) is above T, or whose squared distance is below it
+    /// Keep the atoms whose value or magnitude (see --by) is above T, or whose squared distance is below it
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     threshold: Option<f32>,
     #[command(flatten)]
@@ -77,9 +80,12 @@ impl Search {
             )
         };
 
-        let (mut results, dictionary, watched) = match files[0].dictionary(&engine)? {
-            // It is read all through the search.
-            Some(saved) => (start(saved.atoms(), saved.width())?, saved, &files[..]),
+        let (mut results, dictionary, watched) = match files[0].dictionary(&engine, self.mmap)? {
+            Some(saved) => {
+                // One that is mapped is read all through the search.
+                let watched = if self.mmap { &files[..] } else { &files[1..] };
+                (start(saved.atoms(), saved.width())?, saved, watched)
+            }
             None => {
                 let atoms = files[0].matrix()?;
                 let results = start(atoms.rows(), atoms.width())?;

@@ -42,13 +42,13 @@ pub(super) enum Part {
     Centre,
     Masked,
     Removed,
-    /// That of the header and the parts that are read on opening, and that of the other parts.
+    /// That of the header and the small parts, and that of the [bulk](Self::is_bulk).
     Checksums,
 }
 
 impl Part {
-    /// Whether opening leaves it unread.
-    pub fn is_mapped(self) -> bool {
+    /// Whether it is one of the large parts, which mapping leaves unread.
+    pub fn is_bulk(self) -> bool {
         matches!(self, Self::Plane(_) | Self::Atoms | Self::Bias)
     }
 

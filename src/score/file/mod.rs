@@ -3,3 +3,4 @@
 mod manifest;
 mod open;
 mod save;
+mod storage;

@@ -1,18 +1,21 @@
 use std::ops::Range;
 #[cfg(not(target_family = "wasm"))]
-use std::sync::{Arc, OnceLock};
+use std::{path::Path, sync::Arc};
 
-use super::manifest::{Manifest, Part};
+use super::{
+    manifest::{Manifest, Part},
+    storage::Storage,
+};
 #[cfg(not(target_family = "wasm"))]
 use crate::io::OnDisk;
 use crate::{
     Dictionary, Engine, Result, Routing,
     backend::{
-        Array, Atoms, Buffer, Placement,
-        host::{Block, Codes, HostBuffer, Pages},
+        Array, Atoms, Buffer,
+        host::{Block, Codes, HostBuffer},
     },
-    io::{Checksum, Header, ReadAt},
-    memory::split,
+    io::{Checksum, Header},
+    memory::{require_room, split},
     score::{
         barred::{Barred, Bits},
         resident::{Form, Resident},
@@ -21,17 +24,8 @@ use crate::{
 };
 
 impl Dictionary {
-    /// Opens a file that [`Self::save`] wrote, with the engine's default [`Routing`].
-    ///
-    /// On the host the file is mapped, and read only as searches need it; a device gets a whole copy,
-    /// so open it on [`Engine::cpu`] for only a few searches. Changes
-    /// to the dictionary never reach the file. No program may write into the file or shorten it while
-    /// it is open, since the system may then end this one; renaming another over it, as `save` does,
-    /// is safe.
-    ///
-    /// The atoms, their bias and the screen's codes are not checked. Damage to them gives wrong
-    /// results, but never a panic or a read out of range, and [`Self::verify`] finds it. So does the
-    /// first save, which would otherwise give it a sound checksum.
+    /// Reads and checks all of a file that [`Self::save`] wrote. The dictionary has the engine's default
+    /// [`Routing`], and depends on the file no more.
     ///
     /// ```
     /// use wgfuse::{Dictionary, Engine, Matrix, Metric};
@@ -47,23 +41,47 @@ impl Dictionary {
     /// # Errors
     /// [`Error::Io`](crate::Error::Io), and as [`Self::from_bytes`].
     #[cfg(not(target_family = "wasm"))]
-    pub fn open(engine: &Engine, path: impl AsRef<std::path::Path>) -> Result<Self> {
+    pub fn open(engine: &Engine, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let (origin, file, verified) = (format!("{path:?}"), OnDisk::open(path)?, OnceLock::new());
-        let mut dictionary = Contents::new(origin.clone(), &file)?.load(engine)?;
-        dictionary.verify_origin = Some(Arc::new(move || match verified.get() {
-            Some(()) => Ok(()),
-            None => Contents::new(origin.clone(), &file)?.verify().map(|()| _ = verified.set(())),
+        Contents::new(format!("{path:?}"), &OnDisk::open(path)?)?.load(engine, Bulk::Read)
+    }
+
+    /// As [`Self::open`], but at once: on the host the file is mapped, and read only as searches need
+    /// it. A device gets a whole copy, so use [`Engine::cpu`] for only a few searches. Changes to the
+    /// dictionary never reach the file.
+    ///
+    /// This takes care on your part:
+    ///
+    /// - No program may write into the file or shorten it while the dictionary lives. That gives wrong
+    ///   results, or has the system end this process. Renaming another over it, as `save` does, is safe.
+    /// - The atoms, their bias and the screen's codes are not checked. Damage to them gives wrong
+    ///   results, but never a panic or a read out of range. [`Self::verify`] finds it, and so does each
+    ///   save, which would otherwise give it a sound checksum.
+    ///
+    /// # Errors
+    /// As [`Self::open`], but for that damage.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn map(engine: &Engine, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (origin, file) = (format!("{path:?}"), OnDisk::open(path)?);
+        let contents = Contents::new(origin.clone(), &file)?;
+        let (mut dictionary, sums) = (contents.load(engine, Bulk::Mapped)?, contents.sums);
+        dictionary.verify_origin = Some(Arc::new(move || {
+            let file = file.afresh()?;
+            match Contents::new(origin.clone(), &file)? {
+                now if now.sums == sums => now.verify(),
+                now => Err(now.header.refuse("was overwritten while it was mapped")),
+            }
         }));
         Ok(dictionary)
     }
 
-    /// Reads a whole file, and checks it against its checksums.
+    /// Checks a whole file against its checksums, holding little of it at a time.
     ///
     /// # Errors
-    /// As [`Self::open`], and for damage anywhere.
+    /// As [`Self::open`].
     #[cfg(not(target_family = "wasm"))]
-    pub fn verify(path: impl AsRef<std::path::Path>) -> Result<()> {
+    pub fn verify(path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         Contents::new(format!("{path:?}"), &OnDisk::open(path)?)?.verify()
     }
@@ -75,116 +93,145 @@ impl Dictionary {
     /// [`Error::Version`](crate::Error::Version) if a later wgfuse wrote them;
     /// [`Error::Limit`](crate::Error::Limit); [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn from_bytes(engine: &Engine, bytes: &[u8]) -> Result<Self> {
-        let contents = Contents::new("the dictionary".into(), &bytes)?;
-        contents.verify().and_then(|()| contents.load(engine))
+        Contents::new("the dictionary".into(), &bytes)?.load(engine, Bulk::Read)
     }
 }
 
-trait Storage: ReadAt {
-    /// Some of its words, at least one, which can be written with no effect on it.
-    fn pages(&self, bytes: Range<usize>) -> Result<Pages>;
+/// What is done with a file's [large parts](Part::is_bulk).
+#[derive(Clone, Copy, PartialEq)]
+enum Bulk {
+    /// The very bytes that are kept are checked.
+    Read,
+    #[cfg(not(target_family = "wasm"))]
+    Mapped,
 }
 
-impl Storage for &[u8] {
-    fn pages(&self, bytes: Range<usize>) -> Result<Pages> {
-        let mut pages = Pages::allocate(bytes.len() / 4, Placement::default())?;
-        bytemuck::cast_slice_mut(pages.words_mut()).copy_from_slice(&self[bytes]);
-        Ok(pages)
-    }
-}
-
-#[cfg(not(target_family = "wasm"))]
-impl Storage for OnDisk {
-    fn pages(&self, bytes: Range<usize>) -> Result<Pages> {
-        self.with(|file| Pages::map(file, bytes))
-    }
-}
-
-/// A file of which all but the [mapped](Part::is_mapped) parts have been checked.
+/// A file of which all but the bulk has been read and checked.
 struct Contents<'a> {
     file: &'a dyn Storage,
     header: Header,
     manifest: Manifest,
+    centre: Vec<f32>,
+    barred: Barred,
+    /// The checksum of those, and that of the bulk.
+    sums: Vec<u32>,
 }
 
 impl<'a> Contents<'a> {
     fn new(origin: String, file: &'a dyn Storage) -> Result<Self> {
         let header = Header::of_safetensors(origin, file)?;
-        let contents = Self { file, manifest: Manifest::of(&header)?, header };
-        let data: usize = contents.header.entries.values().map(|entry| entry.bytes.len()).sum();
-        contents.check(Checksum::new(&file.read_at(0..file.size() - data)?), false)?;
-        Ok(contents)
-    }
-
-    fn verify(&self) -> Result<()> {
-        self.check(Checksum::new(&[]), true)
-    }
-
-    fn check(&self, mut sum: Checksum, mapped: bool) -> Result<()> {
-        let parts = self.manifest.parts().into_iter().map(|(part, ..)| part);
-        for part in parts.filter(|&part| part != Part::Checksums && part.is_mapped() == mapped) {
-            for bytes in split(self.place(part), 1 << 20) {
-                sum.add(&self.file.read_at(bytes)?);
-            }
+        let manifest = Manifest::of(&header)?;
+        let words = |part| -> Result<Vec<u32>> {
+            Ok(bytemuck::pod_collect_to_vec(&file.read_at(place(&header, part))?))
+        };
+        let data: usize = header.entries.values().map(|entry| entry.bytes.len()).sum();
+        let mut sum = Checksum::new(&file.read_at(0..file.size() - data)?);
+        let [centre, masked, removed] = [Part::Centre, Part::Masked, Part::Removed]
+            .map(|part| words(part).inspect(|words| sum.add(bytemuck::cast_slice(words))));
+        let (centre, mut barred) = (
+            bytemuck::cast_vec(centre?),
+            Barred { masked: Bits(masked?), removed: Bits(removed?) },
+        );
+        barred.masked.cut(manifest.atoms as usize);
+        barred.removed.cut(manifest.atoms as usize);
+        let sums = words(Part::Checksums)?;
+        if sum.finish() != i64::from(sums[0]) {
+            return Err(header.refuse("is damaged: its header or mask does not match the checksum"));
         }
-        if sum.finish() == i64::from(self.words(Part::Checksums)?[usize::from(mapped)]) {
+        Ok(Self { file, header, manifest, centre, barred, sums })
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn verify(&self) -> Result<()> {
+        let mut sum = Checksum::new(&[]);
+        let parts = self.manifest.parts().into_iter().map(|(part, ..)| part);
+        parts.filter(|part| part.is_bulk()).try_for_each(|part| self.pass_over(part, &mut sum))?;
+        self.require_sound(sum)
+    }
+
+    /// Adds a part that is not wanted to the checksum.
+    fn pass_over(&self, part: Part, sum: &mut Checksum) -> Result<()> {
+        let mut pieces = split(place(&self.header, part), 1 << 20);
+        pieces.try_for_each(|piece| self.file.read_at(piece).map(|bytes| sum.add(&bytes)))
+    }
+
+    fn require_sound(&self, bulk: Checksum) -> Result<()> {
+        if bulk.finish() == i64::from(self.sums[1]) {
             return Ok(());
         }
-        let what = if mapped { "atoms or their codes do" } else { "header or mask does" };
-        Err(self.header.refuse(format!("is damaged: its {what} not match the checksum")))
+        Err(self.header.refuse("is damaged: its atoms or their codes do not match the checksum"))
     }
 
-    /// It is empty if there is no such part.
-    fn place(&self, part: Part) -> Range<usize> {
-        self.header.entries.get(part.name()).map_or(0..0, |entry| entry.bytes.clone())
-    }
-
-    fn words(&self, part: Part) -> Result<Vec<u32>> {
-        Ok(bytemuck::pod_collect_to_vec(&self.file.read_at(self.place(part))?))
-    }
-
-    fn load(&self, engine: &Engine) -> Result<Dictionary> {
+    fn load(&self, engine: &Engine, bulk: Bulk) -> Result<Dictionary> {
         let Manifest { atoms, screen, .. } = self.manifest;
         let form = Form { count: atoms as usize, format: self.manifest.format(), screen };
         let routing = Routing::resolve(None, engine, false)?;
+        if bulk == Bulk::Read && routing != Routing::Required {
+            require_room(&self.header.origin, 0, self.file.size() as u128)?;
+        }
         let mut dictionary =
-            Dictionary::assemble(engine, form, routing, &mut |on| self.copy(on, form))?;
-        let [mut masked, mut removed] =
-            [Bits(self.words(Part::Masked)?), Bits(self.words(Part::Removed)?)];
-        [&mut masked, &mut removed].into_iter().for_each(|bits| bits.cut(form.count));
-        dictionary.bar(Barred { masked, removed }).map(|()| dictionary)
+            Dictionary::assemble(engine, form, routing, &mut |on| self.copy(on, form, bulk))?;
+        dictionary.bar(self.barred.clone()).map(|()| dictionary)
     }
 
-    fn copy(&self, engine: &Engine, Form { count, format, screen }: Form) -> Result<Resident> {
+    /// It takes the parts in the file's order, which is that of their checksum.
+    fn copy(&self, engine: &Engine, form: Form, bulk: Bulk) -> Result<Resident> {
+        let Form { count, format, screen } = form;
         engine.as_backend().limits().rows_per_binding(format.width.max(format.words()))?;
-        let records = self.array(engine, Part::Atoms, format.words())?;
-        let bias = self.manifest.has_bias.then(|| self.array(engine, Part::Bias, 1)).transpose()?;
-        let copy =
-            Resident::of(engine, Atoms { bias, screen, ..Atoms::new(format, records, count) });
-        if let (Some(longest), None) = (self.manifest.longest_codes, engine.device()) {
-            let [coarse, remainders, bounds] =
-                [0, 1, 2].map(|plane| self.file.pages(self.place(Part::Plane(plane))));
-            let block =
-                Block { panels: 0..count.div_ceil(PANEL), planes: [coarse?, remainders?, bounds?] };
-            let centre = bytemuck::cast_vec(self.words(Part::Centre)?);
-            let written = self.manifest.newer_than_centre as usize;
-            copy.searcher.adopt(Codes { written, ..Codes::new(vec![block], centre, longest) });
+        let mut sum = (bulk == Bulk::Read).then(|| Checksum::new(&[]));
+        let codes = self.codes(engine, sum.as_mut())?;
+        let records = self.array(engine, Part::Atoms, format.words(), sum.as_mut())?;
+        let bias = self.manifest.has_bias.then(|| self.array(engine, Part::Bias, 1, sum.as_mut()));
+        let atoms = Atoms { bias: bias.transpose()?, screen, ..Atoms::new(format, records, count) };
+        sum.map_or(Ok(()), |sum| self.require_sound(sum))?;
+        let copy = Resident::of(engine, atoms);
+        if let Some(codes) = codes {
+            copy.searcher.adopt(codes);
         }
         Ok(copy)
     }
 
+    /// The CPU screen's, if the file has them and the engine is on the host.
+    fn codes(&self, engine: &Engine, mut sum: Option<&mut Checksum>) -> Result<Option<Codes>> {
+        let planes = [0, 1, 2].map(Part::Plane);
+        let (Some(longest), None) = (self.manifest.longest_codes, engine.device()) else {
+            if let Some(sum) = sum {
+                planes.into_iter().try_for_each(|plane| self.pass_over(plane, sum))?;
+            }
+            return Ok(None);
+        };
+        let [coarse, remainders, bounds] =
+            planes.map(|plane| self.file.pages(place(&self.header, plane), sum.as_deref_mut()));
+        let panels = 0..(self.manifest.atoms as usize).div_ceil(PANEL);
+        let block = Block { panels, planes: [coarse?, remainders?, bounds?] };
+        let written = self.manifest.newer_than_centre as usize;
+        Ok(Some(Codes { written, ..Codes::new(vec![block], self.centre.clone(), longest) }))
+    }
+
     /// A part that has rows of this many words, in an engine's memory.
-    fn array(&self, engine: &Engine, part: Part, width: usize) -> Result<Array> {
-        let (backend, place) = (engine.as_backend(), self.place(part));
+    fn array(
+        &self,
+        engine: &Engine,
+        part: Part,
+        width: usize,
+        mut sum: Option<&mut Checksum>,
+    ) -> Result<Array> {
+        let (backend, place) = (engine.as_backend(), place(&self.header, part));
         if engine.device().is_none() && !place.is_empty() {
-            return Ok(Buffer::Host(HostBuffer::of(self.file.pages(place)?)).whole().into());
+            return Ok(Buffer::Host(HostBuffer::of(self.file.pages(place, sum)?)).whole().into());
         }
         let array = Array::matrix(backend, part.name(), place.len() / 4 / width, width)?;
         for words in split(0..array.len(), Resident::BATCH) {
-            let pages =
-                self.file.pages(place.start + 4 * words.start..place.start + 4 * words.end)?;
-            array.slice(words).write(backend, pages.words())?;
+            let bytes = place.start + 4 * words.start..place.start + 4 * words.end;
+            array
+                .slice(words)
+                .write(backend, self.file.pages(bytes, sum.as_deref_mut())?.words())?;
         }
         Ok(array)
     }
+}
+
+/// It is empty if there is no such part.
+fn place(header: &Header, part: Part) -> Range<usize> {
+    header.entries.get(part.name()).map_or(0..0, |entry| entry.bytes.clone())
 }

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use super::manifest::{ALIGNMENT, METADATA, Manifest, Part, VERSION, require_little_endian};
 use crate::{
@@ -18,7 +18,8 @@ use crate::{
 
 impl Dictionary {
     /// Saves it with its metric, precision, bias, mask and removals, for [`Self::open`] on any back
-    /// end. Whatever happens, `path` holds all of the old file or all of the new.
+    /// end. A removed atom is saved as zeros. Whatever happens, `path` holds all of the old file or all
+    /// of the new.
     ///
     /// The file holds the CPU screen's codes too, unless the [screen](crate::DictionaryBuilder::screen)
     /// is off. A dictionary that is only on a device is first copied to the host, to make them. One
@@ -41,7 +42,7 @@ impl Dictionary {
     ///
     /// # Errors
     /// [`Error::Unsupported`](crate::Error::Unsupported) if it is filtered;
-    /// [`Error::Format`](crate::Error::Format) if it came from a file that is damaged;
+    /// [`Error::Format`](crate::Error::Format) if it is mapped from a file that is damaged;
     /// [`Error::Stale`](crate::Error::Stale) if a tensor under it has moved;
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory); [`Error::Device`](crate::Error::Device).
     pub fn to_bytes(&self) -> Readback<Vec<u8>> {
@@ -136,8 +137,10 @@ impl Snapshot {
 
     /// Writes from start to end, so that a pipe will do.
     fn write(&self, outline: &Outline, file: &mut dyn WriteAt) -> Result<()> {
+        /// Words that are written at a time.
+        const BATCH: usize = 1 << 18;
         let reading = Reading::lock(self.bias.iter().chain([&self.records]));
-        let (mut read, mut mapped) = (Checksum::new(&outline.header), Checksum::new(&[]));
+        let (mut small, mut bulk) = (Checksum::new(&outline.header), Checksum::new(&[]));
         let (count, format) = (self.manifest.atoms as usize, self.manifest.format());
         let whole = |bits: &Bits| Vec::from_iter((0..count.div_ceil(32)).map(|at| bits.word(at)));
         let (masked, removed) = (whole(&self.barred.masked), whole(&self.barred.removed));
@@ -158,14 +161,37 @@ impl Snapshot {
                 (Part::Removed, ..) => vec![&removed],
                 _ => continue,
             };
-            let mut start = place.start;
-            for bytes in pieces.into_iter().map(bytemuck::cast_slice::<_, u8>) {
-                if part.is_mapped() { &mut mapped } else { &mut read }.add(bytes);
-                file.write_at(start, bytes)?;
-                start += bytes.len();
+            let mut first = 0;
+            for words in pieces.into_iter().flat_map(|piece| piece.chunks(BATCH)) {
+                let words = self.without_removed(part, first, words);
+                let bytes = bytemuck::cast_slice(&words);
+                if part.is_bulk() { &mut bulk } else { &mut small }.add(bytes);
+                file.write_at(place.start + 4 * first, bytes)?;
+                first += words.len();
             }
         }
-        let sums = [read, mapped].map(|sum| sum.finish() as u32);
+        let sums = [small, bulk].map(|sum| sum.finish() as u32);
         file.write_at(outline.len - size_of_val(&sums), bytemuck::bytes_of(&sums))
+    }
+
+    /// A part's words from `first` on, with zeros for those that tell of a removed atom.
+    fn without_removed<'a>(&self, part: Part, first: usize, words: &'a [u32]) -> Cow<'a, [u32]> {
+        let (format, mut words) = (self.manifest.format(), Cow::from(words));
+        // The part is in groups of `size` words, in which so many atoms take turns.
+        let (size, atoms) = match part {
+            Part::Plane(plane) => (Codes::panel_words(format)[plane], PANEL),
+            Part::Atoms => (format.words(), 1),
+            Part::Bias => (1, 1),
+            _ => return words,
+        };
+        let held = first..first + words.len();
+        let present = held.start / size * atoms..held.end.div_ceil(size) * atoms;
+        for atom in present.filter(|&atom| self.barred.removed.contains(atom as u32)) {
+            let group = atom / atoms * size;
+            let own = (group + atom % atoms..group + size).step_by(atoms);
+            let words = words.to_mut();
+            own.filter(|at| held.contains(at)).for_each(|at| words[at - first] = 0);
+        }
+        words
     }
 }

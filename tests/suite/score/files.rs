@@ -1,6 +1,6 @@
 //! Saved dictionaries: old ones, damaged ones, and those of other back ends.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::SystemTime};
 
 use wgfuse::{
     Dictionary, Engine, Error, Filter, Matrix, Metric, Precision, Result, Scorer, Tensor,
@@ -15,11 +15,16 @@ suite! {
         files_of_version_1_still_open,
         changes_never_reach_the_file,
         a_tensors_values_are_saved_as_they_are,
+        an_opened_dictionary_needs_its_file_no_more,
+        a_flipped_bit_anywhere_is_found_on_opening,
+        a_touched_file_does_not_stop_a_save,
+        a_removed_atom_is_not_in_the_file,
     ],
     Cpu: [
         a_file_is_the_same_whatever_made_it,
         an_opened_file_is_screened_at_once,
         a_cut_or_newer_file_or_a_damaged_header_does_not_open,
+        no_save_seals_a_change_to_a_mapped_file,
     ],
     Screens: [damaged_data_fail_the_check_and_cause_no_panic,],
 }
@@ -71,7 +76,9 @@ fn a_file_is_the_same_whatever_made_it(rig: &Rig) -> Result<()> {
         assert!(ours? == other?, "{metric}");
     }
     let bytes = sample(rig.engine(), Metric::Dot, Precision::F32)?.to_bytes().wait()?;
-    assert_eq!(ArrayFile::from_bytes("it", bytes)?.get(Some("atoms"))?.matrix()?.to_f32(), atoms());
+    let mut want = atoms();
+    [2, 1029].iter().for_each(|atom| want[atom * WIDTH..][..WIDTH].fill(0.0));
+    assert_eq!(ArrayFile::from_bytes("it", bytes)?.get(Some("atoms"))?.matrix()?.to_f32(), want);
     Ok(())
 }
 
@@ -101,13 +108,119 @@ fn changes_never_reach_the_file(rig: &Rig) -> Result<()> {
     let path = folder.path().join("file");
     sample(rig.engine(), Metric::Dot, Precision::F32)?.save(&path)?;
     let before = fs::read(&path).unwrap();
-    let mut dictionary = Dictionary::open(rig.engine(), &path)?;
+    let mut dictionary = Dictionary::map(rig.engine(), &path)?;
     dictionary.update(0, Matrix::new(&[99.0; WIDTH], WIDTH)?)?;
     dictionary.append(Matrix::new(&[98.0; WIDTH], WIDTH)?)?;
     assert_eq!(search_in(rig, Scorer::by_value(2), &dictionary, &[1.0; WIDTH])?.atoms(), [0, 1030]);
     drop(dictionary);
     assert!(fs::read(&path).unwrap() == before);
     assert_fails!(Dictionary::open(rig.engine(), folder.path().join("none")), Io, "none");
+    Ok(())
+}
+
+fn an_opened_dictionary_needs_its_file_no_more(rig: &Rig) -> Result<()> {
+    let (folder, atoms) = (tempfile::tempdir().unwrap(), atoms());
+    let (path, built) =
+        (folder.path().join("file"), sample(rig.engine(), Metric::Dot, Precision::F32)?);
+    built.save(&path)?;
+    let (opened, arrays) = (Dictionary::open(rig.engine(), &path)?, ArrayFile::open(&path)?);
+    let sound = fs::read(&path).unwrap();
+    for other in [vec![0x3f; sound.len()], Vec::new()] {
+        fs::write(&path, other).unwrap();
+        let search = |dictionary| search_in(rig, Scorer::by_value(9), dictionary, &atoms[..WIDTH]);
+        assert_same_shortlists(&search(&opened)?, &search(&built)?);
+        assert!(opened.to_bytes().wait()? == sound);
+        assert_eq!(arrays.get(Some("atoms"))?.to_f32()?[..WIDTH], atoms[..WIDTH]);
+    }
+    Ok(())
+}
+
+fn a_flipped_bit_anywhere_is_found_on_opening(rig: &Rig) -> Result<()> {
+    // Its atoms are read in more than one task.
+    let (folder, atoms) = (tempfile::tempdir().unwrap(), Random::new(0).integers(9000 * 64, 9));
+    let builder = Dictionary::builder(Matrix::new(&atoms, 64)?).bias(&atoms[..9000]);
+    let (path, sound) =
+        (folder.path().join("file"), builder.build(&Engine::cpu())?.to_bytes().wait()?);
+    fs::write(&path, &sound).unwrap();
+    assert!(Dictionary::open(rig.engine(), &path)?.to_bytes().wait()? == sound);
+    for at in (data_start(&sound)..sound.len() - 8).rev().step_by(140_000).chain([sound.len() - 1])
+    {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 1 << (at % 8);
+        fs::write(&path, damaged).unwrap();
+        assert_fails!(Dictionary::open(rig.engine(), &path), Format, "checksum");
+    }
+    Ok(())
+}
+
+fn a_touched_file_does_not_stop_a_save(rig: &Rig) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, other] = ["file", "other"].map(|name| folder.path().join(name));
+    for open in [Dictionary::open, Dictionary::map] {
+        sample(rig.engine(), Metric::Dot, Precision::F32)?.save(&path)?;
+        let mut dictionary = open(rig.engine(), path.clone())?;
+        dictionary.append(Matrix::new(&[1.0; WIDTH], WIDTH)?)?;
+        let file = fs::File::options().append(true).open(&path).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        dictionary.save(&other)?;
+        assert_eq!(Dictionary::open(rig.engine(), &other)?.atoms(), 1031);
+    }
+    Ok(())
+}
+
+fn no_save_seals_a_change_to_a_mapped_file(rig: &Rig) -> Result<()> {
+    // Windows lets no program write into a file that is mapped.
+    if cfg!(windows) {
+        return Ok(());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut other) =
+        (folder.path().join("file"), sample(rig.engine(), Metric::Dot, Precision::F32)?);
+    other.save(&path)?;
+    let (mapped, sound) = (Dictionary::map(rig.engine(), &path)?, fs::read(&path).unwrap());
+    assert!(mapped.to_bytes().wait()? == sound);
+    other.update(0, Matrix::new(&[1.0; WIDTH], WIDTH)?)?;
+    let mut flipped = sound.clone();
+    flipped[sound.len() / 2] ^= 1;
+    for (bytes, cause) in [
+        (other.to_bytes().wait()?, "overwritten"),
+        (flipped, "checksum"),
+        (sound[..9000].to_vec(), "truncated"),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        assert_fails!(mapped.to_bytes().wait(), Format, cause);
+    }
+    Ok(())
+}
+
+/// The file is the same whatever the removed atoms were, so it has neither them nor their codes.
+fn a_removed_atom_is_not_in_the_file(rig: &Rig) -> Result<()> {
+    // None is among those whose medians are the centre for distances.
+    let removed = [5, 20, 1029, 1030];
+    for (metric, precision) in METRICS.into_iter().zip(super::PRECISIONS) {
+        let [first, second] = [1.0, -1.0].map(|sign| {
+            let (mut dictionary, secret) = (sample(rig.engine(), metric, precision)?, atoms());
+            let secret = Vec::from_iter(secret[..WIDTH].iter().map(|x| sign * x));
+            let secret = Matrix::new(&secret, WIDTH)?;
+            dictionary.append(secret)?;
+            removed.iter().try_for_each(|&atom| dictionary.update(atom as usize, secret))?;
+            if metric != Metric::Distance {
+                let bias = (0..1031).map(|atom| if removed.contains(&atom) { sign } else { 0.0 });
+                dictionary.set_bias(Some(&Vec::from_iter(bias)))?;
+            }
+            dictionary.remove(&removed)?;
+            Result::<_>::Ok((dictionary.to_bytes().wait()?, dictionary))
+        });
+        let ((first, dictionary), (second, _)) = (first?, second?);
+        let data = |file: &[u8]| file[data_start(file)..file.len() - 8].to_vec();
+        assert!(data(&first) == data(&second), "{metric}");
+
+        let opened = Dictionary::from_bytes(rig.engine(), &first)?;
+        for rows in [1, 40] {
+            let search = |it| search_in(rig, best_by(metric, 9), it, &atoms()[..rows * WIDTH]);
+            assert_same_shortlists(&search(&opened)?, &search(&dictionary)?);
+        }
+    }
     Ok(())
 }
 
@@ -177,7 +290,9 @@ fn damaged_data_fail_the_check_and_cause_no_panic(rig: &Rig) -> Result<()> {
         assert_fails!(Dictionary::verify(&path), Format, "do not match the checksum");
         assert_fails!(Dictionary::from_bytes(rig.engine(), &file), Format, "checksum");
 
-        let mut dictionary = Dictionary::open(rig.engine(), &path)?;
+        assert_fails!(Dictionary::open(rig.engine(), &path), Format, "checksum");
+
+        let mut dictionary = Dictionary::map(rig.engine(), &path)?;
         dictionary.append(Matrix::new(&[1.0; WIDTH], WIDTH)?)?;
         assert_fails!(dictionary.save(&path), Format, "checksum");
         for (rows, filter) in
@@ -189,7 +304,7 @@ fn damaged_data_fail_the_check_and_cause_no_panic(rig: &Rig) -> Result<()> {
                 &*dictionary.filtered(filter)?,
                 &random.normal(rows * WIDTH),
             )?;
-            assert!(found.atoms().iter().all(|&atom| atom <= 1030));
+            assert!(found.iter().all(|(atoms, _)| atoms.iter().all(|&atom| atom <= 1030)));
         }
     }
     Ok(())

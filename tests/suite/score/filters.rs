@@ -1,7 +1,7 @@
 //! Allowed and excluded atoms, thresholds, and searches for all that pass them.
 
 use wgfuse::{
-    Dictionary, Filter, Matrix, Metric, Rank, Result, Scorer, ShortlistBuffers, Tensor,
+    Dictionary, Filter, Matrix, Metric, Rank, Result, Scorer, ShortlistBuffers, Shortlists, Tensor,
     check::Random,
 };
 
@@ -19,6 +19,8 @@ suite! {
         a_range_search_past_its_cap_is_an_error,
         threads_share_a_dictionary_but_not_their_filters,
         a_bad_filter_is_refused,
+        an_unused_slot_names_no_atom,
+        flags_are_not_taken_for_numbers_or_bits,
     ],
     Wgpu: [a_recorded_search_can_be_filtered,],
 }
@@ -32,6 +34,33 @@ fn bits_of(flags: &[bool]) -> Vec<u8> {
 
 fn scores(rig: &Rig, atoms: &[f32]) -> Result<Dictionary> {
     Dictionary::new(rig.engine(), Matrix::new(atoms, 1)?)
+}
+
+fn an_unused_slot_names_no_atom(rig: &Rig) -> Result<()> {
+    let (dictionary, scorer) = (scores(rig, &[1.0; 10])?, Scorer::by_value(4));
+    let some = Filter::new().allow(&[7, 9]);
+    let found = search_in(rig, scorer, &*dictionary.filtered(some)?, &[1.0])?;
+    assert_eq!(found.atoms(), [7, 9, u32::MAX, u32::MAX]);
+    let merged = Shortlists::merge([(&found, 10)])?;
+    assert_eq!(merged.atoms(), [17, 19, u32::MAX, u32::MAX]);
+    let found = search_in(rig, scorer, &*dictionary.filtered(some.exclude(&[7]))?, &[1.0])?;
+    assert_eq!(found.atoms(), [9, u32::MAX, u32::MAX, u32::MAX]);
+    Ok(())
+}
+
+fn flags_are_not_taken_for_numbers_or_bits(rig: &Rig) -> Result<()> {
+    let mut dictionary = scores(rig, &[4.0, 3.0, 2.0, 1.0])?;
+    let [list, bytes] =
+        [Filter::new().allow(&[0, 0, 1, 1]), Filter::new().allow_bits(&[1, 0, 1, 1])];
+    for filter in [list, bytes] {
+        assert_fails!(dictionary.filtered(filter), Setting, "not a flag for each");
+    }
+    assert_fails!(dictionary.remove(&[0, 0, 1, 1]), Setting, "not a flag for each");
+    for filter in [Filter::new().allow(&[1, 1, 0]), Filter::new().allow_bits(&[3, 0, 0, 0])] {
+        let found = search_in(rig, Scorer::by_value(2), &*dictionary.filtered(filter)?, &[1.0])?;
+        assert_eq!(found.atoms(), [0, 1]);
+    }
+    Ok(())
 }
 
 /// On the tight rigs the atoms lie in several buffers.

@@ -22,6 +22,7 @@ suite! {
         halves_score_as_their_values_do_in_f32,
         every_half_is_widened_exactly,
         halves_take_half_the_memory,
+        a_short_atom_keeps_its_direction_in_halves,
         settings_that_contradict_each_other_are_refused,
     ],
     Cpu: [the_screen_follows_atoms_far_from_the_origin,],
@@ -29,6 +30,21 @@ suite! {
 
 fn of(rig: &Rig, metric: Metric, atoms: &[f32], width: usize) -> Result<Dictionary> {
     Dictionary::builder(Matrix::new(atoms, width)?).metric(metric).build(rig.engine())
+}
+
+fn a_short_atom_keeps_its_direction_in_halves(rig: &Rig) -> Result<()> {
+    for precision in [Precision::F16, Precision::Bf16] {
+        for size in [1e-4, 1e-7, 1e-9, 1e-30, 1e-41] {
+            let builder = Dictionary::builder(Matrix::new(&[0.0, 1.0, 0.0, 0.0], 2)?).cosine(true);
+            let mut dictionary = builder.precision(precision).build(rig.engine())?;
+            dictionary.append(Matrix::new(&[3.0 * size, 4.0 * size], 2)?)?;
+            dictionary.update(1, Matrix::new(&[size, 0.0], 2)?)?;
+            let found = search_in(rig, Scorer::by_value(3), &dictionary, &[3.0, 4.0])?;
+            assert_eq!(found.atoms(), [2, 0, 1], "{size} in {precision}");
+            assert_close(found.scores(), &[1.0, 0.8, 0.6], 1e-5);
+        }
+    }
+    Ok(())
 }
 
 fn no_cosine_is_above_one(rig: &Rig) -> Result<()> {

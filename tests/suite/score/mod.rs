@@ -49,7 +49,9 @@ fn search_in(
         let unused =
             row * found.stride() + found.counts()[row] as usize..(row + 1) * found.stride();
         assert!(
-            unused.into_iter().all(|slot| found.atoms()[slot] == 0 && found.scores()[slot] == 0.0)
+            unused
+                .into_iter()
+                .all(|slot| found.atoms()[slot] == u32::MAX && found.scores()[slot] == 0.0)
         );
     }
     Ok(found)

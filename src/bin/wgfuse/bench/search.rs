@@ -49,6 +49,9 @@ pub struct Search {
     /// Open the dictionary from a file for each search
     #[arg(long)]
     open: bool,
+    /// Map that file instead of reading it
+    #[arg(long, requires = "open")]
+    mmap: bool,
 }
 
 impl Search {
@@ -79,6 +82,7 @@ impl Search {
         let folder = self.open.then(tempfile::tempdir).transpose().map_err(failed)?;
         let file = folder.as_ref().map(|folder| folder.path().join("dictionary.safetensors"));
         file.iter().try_for_each(|file| dictionary.save(file))?;
+        let open = if self.mmap { Dictionary::map } else { Dictionary::open };
         let allowed = self.allow.map(|share| random_bits(atoms, share)).transpose()?;
         let filter = allowed.as_deref().map(|bits| Filter::new().allow_bits(bits));
 
@@ -88,7 +92,7 @@ impl Search {
         resident.iter().try_for_each(|tensor| tensor.write(&row_values))?;
         let mut statistics = wgfuse::Statistics::default();
         let timing = clock.time(engine, || {
-            let opened = file.as_ref().map(|file| Dictionary::open(engine, file)).transpose()?;
+            let opened = file.as_ref().map(|file| open(engine, file)).transpose()?;
             let whole = opened.as_ref().unwrap_or(&dictionary);
             let filtered = filter.map(|filter| whole.filtered(filter)).transpose()?;
             let dictionary = filtered.as_deref().unwrap_or(whole);
