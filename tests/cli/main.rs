@@ -3,6 +3,7 @@
 mod archives;
 mod commands;
 mod data;
+mod diverging;
 mod figures;
 mod files;
 mod index;

@@ -91,6 +91,20 @@ fn can_hang_up() -> bool {
 }
 
 #[test]
+fn a_signal_does_not_save_a_diverged_model_over_a_good_one() {
+    let folder = crate::diverging::trained();
+    let good = folder.read("run/sae.safetensors");
+    // Its weights stay far off, but never hopelessly so.
+    let words = "train data.npy --rule lion --lr 2 --steps 1000000000 --out run --overwrite";
+    let mut running = folder.start(":", words);
+    running.until(|| folder.log().contains("not saved"));
+    running.signal("INT");
+    assert_eq!(running.end().code(), Some(1));
+    assert!(folder.log().ends_with("is kept: lower --lr\n"), "{}", folder.log());
+    assert!(folder.read("run/sae.safetensors") == good);
+}
+
+#[test]
 fn a_signal_saves_a_run_that_resumes_bit_for_bit() {
     for signal in ["INT", "TERM"].into_iter().chain(can_hang_up().then_some("HUP")) {
         let (folder, _) = with_data();

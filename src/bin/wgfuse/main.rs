@@ -79,7 +79,7 @@ enum Command {
     Devices,
     /// Find each row's best atoms, exactly
     Search(search::Search),
-    /// Save arrays as a dictionary that search opens at once
+    /// Save arrays as a dictionary that search can open
     Index(index::Index),
     /// Compare this machine's answers with the reference's, or with recorded cases
     Check(check::Checks),

@@ -4,6 +4,7 @@ mod batches;
 mod curves;
 mod folder;
 mod history;
+mod judge;
 mod recipe;
 mod run;
 mod validation;
@@ -15,9 +16,10 @@ use clap::Args;
 pub use folder::FILES;
 use folder::Folder;
 use history::History;
+use judge::Judge;
 use recipe::{Recipe, Request};
 use run::Run;
-use validation::Validation;
+use validation::{Sample, Validation};
 use watch::Watch;
 use wgfuse::{CheckpointFile, Engine, Error, Matrix, Trainer};
 
@@ -92,7 +94,7 @@ impl Train {
             drop_outliers(factor, &mut data, held_out.as_mut())?;
         }
         let validation = held_out.map(Validation::new).transpose()?;
-        let (trainer, medians) = start(&engine, &data, &mut recipe, checkpoint)?;
+        let (trainer, judge, medians) = start(&engine, &data, &mut recipe, &folder, checkpoint)?;
 
         let report = trainer.metrics().wait()?.report;
         let taken = report.applied + report.skipped;
@@ -106,7 +108,17 @@ impl Train {
             if data.files() > 1 { format!(" from {} files", data.files()) } else { String::new() };
         note(format_args!("fitting {atoms} atoms to {rows}×{width}{from} on {engine}"));
 
-        let mut run = Run { folder, recipe, data: &data, medians, validation, trainer, watch };
+        let mut run = Run {
+            folder,
+            recipe,
+            data: &data,
+            medians,
+            validation,
+            trainer,
+            judge,
+            watch,
+            has_saved: false,
+        };
         let step_ms = run.train(taken, Duration::from_secs(self.save_every));
         let ended = step_ms.and_then(|step_ms| run.conclude(&engine, step_ms, options.json));
         if let Err(Failure::Interrupted) = ended {
@@ -135,28 +147,34 @@ impl Train {
     }
 }
 
-/// Reads all the data, and gives a new or a resumed trainer and the medians of the data's columns.
+/// Reads all the data, and gives a new or a resumed trainer, its judge and the medians of the data's columns.
 fn start(
     engine: &Engine,
     data: &Data<'_>,
     recipe: &mut Recipe,
+    folder: &Folder,
     checkpoint: Option<CheckpointFile>,
-) -> Outcome<(Trainer, Vec<f64>)> {
-    let Survey { checksum, sample, medians } = Survey::of(data, recipe.atoms)?;
-    let trainer = match checkpoint {
+) -> Outcome<(Trainer, Judge, Vec<f64>)> {
+    let survey = Survey::of(data, recipe.atoms)?;
+    let (judged, Survey { checksum, sample, medians }) = (Sample::of(&survey), survey);
+    let (judge, trainer) = match checkpoint {
         Some(_) if recipe.data_checksum != checksum => {
             return Err(Failure::Message(
                 "the run was started on other data: give the same DATA".into(),
             ));
         }
-        Some(checkpoint) => Trainer::from_file(engine, &checkpoint)?,
+        Some(checkpoint) => {
+            let trainer = Trainer::from_file(engine, &checkpoint)?;
+            (Judge::for_resumed_run(judged, &trainer)?, trainer)
+        }
         None => {
             recipe.data_checksum = checksum;
             let builder = recipe.trainer(data.width()).sample(Matrix::new(&sample, data.width())?);
-            builder.build(engine).map_err(|error| too_large(error, data))?
+            let judge = Judge::for_new_run(judged, engine, &folder.path)?;
+            (judge, builder.build(engine).map_err(|error| too_large(error, data))?)
         }
     };
-    Ok((trainer, medians))
+    Ok((trainer, judge, medians))
 }
 
 /// Adds the likely cause to a refusal of the model's size.

@@ -9,9 +9,10 @@ use wgfuse::{Autoencoder, Engine, Metrics, Trainer};
 use super::{
     batches::Batches,
     folder::Folder,
+    judge::{self, Judge, Verdict},
     recipe::Recipe,
     validation::{Validation, evaluate},
-    watch::{self, HOPELESS, Watch},
+    watch::{HOPELESS, Watch},
 };
 use crate::{
     data::Data,
@@ -19,6 +20,9 @@ use crate::{
     output::{Failure, Outcome, note, print_line},
     progress::{self, Log},
 };
+
+/// The longest wait after a save that was not made.
+const RETRY: Duration = Duration::from_secs(10);
 
 pub struct Run<'a> {
     pub folder: Folder,
@@ -28,7 +32,10 @@ pub struct Run<'a> {
     pub medians: Vec<f64>,
     pub validation: Option<Validation<'a>>,
     pub trainer: Trainer,
+    pub judge: Judge,
     pub watch: Watch,
+    /// Until it has, files that cannot be written end the run.
+    pub has_saved: bool,
 }
 
 impl Run<'_> {
@@ -58,15 +65,13 @@ impl Run<'_> {
             }
             let paused = Instant::now();
             if let Some(validation) = validation.filter(|_| self.watch.bad_streak == 0) {
-                watch::require_finite(&self.trainer)?;
+                judge::require_finite(&self.trainer)?;
                 let fvu = *validated.insert(validation.sample_fvu(&self.trainer)?);
                 self.watch.history.set_validation(taken, fvu);
             }
             if is_to_save && self.watch.bad_streak == 0 {
-                let gap = match saved {
-                    None => self.save().map(|()| save_every)?,
-                    Some(_) => self.try_to_save(save_every, &bar)?,
-                };
+                let is_saved = self.try_to_save(&bar)?;
+                let gap = if is_saved { save_every } else { save_every.min(RETRY) };
                 saved = Some((Instant::now(), gap));
             }
             started += paused.elapsed();
@@ -84,35 +89,39 @@ impl Run<'_> {
         Ok((steps > first).then(|| 1e3 * started.elapsed().as_secs_f64() / (steps - first) as f64))
     }
 
-    fn save(&self) -> Outcome {
-        watch::require_finite(&self.trainer)?;
-        self.write()
-    }
-
-    fn write(&self) -> Outcome {
-        self.folder.save(&self.trainer, &self.recipe, self.data)?;
-        self.folder.save_history(&self.watch.history)
-    }
-
-    /// Saves, if the files can be written just now, and says how long to go until the next save.
-    fn try_to_save(&self, every: Duration, bar: &ProgressBar) -> Outcome<Duration> {
-        const RETRY: Duration = Duration::from_secs(10);
-        watch::require_finite(&self.trainer)?;
-        match self.write() {
-            Err(Failure::Message(cause)) => {
-                bar.suspend(|| {
-                    note(format_args!("warning: not saved, and will try again: {cause}"))
-                });
-                Ok(every.min(RETRY))
-            }
-            saved => saved.map(|()| every),
+    /// The run's last save.
+    fn save(&mut self) -> Outcome {
+        match self.judge.judge(&self.trainer)? {
+            Verdict::Fit(fvu) => self.write(fvu),
+            Verdict::Diverged(why) => Err(Failure::Message(format!("{why}: lower --lr"))),
         }
     }
 
+    /// Saves if the weights are fit and the files can be written just now, and says whether it did.
+    fn try_to_save(&mut self, bar: &ProgressBar) -> Outcome<bool> {
+        let cause = match self.judge.judge(&self.trainer)? {
+            Verdict::Diverged(why) => why,
+            Verdict::Fit(fvu) => match self.write(fvu) {
+                Err(Failure::Message(cause)) if self.has_saved => cause,
+                written => return written.map(|()| true),
+            },
+        };
+        bar.suspend(|| note(format_args!("warning: not saved, and will try again: {cause}")));
+        Ok(false)
+    }
+
+    fn write(&mut self, fvu: f64) -> Outcome {
+        self.folder.save(&self.trainer, &self.recipe, self.data)?;
+        self.judge.keep(fvu);
+        self.folder.save_history(&self.watch.history)?;
+        self.has_saved = true;
+        Ok(())
+    }
+
     /// Saves, scores the model on all of the data, and prints the last line.
-    pub fn conclude(self, engine: &Engine, step_ms: Option<f64>, json: bool) -> Outcome {
+    pub fn conclude(mut self, engine: &Engine, step_ms: Option<f64>, json: bool) -> Outcome {
         self.save()?;
-        let Self { folder, recipe, data, medians, validation, trainer, mut watch } = self;
+        let Self { folder, recipe, data, medians, validation, trainer, mut watch, .. } = self;
         let (Recipe { atoms, top, steps, .. }, out) = (&recipe, &folder.path);
         let report = trainer.metrics().wait()?.report;
         // The model takes the trainer's place in memory.

@@ -25,22 +25,49 @@ pub fn evaluate<'a>(
     Ok(fit)
 }
 
+/// The rows of some data that are scored during a run.
+pub struct Sample {
+    values: Vec<f32>,
+    /// Those of the data's columns.
+    medians: Vec<f64>,
+}
+
+impl Sample {
+    /// The most that it has.
+    const ROWS: usize = 4096;
+
+    pub fn of(Survey { sample, medians, .. }: &Survey) -> Self {
+        let rows = sample.chunks(medians.len());
+        let (count, rows) = (rows.len(), rows.enumerate());
+        let rows = rows.filter(|&(row, _)| shuffle::is_sampled(row, count, Self::ROWS));
+        Self { values: rows.flat_map(|(_, row)| row).copied().collect(), medians: medians.clone() }
+    }
+
+    pub fn width(&self) -> usize {
+        self.medians.len()
+    }
+
+    pub fn rows(&self) -> Outcome<Matrix<'_>> {
+        Ok(Matrix::new(&self.values, self.width())?)
+    }
+
+    pub fn fvu(&self, engine: &Engine, model: &Autoencoder) -> Outcome<f64> {
+        let rows = self.rows()?;
+        let mut fit = Fit::new(model, rows.rows(), Some(&self.medians));
+        fit.add(rows, &model.encoder(engine)?.encode(rows)?)?;
+        Ok(fit.fvu())
+    }
+}
+
 /// Rows that the model is not trained on.
 pub struct Validation<'a> {
     data: Data<'a>,
-    medians: Vec<f64>,
-    sample: Vec<f32>,
+    sample: Sample,
 }
 
 impl<'a> Validation<'a> {
     pub fn new(data: Data<'a>) -> Outcome<Self> {
-        /// The rows that are scored during a run.
-        const SAMPLED: usize = 4096;
-        let Survey { sample, medians, .. } = Survey::of(&data, SAMPLED)?;
-        let rows = sample.chunks(data.width());
-        let (count, rows) = (rows.len(), rows.enumerate());
-        let rows = rows.filter(|&(row, _)| shuffle::is_sampled(row, count, SAMPLED));
-        Ok(Self { sample: rows.flat_map(|(_, row)| row).copied().collect(), data, medians })
+        Ok(Self { sample: Sample::of(&Survey::of(&data, Sample::ROWS)?), data })
     }
 
     /// Whether to score the sample after so many steps.
@@ -50,14 +77,10 @@ impl<'a> Validation<'a> {
 
     /// The sample's FVU, under the model as it stands.
     pub fn sample_fvu(&self, trainer: &Trainer) -> Outcome<f64> {
-        let (model, rows) =
-            (trainer.autoencoder().wait()?, Matrix::new(&self.sample, trainer.width())?);
-        let mut fit = Fit::new(&model, rows.rows(), Some(&self.medians));
-        fit.add(rows, &model.encoder(trainer.params().engine())?.encode(rows)?)?;
-        Ok(fit.fvu())
+        self.sample.fvu(trainer.params().engine(), &trainer.autoencoder().wait()?)
     }
 
     pub fn evaluate<'m>(&self, engine: &Engine, model: &'m Autoencoder) -> Outcome<Fit<'m>> {
-        evaluate(engine, model, &self.data, &self.medians)
+        evaluate(engine, model, &self.data, &self.sample.medians)
     }
 }

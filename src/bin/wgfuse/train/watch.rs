@@ -67,18 +67,3 @@ impl Watch {
         )))
     }
 }
-
-/// Fails if the weights are not fit to save.
-pub fn require_finite(trainer: &Trainer) -> Outcome {
-    let (atoms, batch) = (trainer.atoms(), (1_usize << 20).div_ceil(trainer.width()));
-    for name in ["encoder.weight", "W_dec"] {
-        let weights = trainer.params().weights(name)?;
-        for first in (0..atoms).step_by(batch) {
-            let values = weights.read_rows(first..atoms.min(first + batch)).wait()?;
-            if !values.iter().fold(true, |all, x| all & x.is_finite()) {
-                return Err(Failure::Message("the weights overflowed: lower --lr".into()));
-            }
-        }
-    }
-    Ok(())
-}
