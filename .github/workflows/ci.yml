@@ -15,6 +15,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
   # Every shader variant, and the long leak test.
@@ -55,6 +56,13 @@ jobs:
       - uses: actions/checkout@v4
       - run: sudo apt-get update && sudo apt-get install mesa-vulkan-drivers
       - run: scripts/test-python slow
+
+  oldest-pytorch:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get update && sudo apt-get install mesa-vulkan-drivers
+      - run: TORCH=2.10.0 scripts/test-python
 
   suite:
     name: ${{ matrix.name }}

@@ -2,18 +2,24 @@ use std::path::PathBuf;
 
 use parking_lot::RwLock;
 use pyo3::prelude::*;
-use wgfuse::{BackendKind, Filter, Filtered, Metric, Scorer};
+use wgfuse::{Filter, Filtered, Metric, Scorer};
 
 use crate::{
+    aside::Aside,
     buffers::{Buffer, Lists, Out, Rows, lists, optional},
     engine::Engine,
     error::{Result, invalid},
-    pool::{self, Aside},
+    pool,
+    turns::{Access, Turn, Turns},
 };
 
-/// Its lock is only ever waited for with the GIL released.
 #[pyclass(frozen)]
-pub struct Dictionary(Aside<RwLock<wgfuse::Dictionary>>, BackendKind);
+pub struct Dictionary {
+    /// Its lock is taken only in a turn, and so never waited for.
+    inner: Aside<RwLock<wgfuse::Dictionary>>,
+    /// Unlike a lock, a turn can last for several calls and not hinder a fork.
+    turns: Turns,
+}
 
 /// The allowed atoms as a list and as bits, the excluded ones, a threshold, and one for each atom.
 #[derive(FromPyObject)]
@@ -39,6 +45,37 @@ fn scorer(dictionary: &wgfuse::Dictionary, top: usize) -> Scorer {
     scorer.memory_budget((256 << 20).max(256 * top.min(dictionary.atoms()) as u64))
 }
 
+impl Dictionary {
+    fn on(engine: &wgfuse::Engine, dictionary: wgfuse::Dictionary) -> Self {
+        Self { inner: Aside::new(engine, dictionary.into()), turns: Turns::new() }
+    }
+
+    fn turn(&self, py: Python<'_>, access: Access) -> Result<Turn<'_>> {
+        Ok(self.turns.take(py, access, || py.check_signals())?)
+    }
+
+    fn change<T: Send>(
+        &self,
+        py: Python<'_>,
+        change: impl FnOnce(&mut wgfuse::Dictionary) -> Result<T> + Send,
+    ) -> Result<T> {
+        let _turn = self.turn(py, Access::Alone)?;
+        pool::run(py, || change(&mut self.inner.get()?.write()))
+    }
+
+    fn find<T: Send>(
+        &self,
+        py: Python<'_>,
+        filter: Narrowing,
+        find: impl FnOnce(&wgfuse::Dictionary) -> Result<T> + Send,
+    ) -> Result<T> {
+        let _turn = self.turn(py, Access::Shared)?;
+        pool::run_promptly(py, self.inner.backend(), 0, || {
+            find(&*filter.of(&self.inner.get()?.read())?)
+        })
+    }
+}
+
 #[pymethods]
 impl Dictionary {
     #[new]
@@ -46,56 +83,71 @@ impl Dictionary {
         let metric = serde_json::from_value(metric.into());
         let metric = metric.map_err(|cause| invalid(format!("metric: {cause}")))?;
         pool::run(py, || {
-            let atoms = atoms.matrix()?;
+            let (engine, atoms) = (engine.engine()?, atoms.matrix()?);
             let builder = wgfuse::Dictionary::builder(atoms).precision(atoms.precision());
-            Ok(Self(
-                Aside::new(builder.metric(metric).build(&engine.0)?.into()),
-                engine.0.backend(),
-            ))
+            Ok(Self::on(engine, builder.metric(metric).build(engine)?))
         })
     }
 
     #[staticmethod]
-    fn open(py: Python<'_>, engine: &Engine, path: PathBuf, verify: bool) -> Result<Self> {
-        pool::run(py, || {
-            verify.then(|| wgfuse::Dictionary::verify(&path)).transpose()?;
-            Ok(Self(
-                Aside::new(wgfuse::Dictionary::open(&engine.0, path)?.into()),
-                engine.0.backend(),
-            ))
-        })
+    fn open(py: Python<'_>, engine: &Engine, path: PathBuf, maps: bool) -> Result<Self> {
+        let open = if maps { wgfuse::Dictionary::map } else { wgfuse::Dictionary::open };
+        let engine = engine.engine()?;
+        pool::run(py, || Ok(Self::on(engine, open(engine, path)?)))
+    }
+
+    /// The result of a call, all through which no other thread changes the dictionary.
+    fn unchanged<'py>(&self, call: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        let _turn = self.turn(call.py(), Access::Shared)?;
+        Ok(call.call0()?)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
-        pool::run(py, || Ok(self.0.read().save(path)?))
+        let _turn = self.turn(py, Access::Shared)?;
+        pool::run(py, || Ok(self.inner.get()?.read().save(path)?))
     }
 
     /// Its atoms, width, metric and precision.
-    fn about(&self, py: Python<'_>) -> (usize, usize, String, String) {
-        py.detach(|| {
-            let it = self.0.read();
-            (it.atoms(), it.width(), it.metric().to_string(), it.precision().to_string())
-        })
+    fn about(&self, py: Python<'_>) -> Result<(usize, usize, String, String)> {
+        let _turn = self.turn(py, Access::Shared)?;
+        let it = self.inner.get()?.read();
+        Ok((it.atoms(), it.width(), it.metric().to_string(), it.precision().to_string()))
     }
 
     fn append(&self, py: Python<'_>, atoms: Rows) -> Result<u32> {
-        pool::run(py, || Ok(self.0.write().append(atoms.matrix()?)?))
+        self.change(py, |dictionary| Ok(dictionary.append(atoms.matrix()?)?))
     }
 
     fn remove(&self, py: Python<'_>, atoms: Buffer) -> Result<()> {
-        pool::run(py, || Ok(self.0.write().remove(atoms.of()?)?))
+        self.change(py, |dictionary| Ok(dictionary.remove(atoms.of()?)?))
     }
 
-    fn compact(&self, py: Python<'_>) -> Result<Out<u32>> {
-        pool::run(py, || Ok(Out(self.0.write().compact()?)))
+    /// What `convert` makes of the old numbers, in 64 bits. The caller would lose them to a Ctrl-C, so
+    /// the dictionary changes only at the last instant, if none has come.
+    fn compact<'py>(&self, convert: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        let (py, inner) = (convert.py(), self.inner.get()?);
+        let (_turn, discard) = (self.turn(py, Access::Alone)?, pool::discarding(py)?);
+        let (new, kept) = pool::run(py, || {
+            let old = inner.read();
+            if old.removed().is_empty() {
+                return Ok((None, Vec::from_iter(0..old.atoms() as i64)));
+            }
+            let (new, kept) = old.compacted()?;
+            Ok((Some(new), Vec::from_iter(kept.into_iter().map(i64::from))))
+        })?;
+        let kept = convert.call1((Out(kept),)).and_then(|kept| py.check_signals().map(|()| kept));
+        discard(match new {
+            Some(new) if kept.is_ok() => Some(std::mem::replace(&mut *inner.write(), new)),
+            unused => unused,
+        });
+        Ok(kept?)
     }
 
     fn search(&self, py: Python<'_>, rows: Rows, top: usize, filter: Narrowing) -> Result<Lists> {
-        pool::run_promptly(py, self.1, 0, || {
-            let whole = self.0.read();
-            let found = scorer(&whole, top).search(&*filter.of(&whole)?, rows.matrix()?)?;
-            let worst = if whole.metric() == Metric::Distance { 1.0 } else { -1.0 } * f32::INFINITY;
-            lists(&found, worst)
+        self.find(py, filter, |dictionary| {
+            let found = scorer(dictionary, top).search(dictionary, rows.matrix()?)?;
+            let is_nearest = dictionary.metric() == Metric::Distance;
+            lists(&found, if is_nearest { f32::INFINITY } else { f32::NEG_INFINITY })
         })
     }
 
@@ -107,13 +159,9 @@ impl Dictionary {
         cap: usize,
         filter: Narrowing,
     ) -> Result<(Out<usize>, Out<f32>, Out<u32>)> {
-        pool::run_promptly(py, self.1, 0, || {
-            let whole = self.0.read();
-            let found = scorer(&whole, usize::MAX).range_search(
-                &*filter.of(&whole)?,
-                rows.matrix()?,
-                cap,
-            )?;
+        self.find(py, filter, |dictionary| {
+            let scorer = scorer(dictionary, usize::MAX);
+            let found = scorer.range_search(dictionary, rows.matrix()?, cap)?;
             Ok((Out(found.offsets().into()), Out(found.scores().into()), Out(found.atoms().into())))
         })
     }

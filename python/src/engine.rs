@@ -1,19 +1,32 @@
 use pyo3::prelude::*;
 use wgfuse::{BackendKind, cudarc::driver::CudaContext};
 
-use crate::{error::Result, pool};
+use crate::{aside::Aside, error::Result, pool};
 
 #[pyclass(frozen)]
-pub struct Engine(pub wgfuse::Engine);
+pub struct Engine(Aside<wgfuse::Engine>);
+
+impl Engine {
+    fn of(engine: wgfuse::Engine) -> Self {
+        Self(Aside::new(&engine.clone(), engine))
+    }
+
+    pub fn engine(&self) -> Result<&wgfuse::Engine> {
+        self.0.get()
+    }
+}
 
 #[pymethods]
 impl Engine {
-    /// With no name, it is as `WGFUSE_BACKEND` says, or else the best.
+    /// With no name, it is as `WGFUSE_BACKEND` says, or else the best. CUDA takes this card.
     #[new]
-    fn new(py: Python<'_>, backend: Option<&str>) -> Result<Self> {
+    fn new(py: Python<'_>, backend: Option<&str>, card: usize) -> Result<Self> {
         let kind = backend.map(str::parse::<BackendKind>).transpose()?;
-        let builder = kind.into_iter().fold(wgfuse::Engine::builder(), |it, kind| it.backend(kind));
-        pool::run(py, || Ok(Self(builder.build()?)))
+        let mut builder = wgfuse::Engine::builder().cuda_card(card);
+        if let Some(kind) = kind {
+            builder = builder.backend(kind);
+        }
+        pool::run(py, || Ok(Self::of(builder.build()?)))
     }
 
     /// On one of PyTorch's streams.
@@ -28,12 +41,17 @@ impl Engine {
             let stream = unsafe {
                 context.wrap_borrowed_stream(std::ptr::with_exposed_provenance_mut(stream))
             };
-            Ok(Self(wgfuse::Engine::from_cuda(&stream)?))
+            Ok(Self::of(wgfuse::Engine::from_cuda(&stream)?))
         })
     }
 
     #[getter]
     fn backend(&self) -> String {
         self.0.backend().to_string()
+    }
+
+    #[getter]
+    fn passed_over(&self) -> Result<Vec<String>> {
+        Ok(self.engine()?.passed_over().into())
     }
 }

@@ -1,16 +1,20 @@
 //! `wgfuse._native`, which only the Python package calls. `wgfuse/_native.pyi` has its types.
 
+mod aside;
 mod buffers;
 mod dictionary;
 mod dlpack;
 mod engine;
 mod error;
+mod fork;
 mod operands;
 mod pool;
 mod rule;
 mod run;
+mod signals;
 mod step;
 mod trainer;
+mod turns;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
@@ -19,9 +23,11 @@ mod _native {
         dictionary::Dictionary,
         dlpack::retype_bf16,
         engine::Engine,
+        fork::{after_fork, before_fork},
         operands::Operands,
         rule::Rule,
         run::Run,
+        signals::{call_all, call_aside},
         step::Step,
         trainer::{Autoencoder, Trainer},
     };

@@ -201,8 +201,15 @@ impl<'py> Reader<'py> {
         let entry = |key| given.state.cast::<PyDict>().ok()?.get_item(key).ok()?;
         let (mut moments, mut state) = ([None; 3], rule.state(precision, layout.len()));
         for (moment, key) in moments.iter_mut().zip(keys) {
-            let span = self.find(&entry(key)?, device, |it| match it.dtype {
-                DataType::U8 => it.is_row_major() && layout.is_row_major(),
+            let given = entry(key)?;
+            let span = self.find(&given, device, |it| match it.dtype {
+                DataType::U8 => {
+                    let shape = || given.getattr(intern!(py, "weights_shape")).ok()?.extract().ok();
+                    it.is_row_major()
+                        && layout.is_row_major()
+                        && (is_staged
+                            || shape().is_some_and(|shape: Vec<i64>| shape == layout.shape))
+                }
                 _ => it.is_laid_out_as(&layout),
             })?;
             state = span.precision().filter(|&it| is_staged || it == state)?;
@@ -270,7 +277,9 @@ impl<'py> Reader<'py> {
                 _ => at.cast::<f64>().read_unaligned(),
             }
         };
-        (count >= 0.0 && count.fract() == 0.0).then_some((count as u64, span))
+        // One that could not count any higher is staged, which widens it.
+        let end = if span.dtype == DataType::F32 { 1 << f32::MANTISSA_DIGITS } else { u32::MAX };
+        ((0.0..end.into()).contains(&count) && count.fract() == 0.0).then_some((count as u64, span))
     }
 }
 

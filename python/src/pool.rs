@@ -4,7 +4,6 @@
 //! PyTorch's current device. So only work on the CPU may run there.
 
 use std::{
-    ops::Deref,
     panic::{AssertUnwindSafe, catch_unwind},
     process,
     sync::{Arc, LazyLock, Mutex, PoisonError},
@@ -14,7 +13,7 @@ use pyo3::{exceptions::PyRuntimeError, prelude::*};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wgfuse::BackendKind;
 
-use crate::error::Result;
+use crate::{error::Result, fork};
 
 /// Each after its process and the threads that were asked for.
 type Pools = Vec<((u32, usize), Arc<ThreadPool>)>;
@@ -58,11 +57,17 @@ pub fn run_promptly<T: Send>(
     run_in(py, (!is_here).then(|| pool(py, threads)).transpose()?, work)
 }
 
+/// What drops a value without waiting for its memory to be freed.
+pub fn discarding<T: Send + 'static>(py: Python<'_>) -> Result<impl FnOnce(T)> {
+    pool(py, 0).map(|pool| move |value| pool.spawn(move || drop(value)))
+}
+
 fn run_in<T: Send>(
     py: Python<'_>,
     pool: Option<Arc<ThreadPool>>,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
+    let _unforked = fork::hold_back(py)?;
     let guarded = || catch_unwind(AssertUnwindSafe(work));
     let outcome = py.detach(|| match pool {
         Some(pool) => pool.install(guarded),
@@ -77,30 +82,4 @@ fn run_in<T: Send>(
         ))
         .into())
     })
-}
-
-/// A value that may hold a card's memory, and so is dropped on another thread.
-pub struct Aside<T: Send>(Option<T>);
-
-impl<T: Send> Aside<T> {
-    pub fn new(value: T) -> Self {
-        Self(Some(value))
-    }
-}
-
-impl<T: Send> Deref for Aside<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.0.as_ref().expect("it has not been dropped")
-    }
-}
-
-impl<T: Send> Drop for Aside<T> {
-    fn drop(&mut self) {
-        let value = self.0.take();
-        std::thread::scope(|scope| {
-            drop(std::thread::Builder::new().spawn_scoped(scope, || drop(value)))
-        });
-    }
 }

@@ -64,7 +64,7 @@ impl Run {
             let file = CheckpointFile::open(&path)?;
             let mut params = file.params().build(&Engine::cpu())?;
             let optimizer = Optimizer::from_file(&mut params, &file)?;
-            let manifest = ArrayFile::open(&path)?.metadata("wgfuse").unwrap_or_default().into();
+            let manifest = ArrayFile::map(&path)?.metadata("wgfuse").unwrap_or_default().into();
             Ok((Self((params, optimizer).into()), manifest))
         })
     }

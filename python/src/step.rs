@@ -9,11 +9,12 @@ use wgfuse::{
 };
 
 use crate::{
+    aside::Aside,
     dlpack::{CPU, DataType},
     engine::Engine,
     error::{Result, invalid},
     operands::{Declaration, Operands, Span},
-    pool::{self, Aside},
+    pool,
     rule::Rule,
 };
 
@@ -36,8 +37,9 @@ struct Plan {
 #[pymethods]
 impl Step {
     #[new]
-    fn new(engine: &Engine) -> Self {
-        Self { engine: engine.0.clone(), plan: Aside::new(Mutex::default()) }
+    fn new(engine: &Engine) -> Result<Self> {
+        let engine = engine.engine()?;
+        Ok(Self { engine: engine.clone(), plan: Aside::new(engine, Mutex::default()) })
     }
 
     /// The norm of the gradients as they are. Nothing changes.
@@ -82,7 +84,7 @@ impl Step {
         if (operands.device == CPU) != self.engine.cuda().is_none() {
             return Err(invalid("the tensors are not on the engine's device"));
         }
-        let mut slot = self.plan.lock();
+        let mut slot = self.plan.get()?.lock();
         let plan = Plan::renew(slot.take(), &self.engine, operands)?;
         let Plan { prepared, .. } = slot.insert(plan);
         prepared.set_clip_norm(clip)?;

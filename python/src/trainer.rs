@@ -5,10 +5,11 @@ use pyo3::prelude::*;
 use wgfuse::{CheckpointFile, Encoder, Optimizer, TrainerBuilder};
 
 use crate::{
+    aside::Aside,
     buffers::{Buffer, Lists, Out, Rows, lists},
     engine::Engine,
     error::Result,
-    pool::{self, Aside},
+    pool,
 };
 
 /// Its lock is only ever waited for with the GIL released.
@@ -62,39 +63,40 @@ impl Trainer {
             let builder = options.atoms.into_iter().fold(builder, TrainerBuilder::atoms);
             let builder = options.width.into_iter().fold(builder, TrainerBuilder::width);
             let builder = options.top.into_iter().fold(builder, TrainerBuilder::top);
-            Ok(Self(Aside::new(builder.build(&engine.0)?.into())))
+            let engine = engine.engine()?;
+            Ok(Self(Aside::new(engine, builder.build(engine)?.into())))
         })
     }
 
     #[staticmethod]
     fn open(py: Python<'_>, engine: &Engine, path: PathBuf) -> Result<Self> {
         pool::run(py, || {
-            let file = CheckpointFile::open(path)?;
-            Ok(Self(Aside::new(wgfuse::Trainer::from_file(&engine.0, &file)?.into())))
+            let (engine, file) = (engine.engine()?, CheckpointFile::open(path)?);
+            Ok(Self(Aside::new(engine, wgfuse::Trainer::from_file(engine, &file)?.into())))
         })
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
-        pool::run(py, || Ok(self.0.lock().save(path, &[])?))
+        pool::run(py, || Ok(self.0.get()?.lock().save(path, &[])?))
     }
 
     fn step(&self, py: Python<'_>, rows: Rows) -> Result<()> {
-        pool::run(py, || Ok(self.0.lock().step(rows.matrix()?)?))
+        pool::run(py, || Ok(self.0.get()?.lock().step(rows.matrix()?)?))
     }
 
     fn set_lr_factor(&self, py: Python<'_>, factor: f64) -> Result<()> {
-        pool::run(py, || Ok(self.0.lock().optimizer_mut().set_lr_factor(factor)?))
+        pool::run(py, || Ok(self.0.get()?.lock().optimizer_mut().set_lr_factor(factor)?))
     }
 
     fn metrics(&self, py: Python<'_>) -> Result<Metrics> {
         let wgfuse::Metrics { fvu, auxiliary_loss, dead, report, .. } =
-            pool::run(py, || Ok(self.0.lock().metrics().wait()?))?;
+            pool::run(py, || Ok(self.0.get()?.lock().metrics().wait()?))?;
         Ok(Metrics { fvu, auxiliary_loss, dead, steps: report.applied, skipped: report.skipped })
     }
 
     fn autoencoder(&self, py: Python<'_>) -> Result<Autoencoder> {
         pool::run(py, || {
-            let trainer = self.0.lock();
+            let trainer = self.0.get()?.lock();
             Autoencoder::on(trainer.params().engine(), trainer.autoencoder().wait()?)
         })
     }
@@ -108,7 +110,7 @@ pub struct Autoencoder {
 
 impl Autoencoder {
     fn on(engine: &wgfuse::Engine, model: wgfuse::Autoencoder) -> Result<Self> {
-        Ok(Self { encoder: Aside::new(model.encoder(engine)?), model })
+        Ok(Self { encoder: Aside::new(engine, model.encoder(engine)?), model })
     }
 }
 
@@ -116,7 +118,7 @@ impl Autoencoder {
 impl Autoencoder {
     #[staticmethod]
     fn open(py: Python<'_>, engine: &Engine, folder: PathBuf) -> Result<Self> {
-        pool::run(py, || Self::on(&engine.0, wgfuse::Autoencoder::open(folder)?))
+        pool::run(py, || Self::on(engine.engine()?, wgfuse::Autoencoder::open(folder)?))
     }
 
     fn save(&self, py: Python<'_>, folder: PathBuf) -> Result<()> {
@@ -147,7 +149,7 @@ impl Autoencoder {
     /// The codes, and the slots that each has.
     fn encode(&self, py: Python<'_>, rows: Rows) -> Result<(Lists, usize)> {
         pool::run(py, || {
-            let codes = self.encoder.encode(rows.matrix()?)?;
+            let codes = self.encoder.get()?.encode(rows.matrix()?)?;
             Ok((lists(&codes, 0.0)?, codes.top()))
         })
     }

@@ -8,6 +8,7 @@ import ctypes as c
 import json
 
 import numpy as np
+from fresh import run_python
 
 import wgfuse
 from wgfuse import _native
@@ -95,6 +96,25 @@ def test_a_card_gives_the_cpus_result():
     )
     assert DRIVER.cuStreamCreate(c.byref(STREAM), 0) == 0
     engine = _native.Engine.on_stream(0, STREAM.value)
-    got, want = run(engine, 0), run(_native.Engine("cpu"), -1)
+    got, want = run(engine, 0), run(_native.Engine("cpu", 0), -1)
     assert engine.backend == "cuda" and got[-3:].tolist() == [2, 3, 3]
     np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, equal_nan=False)
+
+
+def test_a_card_is_chosen_by_its_number():
+    script = """
+import pytest, wgfuse
+assert wgfuse.Dictionary([[1]], backend="cuda:1").backend == "cuda"
+with pytest.raises(RuntimeError, match="number 2"):
+    wgfuse.Dictionary([[1]], backend="cuda:2")
+"""
+    run_python(script, EMULATED_CUDA="pair")
+
+
+def test_auto_says_why_it_passed_over_a_card():
+    script = """
+import pytest, wgfuse
+with pytest.warns(RuntimeWarning, match="passed over cuda: the device failed"):
+    assert wgfuse.Dictionary([[1]]).backend != "cuda"
+"""
+    run_python(script, EMULATED_CUDA="refusing")

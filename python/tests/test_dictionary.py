@@ -116,7 +116,7 @@ def test_many_rows_are_searched_in_parts():
 
 def test_files_open_and_compacting_renumbers(tmp_path):
     fixture = Path(__file__).parents[2] / "tests/fixtures/dictionary-v1-distance.safetensors"
-    dictionary = wgfuse.Dictionary.load(fixture, "cpu", verify=True)
+    dictionary = wgfuse.Dictionary.load(fixture, "cpu")
     assert (dictionary.metric, dictionary.precision, dictionary.width) == ("distance", "bf16", 18)
     assert dictionary.compact().tolist() == [0, 1, *range(3, 1029)]
     dictionary.save(tmp_path / "saved")
@@ -126,6 +126,37 @@ def test_files_open_and_compacting_renumbers(tmp_path):
         wgfuse.Dictionary.load(tmp_path / "cut")
     with pytest.raises(FileNotFoundError):
         wgfuse.Dictionary.load(tmp_path / "none")
+
+
+def test_a_file_is_read_and_checked_unless_it_is_mapped(tmp_path):
+    path, other = tmp_path / "file", tmp_path / "other"
+    wgfuse.Dictionary(ATOMS, backend="cpu").save(path)
+    read, mapped = wgfuse.Dictionary.load(path), wgfuse.Dictionary.load(path, mmap=True)
+    assert np.array_equal(mapped.search(ROWS, 5)[1], BEST)
+    damaged = bytearray(path.read_bytes())
+    damaged[-100] ^= 1
+    other.write_bytes(damaged)
+    with pytest.raises(ValueError, match="checksum"):
+        wgfuse.Dictionary.load(other)
+    assert len(wgfuse.Dictionary.load(other, mmap=True)) == 1500
+
+    del mapped
+    path.write_bytes(b"")
+    read.add(np.zeros(20))
+    read.save(path)
+    for each in read, wgfuse.Dictionary.load(path):
+        assert len(each) == 1501 and np.array_equal(each.search(ROWS, 5)[1], BEST)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i4", "i8"])
+def test_flags_that_are_not_bools_are_not_taken_for_ids(dtype):
+    dictionary, flags = wgfuse.Dictionary(np.eye(4), backend="cpu"), np.array([0, 0, 1, 1], dtype)
+    for search in dictionary.search, dictionary.range_search:
+        with pytest.raises(ValueError, match="bools"):
+            search(np.ones(4), 1, allow=flags)
+    with pytest.raises(ValueError, match="not a flag for each"):
+        dictionary.remove(flags)
+    assert dictionary.search(np.ones(4), 3, allow=flags[1:])[1].tolist() == [[0, 1, -1]]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +172,8 @@ def test_files_open_and_compacting_renumbers(tmp_path):
         (IndexError, "has 4294967296", lambda d: d.remove([2**32])),
         (TypeError, "whole numbers", lambda d: d.remove([0.5])),
         (ValueError, "allow has shape", lambda d: d.search([1, 2], 1, allow=[True, False])),
+        (ValueError, "one list for all", lambda d: d.search([1, 2], 1, allow=[[0], [0]])),
+        (ValueError, "for 2 rows", lambda d: d.search(np.eye(2), 1, exclude=[[0, 0]])),
         (ValueError, "for 1 rows", lambda d: d.search([1, 2], 1, exclude=[0, 0])),
         (ValueError, "NaN", lambda d: d.range_search([1, 2], np.nan)),
         (ValueError, "metric", lambda d: wgfuse.Dictionary([[1]], "l2")),

@@ -3,6 +3,7 @@
 import copy
 import datetime
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -141,7 +142,8 @@ def ranks_agree_on_the_norm_a_skip_and_a_failure(_):
     rank, weights = dist.get_rank(), torch.zeros(1, requires_grad=True)
     sgd = optim.SGD([weights], lr=1, max_grad_norm=1, process_group=dist.group.WORLD)
     weights.grad = torch.tensor([3.0 + rank])
-    copy.deepcopy(sgd), sgd.step()
+    sgd = optim.SGD([weights], **copy.deepcopy(sgd).defaults)
+    sgd.step()
     assert weights.item() == pytest.approx([-0.6, -0.8][rank])
 
     before, scaler = weights.clone(), torch.amp.GradScaler("cpu")
@@ -153,6 +155,46 @@ def ranks_agree_on_the_norm_a_skip_and_a_failure(_):
     ):
         sgd.step()
     assert torch.equal(weights, before)
+
+
+def an_overflow_in_one_shard_skips_them_all(_):
+    model, optimizer = wrapped("fsdp", "clipped")
+    scaler = torch.amp.GradScaler("cpu")
+    scaler.scale(model(torch.ones(5)).sum()).backward()
+    if dist.get_rank() == 1:
+        model[0].weight.grad.to_local().fill_(math.inf)
+    scaler.step(optimizer)
+    assert_is_one_process(model, "clipped", 0)
+
+
+def a_zero_that_hides_its_ranks_cannot_clip(_):
+    class Changed(ZeroRedundancyOptimizer):
+        def _init_local_optimizer(self):
+            self._partition_parameters()
+            group, self.process_group = self.process_group, None
+            super()._init_local_optimizer()
+            self.process_group = group
+
+    with pytest.raises(RuntimeError, match="ZeRO"):
+        Changed(new_model().parameters(), optim.AdamW, max_grad_norm=1.0)
+    unclipped = Changed(new_model().parameters(), optim.AdamW)
+    unclipped.param_groups[0]["max_grad_norm"] = 1.0
+    with pytest.raises(RuntimeError, match="ZeRO"):
+        unclipped.step()
+
+
+def sums_go_to_a_device_that_the_group_has(_):
+    """PyTorch has no card here, so the test ends where the sum is moved to one."""
+    weights = torch.zeros(1, requires_grad=True)
+    sgd = optim.SGD([weights], max_grad_norm=1, process_group=dist.group.WORLD)
+    with (
+        mock.patch.object(dist, "get_backend", return_value="undefined"),
+        mock.patch.object(dist, "get_backend_config", return_value="cuda:nccl"),
+        mock.patch.object(torch.Tensor, "to", side_effect=LookupError) as move,
+        pytest.raises(LookupError),
+    ):
+        sgd.step()
+    move.assert_called_once_with("cuda")
 
 
 def shards_equal_the_whole(_):
@@ -194,6 +236,8 @@ def one_ranks_bad_input_raises_on_all(_):
         (ValueError, "differ in their rows", lambda: shard.search(atoms * rank, 1)),
         (ValueError, "differ in their k", lambda: shard.search(atoms, 1 + rank)),
         (ValueError, "differ in their allow", lambda: shard.search(atoms, 1, [rank])),
+        (ValueError, "bools", lambda: shard.search(atoms, 1, [0, 1] * 4)),
+        (ValueError, "one list for all", lambda: shard.search(atoms, 1, [[0], [1], [2], [3]])),
         (IndexError, "8 atoms", lambda: shard.search(atoms, 1, [8 * rank])),
     ]:
         with pytest.raises(error, match=text):
@@ -209,6 +253,9 @@ def test_two_ranks_and_then_three(tmp_path):
         compact_state_is_sharded,
         a_group_beside_fsdp_is_refused,
         ranks_agree_on_the_norm_a_skip_and_a_failure,
+        an_overflow_in_one_shard_skips_them_all,
+        a_zero_that_hides_its_ranks_cannot_clip,
+        sums_go_to_a_device_that_the_group_has,
         shards_equal_the_whole,
         one_ranks_bad_input_raises_on_all,
     )

@@ -7,7 +7,6 @@ import math
 import multiprocessing
 import os
 import pickle
-import subprocess
 import sys
 
 import pytest
@@ -22,6 +21,7 @@ from common import (
     train,
     twins,
 )
+from fresh import run_python
 
 from wgfuse import optim
 
@@ -312,8 +312,7 @@ wgfuse.optim.Adam([w]).step()
 print(sum(open(task).read() == "wgfuse\\n" for task in glob.glob("/proc/self/task/*/comm")))
 """
     # One more pool, which is idle by then, opened the engine.
-    environment = os.environ | {"RAYON_NUM_THREADS": "1"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"4\n"
+    assert run_python(script, RAYON_NUM_THREADS="1") == "4\n"
 
 
 @pytest.mark.parametrize(
@@ -367,3 +366,78 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(ValueError, match="another optimizer's"):
         adam.load_state_dict(torch.optim.SGD(tensors((2,))).state_dict())
     assert adam.param_groups[0]["lr"] == 0.5 and len(adam.state) == 1
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop", "Lion", "Lamb"])
+def test_an_optimizer_made_from_the_defaults_of_another_is_the_same(name):
+    first = getattr(optim, name)(tensors((5000,)), max_grad_norm=9.0, state_precision="bf16")
+    first.max_grad_norm = 0.5
+    first.load_state_dict(first.state_dict())
+    first.add_param_group({"params": tensors((3,))})
+    second = type(first)(copy.deepcopy(params_of(first)), **copy.deepcopy(first).defaults)
+    assert (second.max_grad_norm, second.state_precision) == (0.5, "bf16")
+    train(first, second)
+    assert_same(first, second)
+    assert not {"max_grad_norm", "state_precision"} & first.state_dict()["param_groups"][1].keys()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda moment: moment.__setitem__(slice(32, 40), 0),
+        lambda moment: moment.data.__setitem__(slice(32, 40), 0),
+        lambda moment: moment[32:40].zero_(),
+        lambda moment: moment.index_fill_(0, torch.tensor([32]), 0),
+        lambda moment: moment.narrow(0, 32, 8),
+        lambda moment: torch.cat([moment, moment]),
+        lambda moment: moment.mul_(2),
+    ],
+)
+def test_an_int8_moment_cannot_be_changed_in_part(change):
+    adam = optim.Adam(tensors((128, 64)), state_precision="int8")
+    train(adam)
+    before, [state] = adam.state_dict()["state"], adam.state.values()
+    with pytest.raises(TypeError, match="state_dict"):
+        change(state["exp_avg"])
+    torch.testing.assert_close(adam.state_dict()["state"], before, rtol=0, atol=0)
+
+
+def test_an_int8_moment_can_be_moved_or_cleared_whole():
+    ours, fresh = (optim.Adam(tensors((128, 64)), state_precision="int8") for _ in range(2))
+    train(ours)
+    [state] = ours.state.values()
+    state["exp_avg"] = torch.zeros_like(state["exp_avg"]).to("cpu").clone()
+    state["exp_avg_sq"].zero_(), state["step"].zero_()
+    params_of(fresh)[0].data.copy_(params_of(ours)[0])
+    train(ours, fresh)
+    assert_same(ours, fresh)
+
+
+@pytest.mark.parametrize("state", ["bf16", "int8"])
+def test_a_weight_that_was_reshaped_does_not_step_on_its_old_state(state):
+    [param] = tensors((128, 64))
+    adam = optim.Adam([param], state_precision=state)
+    train(adam)
+    param.data = param.data.view(64, 128)
+    with pytest.raises(ValueError, match="has shape"):
+        train(adam)
+
+
+def test_the_count_goes_past_what_f32_can_hold(tmp_path):
+    [param] = tensors((2,))
+    adam = optim.Adam([param])
+    train(adam)
+    adam.state[param]["step"].fill_(2**24 - 2)
+    train(adam, steps=range(5))
+    assert adam.state[param]["step"].item() == 2**24 + 3
+    optim.save_checkpoint(tmp_path / "run", {"w": param}, adam)
+    optim.load_checkpoint(tmp_path / "run", {"w": param}, adam)
+    assert adam.state[param]["step"].item() == 2**24 + 3
+
+
+def test_a_limit_in_a_group_is_saved_and_loaded(tmp_path):
+    model = dict(zip("w", tensors((2,))))
+    saved, loaded = (optim.SGD([{"params": model["w"], "max_grad_norm": x}]) for x in (0.5, 9.0))
+    optim.save_checkpoint(tmp_path / "run", model, saved)
+    optim.load_checkpoint(tmp_path / "run", model, loaded)
+    assert loaded.max_grad_norm == loaded.param_groups[0]["max_grad_norm"] == 0.5

@@ -44,8 +44,11 @@ def _on_host(given: Any) -> tuple[NDArray[Any], bool]:
         array = np.asarray(given)
         is_bf16 = array.dtype.name == "bfloat16"
         return (array.view(np.uint16) if is_bf16 else array), is_bf16
-    # DLPack tells of neither PyTorch's autograd nor its views that negate.
-    export = _Export(given.detach().resolve_neg() if hasattr(given, "resolve_neg") else given)
+    if hasattr(given, "resolve_neg"):
+        # DLPack tells of neither PyTorch's autograd nor its views that negate, and PyTorch exports
+        # from no card but its current one.
+        given = given.detach().resolve_neg().cpu()
+    export = _Export(given)
     is_on_host = given.__dlpack_device__()[0] == _DLPACK_CPU
     return np.from_dlpack(export, device=None if is_on_host else "cpu"), export.is_bf16
 
@@ -133,11 +136,26 @@ def numbers(name: str, given: Array, atoms: int, *, or_none: bool = False) -> ND
 def allowed(given: Array, atoms: int) -> NDArray[Any]:
     """A bool for each of so many atoms, or else the ids of some."""
     array = plain(given)
-    if array.dtype != np.bool_:
-        return ids("allow", array, atoms)
-    if array.shape != (atoms,):
-        raise ValueError(f"allow has shape {array.shape}, and there are {atoms} atoms")
-    return array
+    if array.ndim > 1:
+        raise ValueError(f"allow is one list for all the rows, and cannot have shape {array.shape}")
+    if array.dtype == np.bool_:
+        if array.shape != (atoms,):
+            raise ValueError(f"allow has shape {array.shape}, and there are {atoms} atoms")
+        return array
+    listed = ids("allow", array, atoms)
+    if len(listed) == atoms >= 3 and listed.max() <= 1:
+        raise ValueError(
+            "allow has a 0 or a 1 for each atom, which would be read as ids: give flags as bools"
+        )
+    return listed
+
+
+def excluded(given: Array, atoms: int, rows: int) -> Ids:
+    """One of so many atoms, or −1, for each of so many rows."""
+    array = plain(given)
+    if array.size != rows or array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"exclude takes one id a row, and has shape {array.shape} for {rows} rows")
+    return ids("exclude", array, atoms, or_none=True)
 
 
 def at_least(least: int, name: str, value: int) -> int:

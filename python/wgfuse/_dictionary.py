@@ -1,5 +1,7 @@
+import functools
+from collections.abc import Callable
 from os import PathLike
-from typing import Any, Literal, NoReturn, Self, TypeAlias
+from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,21 @@ Metric: TypeAlias = Literal["dot", "cosine", "distance"]
 
 #: The numbers that are added at a time when a dictionary is built.
 _BATCH = 2**26
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _of_one_state(
+    search: Callable[Concatenate["Dictionary", _P], _T],
+) -> Callable[Concatenate["Dictionary", _P], _T]:
+    """Has changes wait for all of a search, however many parts its rows are cut into."""
+
+    @functools.wraps(search)
+    def whole(self: "Dictionary", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return self._native.unchanged(lambda: search(self, *args, **kwargs))
+
+    return whole
 
 
 class Dictionary:
@@ -32,20 +49,20 @@ class Dictionary:
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str], backend: Backend = "auto", *, verify: bool = False
+        cls, path: str | PathLike[str], backend: Backend = "auto", *, mmap: bool = False
     ) -> Self:
-        """Opens a file from `save` or from `wgfuse index`.
+        """Reads and checks a file from `save` or from `wgfuse index`, and then needs it no more.
 
-        It is mapped, so nothing may write into it while it is open. With `verify`, all of it is
-        first read and checked for damage.
+        With `mmap` it opens at once, unchecked. Nothing may then write into the file or shorten it,
+        which would give wrong results or end this process.
         """
         self = cls.__new__(cls)
         self._engine = engine(backend)
-        self._native = _native.Dictionary.open(self._engine, path, verify)
+        self._native = _native.Dictionary.open(self._engine, path, mmap)
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes one file, which appears whole or not at all."""
+        """Writes one file, which appears whole or not at all. A removed atom is saved as zeros."""
         self._native.save(path)
 
     def __len__(self) -> int:
@@ -84,9 +101,13 @@ class Dictionary:
         self._native.remove(_arrays.numbers("ids", ids, len(self)))
 
     def compact(self) -> Ids:
-        """Frees the removed atoms, numbers the rest from 0, and returns each one's old id."""
-        return np.frombuffer(self._native.compact(), np.uint32).astype(np.int64)
+        """Frees the removed atoms, numbers the rest from 0, and returns each one's old id.
 
+        If Ctrl-C interrupts it, nothing has changed.
+        """
+        return self._native.compact(lambda ids: np.frombuffer(ids, np.int64))
+
+    @_of_one_state
     def search(
         self, rows: Array, k: int, allow: Array | None = None, exclude: Array | None = None
     ) -> tuple[Floats, Ids]:
@@ -105,6 +126,7 @@ class Dictionary:
             found.append(self._native.search(part.native(), k, narrowing))
         return _arrays.joined(found, len(given), k)
 
+    @_of_one_state
     def range_search(
         self,
         rows: Array,
@@ -166,9 +188,4 @@ def _allowed(allow: Array | None, atoms: int) -> tuple[NDArray[Any] | None, NDAr
 
 
 def _excluded(exclude: Array | None, atoms: int, rows: int) -> NDArray[np.uint32] | None:
-    if exclude is None:
-        return None
-    excluded = _arrays.numbers("exclude", exclude, atoms, or_none=True)
-    if len(excluded) != rows:
-        raise ValueError(f"exclude has {len(excluded)} ids, for {rows} rows")
-    return excluded
+    return None if exclude is None else _arrays.excluded(exclude, atoms, rows).astype(np.uint32)

@@ -69,10 +69,8 @@ class Autoencoder:
                 f"activations of shape {values.shape} and ids of shape {given.shape} are no codes"
             )
         atoms = _arrays.numbers("ids", given, self.atoms, or_none=True)
-        used, outer = given.reshape(-1) >= 0, values.shape[:-1]
-        rows = self._native.decode(
-            math.prod(outer), atoms * used, np.where(used, values.reshape(-1), 0)
-        )
+        outer = values.shape[:-1]
+        rows = self._native.decode(math.prod(outer), atoms, values.reshape(-1))
         return np.frombuffer(rows, np.float32).reshape(*outer, self.width)
 
 

@@ -67,7 +67,7 @@ class ShardedDictionary:
             if len(self._local) != len(self.ids):
                 raise RuntimeError("this rank's dictionary has changed its length")
             values, _, precision = Rows.of("rows", rows).native()
-            allowed, excluded = self._own_allowed(allow), self._own_excluded(exclude)
+            allowed, excluded = self._own_allowed(allow), self._own_excluded(exclude, len(values))
             alike = {
                 "rows": (values.shape, precision, _checksum(values)),
                 "k": int(k),
@@ -92,13 +92,14 @@ class ShardedDictionary:
             return None, None
         array = _arrays.allowed(allow, len(self))
         if array.dtype != np.bool_:
-            return _checksum(np.unique(array)), array[self._is_own(array)] - self.ids.start
+            ids = np.unique(array)
+            return _checksum(ids), ids[self._is_own(ids)] - self.ids.start
         return _checksum(np.packbits(array)), array[self.ids.start : self.ids.stop]
 
-    def _own_excluded(self, exclude: Array | None) -> tuple[int | None, Array | None]:
+    def _own_excluded(self, exclude: Array | None, rows: int) -> tuple[int | None, Array | None]:
         if exclude is None:
             return None, None
-        ids = _arrays.ids("exclude", exclude, len(self), or_none=True)
+        ids = _arrays.excluded(exclude, len(self), rows)
         return _checksum(ids), np.where(self._is_own(ids), ids - self.ids.start, -1)
 
     def _is_own(self, ids: Ids) -> Any:

@@ -17,20 +17,16 @@ from ._rules import SETTINGS, Group, kind_of, rule_of
 
 StatePrecision: TypeAlias = Literal["f32", "bf16", "int8"]
 
+#: The constructors' own keywords. They are in `defaults` if they were given, and no group inherits
+#: them, so that a `state_dict` has just PyTorch's keys.
+_KEYWORDS = ("max_grad_norm", "state_precision", "process_group")
 #: Keys of a group that say how this optimizer works, and which loading a state leaves alone.
-_OWN = ("foreach", "fused", "capturable", "state_precision", "max_grad_norm")
+_OWN = ("foreach", "fused", "capturable", *_KEYWORDS)
 
 
 class Fused(torch.optim.Optimizer):
     """It goes before one of PyTorch's classes, whose constructor and settings it keeps."""
 
-    #: The limit on the norm of all the gradients together. It may be changed between steps.
-    max_grad_norm: float | None
-    #: The moments' precision, for the groups that name none. The default is the parameters' own.
-    state_precision: StatePrecision | None
-
-    # GradScaler then calls `step` even after an overflow, so that all ranks can agree to skip.
-    _step_supports_amp_scaling = True
     _partition: Partition
     #: The parameters, their devices and their groups' sizes, and the buckets for those.
     _sorted: tuple[list[Tensor], object, list[Bucket]] | None = None
@@ -42,38 +38,92 @@ class Fused(torch.optim.Optimizer):
         process_group: "torch.distributed.ProcessGroup | None",
     ) -> None:
         """Ends each constructor."""
-        self.max_grad_norm, self.state_precision = max_grad_norm, state_precision
-        self._partition = Partition.of_new_optimizer(process_group)
+        if any(group.get("capturable") for group in self.param_groups):
+            # Only here, since torch.compile sets it too. A step that is captured is refused then.
+            raise NotImplementedError("wgfuse's optimizers do not support capturable=True")
+        self._set_default("max_grad_norm", max_grad_norm)
+        self._set_default("state_precision", state_precision)
+        self._share_out(Partition.of_new_optimizer(process_group))
         self._clip()
         for group, rule in zip(self.param_groups, self._rules()):
             # Adagrad's constructor has made its state.
             for param in filter(self.state.get, group["params"]):
                 self.state[param] = _state.conformed(param, self.state[param], rule)
 
+    def _share_out(self, partition: Partition) -> None:
+        self._partition = partition
+        self._set_default("process_group", None if partition.group is None else partition)
+        # With this, GradScaler leaves unscaling and skipping to `step`, so that ranks can agree to
+        # skip. Trainers then treat the optimizer as `fused=True`, so it is only for those who need
+        # it: ranks with plain tensors of their own. The first FSDP's scaler agrees by itself.
+        params = chain.from_iterable(group["params"] for group in self.param_groups)
+        self._step_supports_amp_scaling = partition.group is not None and not any(
+            map(_ranks.is_flat_shard, params)
+        )
+
+    def _set_default(self, key: str, value: object) -> None:
+        if value is None:
+            self.defaults.pop(key, None)
+        else:
+            self.defaults[key] = value
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        """The limit on the norm of all the gradients together. It may be changed between steps."""
+        # ZeRO puts its keywords into every group.
+        default = self.defaults.get("max_grad_norm")
+        limit, *others = {group.get("max_grad_norm", default) for group in self.param_groups}
+        if others:
+            raise ValueError("max_grad_norm is over all the groups, so they cannot differ in it")
+        return None if limit is None else float(limit)
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, limit: float | None) -> None:
+        self._set_default("max_grad_norm", limit)
+        for group in self.param_groups:
+            if "max_grad_norm" in group:
+                group["max_grad_norm"] = limit
+
+    @property
+    def state_precision(self) -> StatePrecision | None:
+        """The moments' precision, for the groups that name none. `None` is the parameters' own."""
+        return self.defaults.get("state_precision")
+
+    @state_precision.setter
+    def state_precision(self, precision: StatePrecision | None) -> None:
+        self._set_default("state_precision", precision)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        inherited = [key for key in _KEYWORDS if key in self.defaults and key not in param_group]
+        super().add_param_group(param_group)
+        for key in inherited:
+            del self.param_groups[-1][key]
+
+    def _precision(self, group: Group) -> str | None:
+        precision: str | None = group.get("state_precision", self.state_precision)
+        return precision
+
     def _rule(self, group: Group) -> _native.Rule:
-        for key in ("capturable", "differentiable"):
-            if group.get(key):
-                raise NotImplementedError(f"wgfuse's optimizers do not support {key}=True")
-        return rule_of(self, group, group.get("state_precision", self.state_precision))
+        if group.get("differentiable"):
+            raise NotImplementedError("wgfuse's optimizers do not support differentiable=True")
+        return rule_of(self, group, self._precision(group))
 
     def _rules(self) -> list[_native.Rule]:
         return list(map(self._rule, self.param_groups))
 
     def _clip(self) -> float | None:
-        # ZeRO puts its keywords into every group.
-        limit, *others = {
-            group.get("max_grad_norm", self.max_grad_norm) for group in self.param_groups
-        }
-        if others:
-            raise ValueError("max_grad_norm is over all the groups, so they cannot differ in it")
+        limit = self.max_grad_norm
         if limit is not None and not 0 < limit < math.inf:
             raise ValueError(f"max_grad_norm must be positive and finite, or None, not {limit}")
-        return None if limit is None else float(limit)
+        if limit is not None and self._partition.is_unknown:
+            raise RuntimeError(
+                "wgfuse cannot find the ranks of this PyTorch's ZeRO, to clip over them"
+            )
+        return limit
 
     def _clips(self) -> bool:
-        return any(
-            g.get("max_grad_norm", self.max_grad_norm) is not None for g in self.param_groups
-        )
+        default = self.defaults.get("max_grad_norm")
+        return any(group.get("max_grad_norm", default) is not None for group in self.param_groups)
 
     def _buckets(self) -> list[Bucket]:
         lists = [group["params"] for group in self.param_groups]
@@ -109,9 +159,12 @@ class Fused(torch.optim.Optimizer):
             self._step()
         return loss
 
+    # It is one fused call already, and reads memory by address, which no trace can follow.
+    @torch.compiler.disable
     def _step(self) -> None:
         buckets = self._buckets()
-        # GradScaler sets these two for the length of the call.
+        card = max((bucket.card for bucket in buckets), default=-1)
+        # GradScaler may set these two for the length of the call.
         scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         # Each rank must join the same sums, whatever its own parameters and gradients are.
         squares = dict.fromkeys([self._partition.spread, *(it.spread for it in buckets)], 0.0)
@@ -127,17 +180,17 @@ class Fused(torch.optim.Optimizer):
                     squares[bucket.spread] += update.measure() ** 2
         except Exception:
             if is_joint:
-                _ranks.agree(squares, skips=False, fails=True)
+                _ranks.agree(squares, card, skips=False, fails=True)
             raise
 
         norm, skips = None, bool(overflow)
         if is_joint:
-            norm, skips, fails = _ranks.agree(squares, skips=skips, fails=False)
+            norm, skips, fails = _ranks.agree(squares, card, skips=skips, fails=False)
             if fails:
                 raise RuntimeError("the step failed on another rank, so none was taken")
         if not skips:
-            for update in updates:
-                update.take(clip, 1.0 if scale is None else float(scale), norm if clip else None)
+            how = clip, 1.0 if scale is None else float(scale), norm if clip else None
+            _native.call_all([call for update in updates for call in update.calls(*how)])
 
     def state_dict(self) -> dict[str, Any]:
         """As PyTorch's own optimizer would give it. 8-bit moments are given as their values."""
@@ -164,10 +217,10 @@ class Fused(torch.optim.Optimizer):
             for ours, theirs in zip(self.param_groups, saved["param_groups"]):
                 if lacking := [key for key in SETTINGS[kind_of(self)][:2] if key not in theirs]:
                     raise ValueError(f"the state is another optimizer's: it has no {lacking[0]}")
-                loaded = {key: value for key, value in theirs.items() if key not in _OWN}
-                groups.append(
-                    self.defaults | loaded | {key: ours[key] for key in _OWN if key in ours}
-                )
+                loaded = {
+                    k: value for k, value in (self.defaults | theirs).items() if k not in _OWN
+                }
+                groups.append(loaded | {key: ours[key] for key in _OWN if key in ours})
                 rule = self._rule(groups[-1])
                 for param, key in zip(ours["params"], theirs["params"]):
                     if key in rest:
@@ -187,8 +240,19 @@ class Fused(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("max_grad_norm", "state_precision", "_partition")
-        return super().__getstate__() | {name: getattr(self, name) for name in own}
+        own = {key: self.defaults.get(key) for key in ("max_grad_norm", "state_precision")}
+        return super().__getstate__() | own | {"_partition": self._partition}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Loading a state calls it too, with only that."""
+        state, defaults = dict(state), dict(state.get("defaults") or self.defaults)
+        own = {key: state.pop(key) for key in _KEYWORDS if key in state}
+        super().__setstate__(state)
+        # PyTorch has added one that not every constructor takes.
+        self.defaults = defaults
+        for key, value in own.items():
+            self._set_default(key, value)
+        self._share_out(self._partition)
 
 
 def _sizes(groups: list[Group]) -> list[int]:

@@ -1,5 +1,7 @@
 """The parameters that take one fused step together."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from operator import attrgetter, is_not
 from typing import Any
@@ -10,12 +12,13 @@ from torch import Tensor
 from .. import _native
 from .._engine import engine
 from . import _ranks, _state
+from ._blocks import Blocks
 from ._ranks import Spread
 from ._rules import Group, kind_of
 from ._staging import Staged, Staging, require_apart
 
 #: Those whose memory is as they describe it. Any other subclass is staged.
-_PLAIN = [Tensor, torch.nn.Parameter]
+_PLAIN = [Tensor, torch.nn.Parameter, Blocks]
 
 
 @cache
@@ -48,7 +51,7 @@ class Bucket:
 
 
 class Update:
-    """A bucket's step, with its tensors found and checked. Nothing changes until `take`."""
+    """A bucket's step, with its tensors found and checked. Nothing changes until its `calls`."""
 
     def __init__(
         self, bucket: Bucket, optimizer: torch.optim.Optimizer, rules: list[_native.Rule]
@@ -99,26 +102,32 @@ class Update:
     def measure(self) -> float:
         return self._native.measure(self._operands, torch.get_num_threads())
 
-    def take(self, clip: float | None, scale: float, norm: float | None) -> None:
-        try:
-            self._native.take(self._operands, torch.get_num_threads(), clip, scale, norm)
-        except KeyboardInterrupt:
-            # It arrives only once the step has ended, so the rest must follow.
-            self._finish()
-            raise
-        self._finish()
-
-    def _finish(self) -> None:
+    def calls(
+        self, clip: float | None, scale: float, norm: float | None
+    ) -> list[Callable[[], object]]:
+        """What takes the step, in a form that `call_all` keeps whole through a Ctrl-C."""
+        threads, card = torch.get_num_threads(), self._bucket.card
+        calls: list[Callable[[], object]] = [
+            partial(self._native.take, self._operands, threads, clip, scale, norm)
+        ]
         if self._norms is not None:
-            norms = _ranks.total(self._norms.double().square(), self._bucket.shards).sqrt().tolist()
+            stream = torch.cuda.current_stream(card) if card >= 0 else None
+            calls.append(partial(_native.call_aside, partial(self._trust, self._norms, stream)))
+        torch.autograd.graph.increment_version(self._stepped())
+        return calls + self._staging.commits(self._optimizer.state)
+
+    def _trust(self, own_norms: Tensor, stream: torch.cuda.Stream | None) -> None:
+        """Ends LAMB's step on shards."""
+        with nullcontext() if stream is None else torch.cuda.stream(stream):
+            squares = _ranks.total(
+                own_norms.double().square(), self._bucket.shards, self._bucket.card
+            )
+            norms = squares.sqrt().tolist()
             for index, staged in self._raw.items():
                 group = self._optimizer.param_groups[self._bucket.groups[index]]
                 update: Any = staged.raw
-                staged.weights.sub_(
-                    update[0], alpha=float(group["lr"]) * _trust_ratio(group, *norms[index])
-                )
-        self._staging.commit(self._optimizer.state)
-        torch.autograd.graph.increment_version(self._stepped())
+                rate = float(group["lr"]) * _trust_ratio(group, *norms[index])
+                staged.weights.sub_(update[0], alpha=rate)
 
 
 def _trust_ratio(group: Group, weights: float, update: float) -> float:

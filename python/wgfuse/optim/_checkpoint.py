@@ -30,7 +30,7 @@ def save_checkpoint(
     params, members = _named(model, optimizer)
     groups = []
     for group, names in zip(optimizer.param_groups, members):
-        chosen = group.get("state_precision", getattr(optimizer, "state_precision", None))
+        chosen = optimizer._precision(group) if isinstance(optimizer, Fused) else None
         groups.append((rule_of(optimizer, group, chosen), chosen or "f32", names))
     if isinstance(model, torch.nn.Module) and (
         buffers := model.state_dict().keys() & dict(model.named_buffers())
@@ -40,7 +40,7 @@ def save_checkpoint(
         )
     trained = {name for names in members for name in names}
     tensors = [(name, p.shape, _state.PRECISIONS.get(p.dtype, "f32")) for name, p in params.items()]
-    clip = getattr(optimizer, "max_grad_norm", None)
+    clip = optimizer._clip() if isinstance(optimizer, Fused) else None
     run = _native.Run(tensors, groups, clip, [name for name in params if name not in trained])
 
     for name, param in params.items():
@@ -170,7 +170,7 @@ def _count(optimizer: torch.optim.Optimizer, count: int) -> dict[str, Any]:
     if kind == "SparseAdam":
         return {"step": count}
     is_counted = kind != "SGD" or isinstance(optimizer, Fused)
-    return {"step": torch.tensor(count, dtype=torch.float32, device="cpu")} if is_counted else {}
+    return {"step": _state.counter(count, copy=False)} if is_counted else {}
 
 
 def _warn_of_losses(settings: dict[str, Any], optimizer: torch.optim.Optimizer) -> None:

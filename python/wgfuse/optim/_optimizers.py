@@ -8,7 +8,7 @@
 `foreach` and `fused` only choose among PyTorch's implementations, and change nothing here.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -93,7 +93,13 @@ class AdamW(Fused, torch.optim.AdamW):
             differentiable=differentiable,
             fused=fused,
         )
+        # No constructor takes it, so it would stop `AdamW(params, **optimizer.defaults)`.
+        del self.defaults["decoupled_weight_decay"]
         self._configure(max_grad_norm, state_precision, process_group)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        self.param_groups[-1].setdefault("decoupled_weight_decay", True)
 
 
 class SparseAdam(Fused, torch.optim.SparseAdam):

@@ -1,9 +1,10 @@
 """Which ranks hold the rest of a parameter, and sums over those."""
 
-import inspect
 import itertools
 import math
 import sys
+import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -22,21 +23,23 @@ class Partition:
     """The ranks among which plain tensors have been shared out, if any."""
 
     group: "dist.ProcessGroup | None"
+    #: Whether ZeRO has shared them out, among ranks that could not be found.
+    is_unknown: bool = False
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     @classmethod
-    def of_new_optimizer(cls, given: "dist.ProcessGroup | None") -> Self:
+    def of_new_optimizer(cls, given: "dist.ProcessGroup | Self | None") -> Self:
+        if isinstance(given, Partition):
+            return given
         # ZeRO keeps its `process_group` to itself, and hands over its share without a word. Only
         # the fact that it is making this optimizer tells that apart from DDP.
-        module = sys.modules.get("torch.distributed.optim.zero_redundancy_optimizer")
-        frame = inspect.currentframe()
-        while module and given is None and frame:
-            if frame.f_globals is vars(module) and "self" in frame.f_locals:
-                given = getattr(frame.f_locals["self"], "process_group", None)
-            frame = frame.f_back
-        return cls(given)
+        if given is not None or not (variables := list(_variables_of_zero())):
+            return cls(given)
+        groups = (getattr(each, "process_group", None) for each in variables)
+        group = next((each for each in groups if isinstance(each, dist.ProcessGroup)), None)
+        return cls(group, is_unknown=group is None)
 
     @property
     def spread(self) -> Spread:
@@ -55,6 +58,14 @@ class Partition:
         return shards + self.spread
 
 
+def _variables_of_zero() -> Iterator[object]:
+    """Those of ZeRO's own calls that are under way in this thread."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("torch.distributed") and "zero" in module.lower():
+            yield from frame.f_locals.values()
+
+
 def shards_of(param: Any) -> Spread:
     """The ranks over which a DTensor is cut up."""
     placements = enumerate(param.placements if is_sharded(param) else ())
@@ -68,19 +79,23 @@ def is_flat_shard(param: Tensor) -> bool:
     return getattr(param, "_fsdp_flattened", False) or getattr(param, "_is_flat_param", False)
 
 
-def total(values: Tensor, spread: Spread) -> Tensor:
-    """The sum of some f64 numbers over those ranks."""
+def total(values: Tensor, spread: Spread, card: int) -> Tensor:
+    """The sum of some f64 numbers over those ranks. `card` is the parameters', or −1."""
     for group in spread:
-        values = values.to("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        # Such as "cpu:gloo,cuda:nccl".
+        devices = [pair.split(":")[0] for pair in dist.get_backend_config(group).split(",")]
+        values = values.to("cpu" if "cpu" in devices else f"cuda:{card}" if card >= 0 else "cuda")
         dist.all_reduce(values, group=group)
     return values.cpu()
 
 
-def agree(squares: dict[Spread, float], *, skips: bool, fails: bool) -> tuple[float, bool, bool]:
+def agree(
+    squares: dict[Spread, float], card: int, *, skips: bool, fails: bool
+) -> tuple[float, bool, bool]:
     """The norm, given this rank's sums of squares; and whether any rank skips, or has failed."""
     square, flags = 0.0, [float(skips), float(fails)]
     for spread, own in squares.items():
         values = torch.tensor([own, *flags], dtype=torch.float64, device="cpu")
-        theirs, *flags = total(values, spread).tolist()
+        theirs, *flags = total(values, spread, card).tolist()
         square += theirs
     return math.sqrt(square), flags[0] > 0, flags[1] > 0

@@ -50,7 +50,8 @@ def settings_of(optimizer: torch.optim.Optimizer, group: Group) -> dict[str, Any
         key = "initial_accumulator_value"
         settings[key] = _plain(key, optimizer.defaults[key])
     if kind in ("Adam", "AdamW"):
-        return {"rule": "adamw" if group["decoupled_weight_decay"] else "adam", **settings}
+        is_decoupled = group.get("decoupled_weight_decay", kind == "AdamW")
+        return {"rule": "adamw" if is_decoupled else "adam", **settings}
     return {"rule": kind.lower(), **settings}
 
 

@@ -1,6 +1,8 @@
 """Stand-ins for the tensors that a step cannot walk as they lie, and their way back."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +26,7 @@ class Staged(NamedTuple):
 
 
 class Staging:
-    """One step's stand-ins. No parameter and no state changes until `commit`."""
+    """One step's stand-ins. No parameter and no state changes until its `commits` are called."""
 
     def __init__(self, kind: str, defaults: dict[str, Any]) -> None:
         self._kind = kind
@@ -115,16 +117,20 @@ class Staging:
             )
         return gradient
 
-    def commit(self, states: dict[Tensor, State]) -> None:
-        for original, copy in self._copies:
-            original.copy_(copy)
+    def commits(self, states: dict[Tensor, State]) -> list[Callable[[], object]]:
+        """What must follow the step. None of them runs Python's own instructions."""
+        calls: list[Callable[[], object]] = [partial(to.copy_, copy) for to, copy in self._copies]
+        begun = {}
         for param, state, is_counted in self._states:
             if self._kind == "SparseAdam":
-                state["step"] = int(state["step"])
+                state["step"] = int(state["step"]) + 1
             elif not is_counted:
                 del state["step"]
-            if state:
-                states[param].update(state)
+            if param in states:
+                calls.append(partial(states[param].update, state))
+            elif state:
+                begun[param] = state
+        return [*calls, partial(states.update, begun)]
 
 
 def _is_plain(tensor: Tensor) -> bool:

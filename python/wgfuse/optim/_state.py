@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from ._blocks import Blocks
 
 State: TypeAlias = dict[str, Any]
 
@@ -58,7 +59,7 @@ def conformed(param: Tensor, state: State, rule: _native.Rule, *, copy: bool = F
         if name in new:
             new[name] = _moment(param, name, new[name], rule, copy)
     if "step" in new:
-        new["step"] = _count(new["step"], copy)
+        new["step"] = counter(new["step"], copy)
     return new
 
 
@@ -68,7 +69,7 @@ def begun(param: Tensor, state: State, rule: _native.Rule, initial: float) -> St
     lacking = [name for name in rule.moments if name not in new]
     if len(lacking) == len(rule.moments) > 0 or "step" not in new:
         # For the rules that PyTorch does not count, all that matters is whether a moment has begun.
-        new["step"] = _count(0 if lacking or not rule.moments else 1, copy=False)
+        new["step"] = counter(0 if lacking or not rule.moments else 1, copy=False)
     dtype = _dtype(param, rule)
     for name in lacking:
         fresh = torch.full_like(
@@ -96,18 +97,15 @@ def _dtype(param: Tensor, rule: _native.Rule) -> torch.dtype:
 
 def _moment(param: Tensor, name: str, value: Tensor, rule: _native.Rule, copy: bool) -> Tensor:
     dtype = _dtype(param, rule)
+    _require_shape(param, name, value)
     if value.dtype == torch.uint8:
         if dtype == torch.uint8:
-            return value.to(param.device, copy=copy)
+            return Blocks.of(value.to(param.device, copy=copy), param.shape)
         value = _unpacked(param, name, value, rule)
-    if value.shape != param.shape:
-        raise ValueError(
-            f"{name} has shape {tuple(value.shape)}, and its parameter {tuple(param.shape)}"
-        )
     value = value.detach().to_dense() if value.is_sparse else value
     if dtype == torch.uint8:
         blocks = rule.pack(name, as_numpy(torch.empty_like(param, dtype=value.dtype).copy_(value)))
-        return from_bytes(blocks, np.uint8).to(param.device)
+        return Blocks.of(from_bytes(blocks, np.uint8).to(param.device), param.shape)
     ours, theirs = local(param), local(value)
     fits = (value.dtype, value.device, is_sharded(value)) == (
         dtype,
@@ -123,7 +121,17 @@ def _moment(param: Tensor, name: str, value: Tensor, rule: _native.Rule, copy: b
     return torch.empty_like(param, dtype=dtype, requires_grad=False).copy_(value.detach())
 
 
+def _require_shape(param: Tensor, name: str, value: Tensor) -> None:
+    # Plain bytes, as in a pickle from before there were `Blocks`, do not tell.
+    shape = getattr(
+        value, "weights_shape", param.shape if value.dtype == torch.uint8 else value.shape
+    )
+    if shape != param.shape:
+        raise ValueError(f"{name} has shape {tuple(shape)}, and its parameter {tuple(param.shape)}")
+
+
 def _unpacked(param: Tensor, name: str, blocks: Tensor, rule: _native.Rule) -> Tensor:
+    _require_shape(param, name, blocks)
     # Another rank's shard may be small enough to be in f32, and all must be of one type.
     moment = torch.empty_like(param, dtype=torch.float32 if is_sharded(param) else torch.bfloat16)
     part = local(moment)
@@ -132,21 +140,16 @@ def _unpacked(param: Tensor, name: str, blocks: Tensor, rule: _native.Rule) -> T
     return moment
 
 
-def _count(step: Any, copy: bool) -> Tensor:
+def counter(step: Any, copy: bool) -> Tensor:
+    """A scalar on the host that holds so many updates, and can hold one more."""
     count = float(step)
     if not (0 <= count < 2**32 - 1 and math.floor(count) == count):
         raise ValueError(f"step must be a whole number of updates, not {count}")
-    if (
-        not copy
-        and type(step) is Tensor
-        and step.is_cpu
-        and step.dtype in (torch.float32, torch.float64)
-    ):
-        return step
     # PyTorch's own type, for as long as that can count.
-    return torch.tensor(
-        count, dtype=torch.float32 if count < 2**24 else torch.float64, device="cpu"
-    )
+    dtype = torch.float32 if count < 2**24 else torch.float64
+    if not copy and type(step) is Tensor and step.is_cpu and step.dtype in (dtype, torch.float64):
+        return step
+    return torch.tensor(count, dtype=dtype, device="cpu")
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -1,0 +1,77 @@
+//! A lock for Python's threads, which a forked child finds free.
+
+use std::{
+    process,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread::{self, Thread},
+    time::Duration,
+};
+
+use pyo3::{exceptions::PyRuntimeError, prelude::*};
+
+/// Threads in the order of their coming. It is locked only under the GIL, and so never during a fork.
+pub struct Turns(Mutex<Vec<Place>>);
+
+struct Place {
+    process: u32,
+    thread: Thread,
+    access: Access,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Shared,
+    Alone,
+}
+
+/// It must be dropped under the GIL. It has no place if its thread was having a turn already.
+pub struct Turn<'a>(Option<&'a Turns>);
+
+impl Turns {
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    /// Waits with the GIL released, for as long as `is_patient` has no error.
+    pub fn take(
+        &self,
+        py: Python<'_>,
+        access: Access,
+        is_patient: impl Fn() -> PyResult<()>,
+    ) -> PyResult<Turn<'_>> {
+        let (mut places, process, thread) = (self.places(), process::id(), thread::current());
+        let id = thread.id();
+        places.retain(|place| place.process == process);
+        let is_clear = |ahead: &Place| [ahead.access, access] == [Access::Shared; 2];
+        // A nested call, or one from a signal's handler.
+        if let Some(own) = places.iter().position(|place| place.thread.id() == id) {
+            let is_safe = places[..own].iter().all(|ahead| ahead.access == Access::Shared);
+            return match access {
+                Access::Shared if is_safe => Ok(Turn(None)),
+                _ => Err(PyRuntimeError::new_err("this thread is in the middle of using it")),
+            };
+        }
+        places.push(Place { process, thread, access });
+        drop(places);
+
+        let turn = Turn(Some(self));
+        while !self.places().iter().take_while(|place| place.thread.id() != id).all(is_clear) {
+            py.detach(|| thread::park_timeout(Duration::from_millis(50)));
+            is_patient()?;
+        }
+        Ok(turn)
+    }
+
+    fn places(&self) -> MutexGuard<'_, Vec<Place>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let Some(turns) = self.0 else { return };
+        let (mut places, process, id) = (turns.places(), process::id(), thread::current().id());
+        places.retain(|place| place.process == process && place.thread.id() != id);
+        places.iter().for_each(|place| place.thread.unpark());
+    }
+}
