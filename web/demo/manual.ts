@@ -48,7 +48,7 @@ export function manual(): Plugin {
         this.emitFile({ type: "asset", fileName: `manual/${path}`, source });
       emit("page.css", readFileSync(new URL("web/demo/page.css", ROOT)));
       const docs = readdirSync(new URL("docs", ROOT)).map((name) => `docs/${name}`);
-      for (const path of ["README.md", ...docs]) {
+      for (const path of ["README.md", "CHANGELOG.md", ...docs]) {
         const bytes = readFileSync(new URL(path, ROOT));
         emit(renamed(path), path.endsWith(".md") ? page(path, bytes.toString()) : bytes);
       }
