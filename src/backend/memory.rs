@@ -59,6 +59,13 @@ impl Buffer {
         }
     }
 
+    /// Has wgpu free it once the work that has been submitted is done, and refuse any other.
+    pub fn destroy(&self) {
+        if let Self::Wgpu(buffer) = self {
+            buffer.destroy();
+        }
+    }
+
     pub fn whole(self) -> View {
         View { offset: 0, len: self.len(), buffer: self }
     }

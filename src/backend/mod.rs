@@ -68,16 +68,8 @@ pub(crate) trait Backend: WasmNotSendSync {
     /// Each dictionary has one of its own.
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher>;
 
-    /// Calls `settled` as `encoder` is submitted, with true, or as it is dropped, with false.
-    fn watch(&self, _encoder: &CommandEncoder, _settled: Box<dyn FnOnce(bool) + Send>) {}
-
-    /// Records a probe, and calls `ran` once the device has got to it: with false if the encoder was
-    /// refused or dropped instead.
-    fn probe(
-        &self,
-        _encoder: &mut CommandEncoder,
-        _ran: Box<dyn FnOnce(bool) + Send>,
-    ) -> Result<()> {
+    /// Submits what the caller's encoder holds, and leaves an empty encoder in its place.
+    fn flush(&self, _encoder: &mut CommandEncoder) -> Result<()> {
         Ok(())
     }
 

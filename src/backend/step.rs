@@ -1,12 +1,12 @@
 //! An optimizer step, as a back end sees it.
 
-use std::{any::Any, collections::HashMap};
+use std::collections::HashMap;
 
-use wgpu::WasmNotSendSync;
+use ::wgpu::WasmNotSendSync;
 
-use super::{Array, Buffer, Target, View};
+use super::{Array, Buffer, Target, View, wgpu::Recording};
 use crate::{
-    Result,
+    Error, Result,
     memory::{Extent, Shape},
     step::{Chunks, Lookup, Settings, Slots},
 };
@@ -54,8 +54,14 @@ pub(crate) enum Selection<'a> {
 }
 
 /// Takes steps over the memory of one [`StepJob`].
-pub(crate) trait Stepper: Any + WasmNotSendSync {
+pub(crate) trait Stepper: WasmNotSendSync {
     fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()>;
+
+    /// A step of all the tensors, for wgpu to put among a training step's other commands. The other
+    /// back ends run their work in turn, and so just call `step`.
+    fn commands(&self, _settings: &Settings) -> Result<Recording> {
+        Err(Error::Unsupported("only wgpu records its work".into()))
+    }
 
     /// Turns to the same tensors at other addresses, and says whether it could without a new plan.
     fn readdress(&mut self, _tensors: &[StepTensor]) -> Result<bool> {

@@ -142,7 +142,6 @@ impl OptimizerBuilder {
     pub fn build(self, params: &Params) -> Result<Optimizer> {
         let (model, settings) = (params.model.clone(), self.settings()?);
         let states = self.states(model.entries.len(), &|name| model.find(name))?;
-        model.lease.require_filled()?;
         let backend = model.engine.as_backend();
         let guard = state::new_guard(backend, &settings)?;
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;

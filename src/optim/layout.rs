@@ -3,15 +3,15 @@
 use std::{collections::HashSet, fmt};
 
 use super::{
-    Optimizer, Params,
+    Params,
     model::{Home, Model},
-    state::{OWN_SLOTS, kept_in},
+    state::{OWN_SLOTS, TensorState, kept_in},
 };
 use crate::{
     backend::{Array, Buffer, host::huge_page_bytes},
     memory::Alignment,
     sort::sorted_by,
-    step::slot,
+    step::{Settings, slot},
 };
 
 const CACHE_LINE: u64 = 64;
@@ -117,20 +117,18 @@ impl Params {
     }
 }
 
-impl Optimizer {
-    /// The arenas of the model, and of this optimizer's state. The one bit for each weight that says
-    /// whether its average has begun is not counted.
-    pub fn layout(&self) -> Layout {
+impl Layout {
+    pub(super) fn with_state(model: &Model, settings: &Settings, states: &[TensorState]) -> Self {
         let arenas = OWN_SLOTS.filter(|&slot| slot != slot::BEGUN).map(|slot| {
-            let kept = self.states.iter().filter_map(|state| {
-                Some((kept_in(&self.settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
+            let kept = states.iter().filter_map(|state| {
+                Some((kept_in(settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
             });
             let (names, arrays): (Vec<_>, Vec<_>) = kept.unzip();
             let mut names = sorted_by(&names, |&name| name);
             names.dedup();
             (names.join(", "), arrays)
         });
-        measure(&self.model, arenas.collect())
+        measure(model, arenas.collect())
     }
 }
 

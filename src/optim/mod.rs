@@ -1,11 +1,10 @@
 //! A model's tensors, and the optimizer that steps them.
 
+mod access;
 mod active_rows;
-mod average;
 mod builder;
 #[cfg(feature = "io")]
 mod checkpoint;
-mod copies;
 mod edit;
 mod layout;
 mod model;
@@ -18,7 +17,6 @@ mod schedule;
 mod settings;
 mod state;
 pub mod stateless;
-mod undo;
 
 pub use active_rows::ActiveRows;
 pub use builder::OptimizerBuilder;

@@ -1,14 +1,14 @@
-use std::{fmt, sync::Arc};
+use std::{collections::HashSet, fmt, sync::Arc};
 
 use super::{
     ActiveRows, Params,
     active_rows::Chosen,
-    model::Model,
+    model::{Home, Model},
     state::{self, TensorState},
 };
 use crate::{
     Error, Result,
-    backend::{Stepper, Subset, Target, View},
+    backend::{Array, Buffer, Stepper, Subset, View},
     sort::sorted_by,
     step::{GroupIndex, Settings},
     tensor::{Averages, Lease},
@@ -45,9 +45,7 @@ pub struct Optimizer {
     pub(crate) averages: Arc<Averages>,
     /// For handles to the averages.
     pub(super) lease: Lease,
-    stepper: Box<dyn Stepper>,
-    /// What it was before a recorded edit, until that is known to have run.
-    pub(super) before_edit: Option<Box<Self>>,
+    pub(crate) stepper: Box<dyn Stepper>,
 }
 
 impl Optimizer {
@@ -64,18 +62,7 @@ impl Optimizer {
         let stepper = state::stepper(&model, &settings, &states, [&guard, &counts])?;
         let (groups, lease) = (GroupIndex::of(&settings), model.lease.inner());
         let averages = state::averages(&model, &states);
-        Ok(Self {
-            model,
-            settings,
-            groups,
-            states,
-            guard,
-            counts,
-            averages,
-            lease,
-            stepper,
-            before_edit: None,
-        })
+        Ok(Self { model, settings, groups, states, guard, counts, averages, lease, stepper })
     }
 
     /// Takes one step, on every tensor that is not frozen.
@@ -106,8 +93,8 @@ impl Optimizer {
     /// As [`Self::step_except`]; [`Error::Tensor`] if rows do not suit their tensor, or it is LAMB's;
     /// [`Error::Limit`] on wgpu, if the gradients given with indices do not fit one binding.
     pub fn step_rows(&mut self, params: &mut Params, rows: &ActiveRows<'_>) -> Result<()> {
-        self.catch_up(params)?;
-        self.run(params, &self.subset(rows)?, None)
+        self.require_own(params)?;
+        self.stepper.step(&self.settings, &self.subset(rows)?, None)
     }
 
     /// Records one step, with the settings as they are now, into an encoder of the engine's device.
@@ -164,8 +151,9 @@ impl Optimizer {
         params: &mut Params,
         rows: &ActiveRows<'_>,
     ) -> Result<()> {
-        self.catch_up(params)?;
-        self.run(params, &self.subset(rows)?, self.model.engine.recording(encoder)?)
+        self.require_own(params)?;
+        let subset = self.subset(rows)?;
+        self.stepper.step(&self.settings, &subset, self.model.engine.recording(encoder)?)
     }
 
     fn subset<'a>(&self, rows: &ActiveRows<'a>) -> Result<Subset<'a>> {
@@ -188,40 +176,32 @@ impl Optimizer {
         Ok(subset)
     }
 
-    pub(super) fn run(
-        &self,
-        params: &Params,
-        subset: &Subset<'_>,
-        target: Target<'_>,
-    ) -> Result<()> {
-        self.run_by(params, target, &|stepper, target| stepper.step(&self.settings, subset, target))
-    }
-
-    /// Has `launch` take a step, which it may put among other work.
-    pub(crate) fn run_by(
-        &self,
-        params: &Params,
-        target: Target<'_>,
-        launch: &dyn Fn(&dyn Stepper, Target<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.require_own(params)?;
-        let Model { engine, lease, .. } = &*self.model;
-        let Some(encoder) = target else {
-            lease.require_filled()?;
-            return launch(&*self.stepper, None);
-        };
-        launch(&*self.stepper, Some(encoder))?;
-        lease.follow(engine, encoder);
-        Ok(())
-    }
-
     pub(crate) fn require_own(&self, params: &Params) -> Result<()> {
         if !Arc::ptr_eq(&self.model, &params.model) {
             let problem =
                 "the optimizer was built for other Params, or another has since edited them";
             return Err(Error::Stale(problem.into()));
         }
-        self.model.lease.require_none_misplaced()
+        Ok(())
+    }
+
+    /// Gives way to an optimizer that has its values in other memory. What that one does not share is
+    /// destroyed, so wgpu refuses an encoder that still has a step on it.
+    pub(super) fn replace_with(&mut self, next: Self) {
+        let old = std::mem::replace(self, next);
+        old.lease.end();
+        if !Arc::ptr_eq(&old.model, &self.model) {
+            old.model.lease.end();
+        }
+        old.own_buffers().difference(&self.own_buffers()).for_each(|buffer| buffer.destroy());
+    }
+
+    fn own_buffers(&self) -> HashSet<&Buffer> {
+        let in_arenas = self.model.entries.iter().filter(|entry| matches!(entry.home, Home::Arena));
+        let tensors = in_arenas.flat_map(|entry| [&entry.weights, &entry.gradient]);
+        let state = self.states.iter().flat_map(|state| state.arrays.iter().flatten());
+        let views = tensors.chain(state).flat_map(Array::views).chain([&self.counts]);
+        views.map(|view| &view.buffer).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::{Range, RangeFull};
 use super::{
     Optimizer,
     active_rows::{mask_of, require_row, rows_of},
+    model::Model,
     state::{holding, kept_in},
 };
 use crate::{
@@ -75,14 +76,15 @@ pub(super) enum Forget {
 /// A tensor's elements among which the chosen rows lie, with their width and a bit for each row.
 type Marked = (Range<usize>, (usize, View));
 
-impl Optimizer {
-    /// Adds to `ops` what resets tensor `index`.
-    pub(super) fn resetting(&self, index: usize, reset: &Reset, ops: &mut Vec<Op>) -> Result<()> {
-        let (state, marked) = (&self.states[index], self.mark(index, &reset.rows, ops)?);
-        let flags = (reset.forget >= Forget::MomentsAndAverage).then_some(slot::BEGUN);
+impl Reset {
+    /// Adds to `ops` what resets an optimizer's tensor `index`.
+    pub fn plan(&self, optimizer: &Optimizer, index: usize, ops: &mut Vec<Op>) -> Result<()> {
+        let Optimizer { model, settings, states, counts, .. } = optimizer;
+        let (state, marked) = (&states[index], self.rows.mark(model, index, ops)?);
+        let flags = (self.forget >= Forget::MomentsAndAverage).then_some(slot::BEGUN);
         for slot in slot::MOMENTS.chain(flags) {
             let Some((to, (_, word))) =
-                state.arrays[slot].as_ref().zip(kept_in(&self.settings, state.group, slot))
+                state.arrays[slot].as_ref().zip(kept_in(settings, state.group, slot))
             else {
                 continue;
             };
@@ -96,21 +98,18 @@ impl Optimizer {
                 }
             }));
         }
-        ops.extend(flags.and_then(|_| self.showing_weights(index)));
-        if reset.forget == Forget::All {
-            ops.push(Op::Fill(Fill::words(&self.counts.slice(2 * index..2 * index + 2).into(), 0)));
+        ops.extend(flags.and_then(|_| optimizer.showing_weights(index)));
+        if self.forget == Forget::All {
+            ops.push(Op::Fill(Fill::words(&counts.slice(2 * index..2 * index + 2).into(), 0)));
         }
         Ok(())
     }
+}
 
+impl RowSet {
     /// `None` for all rows. A mask adds to `ops` what packs it.
-    fn mark(
-        &self,
-        index: usize,
-        RowSet(rows): &RowSet,
-        ops: &mut Vec<Op>,
-    ) -> Result<Option<Marked>> {
-        let (entry, engine) = (&self.model.entries[index], &self.model.engine);
+    fn mark(&self, model: &Model, index: usize, ops: &mut Vec<Op>) -> Result<Option<Marked>> {
+        let (entry, engine) = (&model.entries[index], &model.engine);
         let (name, backend) = (&*entry.name, engine.as_backend());
         let listed = |span: Range<usize>, rows: &mut dyn Iterator<Item = usize>| {
             let shape = rows_of(name, &entry.shape)?;
@@ -118,7 +117,7 @@ impl Optimizer {
             let bits = row_bits(shape.rows, rows.map(|row| row as u32));
             Result::<_>::Ok((span, holding(backend, "rows to reset", &bits)?))
         };
-        let (span, bits) = match rows {
+        let (span, bits) = match &self.0 {
             Which::All => return Ok(None),
             Which::Range(rows) if rows.start > rows.end => {
                 return Err(Error::tensor(name, format!("has no rows {rows:?}")));

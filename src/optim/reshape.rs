@@ -13,11 +13,10 @@ use super::{
 };
 use crate::{
     Error, Result,
-    backend::{Array, Backend, Convert, Copies, Gather, Op, Target},
+    backend::{Array, Backend, Convert, Copies, Gather, Op},
     memory::Shape,
     numbers::BLOCK,
     step::{Slots, slot},
-    tensor::Mark,
 };
 
 /// A tensor as it will be after an edit.
@@ -40,26 +39,23 @@ impl Optimizer {
     /// [stale](crate::Tensor::is_stale), as does any other optimizer of these `params`, and inside
     /// [`Params::lend`] the loans end. An empty edit packs only the optimizer's state.
     ///
+    /// Submit recorded steps first. The old buffers are destroyed, so wgpu refuses an encoder that
+    /// still uses them.
+    ///
     /// # Errors
     /// [`Error::UnknownTensor`], [`Error::UnknownGroup`], [`Error::Tensor`] for a change that does
     /// not suit its tensor, and those of [`ParamsBuilder::build`](crate::ParamsBuilder::build).
-    /// [`Error::Stale`] while a recorded step has yet to be submitted: see [`Self::record_edit`].
     /// Nothing has changed then.
     pub fn edit(&mut self, params: &mut Params, edit: Edit) -> Result<()> {
-        self.catch_up(params)?;
-        self.model.lease.require_submitted("an edit")?;
-        self.apply(params, edit, None)
+        let planned = Planned::new(self, params, edit)?;
+        self.carry_out(params, planned)
     }
 
-    /// Records an edit into an encoder of the engine's device, among the steps and the caller's own passes.
+    /// Makes an edit after all that is in an encoder of the engine's device, with no readback.
     ///
-    /// If it moves the tensors, as all but resets do, `params` has their new shapes and memory at
-    /// once. Passes that were recorded before still see the old. Those from then on can bind the new,
-    /// but until the encoder is submitted, steps, searches, reads and writes that are not recorded fail
-    /// with [`Error::Stale`]. If the encoder is dropped instead, this optimizer's next step, edit or
-    /// load undoes the edit and reports that. So it does if wgpu refuses the encoder, once that is
-    /// known: at the latest, when a later read or wait has finished. It keeps the old memory until the
-    /// device has run the edit.
+    /// An edit that only resets is recorded, like a step. Any other moves the tensors, and so cannot
+    /// wait in an encoder that might be dropped: this submits the encoder and then the edit, and leaves
+    /// an empty encoder in its place. Go on recording into that, with the tensors' new handles.
     ///
     /// ```
     /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params};
@@ -78,69 +74,81 @@ impl Optimizer {
     /// ```
     ///
     /// # Errors
-    /// As [`Self::edit`], and [`Error::Unsupported`] unless the engine is wgpu's.
+    /// As [`Self::edit`], and [`Error::Unsupported`] unless the engine is wgpu's. If wgpu refuses the
+    /// encoder, that is an [`Error::Device`], and the edit is not made. A browser tells of that only at
+    /// the next readback, when it has been.
     pub fn record_edit(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,
         params: &mut Params,
         edit: Edit,
     ) -> Result<()> {
-        self.catch_up(params)?;
-        self.apply(params, edit, self.model.engine.recording(encoder)?)
+        self.model.engine.require_wgpu("recording")?;
+        let (planned, backend) =
+            (Planned::new(self, params, edit)?, self.model.engine.as_backend());
+        if planned.next.is_none() {
+            return backend.run(&planned.ops, Some(encoder));
+        }
+        backend.flush(encoder)?;
+        self.carry_out(params, planned)
     }
 
-    fn apply(&mut self, params: &mut Params, edit: Edit, mut target: Target<'_>) -> Result<()> {
-        let (old, is_empty) =
-            (self.model.clone(), edit.changes.is_empty() && edit.additions.is_empty());
-        let mut changes = vec![None; self.states.len()];
+    fn carry_out(&mut self, params: &mut Params, Planned { ops, next }: Planned) -> Result<()> {
+        self.model.run(&ops)?;
+        if let Some(next) = next {
+            params.model = next.model.clone();
+            self.replace_with(next);
+        }
+        Ok(())
+    }
+}
+
+/// An edit that has been checked and has its memory, but has changed nothing yet.
+struct Planned {
+    ops: Vec<Op>,
+    /// The optimizer that those fill, unless they work in place.
+    next: Option<Optimizer>,
+}
+
+impl Planned {
+    fn new(old: &Optimizer, params: &Params, edit: Edit) -> Result<Self> {
+        old.require_own(params)?;
+        let is_empty = edit.changes.is_empty() && edit.additions.is_empty();
+        let mut changes = vec![None; old.states.len()];
         for (name, change) in edit.changes {
-            if changes[old.find(&name)?].replace(change).is_some() {
+            if changes[old.model.find(&name)?].replace(change).is_some() {
                 return Err(Error::tensor(&name, "is changed twice in one edit"));
             }
         }
-        let (backend, mut ops) = (old.engine.as_backend(), Vec::new());
 
+        let mut ops = Vec::new();
         let moves = changes.iter().flatten().any(|change| !matches!(change, Change::Reset(_)));
-        if !moves && !is_empty && edit.additions.is_empty() {
-            for (index, change) in changes.iter().enumerate() {
-                if let Some(Change::Reset(reset)) = change {
-                    self.resetting(index, reset, &mut ops)?;
-                }
+        if moves || is_empty || !edit.additions.is_empty() {
+            let mover = Mover(old);
+            let next =
+                mover.moved(&mover.successors(changes, edit.additions)?, is_empty, &mut ops)?;
+            return Ok(Self { ops, next: Some(next) });
+        }
+        for (index, change) in changes.iter().enumerate() {
+            if let Some(Change::Reset(reset)) = change {
+                reset.plan(old, index, &mut ops)?;
             }
-            backend.run(&ops, target.as_deref_mut())?;
-            if let Some(encoder) = target {
-                old.lease.follow(&old.engine, encoder);
-            }
-            return Ok(());
         }
-
-        let stays = is_empty && target.is_none();
-        let next = self.moved(&self.successors(changes, edit.additions)?, stays, &mut ops)?;
-        if target.is_some() {
-            // Until it is submitted, asking for an average cannot do this.
-            ops.extend((0..next.states.len()).filter_map(|index| next.showing_weights(index)));
-        }
-        backend.run(&ops, target.as_deref_mut())?;
-        if let Some(encoder) = &mut target {
-            old.lease.follow_move(&old.engine, encoder, &next.model.lease)?;
-        }
-
-        params.model = next.model.clone();
-        let before = std::mem::replace(self, next);
-        let ended = if stays { &before.lease } else { &old.lease };
-        ended.mark(Mark::Ended);
-        self.before_edit =
-            (target.is_some() || before.before_edit.is_some()).then(|| before.into());
-        Ok(())
+        Ok(Self { ops, next: None })
     }
+}
 
+/// Plans the move of an optimizer's tensors and state into new memory.
+struct Mover<'a>(&'a Optimizer);
+
+impl Mover<'_> {
     fn successors(
         &self,
         changes: Vec<Option<Change>>,
         additions: Vec<(String, super::ParamsBuilder)>,
     ) -> Result<Vec<Successor>> {
         let mut all = Vec::new();
-        for (index, (entry, change)) in self.model.entries.iter().zip(changes).enumerate() {
+        for (index, (entry, change)) in self.0.model.entries.iter().zip(changes).enumerate() {
             let (mut declaration, mut sources, mut reset) = (entry.declaration(), None, None);
             match change {
                 None => {}
@@ -152,11 +160,12 @@ impl Optimizer {
                         (rows.len(), home.unwrap_or(declaration.home));
                 }
             }
-            let state = TensorState { arrays: Slots::default(), ..self.states[index] };
+            let state = TensorState { arrays: Slots::default(), ..self.0.states[index] };
             all.push(Successor { declaration, state, origin: Some(index), sources, reset });
         }
         for (group, added) in additions {
-            let state = TensorState { group: self.groups.find(&group)?, ..TensorState::default() };
+            let state =
+                TensorState { group: self.0.groups.find(&group)?, ..TensorState::default() };
             for declaration in added.declarations {
                 let (origin, sources, reset) = Default::default();
                 all.push(Successor { declaration, state: state.clone(), origin, sources, reset });
@@ -167,7 +176,7 @@ impl Optimizer {
 
     /// A word for each new row of a tensor.
     fn sources(&self, entry: &Entry, rows: Sources, has_new_buffers: bool) -> Result<Array> {
-        let (engine, name) = (&self.model.engine, &*entry.name);
+        let (engine, name) = (&self.0.model.engine, &*entry.name);
         let shape = rows_of(name, &entry.shape)?;
         match (matches!(entry.home, Home::Buffers(_)), has_new_buffers) {
             (true, false) => {
@@ -207,23 +216,25 @@ impl Optimizer {
     }
 
     /// The optimizer of the new model, which is the old one if that `stays`. It adds to `ops` what fills them.
-    fn moved(&self, successors: &[Successor], stays: bool, ops: &mut Vec<Op>) -> Result<Self> {
-        let (old, backend) = (&self.model, self.model.engine.as_backend());
+    fn moved(&self, successors: &[Successor], stays: bool, ops: &mut Vec<Op>) -> Result<Optimizer> {
+        let (old, backend) = (&self.0.model, self.0.model.engine.as_backend());
         let mut states = Vec::from_iter(successors.iter().map(|tensor| tensor.state.clone()));
         let model = if stays {
-            for (state, old) in states.iter_mut().zip(&self.states) {
+            for (state, old) in states.iter_mut().zip(&self.0.states) {
                 state.arrays[slot::COPY] = old.arrays[slot::COPY].clone();
             }
             old.clone()
         } else {
             let declarations = successors.iter().map(|tensor| tensor.declaration.clone());
-            let mut model = Model::new(&old.engine, old.placement, declarations.collect())?;
-            model.lease = old.lease.next();
-            Arc::new(model)
+            Arc::new(Model::new(&old.engine, old.placement, declarations.collect())?)
         };
         let counts = state::new_counts(backend, states.iter().map(|_| 0))?;
-        let next =
-            Self::assemble(model, self.settings.clone(), states, [self.guard.clone(), counts])?;
+        let next = Optimizer::assemble(
+            model,
+            self.0.settings.clone(),
+            states,
+            [self.0.guard.clone(), counts],
+        )?;
 
         let mut copies = Copies::new(backend, old.placement);
         for (index, Successor { origin, sources, .. }) in successors.iter().enumerate() {
@@ -236,7 +247,7 @@ impl Optimizer {
             }
             for slot in STATE_SLOTS.chain([slot::BEGUN]) {
                 let [from, to] =
-                    [&self.states[origin], &next.states[index]].map(|s| s.arrays[slot].as_ref());
+                    [&self.0.states[origin], &next.states[index]].map(|s| s.arrays[slot].as_ref());
                 pairs.extend(from.zip(to).map(|(from, to)| (from, to, u32::MAX)));
             }
             let (Shape { rows: from_rows, width }, mut stand_ins) =
@@ -256,8 +267,8 @@ impl Optimizer {
         let origins =
             successors.iter().map(|tensor| tensor.origin.map_or(u32::MAX, |old| old as u32));
         let sources = uploaded(backend, &Vec::from_iter(origins))?;
-        let [from, to] = [self, &next].map(|optimizer| optimizer.counts.clone().into());
-        let from_rows = self.states.len();
+        let [from, to] = [self.0, &next].map(|optimizer| optimizer.counts.clone().into());
+        let from_rows = self.0.states.len();
         ops.push(Op::Gather(Gather {
             from,
             from_rows,
@@ -269,7 +280,7 @@ impl Optimizer {
 
         for (index, tensor) in successors.iter().enumerate() {
             if let Some(reset) = &tensor.reset {
-                next.resetting(index, reset, ops)?;
+                reset.plan(&next, index, ops)?;
             }
         }
         ops.extend(next.half_copying());

@@ -8,7 +8,6 @@ use crate::{
     rules::Rule,
     shader::Shared,
     step::{Group, Guard, GuardState, LossScale, Settings, slot},
-    tensor::Mark,
 };
 
 /// Each change applies from the next step that is taken or recorded, and to no earlier one, even if
@@ -108,8 +107,7 @@ impl Optimizer {
     /// Sets the average's decay, or drops the average. A new one starts from the weights.
     ///
     /// # Errors
-    /// [`Error::Setting`] or [`Error::OutOfMemory`]; [`Error::Stale`] if it would start or drop the
-    /// average while a [recorded edit](Self::record_edit) has yet to be submitted.
+    /// [`Error::Setting`] or [`Error::OutOfMemory`].
     pub fn set_average(&mut self, decay: Option<f64>) -> Result<()> {
         let average_warm_up = self.settings.average_warm_up && decay.is_some();
         let settings = Settings { average_decay: decay, average_warm_up, ..self.settings.clone() };
@@ -137,8 +135,7 @@ impl Optimizer {
     /// Freezes or thaws some tensors. A frozen tensor keeps whatever state it had.
     ///
     /// # Errors
-    /// [`Error::UnknownTensor`] or [`Error::OutOfMemory`]; [`Error::Stale`] if a tensor would get its
-    /// average while a [recorded edit](Self::record_edit) has yet to be submitted.
+    /// [`Error::UnknownTensor`] or [`Error::OutOfMemory`].
     pub fn set_frozen(
         &mut self,
         tensors: impl IntoIterator<Item = impl AsRef<str>>,
@@ -147,22 +144,6 @@ impl Optimizer {
         let mut states = self.states.clone();
         self.model.find_all(tensors)?.into_iter().for_each(|index| states[index].frozen = frozen);
         self.replan(self.settings.clone(), states)
-    }
-
-    /// Makes the changes of settings that a `later` form of this optimizer has had.
-    pub(super) fn take_settings_of(&mut self, later: &Self) -> Result<()> {
-        // Any rule is valid under this factor.
-        self.settings.lr_factor = 0.0;
-        let mut groups = later.settings.groups.iter().cloned().enumerate();
-        let outcome = groups.try_for_each(|(index, group)| self.replace_group(index, group));
-        self.settings.lr_factor = later.settings.lr_factor;
-        outcome?;
-        let mut states = self.states.clone();
-        for (entry, state) in self.model.entries.iter().zip(&mut states) {
-            state.frozen =
-                later.model.find(&entry.name).map_or(state.frozen, |at| later.states[at].frozen);
-        }
-        self.replan(later.settings.clone(), states)
     }
 
     fn replace_group(&mut self, index: usize, new: Group) -> Result<()> {
@@ -197,13 +178,8 @@ impl Optimizer {
         if count(&next) == count(self) {
             next.lease = self.lease.clone();
         } else {
-            // A new one could be shown no weights.
-            if !self.lease.is_broken() {
-                self.lease.require_filled()?;
-            }
-            self.lease.mark(Mark::Ended);
+            self.lease.end();
         }
-        next.before_edit = self.before_edit.take();
         *self = next;
         Ok(())
     }

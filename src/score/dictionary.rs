@@ -294,17 +294,6 @@ impl Dictionary {
         Ok(MatrixView::new(tensor.on(&self.engine)?.clone(), rows, width))
     }
 
-    /// Refuses a search that would go to the queue ahead of an edit that fills what it reads.
-    pub(super) fn require_filled(&self, rows: Option<&Tensor>) -> Result<()> {
-        self.viewed()?.into_iter().chain(rows).try_for_each(|tensor| tensor.lease.require_filled())
-    }
-
-    /// Refuses a search's results if an edit that was to fill what it read has turned out not to have run.
-    pub(super) fn require_unbroken(&self, rows: Option<&Tensor>) -> Result<()> {
-        let mut read = self.viewed_atoms.iter().chain(&self.viewed_bias).chain(rows);
-        read.try_for_each(|tensor| tensor.lease.require_unbroken())
-    }
-
     /// The tensors that it views, or an error if one has moved.
     pub(super) fn viewed(&self) -> Result<Vec<&Tensor>> {
         self.viewed_atoms

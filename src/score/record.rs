@@ -97,9 +97,6 @@ impl Scorer {
             ));
         }
         let matrix = dictionary.rows_of(rows)?;
-        if target.is_none() {
-            dictionary.require_filled(Some(rows))?;
-        }
         let route = Route { backend: dictionary.engine.backend(), reason: Reason::Required };
         let plan = self.plan_on(copy, route, self.workload(dictionary, matrix.rows())?)?.admit()?;
         let results = self.resolve(results, dictionary, rows, matrix.rows())?;

@@ -174,7 +174,6 @@ impl Scorer {
         waiting: Waiting,
     ) -> Result<Shortlists> {
         let rows = dictionary.rows_of(tensor)?;
-        dictionary.require_filled(Some(tensor))?;
         let work = self.workload(dictionary, rows.rows())?;
         let (copy, reason) = match dictionary.engine.device() {
             Some(_) => (&dictionary.on_device, Reason::Required),
@@ -186,9 +185,7 @@ impl Scorer {
             return self.route_and_search(dictionary, rows, waiting).await;
         };
         let route = Route { backend: copy.engine.backend(), reason };
-        let found =
-            self.search_on(dictionary, (copy, route), work, Rows::Resident(&rows), waiting).await?;
-        dictionary.require_unbroken(Some(tensor)).map(|()| found)
+        self.search_on(dictionary, (copy, route), work, Rows::Resident(&rows), waiting).await
     }
 
     async fn search_on(
@@ -216,24 +213,16 @@ impl Scorer {
         rows: Matrix<'_>,
         waiting: Waiting,
     ) -> Result<Shortlists> {
-        dictionary.require_filled(None)?;
         dictionary.require_width("rows", rows.width())?;
         let work = self.workload(dictionary, rows.rows())?;
         let (rows, first) = (Rows::Host(rows), dictionary.route(&work)?);
-        let found = match self.search_on(dictionary, first.clone(), work, rows, waiting).await {
-            Ok(found) => found,
+        match self.search_on(dictionary, first.clone(), work, rows, waiting).await {
+            Ok(found) => Ok(found),
             Err(error) => {
-                self.search_on(
-                    dictionary,
-                    dictionary.reroute(&first.1, error)?,
-                    work,
-                    rows,
-                    waiting,
-                )
-                .await?
+                let second = dictionary.reroute(&first.1, error)?;
+                self.search_on(dictionary, second, work, rows, waiting).await
             }
-        };
-        dictionary.require_unbroken(None).map(|()| found)
+        }
     }
 
     pub(super) fn workload(&self, dictionary: &Dictionary, rows: usize) -> Result<Workload> {

@@ -13,7 +13,7 @@ use std::fmt;
 pub(crate) use averages::{Average, Averages, Followers, Role};
 pub use buffer_range::BufferRange;
 pub(crate) use buffer_range::require_usage;
-pub(crate) use lease::{Lease, Mark};
+pub(crate) use lease::Lease;
 pub use piece::Piece;
 
 use crate::{
@@ -106,7 +106,7 @@ impl Tensor {
     /// Whether the tensor has since moved, so that this handle and any bind group made from its
     /// pieces must be made anew. A stale handle refuses all other use.
     pub fn is_stale(&self) -> bool {
-        self.lease.is(Mark::Ended) || self.lease.is_broken()
+        self.lease.has_ended()
     }
 
     /// How its numbers are stored. Halves are two to a word, the first in its low bits.
@@ -150,7 +150,6 @@ impl Tensor {
     }
 
     pub(crate) fn current(&self) -> Result<&Array> {
-        self.lease.require_unbroken()?;
         if self.is_stale() {
             return Err(Error::Stale(format!(
                 "tensor {:?} has moved since this handle was made",

@@ -84,16 +84,15 @@ impl Tensor {
             let lead = if packing.is_packed() { start % BLOCK } else { 0 };
             let blocks = array.slice(packing.words(start - lead)..packing.words(end));
             let read = blocks.read(self.engine.as_backend(), end - start + lead)?;
-            Ok(self.lease.checked(read).map(move |mut values| {
+            Ok(read.map(move |mut values| {
                 values.drain(..lead);
                 Ok(values)
             }))
         })
     }
 
-    /// Its memory and the numbers in `rows`, if the host can copy those now.
+    /// Its memory and the numbers in `rows`, if the host can copy those.
     fn reach(&self, rows: Range<usize>, usage: BufferUsages) -> Result<(&Array, Range<usize>)> {
-        self.lease.require_filled()?;
         let (array, Shape { rows: count, width }) = (self.current()?, Shape::of(&self.shape));
         require_usage(array, &self.name, usage)?;
         if rows.start > rows.end || rows.end > count {

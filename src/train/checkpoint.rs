@@ -1,7 +1,7 @@
 //! A trainer's checkpoint is its optimizer's, with its own settings in a note.
 
 use super::{DECODER, LENGTHS, Trainer, UNIT, builder::declare, settings::Settings};
-use crate::{Checkpoint, Engine, Error, Optimizer, Readback, Result, optim::Contents};
+use crate::{Checkpoint, Engine, Error, Readback, Result, optim::Contents};
 
 const NOTE: &str = "wgfuse.trainer";
 
@@ -11,7 +11,7 @@ impl Trainer {
         self.optimizer.checkpoint_with_notes(&self.params, &[(NOTE, &self.note())])
     }
 
-    /// Writes a checkpoint a part at a time, as [`Optimizer::save_with_notes`] does.
+    /// Writes a checkpoint a part at a time, as [`Optimizer::save_with_notes`](crate::Optimizer::save_with_notes) does.
     ///
     /// # Errors
     /// As there.
@@ -51,7 +51,7 @@ impl Trainer {
         Settings::validate(&settings, engine, atoms, width)?;
         let has = |wanted| checkpoint.tensors().any(|(name, _)| name == wanted);
         let mut params = declare(atoms, width, [LENGTHS, UNIT].map(has)).build(engine)?;
-        let optimizer = Optimizer::resume(&mut params, checkpoint)?;
+        let optimizer = checkpoint.resume(&mut params)?;
         Self::assemble(params, optimizer, settings)
     }
 }

@@ -137,7 +137,6 @@ impl Trainer {
     /// As [`Self::step`]; [`Error::Tensor`] or [`Error::Stale`] for a tensor that cannot be used.
     pub fn step_on(&mut self, batch: &Tensor) -> Result<()> {
         let view = self.view_of(batch)?;
-        batch.lease.require_filled()?;
         self.run(view, batch.array.views(), None)
     }
 
@@ -230,12 +229,10 @@ impl Trainer {
     /// `callers` is the batch again, if it is not the trainer's own.
     fn run(&mut self, batch: View, callers: &[View], target: Target<'_>) -> Result<()> {
         let (pass, counts) = self.pass(batch)?;
-        self.optimizer.run_by(&self.params, target, &|stepper, target| {
-            let mut ops = self.gradient_ops(&pass, &counts)?;
-            ops.push(TrainOp::Step(&pass, stepper, &self.optimizer.settings));
-            ops.push(TrainOp::NormaliseDecoder(&pass));
-            self.learner.train(&ops, callers, target)
-        })
+        let mut ops = self.gradient_ops(&pass, &counts)?;
+        ops.push(TrainOp::Step(&pass, &*self.optimizer.stepper, &self.optimizer.settings));
+        ops.push(TrainOp::NormaliseDecoder(&pass));
+        self.learner.train(&ops, callers, target)
     }
 
     fn gradient_ops<'a>(&'a self, pass: &'a Pass, counts: &View) -> Result<Vec<TrainOp<'a>>> {

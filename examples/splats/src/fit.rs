@@ -158,7 +158,7 @@ impl Fit {
         self.optimizer.record_rows(encoder, &mut self.params, &in_view)
     }
 
-    /// Records an edit that prunes some splats and splits others, so that there are `count`.
+    /// Prunes some splats and splits others, so that there are `count`. The edit submits the encoder.
     fn grow(&mut self, encoder: &mut CommandEncoder, count: u32) -> Result<()> {
         let workgroups = [count.div_ceil(ROWS_AT_ONCE), 1];
         let sources = Tensor::zeros(self.params.engine(), "sources", [count as usize])?;

@@ -57,6 +57,9 @@ impl Command {
     }
 }
 
+/// Commands that are ready to go among others of the same device.
+pub(crate) struct Recording(pub(super) Vec<Command>);
+
 enum Entry {
     Ready(Command),
     /// Waits for its arguments to be uploaded with all the others.
@@ -81,6 +84,10 @@ impl<'a> Commands<'a> {
 
     pub fn push(&mut self, command: Command) {
         self.entries.push(Entry::Ready(command));
+    }
+
+    pub fn extend(&mut self, Recording(commands): Recording) {
+        self.entries.extend(commands.into_iter().map(Entry::Ready));
     }
 
     pub fn copy(&mut self, from: View, to: View) {

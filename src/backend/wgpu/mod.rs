@@ -26,12 +26,12 @@ mod train;
 mod transfer;
 #[cfg(test)]
 mod validation;
-mod witness;
 
 use std::sync::Arc;
 
 use binding_cache::BindingCache;
 pub(crate) use buffer::WgpuBuffer;
+pub(crate) use commands::Recording;
 use commands::{Command, Commands};
 use faults::Faults;
 use kernel::Kernel;
@@ -72,8 +72,6 @@ pub(crate) struct Gpu {
     staging: Spares,
     backlog: Mutex<backlog::Backlog>,
     waiter: Waiter,
-    witness: witness::Witness,
-    probes: witness::Probes,
     timer: Mutex<Option<timer::Timer>>,
 }
 
@@ -98,8 +96,6 @@ impl Gpu {
             staging: Spares::default(),
             backlog: Mutex::default(),
             waiter: Waiter::default(),
-            witness: Default::default(),
-            probes: Default::default(),
             timer: Mutex::default(),
         }
     }
@@ -144,7 +140,7 @@ impl Gpu {
                     Planned::Step(stepper, settings, [before, after]) => {
                         commands.push(Command::Flush);
                         train::launch(commands, before)?;
-                        step::add(commands, stepper, settings)?;
+                        commands.extend(stepper.commands(settings)?);
                         train::launch(commands, after)?;
                     }
                 }
@@ -215,20 +211,12 @@ impl Backend for Gpu {
         Searches::boxed(self)
     }
 
-    fn watch(&self, encoder: &wgpu::CommandEncoder, settled: Box<dyn FnOnce(bool) + Send>) {
-        self.witness.watch(&self.device, encoder, settled);
-    }
-
-    fn probe(
-        &self,
-        encoder: &mut wgpu::CommandEncoder,
-        ran: Box<dyn FnOnce(bool) + Send>,
-    ) -> Result<()> {
-        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let probe = self.guarded(|| self.filled("probe", &[1], usage))?.buffer;
-        probe.share();
-        self.probes.record(probe.wgpu().clone(), encoder, ran);
-        Ok(())
+    fn flush(&self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.guarded(|| {
+            let empty = self.device.create_command_encoder(&Default::default());
+            self.submit(Some(std::mem::replace(encoder, empty)));
+            Ok(())
+        })
     }
 
     fn start_timing(&self) -> Result<()> {

@@ -4,14 +4,14 @@
 //! Steps with active rows have kernels of their own, and a longer copy of the table that ends in those
 //! rows, since an update has no binding to spare.
 
-use std::{any::Any, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use wgpu::BufferUsages;
 
 use super::{
     Gpu,
-    commands::{Command, Commands},
+    commands::{Command, Commands, Recording},
     convert::convert,
     kernel::Kernel,
     memory::Memory,
@@ -119,19 +119,16 @@ impl Steps {
 
 impl Stepper for Steps {
     fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()> {
-        self.gpu.execute(&self.commands(settings, subset)?, target)
+        self.gpu.execute(&self.commands_for(settings, subset)?, target)
+    }
+
+    fn commands(&self, settings: &Settings) -> Result<Recording> {
+        self.commands_for(settings, &Subset::default()).map(Recording)
     }
 }
 
-/// Puts a step of all of an optimizer's tensors among other commands of its device.
-pub(super) fn add(to: &mut Commands<'_>, stepper: &dyn Stepper, settings: &Settings) -> Result<()> {
-    let steps: &Steps = (stepper as &dyn Any).downcast_ref().expect("the engine is the same");
-    steps.commands(settings, &Subset::default())?.into_iter().for_each(|each| to.push(each));
-    Ok(())
-}
-
 impl Steps {
-    fn commands(&self, settings: &Settings, subset: &Subset<'_>) -> Result<Vec<Command>> {
+    fn commands_for(&self, settings: &Settings, subset: &Subset<'_>) -> Result<Vec<Command>> {
         let (gpu, excluded, mut sparse) = (&*self.gpu, &subset.excluded, self.sparse.lock());
         let commands = gpu.guarded(|| {
             let mut commands = Commands::new(gpu);

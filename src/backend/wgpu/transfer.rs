@@ -136,7 +136,6 @@ impl Gpu {
         let spares = self.staging.clone();
         // These include the verdict on that copy: if it was refused, the buffers map as zeros.
         let (faults, verdicts) = (self.faults.clone(), self.faults.outstanding());
-        let probes_heard = self.probes.catch_up(&self.queue);
         let words = async move {
             // All are waited for, or the errors that follow from one fault would fail later calls.
             let mut first = None;
@@ -151,7 +150,6 @@ impl Gpu {
                 let part = &mut words[part.start..part.end.min(len)];
                 spares.give(mapping.copy_into(bytemuck::cast_slice_mut(part)).await?);
             }
-            probes_heard.await;
             Ok(words)
         };
         let driver = Submitted { device: self.device.clone(), submission };

@@ -3,7 +3,7 @@ use std::ops::Range;
 use wgpu::BufferUsages;
 
 use super::{
-    Checkpoint, Contents,
+    Contents,
     manifest::{self, NO_AVERAGE, Progress, WEIGHT},
 };
 use crate::{
@@ -17,77 +17,41 @@ use crate::{
     },
     shader::Shared,
     step::{GroupIndex, GuardState, Settings, slot},
-    tensor::{Mark, require_usage},
+    tensor::require_usage,
 };
 
-const LOADING: &str = "loading a checkpoint";
-
-impl Optimizer {
-    /// Resumes a run: writes the checkpoint's weights into `params`, and builds the optimizer that
-    /// made it, with the same groups, rules and options.
-    ///
-    /// Tensors are matched by name. Weights in the caller's buffers need `COPY_DST`, and those in
-    /// slices must be lent.
-    ///
-    /// It first waits for the device to run any submitted [edit](Self::record_edit) that moves the
-    /// tensors. A browser cannot wait, so there it fails with [`Error::Stale`] until then.
-    ///
-    /// # Errors
-    /// [`Error::Mismatch`] unless the names and shapes are the same; [`Error::Stale`] while a recorded
-    /// step or edit has yet to be submitted, or if an edit that moves the tensors never ran or was out
-    /// of turn. Nothing is loaded then.
-    pub fn from_checkpoint(params: &mut Params, checkpoint: &Checkpoint) -> Result<Self> {
-        Self::resume(params, checkpoint.0.any())
+impl Contents {
+    /// Writes the weights into `params`, and builds the optimizer that made the checkpoint.
+    pub(crate) fn resume(&self, params: &mut Params) -> Result<Optimizer> {
+        self.require_tensors_of(&params.model)?;
+        let guard = state::new_guard(params.engine().as_backend(), &self.manifest.settings)?;
+        self.restore(params, &self.manifest.settings, guard, &[])
     }
 
-    pub(crate) fn resume(params: &mut Params, checkpoint: &Contents) -> Result<Self> {
-        let lease = &params.model.lease;
-        lease.settle(params.engine(), LOADING)?;
-        lease.require_unbroken()?;
-        lease.require_none_misplaced()?;
-        checkpoint.require_tensors_of(&params.model)?;
-        let guard = state::new_guard(params.engine().as_backend(), &checkpoint.manifest.settings)?;
-        checkpoint.restore(params, &checkpoint.manifest.settings, guard, &[])
-    }
-
-    /// As [`Self::from_checkpoint`], in place. Bindings of the weights, the gradients, the half
-    /// copies and the loss scale stay valid.
-    ///
-    /// The checkpoint's settings replace this optimizer's, except that a group of the same name keeps
-    /// its half copy and its state's precision, to which the moments are converted.
-    ///
-    /// # Errors
-    /// As there; [`Error::Mismatch`] also if a tensor was trained by a rule of another name, or
-    /// would lose its half copy; [`Error::Setting`] if its rule cannot keep state of this precision.
-    /// If this optimizer recorded the edit that never ran, the call that reports it also undoes it.
-    pub fn load(&mut self, params: &mut Params, checkpoint: &Checkpoint) -> Result<()> {
-        self.reload(params, checkpoint.0.any())
-    }
-
-    pub(super) fn reload(&mut self, params: &mut Params, checkpoint: &Contents) -> Result<()> {
-        params.model.lease.settle(params.engine(), LOADING)?;
-        self.catch_up(params)?;
-        checkpoint.require_tensors_of(&self.model)?;
-        let manifest = &checkpoint.manifest;
+    /// The same in place.
+    pub(super) fn reload(&self, optimizer: &mut Optimizer, params: &mut Params) -> Result<()> {
+        optimizer.require_own(params)?;
+        self.require_tensors_of(&optimizer.model)?;
+        let manifest = &self.manifest;
         let mut settings = manifest.settings.clone();
         for group in &mut settings.groups {
-            if let Ok(ours) = self.groups.find(&group.name) {
-                let ours = &self.settings.groups[ours];
+            if let Ok(ours) = optimizer.groups.find(&group.name) {
+                let ours = &optimizer.settings.groups[ours];
                 (group.state, group.half_copy) = (ours.state, ours.half_copy);
             }
         }
         let groups = GroupIndex::of(&settings);
-        for (entry, state) in self.model.entries.iter().zip(&self.states) {
+        for (entry, state) in optimizer.model.entries.iter().zip(&optimizer.states) {
             let group = groups.find(&manifest.tensors[&entry.name].group)?;
             let (theirs, ours) =
-                (settings.rule(group).name(), self.settings.rule(state.group).name());
+                (settings.rule(group).name(), optimizer.settings.rule(state.group).name());
             if theirs != ours {
                 return Err(Error::Mismatch(format!(
                     "it steps {:?} by {theirs}, not {ours}",
                     entry.name
                 )));
             }
-            if let Some(ours) = self.settings.groups[state.group].half_copy
+            if let Some(ours) = optimizer.settings.groups[state.group].half_copy
                 && settings.groups[group].half_copy != Some(ours)
             {
                 return Err(Error::Mismatch(format!(
@@ -96,14 +60,11 @@ impl Optimizer {
                 )));
             }
         }
-        let next = checkpoint.restore(params, &settings, self.guard.clone(), &self.states)?;
-        self.lease.mark(Mark::Ended);
-        *self = next;
+        let next = self.restore(params, &settings, optimizer.guard.clone(), &optimizer.states)?;
+        optimizer.replace_with(next);
         Ok(())
     }
-}
 
-impl Contents {
     fn require_tensors_of(&self, model: &Model) -> Result<()> {
         for (name, shape) in self.tensors() {
             let index = model

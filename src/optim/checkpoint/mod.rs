@@ -1,5 +1,6 @@
 //! Checkpoints: a run's whole state, as safetensors. `docs/file-formats.md` describes the format.
 
+mod calls;
 mod contents;
 mod in_memory;
 mod load;

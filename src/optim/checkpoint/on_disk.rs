@@ -1,7 +1,7 @@
 use std::{fmt, path::Path};
 
 use super::Contents;
-use crate::{Optimizer, Params, ParamsBuilder, Result, io::OnDisk};
+use crate::{ParamsBuilder, Result, io::OnDisk};
 
 /// A [`Checkpoint`](crate::Checkpoint) that stays on disk, so that loading it takes only a few
 /// megabytes beyond the model. Holding one means that its bytes have been checked.
@@ -43,25 +43,6 @@ impl CheckpointFile {
     /// As [`Checkpoint::params`](crate::Checkpoint::params).
     pub fn params(&self) -> ParamsBuilder {
         self.0.any().params()
-    }
-}
-
-impl Optimizer {
-    /// As [`Self::from_checkpoint`], reading the file a part at a time.
-    ///
-    /// # Errors
-    /// As there, and [`Error::Io`](crate::Error::Io) if the disk fails or another program writes
-    /// into the file. Some of the weights may have been replaced then.
-    pub fn from_file(params: &mut Params, file: &CheckpointFile) -> Result<Self> {
-        Self::resume(params, file.0.any())
-    }
-
-    /// As [`Self::load`], reading the file a part at a time.
-    ///
-    /// # Errors
-    /// As there, and as [`Self::from_file`].
-    pub fn load_file(&mut self, params: &mut Params, file: &CheckpointFile) -> Result<()> {
-        self.reload(params, file.0.any())
     }
 }
 

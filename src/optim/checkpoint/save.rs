@@ -26,77 +26,56 @@ const ENTRY_COST: usize = 2000;
 /// An average is read this many numbers at a time, each part after its flags.
 const PART: usize = 1 << 20;
 
-impl Optimizer {
-    /// Fetches a checkpoint of all that has been submitted so far. Later steps need not wait for it.
-    ///
-    /// Weights in the caller's buffers need `COPY_SRC` for this, and those in slices must be lent.
-    /// It fails with [`Error::Setting`] if the [loss scale's tensor](Self::loss_scale) has been given
-    /// a value that is no scale.
-    pub fn checkpoint(&self, params: &Params) -> Readback<Checkpoint> {
-        self.checkpoint_with_notes(params, &[])
-    }
+/// Fetches a checkpoint of all that has been submitted so far.
+pub(super) fn fetch(
+    optimizer: &Optimizer,
+    params: &Params,
+    notes: &[(&str, &str)],
+) -> Readback<Checkpoint> {
+    Readback::start(|| {
+        let (plan, views) = Plan::of(optimizer, params, notes)?;
+        let work = views.iter().map(|view| view.len).sum::<usize>() + ENTRY_COST * plan.items.len();
+        let checkpoint = params.engine().as_backend().read(&views)?.map(move |words| {
+            let (manifest, bytes) = plan.write(&mut [Ok(words)].into_iter(), zeroed)?;
+            Checkpoint::written(manifest, bytes)
+        });
+        Ok(checkpoint.handling(work))
+    })
+}
 
-    pub(crate) fn checkpoint_with_notes(
-        &self,
-        params: &Params,
-        notes: &[(&str, &str)],
-    ) -> Readback<Checkpoint> {
-        Readback::start(|| {
-            let (plan, views) = self.plan(params, notes)?;
-            let work =
-                views.iter().map(|view| view.len).sum::<usize>() + ENTRY_COST * plan.items.len();
-            let lease = self.lease.clone();
-            let checkpoint = self.model.engine.as_backend().read(&views)?.map(move |words| {
-                lease.require_unbroken()?;
-                let (manifest, bytes) = plan.write(&mut [Ok(words)].into_iter(), zeroed)?;
-                Checkpoint::written(manifest, bytes)
-            });
-            Ok(checkpoint.handling(work))
-        })
+/// Writes one to a file, a part at a time.
+#[cfg(not(target_family = "wasm"))]
+pub(super) fn stream(
+    optimizer: &Optimizer,
+    params: &Params,
+    path: &std::path::Path,
+    notes: &[(&str, &str)],
+) -> Result<()> {
+    let (plan, views) = Plan::of(optimizer, params, notes)?;
+    let mut file = crate::io::AtomicFile::create(path)?;
+    if file.is_stream() {
+        // The checksum comes before the data, and a pipe cannot be rewound.
+        file.append(fetch(optimizer, params, notes).wait()?.as_bytes())?;
+        return file.commit();
     }
+    let mut batches = params.engine().as_backend().read_in_batches(&views);
+    plan.write(&mut batches, |_| Ok(file))?.1.commit()
+}
 
-    /// Writes a checkpoint to `path` atomically. It goes a part at a time, so this takes only a few
-    /// megabytes, and no other thread should change the weights meanwhile.
-    ///
-    /// # Errors
-    /// As [`Self::checkpoint`] and [`Checkpoint::save`].
-    #[cfg(not(target_family = "wasm"))]
-    pub fn save(&self, params: &Params, path: impl AsRef<std::path::Path>) -> Result<()> {
-        self.save_with_notes(params, path, &[])
-    }
-
-    /// As [`Self::save`], with [notes](Checkpoint::with_note), each a key and its text.
-    ///
-    /// # Errors
-    /// As there.
-    #[cfg(not(target_family = "wasm"))]
-    pub fn save_with_notes(
-        &self,
-        params: &Params,
-        path: impl AsRef<std::path::Path>,
-        notes: &[(&str, &str)],
-    ) -> Result<()> {
-        let (plan, views) = self.plan(params, notes)?;
-        let mut file = crate::io::AtomicFile::create(path)?;
-        if file.is_stream() {
-            // The checksum comes before the data, and a pipe cannot be rewound.
-            file.append(self.checkpoint_with_notes(params, notes).wait()?.as_bytes())?;
-            return file.commit();
-        }
-        let mut batches = self.model.engine.as_backend().read_in_batches(&views);
-        let (_, file) = plan.write(&mut batches, |_| Ok(file))?;
-        self.lease.require_unbroken().and_then(|()| file.commit())
-    }
-
+impl Plan {
     /// Also gives the memory to read: the guard, the counts, then each array in the plan's order.
-    fn plan(&self, params: &Params, notes: &[(&str, &str)]) -> Result<(Plan, Vec<View>)> {
-        self.require_own(params)?;
-        self.lease.require_filled()?;
+    fn of(
+        optimizer: &Optimizer,
+        params: &Params,
+        notes: &[(&str, &str)],
+    ) -> Result<(Self, Vec<View>)> {
+        optimizer.require_own(params)?;
+        let Optimizer { model, settings, states, guard, counts, .. } = optimizer;
         let (mut tensors, mut items) = (BTreeMap::new(), BTreeMap::new());
-        for (tensor, (entry, state)) in self.model.entries.iter().zip(&self.states).enumerate() {
+        for (tensor, (entry, state)) in model.entries.iter().zip(states).enumerate() {
             require_usage(&entry.weights, &entry.name, BufferUsages::COPY_SRC)?;
             let membership = Membership {
-                group: self.settings.groups[state.group].name.clone(),
+                group: settings.groups[state.group].name.clone(),
                 frozen: state.frozen,
                 has_state: state.allocated,
                 weights: entry.weights.packing.precision(),
@@ -106,11 +85,7 @@ impl Optimizer {
 
             let kept = STATE_SLOTS.filter_map(|slot| {
                 let begun = state.arrays[slot::BEGUN].as_ref().filter(|_| slot == slot::AVERAGE);
-                Some((
-                    kept_in(&self.settings, state.group, slot)?.0,
-                    state.arrays[slot].as_ref()?,
-                    begun,
-                ))
+                Some((kept_in(settings, state.group, slot)?.0, state.arrays[slot].as_ref()?, begun))
             });
             for (kind, array, begun) in kept.chain([(WEIGHT, &entry.weights, None)]) {
                 let (dtype, shape) = match array.packing {
@@ -136,18 +111,18 @@ impl Optimizer {
         let sum = Item { dtype: Dtype::I64, shape: Vec::new(), source: Source::Checksum };
         items.insert(CHECKSUM.into(), (sum, Vec::new()));
 
-        let mut views = vec![self.guard.clone(), self.counts.clone()];
+        let mut views = vec![guard.clone(), counts.clone()];
         views.extend(items.values().flat_map(|(_, views)| views).cloned());
         let mut manifest = Manifest {
             version: VERSION,
-            settings: self.settings.clone(),
+            settings: settings.clone(),
             progress: Progress::default(),
             tensors,
             notes: BTreeMap::new(),
         };
         manifest.notes.extend(notes.iter().map(|&(key, text)| (key.into(), text.into())));
         let items = items.into_iter().map(|(name, (item, _))| (name, item)).collect();
-        Ok((Plan { manifest, items }, views))
+        Ok((Self { manifest, items }, views))
     }
 }
 

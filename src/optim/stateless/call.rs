@@ -1,5 +1,5 @@
 use super::{Memory, memory::Kind, outside::Outside};
-use crate::{BufferRange, Tensor, optim::active_rows::Choice, tensor::Lease};
+use crate::{BufferRange, Tensor, optim::active_rows::Choice};
 
 /// The memory for one step of a [`Prepared`](super::Prepared): each tensor's, in the order declared.
 #[derive(Debug)]
@@ -107,19 +107,6 @@ impl<'a> Call<'a> {
         self.arrays.extend(arrays.filter_map(|(slot, memory)| Some((tensor, slot, memory?))));
         self.tensors.push(Some(count));
         self
-    }
-
-    /// The leases of the arrays that are a model's tensors, with few repeats.
-    pub(super) fn leases(&self) -> Vec<Lease> {
-        let mut leases: Vec<Lease> = Vec::new();
-        for (_, _, Memory(kind)) in &self.arrays {
-            if let Kind::Tensor(tensor) = kind
-                && !leases.iter().rev().take(4).any(|lease| lease.is_beside(&tensor.lease))
-            {
-                leases.push(tensor.lease.clone());
-            }
-        }
-        leases
     }
 
     /// The loss scale to divide the gradients by, as one f32, in place of the builder's.

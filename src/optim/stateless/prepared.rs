@@ -187,13 +187,6 @@ impl Prepared {
     }
 
     pub(super) fn run(&mut self, mut call: Call<'_>, mut target: Target<'_>) -> Result<()> {
-        let leases = call.leases();
-        for lease in &leases {
-            lease.require_none_misplaced()?;
-            if target.is_none() {
-                lease.require_filled()?;
-            }
-        }
         let (subset, slices) = self.place(&mut call)?;
         self.settings.guard.norm_is_given = call.outside.norm.is_some();
         let (mut before, mut after) =
@@ -215,11 +208,7 @@ impl Prepared {
             backend.run(&before, target.as_deref_mut())?;
             stepper.step(&self.settings, &subset, target.as_deref_mut())?;
             if after.is_empty() { Ok(()) } else { backend.run(&after, target.as_deref_mut()) }
-        })?;
-        if let Some(encoder) = target {
-            leases.iter().for_each(|lease| lease.follow(&self.engine, encoder));
-        }
-        Ok(())
+        })
     }
 
     /// Checks the tensors' memory and rows, and notes where they now are.

@@ -60,7 +60,7 @@ impl Dictionary {
     fn snapshot(&self) -> Result<Taken> {
         require_little_endian()?;
         self.require_whole("saved")?;
-        self.require_filled(None)?;
+        self.viewed()?;
         self.verify_origin.as_ref().map_or(Ok(()), |verify| verify())?;
         let copy = self.copies().next().ok_or_else(|| self.missing_device_copy())?;
         copy.catch_up()?;

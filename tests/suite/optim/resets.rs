@@ -1,13 +1,8 @@
 //! Edits that work in place, and edits in the caller's encoder.
 
-use std::{sync::mpsc, thread};
-
 use proptest::prelude::*;
 use wgfuse::{
-    AdaGrad, Adam, Dictionary, Edit, LossScale, Optimizer, Params, Precision, Result, RowSet,
-    RowSource, Scorer, Sgd, Tensor,
-    stateless::{Call, Memory},
-    wgpu,
+    AdaGrad, Adam, Edit, Optimizer, Params, Precision, Result, RowSet, RowSource, Sgd, wgpu,
 };
 
 use super::{Run, ones, random, words};
@@ -25,13 +20,11 @@ suite! {
     ],
     Wgpu: [
         recorded_edits_equal_submitted_ones,
-        nothing_runs_ahead_of_recorded_work,
-        an_edit_whose_encoder_is_dropped_is_undone,
-        an_edit_that_wgpu_refuses_is_undone,
-        a_refused_edit_is_found_while_another_thread_holds_its_callback,
-        a_load_first_learns_whether_an_edit_ran,
-        an_undo_reports_settings_that_no_longer_fit,
-        a_step_submitted_out_of_turn_is_reported,
+        a_recorded_reset_waits_in_its_encoder,
+        an_edit_that_moves_tensors_outlives_its_encoder,
+        a_bad_recorded_edit_submits_nothing,
+        a_refused_encoder_leaves_the_edit_unmade,
+        wgpu_refuses_a_step_that_was_left_behind,
     ],
 }
 
@@ -201,211 +194,75 @@ fn recorded_edits_equal_submitted_ones(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn nothing_runs_ahead_of_recorded_work(rig: &Rig) -> Result<()> {
-    let (engine, Run { mut optimizer, mut params }) = (rig.engine(), small(rig)?);
-    let (checkpoint, prune) =
-        (optimizer.checkpoint(&params).wait()?, Edit::new().rebuild("0", [1]));
-    let (mut other, mut encoder) =
-        (Optimizer::builder(Sgd::new(1.0)).build(&params)?, gpu::encoder(engine));
+fn a_recorded_reset_waits_in_its_encoder(rig: &Rig) -> Result<()> {
+    let (mut run, mut encoder) = (small(rig)?, gpu::encoder(rig.engine()));
+    run.optimizer.step(&mut run.params)?;
+    run.optimizer.record_edit(&mut encoder, &mut run.params, Edit::new().reset("0"))?;
+    assert_eq!(run.counts()?, [1, 1]);
+    gpu::submit(rig.engine(), encoder);
+    assert_eq!(run.counts()?, [0, 1]);
+    Ok(())
+}
+
+fn an_edit_that_moves_tensors_outlives_its_encoder(rig: &Rig) -> Result<()> {
+    let (Run { mut optimizer, mut params }, mut encoder) =
+        (small(rig)?, gpu::encoder(rig.engine()));
+    let old = params.weights("0")?;
     optimizer.record(&mut encoder, &mut params)?;
-    assert_fails!(optimizer.edit(&mut params, prune.clone()), Stale, "still in an encoder");
-    assert_fails!(other.edit(&mut params, prune.clone()), Stale, "still in an encoder");
-    assert_fails!(optimizer.load(&mut params, &checkpoint), Stale, "still in an encoder");
-
-    let atoms = Params::builder().add("atoms", [2, 1]);
-    optimizer.record_edit(&mut encoder, &mut params, prune.add("default", atoms))?;
-    assert_fails!(optimizer.step(&mut params), Stale, "submit its encoder");
-    assert_fails!(params.weights("0")?.write(&[0.0]), Stale, "submit its encoder");
-    assert_fails!(params.weights("0")?.read().wait(), Stale, "submit its encoder");
-    assert_fails!(optimizer.read_average("0").wait(), Stale, "submit its encoder");
-    assert_fails!(optimizer.write_step_count("0", 1), Stale, "submit its encoder");
-    assert_fails!(optimizer.checkpoint(&params).wait(), Stale, "submit its encoder");
-    assert_fails!(optimizer.set_average(None), Stale, "submit its encoder");
-    let (weights, gradient) = (params.weights("1")?, params.gradient("1")?);
-    let dictionary = Dictionary::over(&params.weights("atoms")?).build(engine)?;
-    assert_fails!(Scorer::by_value(1).search_row(&dictionary, &[1.0]), Stale, "submit its encoder");
-    let mut prepared =
-        Optimizer::builder(Sgd::new(1.0)).prepare(engine, Params::builder().add("w", [2]))?;
-    let call = || {
-        let mut call = Call::new(&[0]);
-        call.tensor(&weights, &gradient, None::<Memory>);
-        call
-    };
-    assert_fails!(prepared.step(call()), Stale, "submit its encoder");
-    gpu::submit(engine, encoder);
-
-    let mut encoder = gpu::encoder(engine);
-    prepared.record(&mut encoder, call())?;
-    assert_fails!(optimizer.edit(&mut params, Edit::new()), Stale, "still in an encoder");
+    let pending = old.read();
+    optimizer.record_edit(&mut encoder, &mut params, Edit::new().rebuild("0", [1]))?;
+    optimizer.record(&mut encoder, &mut params)?;
     drop(encoder);
-
-    // A submit is known at once, and so is a drop.
-    optimizer.record(&mut gpu::encoder(engine), &mut params)?;
-    optimizer.edit(&mut params, Edit::new().remove("1"))?;
+    assert!(old.is_stale());
+    assert_eq!(pending.wait()?, [1.0, 2.0]);
     assert_eq!(params.weights("0")?.read().wait()?, [-2.0]);
     Ok(())
 }
 
-fn an_edit_whose_encoder_is_dropped_is_undone(rig: &Rig) -> Result<()> {
-    let (mut run, mut unbroken) = (small(rig)?, small(rig)?);
-    let (old, mut encoder) = (run.params.weights("0")?, gpu::encoder(rig.engine()));
-    for edit in [Edit::new().rebuild("0", [1]), Edit::new().remove("1")] {
-        run.optimizer.record_edit(&mut encoder, &mut run.params, edit)?;
-        run.optimizer.record(&mut encoder, &mut run.params)?;
-    }
-    let new = run.params.weights("0")?;
-    drop(encoder);
-    assert_fails!(new.read().wait(), Stale, "never ran");
-    assert_fails!(new.pieces(), Stale, "next step, edit or load undoes it");
-    for Run { optimizer, .. } in [&mut run, &mut unbroken] {
-        optimizer.set_rule("default", Adam::new(0.1))?;
-        optimizer.set_loss_scale(LossScale::dynamic())?;
-        optimizer.set_lr_factor(0.5)?;
-        optimizer.set_frozen(["0"], true)?;
-    }
-    assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
-    assert!(new.is_stale() && !old.is_stale());
-    assert_fails!(new.read().wait(), Stale, "ask for its tensors again");
-    assert_eq!(run.train(0..2)?.snapshot()?, unbroken.train(0..2)?.snapshot()?);
+fn a_bad_recorded_edit_submits_nothing(rig: &Rig) -> Result<()> {
+    let (mut run, mut encoder) = (small(rig)?, gpu::encoder(rig.engine()));
+    run.optimizer.record(&mut encoder, &mut run.params)?;
+    let edit = Edit::new().rebuild("0", [2]);
+    assert_fails!(run.optimizer.record_edit(&mut encoder, &mut run.params, edit), Tensor, "row");
+    assert_eq!(run.counts()?, [0, 0]);
+    gpu::submit(rig.engine(), encoder);
+    assert_eq!(run.counts()?, [1, 1]);
     Ok(())
 }
 
-/// Submits an edit that wgpu refuses. That is not known until the device is next polled.
-fn submit_refused(run: &mut Run, mut encoder: wgpu::CommandEncoder, edit: Edit) -> Result<()> {
-    let engine = run.params.engine().clone();
-    let (device, queue) = engine.wgpu().unwrap();
-    let scope = device.push_error_scope(wgpu::ErrorFilter::Validation);
-    let gone = gpu::buffer(&engine, &[0.0]);
+fn a_refused_encoder_leaves_the_edit_unmade(rig: &Rig) -> Result<()> {
+    let (mut run, mut encoder) = (small(rig)?, gpu::encoder(rig.engine()));
+    let gone = gpu::buffer(rig.engine(), &[0.0]);
     encoder.clear_buffer(&gone, 0, None);
-    run.optimizer.record_edit(&mut encoder, &mut run.params, edit)?;
-    let commands = encoder.finish();
     gone.destroy();
-    queue.submit([commands]);
-    assert!(pollster::block_on(scope.pop()).is_some());
+    let edit = Edit::new().rebuild("0", [1]);
+    assert_fails!(
+        run.optimizer.record_edit(&mut encoder, &mut run.params, edit),
+        Device,
+        "destroyed"
+    );
+    assert_eq!(run.train(0..2)?.snapshot()?, small(rig)?.train(0..2)?.snapshot()?);
     Ok(())
 }
 
-fn refused(rig: &Rig, edit: Edit) -> Result<Run> {
-    let mut run = small(rig)?;
-    submit_refused(&mut run, gpu::encoder(rig.engine()), edit).map(|()| run)
-}
-
-fn an_edit_that_wgpu_refuses_is_undone(rig: &Rig) -> Result<()> {
-    let reads: [fn(&Run) -> Result<()>; 6] = [
-        |run| run.optimizer.checkpoint(&run.params).wait().map(drop),
-        |run| run.params.weights("1")?.read().wait().map(drop),
-        |run| run.optimizer.read_moment("1", "momentum_buffer").wait().map(drop),
-        |run| run.optimizer.read_step_count("1").wait().map(drop),
+fn wgpu_refuses_a_step_that_was_left_behind(rig: &Rig) -> Result<()> {
+    let overtakers: [fn(&mut Run) -> Result<()>; 3] = [
+        |run| run.optimizer.edit(&mut run.params, Edit::new().rebuild("0", [1])),
+        |run| run.optimizer.edit(&mut run.params, Edit::new()),
         |run| {
-            let atoms =
-                Dictionary::over(&run.params.weights("atoms")?).build(run.params.engine())?;
-            Scorer::by_value(1).search_row(&atoms, &[1.0, 1.0]).map(drop)
-        },
-        |run| {
-            let atoms = Dictionary::over(&Tensor::zeros(run.params.engine(), "atoms", [1, 2])?)
-                .build(run.params.engine())?;
-            Scorer::by_value(1).search_tensor(&atoms, &run.params.weights("1")?).map(drop)
+            let checkpoint = run.optimizer.checkpoint(&run.params).wait()?;
+            run.optimizer.load(&mut run.params, &checkpoint)
         },
     ];
-    let unbroken = small(rig)?.train(0..2)?.snapshot()?;
-    for read in reads {
-        let atoms = Params::builder().add("atoms", [1, 2]);
-        let mut run = refused(rig, Edit::new().rebuild("0", [1]).add("default", atoms))?;
-        assert_fails!(read(&run), Stale, "never ran");
-        assert_fails!(run.optimizer.step(&mut run.params), Stale, "back as they were");
-        assert_eq!(run.train(0..2)?.snapshot()?, unbroken);
-    }
-    Ok(())
-}
-
-fn a_refused_edit_is_found_while_another_thread_holds_its_callback(rig: &Rig) -> Result<()> {
-    let engine = rig.fresh();
-    let (device, _) = engine.wgpu().unwrap();
-    let mut run = Run::new(&engine, &[[1.0, 2.0]], Optimizer::builder(Sgd::new(1.0)))?;
-    let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-    let ahead = device.create_buffer(&wgpu::BufferDescriptor {
-        label: None,
-        size: 8,
-        usage: wgpu::BufferUsages::MAP_READ,
-        mapped_at_creation: false,
-    });
-    let encoder = gpu::encoder(&engine);
-    encoder.map_buffer_on_submit(&ahead, wgpu::MapMode::Read, .., move |_| {
-        enter.send(()).unwrap();
-        _ = released.recv();
-    });
-    submit_refused(&mut run, encoder, Edit::new().rebuild("0", [1, 0]))?;
-
-    let read = thread::scope(|scope| {
-        scope.spawn(|| device.poll(wgpu::PollType::wait_indefinitely()));
-        let _release = release;
-        entered.recv().unwrap();
-        run.params.weights("0")?.read().wait()
-    });
-    assert_fails!(read, Stale, "never ran");
-    Ok(())
-}
-
-fn a_load_first_learns_whether_an_edit_ran(rig: &Rig) -> Result<()> {
-    let mut saved = small(rig)?;
-    saved.optimizer.set_lr_factor(0.5)?;
-    saved.train(0..2)?;
-    let checkpoint = saved.optimizer.checkpoint(&saved.params).wait()?;
-    let swap = || Edit::new().rebuild("0", [1, 0]);
-
-    let mut run = refused(rig, swap())?;
-    assert_fails!(Optimizer::from_checkpoint(&mut run.params, &checkpoint), Stale, "never ran");
-
-    let mut run = refused(rig, swap())?;
-    let second = Optimizer::builder(Sgd::new(1.0)).build(&run.params);
-    let loaded = second.and_then(|mut second| second.load(&mut run.params, &checkpoint));
-    assert_fails!(loaded, Stale, "never ran");
-
-    let mut run = refused(rig, swap())?;
-    assert_fails!(run.optimizer.load(&mut run.params, &checkpoint), Stale, "back as they were");
-    assert_eq!(run.train(0..2)?.snapshot()?, small(rig)?.train(0..2)?.snapshot()?);
-
-    let mut encoder = gpu::encoder(rig.engine());
-    run.optimizer.record_edit(&mut encoder, &mut run.params, swap())?;
-    rig.engine().wgpu().unwrap().1.submit([encoder.finish()]);
-    run.optimizer.load(&mut run.params, &checkpoint)?;
-    assert_eq!(run.train(2..4)?.snapshot()?, saved.train(2..4)?.snapshot()?);
-    Ok(())
-}
-
-fn an_undo_reports_settings_that_no_longer_fit(rig: &Rig) -> Result<()> {
-    let mut params = Params::builder().add("a", [1, 2]).add("b", [1, 3]).build(rig.engine())?;
-    let mut optimizer = Optimizer::builder(Sgd::new(1.0)).build(&params)?;
-    let mut encoder = gpu::encoder(rig.engine());
-    optimizer.record_edit(&mut encoder, &mut params, Edit::new().remove("b"))?;
-    optimizer.set_column_scales("default", [1.0, 2.0])?;
-    drop(encoder);
-    assert_fails!(optimizer.step(&mut params), Stale, "back as they were before it, and settings");
-    params.gradient("b")?.write(&[1.0; 3])?;
-    optimizer.step(&mut params)?;
-    assert_eq!(params.weights("b")?.read().wait()?, [-1.0; 3]);
-    Ok(())
-}
-
-fn a_step_submitted_out_of_turn_is_reported(rig: &Rig) -> Result<()> {
-    for (step_is_first, resumes) in [(true, false), (false, false), (true, true)] {
-        let (engine, Run { mut optimizer, mut params }) = (rig.engine(), small(rig)?);
-        let checkpoint = optimizer.checkpoint(&params).wait()?;
-        let [mut first, mut second] = [(); 2].map(|()| gpu::encoder(engine));
-        if step_is_first {
-            optimizer.record(&mut first, &mut params)?;
-            optimizer.record_edit(&mut second, &mut params, Edit::new().remove("1"))?;
-        } else {
-            optimizer.record_edit(&mut first, &mut params, Edit::new().remove("1"))?;
-            optimizer.record(&mut second, &mut params)?;
-        }
-        engine.wgpu().unwrap().1.submit([second.finish(), first.finish()]);
-        if resumes {
-            assert_fails!(Optimizer::from_checkpoint(&mut params, &checkpoint), Stale, "was lost");
-        } else {
-            assert_fails!(optimizer.step(&mut params), Stale, "out of turn");
-        }
-        optimizer.step(&mut params)?;
+    for overtake in overtakers {
+        let (mut run, mut encoder) = (small(rig)?, gpu::encoder(rig.engine()));
+        run.optimizer.record(&mut encoder, &mut run.params)?;
+        overtake(&mut run)?;
+        let before = run.snapshot()?;
+        let scope = rig.engine().wgpu().unwrap().0.push_error_scope(wgpu::ErrorFilter::Validation);
+        gpu::submit(rig.engine(), encoder);
+        assert!(pollster::block_on(scope.pop()).unwrap().to_string().contains("destroyed"));
+        assert_eq!(run.snapshot()?, before);
     }
     Ok(())
 }
