@@ -50,7 +50,6 @@
 // Each module imports only those above it.
 mod error;
 
-mod sort;
 mod validate;
 
 mod hardware;

@@ -7,7 +7,6 @@ use crate::{
     Result,
     memory::{Alignment, Arena, Extent, Size, split},
     numbers::{BLOCK, Packing},
-    sort::sorted_by,
 };
 
 /// How an arena's memory is laid out and obtained.
@@ -278,7 +277,7 @@ pub(crate) fn find_overlap<'a, L: Copy>(
         let next = numbers.len();
         spans.push((*numbers.entry(&view.buffer).or_insert(next), view.range(), label));
     }
-    let spans = sorted_by(&spans, |(buffer, range, _)| (*buffer, range.start));
+    spans.sort_by_key(|(buffer, range, _)| (*buffer, range.start));
     let [a, b] = spans.array_windows().find(|[a, b]| a.0 == b.0 && b.1.start < a.1.end)?;
     Some([a.2, b.2])
 }

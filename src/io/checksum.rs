@@ -1,18 +1,11 @@
 /// A CRC-32, as zlib computes it.
-pub(crate) struct Checksum(
-    #[cfg(not(target_family = "wasm"))] crc32fast::Hasher,
-    // That one's tables would be 16 kB of a page's download.
-    #[cfg(target_family = "wasm")] crc::Digest<'static, u32>,
-);
+pub(crate) struct Checksum(crc32fast::Hasher);
 
 impl Checksum {
     pub fn new(start: &[u8]) -> Self {
-        #[cfg(not(target_family = "wasm"))]
-        let mut crc = crc32fast::Hasher::new();
-        #[cfg(target_family = "wasm")]
-        let mut crc = const { &crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC) }.digest();
-        crc.update(start);
-        Self(crc)
+        let mut sum = Self(crc32fast::Hasher::new());
+        sum.add(start);
+        sum
     }
 
     pub fn add(&mut self, bytes: &[u8]) {

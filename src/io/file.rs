@@ -137,9 +137,8 @@ impl ArrayFile {
         Self::parse(origin.into(), Bytes::new(bytes))
     }
 
-    // Spares the JavaScript package the other parsers. It is no part of the API.
-    #[doc(hidden)]
-    pub fn from_safetensors(origin: &str, bytes: Vec<u8>) -> Result<Self> {
+    /// The same for a file that must be in safetensors.
+    pub(crate) fn from_safetensors(origin: &str, bytes: Vec<u8>) -> Result<Self> {
         Ok(Self::new(Header::of_safetensors(origin.into(), &bytes)?, Bytes::new(bytes)))
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{Error, Result, error::excerpt, numbers::Encoding, sort::sorted_by};
+use crate::{Error, Result, error::excerpt, numbers::Encoding};
 
 /// One array of a file. Its bytes are known to be there.
 #[derive(Debug, Default)]
@@ -148,7 +148,8 @@ impl Header {
     /// Some of the tensors, led by those whose names are most like `wanted`, then by the largest.
     fn offer(&self, wanted: &str) -> String {
         const SHOWN: usize = 12;
-        let entries = sorted_by(&Vec::from_iter(&self.entries), |(name, entry)| {
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_by_key(|(name, entry)| {
             let alike = !wanted.is_empty() && (name.contains(wanted) || wanted.contains(*name));
             let prefix = name.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
             std::cmp::Reverse((alike, prefix, entry.bytes.len()))

@@ -69,7 +69,6 @@ fn parse(json: &[u8], file_len: usize) -> Parsed {
         return Err(format!("holds {} bytes after its last tensor", held - header.data_len()));
     }
 
-    // Collecting into the map would compile in another sort, for the browser to download.
     let mut entries = BTreeMap::new();
     for (name, info) in header.tensors() {
         element_count(&info.shape).ok_or_else(|| format!("gives {name:?} an absurd shape"))?;

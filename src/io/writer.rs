@@ -7,7 +7,7 @@ use safetensors::{
     tensor::{Metadata, TensorInfo},
 };
 
-use crate::{Error, Result, sort::order_by};
+use crate::{Error, Result};
 
 /// A tensor's name, type and shape.
 type Declared<'a> = (&'a str, Dtype, &'a [usize]);
@@ -33,7 +33,9 @@ impl Outline {
         metadata: (&str, &str),
     ) -> Result<Self> {
         let (mut places, mut infos, mut end) = (vec![0..0; tensors.len()], Vec::new(), 0_usize);
-        for index in order_by(tensors.len(), key) {
+        let mut order = Vec::from_iter(0..tensors.len());
+        order.sort_by_key(|&index| key(index));
+        for index in order {
             let (name, dtype, shape) = tensors[index];
             let (start, len) = (end, shape.iter().product::<usize>() * (dtype.bitsize() / 8));
             end = start.checked_add(len).ok_or_else(|| unwritable("it is too large"))?;

@@ -10,7 +10,6 @@ use super::{
 use crate::{
     backend::{Array, Buffer, host::huge_page_bytes},
     memory::Alignment,
-    sort::sorted_by,
     step::{Settings, slot},
 };
 
@@ -123,8 +122,8 @@ impl Layout {
             let kept = states.iter().filter_map(|state| {
                 Some((kept_in(settings, state.group, slot)?.0, state.arrays[slot].as_ref()?))
             });
-            let (names, arrays): (Vec<_>, Vec<_>) = kept.unzip();
-            let mut names = sorted_by(&names, |&name| name);
+            let (mut names, arrays): (Vec<_>, Vec<_>) = kept.unzip();
+            names.sort_unstable();
             names.dedup();
             (names.join(", "), arrays)
         });

@@ -9,7 +9,6 @@ use super::{
 use crate::{
     Error, Result,
     backend::{Array, Buffer, Stepper, Subset, View},
-    sort::sorted_by,
     step::{GroupIndex, Settings},
     tensor::{Averages, Lease},
 };
@@ -158,7 +157,8 @@ impl Optimizer {
 
     fn subset<'a>(&self, rows: &ActiveRows<'a>) -> Result<Subset<'a>> {
         let named = rows.tensors.iter().map(|(name, choice)| Ok((self.model.find(name)?, choice)));
-        let named = sorted_by(&named.collect::<Result<Vec<_>>>()?, |&(index, _)| index);
+        let mut named = named.collect::<Result<Vec<_>>>()?;
+        named.sort_by_key(|&(index, _)| index);
         let mut subset = Subset::default();
         for same in named.chunk_by(|a, b| a.0 == b.0) {
             let (index, choice) = same[0];

@@ -9,7 +9,6 @@ use crate::{
     memory::Shape,
     numbers::Packing,
     shader::Shared,
-    sort::order_by,
     step::{Group, GuardState, Settings, Slots, slot},
     tensor::{Average, Averages},
 };
@@ -214,7 +213,8 @@ pub(super) fn stepper(
     let tensors = tensors.collect::<Result<_>>()?;
 
     // Summing by name makes a norm's rounding independent of the order of declaration.
-    let order = order_by(states.len(), |index| &model.entries[index].name);
+    let mut order = Vec::from_iter(0..states.len());
+    order.sort_by_key(|&index| &model.entries[index].name);
     let (guard, counts) = (guard.clone(), counts.clone());
     model.engine.shared_backend().stepper(StepJob { settings, tensors, order, guard, counts })
 }

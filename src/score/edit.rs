@@ -11,7 +11,6 @@ use crate::{
     Error, Matrix, Result,
     backend::{Array, Atoms, Gather, MatrixView, Op},
     memory::{grown, split},
-    sort::sorted_by,
 };
 
 impl Dictionary {
@@ -68,7 +67,9 @@ impl Dictionary {
         }
         let barred = Arc::make_mut(&mut self.barred);
         let mut writes = Vec::new();
-        for run in sorted_by(atoms, |&atom| atom).chunk_by(|a, b| (b - a) / 32 < GAP) {
+        let mut atoms = atoms.to_vec();
+        atoms.sort_unstable();
+        for run in atoms.chunk_by(|a, b| (b - a) / 32 < GAP) {
             run.iter().for_each(|&atom| barred.removed.insert(atom));
             let words = run[0] as usize / 32..run[run.len() - 1] as usize / 32 + 1;
             writes.push((words.clone(), Vec::from_iter(words.map(|index| barred.word(index)))));

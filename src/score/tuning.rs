@@ -11,7 +11,6 @@ use crate::{
     hardware::ProductKernel,
     numbers::{Matrix, Random},
     search::{Rates, Shortlists},
-    sort::sorted_by,
 };
 
 /// Wide, so that the product outweighs the selection.
@@ -167,5 +166,7 @@ impl Trial {
 }
 
 fn median_seconds(times: &[Duration]) -> f64 {
-    sorted_by(times, |&time| time)[times.len() / 2].as_secs_f64()
+    let mut times = times.to_vec();
+    times.sort_unstable();
+    times[times.len() / 2].as_secs_f64()
 }

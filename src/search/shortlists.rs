@@ -1,7 +1,7 @@
 use std::iter;
 
 use super::{Rank, Reason, Route, Selector, Statistics};
-use crate::{Error, Result, memory::zeroed, sort::sorted_by};
+use crate::{Error, Result, memory::zeroed};
 
 /// Each row's best atoms and their scores, best first.
 ///
@@ -172,13 +172,13 @@ impl Shortlists {
     /// [`Error::Shape`] if there are no shards, if they overlap or pass 2³² atoms, or if the
     /// searches differ in their rows, rank or s.
     pub fn merge<'a>(shards: impl IntoIterator<Item = (&'a Self, u32)>) -> Result<Self> {
-        let shards: Vec<_> = shards.into_iter().collect();
+        let mut shards: Vec<_> = shards.into_iter().collect();
         let refuse =
             |problem: &str| Err(Error::Shape(format!("cannot merge shortlists: {problem}")));
         let Some(&(first, _)) = shards.first() else { return refuse("there are none") };
 
         let start = |&(shard, offset): &(&Self, u32)| shard.lowest.saturating_add(offset as usize);
-        let shards = sorted_by(&shards, |shard| (start(shard), shard.0.searched));
+        shards.sort_by_key(|shard| (start(shard), shard.0.searched));
         let mut end = 0;
         for &(shard, offset) in &shards {
             if (shard.rows(), shard.rank, shard.top) != (first.rows(), first.rank, first.top) {

@@ -6,4 +6,4 @@ mod source;
 #[cfg(all(test, feature = "cudarc"))]
 pub(crate) use layout::Type;
 pub(crate) use layout::{Field, Layout, Member, Shared, layout};
-pub(crate) use source::{wgsl, without_comments};
+pub(crate) use source::wgsl;

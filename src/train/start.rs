@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Dictionary, Engine, Matrix, Params, Result, Scorer, backend::Unit, memory::split,
-    numbers::Random, sort::order_by,
+    numbers::Random,
 };
 
 /// Some of the data's rows, in a random order.
@@ -26,7 +26,8 @@ impl Sample {
         /// Enough rows for their medians.
         const LEAST: usize = 2048;
         let (width, keys) = (from.width(), random.normal(from.rows()));
-        let mut chosen = order_by(from.rows(), |row| keys[row].to_bits().reverse_bits());
+        let mut chosen = Vec::from_iter(0..from.rows());
+        chosen.sort_by_key(|&row| keys[row].to_bits().reverse_bits());
         chosen.truncate(atoms.max(LEAST));
         let mut rows = Vec::with_capacity(chosen.len() * width);
         for row in chosen {
@@ -127,7 +128,8 @@ pub(super) fn write_model(params: &Params, model: &Autoencoder) -> Result<()> {
 }
 
 fn median(values: &[f32]) -> Option<f32> {
-    // The bits of a negative number fall as it rises.
-    let rank = |x: f32| if x < 0.0 { -i64::from((-x).to_bits()) } else { x.abs().to_bits().into() };
-    order_by(values.len(), |at| rank(values[at])).get(values.len() / 2).map(|&at| values[at])
+    let mut sorted = values.to_vec();
+    // Adding 0 makes the two zeros equal.
+    sorted.sort_by(|a, b| (a + 0.0).total_cmp(&(b + 0.0)));
+    sorted.get(values.len() / 2).copied()
 }

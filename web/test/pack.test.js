@@ -20,7 +20,7 @@ test("the tarball is small, typed, and runs the manual's example under Vite", as
     run(WEB, "npm", "pack", "--json", "--ignore-scripts", `--pack-destination=${root}`),
   );
   const { length } = gzipSync(readFileSync(join(WEB, "wasm/wgfuse_bg.wasm")));
-  assert.ok(length < 600_000, `the gzipped module has ${length} bytes`);
+  assert.ok(length < 800_000, `the gzipped module has ${length} bytes`);
   assert.ok(size < 650_000, `the tarball has ${size} bytes`);
 
   const [, example] = /```ts\n([^]+?)```/.exec(

@@ -93,7 +93,7 @@ pub(super) fn moved_block<S: Simd>(
 }
 
 /// Moves averages the share `rate` of the way to their weights.
-#[cfg_attr(not(target_family = "wasm"), inline(always))]
+#[inline(always)]
 pub(super) fn moved<S: Simd>(
     average: f32x16<S>,
     weights: f32x16<S>,

@@ -33,7 +33,6 @@ impl<M: State> Format for Moments<M> {
 }
 
 #[derive(Clone, Copy)]
-#[cfg_attr(target_family = "wasm", expect(dead_code, reason = "a browser does without it"))]
 pub(super) struct AllHalves;
 
 impl Format for AllHalves {

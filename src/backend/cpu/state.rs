@@ -54,19 +54,18 @@ impl State for F32 {
     }
 }
 
-// In a browser, size counts for more than inlining these into every rule.
 #[derive(Clone, Copy)]
 pub(super) struct Bf16;
 
 impl State for Bf16 {
     fixed!(BLOCK / 2);
 
-    #[cfg_attr(not(target_family = "wasm"), inline(always))]
+    #[inline(always)]
     fn load<S: Simd>(self, simd: S, words: &[u32], _: bool) -> Pair<S> {
         widened(u32x16::from_slice(simd, words).bitcast())
     }
 
-    #[cfg_attr(not(target_family = "wasm"), inline(always))]
+    #[inline(always)]
     fn store<S: Simd>(self, simd: S, words: &mut [u32], _: bool, values: Pair<S>, noise: u16) {
         dithered(simd, values, noise).bitcast::<u32x16<S>>().store_slice(words);
     }
@@ -78,7 +77,7 @@ pub(super) struct Int8;
 impl State for Int8 {
     fixed!(BLOCK_WORDS);
 
-    #[cfg_attr(not(target_family = "wasm"), inline(always))]
+    #[inline(always)]
     fn load<S: Simd>(self, simd: S, words: &[u32], signed: bool) -> Pair<S> {
         let (dropped, last) = code_range(signed);
         let (low, high) =
@@ -96,7 +95,7 @@ impl State for Int8 {
         })
     }
 
-    #[cfg_attr(not(target_family = "wasm"), inline(always))]
+    #[inline(always)]
     fn store<S: Simd>(self, simd: S, words: &mut [u32], signed: bool, values: Pair<S>, noise: u16) {
         let ((dropped, last), halves) = (code_range(signed), dithered(simd, values, noise));
         let magnitudes = halves & 0x7fff;
@@ -116,7 +115,6 @@ impl State for Int8 {
 /// bf16, as a block's even numbers and its odd ones. That takes no shuffles, and serves wherever all
 /// arrays are in this order.
 #[derive(Clone, Copy)]
-#[cfg_attr(target_family = "wasm", expect(dead_code, reason = "a browser does without it"))]
 pub(super) struct Dealt;
 
 impl State for Dealt {

@@ -19,7 +19,6 @@ use crate::{
     numbers::largest_bits,
     rules::Rule,
     shader::Shared,
-    sort::{order_by, sorted_by},
     step::{Chunks, Settings, slot},
 };
 
@@ -47,7 +46,8 @@ pub(super) struct Steps {
 impl Steps {
     pub fn new(level: Level, job: StepJob<'_>) -> Self {
         let (plan, buffers) = job.chunks(CHUNK);
-        let lock_order = order_by(buffers.len(), |index| buffers[index].host().address());
+        let mut lock_order = Vec::from_iter(0..buffers.len());
+        lock_order.sort_by_key(|&index| buffers[index].host().address());
         let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
         let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
         let (takes, widths) =
@@ -230,11 +230,14 @@ fn takes(plan: &Chunks, buffers: usize) -> Vec<(u32, u8)> {
     let place = |&(chunk, slot): &(u32, u8)| plan.chunks[chunk as usize].places[slot as usize];
     let all =
         (0..plan.chunks.len() as u32).flat_map(|c| (0..slot::COUNT as u8).map(move |s| (c, s)));
-    let (takes, mut last) =
+    let (mut takes, mut last) =
         (Vec::from_iter(all.filter(|take| place(take).is_some())), vec![0; buffers]);
     let ascends =
         |(buffer, offset): (usize, usize)| std::mem::replace(&mut last[buffer], offset) <= offset;
-    if takes.iter().filter_map(place).all(ascends) { takes } else { sorted_by(&takes, place) }
+    if !takes.iter().filter_map(place).all(ascends) {
+        takes.sort_by_key(place);
+    }
+    takes
 }
 
 /// The part of a buffer that no task has taken yet.

@@ -2,7 +2,6 @@
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
-#[cfg(not(target_family = "wasm"))]
 use super::format::AllHalves;
 use super::{
     active::Block,
@@ -56,9 +55,7 @@ impl Pass for Update<'_, '_> {
     fn run<R: Formula>(self, c: R::Coefficients) {
         let Self { level, task, group, tensor } = self;
         let is_bf16 = |slot: usize| task.packings[slot] == Packing::Bf16;
-        // In a browser, size counts for more than one more copy of each rule.
-        let takes_halves = cfg!(not(target_family = "wasm"))
-            && [slot::WEIGHTS, slot::GRADIENT].into_iter().all(is_bf16)
+        let takes_halves = [slot::WEIGHTS, slot::GRADIENT].into_iter().all(is_bf16)
             && (is_bf16(slot::MOMENTS.start) || task.moments[0].is_empty())
             && (task.average.is_empty() && group.scales.is_empty());
         task.runs(level, Manner { moves: true, takes_halves }, &mut |run| {
@@ -68,9 +65,7 @@ impl Pass for Update<'_, '_> {
                 };
             }
             match run.packings {
-                #[cfg(not(target_family = "wasm"))]
                 [_, Packing::Bf16, ..] => apply!(AllHalves),
-                #[cfg(not(target_family = "wasm"))]
                 [Packing::Bf16, _, Packing::F32, ..] => apply!(General<F32>),
                 [Packing::F32, _, Packing::F32, ..] if run.listed.is_some() => {
                     let lines = lines::of(&run);

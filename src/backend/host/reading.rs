@@ -4,7 +4,6 @@ use super::buffer::Memory;
 use crate::{
     Result,
     backend::{Array, MatrixView},
-    sort::sorted_by,
 };
 
 /// Read access to several arrays at once, which may share buffers.
@@ -13,8 +12,8 @@ pub(crate) struct Reading<'a>(Vec<(usize, RwLockReadGuard<'a, Memory>)>);
 impl<'a> Reading<'a> {
     pub fn lock(arrays: impl IntoIterator<Item = &'a Array>) -> Self {
         let views = arrays.into_iter().flat_map(Array::views);
-        let buffers: Vec<_> = views.map(|view| view.buffer.host()).collect();
-        let mut buffers = sorted_by(&buffers, |buffer| buffer.address());
+        let mut buffers: Vec<_> = views.map(|view| view.buffer.host()).collect();
+        buffers.sort_unstable_by_key(|buffer| buffer.address());
         buffers.dedup();
         // Writers that are waiting go first, or readers that overlap would keep them out for ever.
         // That wait is made with nothing held, since such a writer may be waiting for it in turn.

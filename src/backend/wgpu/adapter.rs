@@ -8,7 +8,6 @@ use crate::{
     Error, Result,
     hardware::{Limits, Profile},
     search::DeviceKind,
-    sort::order_by,
 };
 
 /// Some drivers crash when several threads start them at once.
@@ -54,7 +53,8 @@ pub(crate) async fn list() -> Vec<Adapter> {
         };
         (place, info.backend == wgpu::Backend::Gl)
     }));
-    let order = order_by(ranks.len(), |index| ranks[index]);
+    let mut order = Vec::from_iter(0..ranks.len());
+    order.sort_by_key(|&index| ranks[index]);
     order.into_iter().map(|index| adapters[index].clone()).collect()
 }
 

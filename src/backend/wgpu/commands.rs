@@ -114,21 +114,10 @@ impl<'a> Commands<'a> {
     ) -> Result<()> {
         let mut uniform = UniformBuffer::new(Vec::new());
         uniform.write(&args).expect("a vector grows to fit");
-        self.launch_with(kernel, uniform.into_inner(), bindings, workgroups)
-    }
-
-    /// Apart from `launch`, so that a web page downloads one copy of it.
-    fn launch_with(
-        &mut self,
-        kernel: Kernel,
-        args: Vec<u8>,
-        bindings: Vec<View>,
-        workgroups: usize,
-    ) -> Result<()> {
         if workgroups > 0 {
             let grid = self.gpu.limits.grid(workgroups)?;
             self.entries.push(Entry::Launch { kernel, bindings, grid });
-            self.args.push(bytemuck::pod_collect_to_vec(&args));
+            self.args.push(bytemuck::pod_collect_to_vec(&uniform.into_inner()));
         }
         Ok(())
     }

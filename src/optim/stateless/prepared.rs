@@ -18,7 +18,6 @@ use crate::{
         state,
     },
     rules::Family,
-    sort::order_by,
     step::{Group, GroupIndex, Guard, Settings, slot},
     tensor::require_usage,
 };
@@ -308,7 +307,8 @@ impl Prepared {
         } else {
             let (tensors, guard, counts) =
                 (tensors.clone(), self.guard.clone(), self.counts.clone());
-            let order = order_by(tensors.len(), |index| &self.declared[index].0.name);
+            let mut order = Vec::from_iter(0..tensors.len());
+            order.sort_by_key(|&index| &self.declared[index].0.name);
             let job = StepJob { settings: &self.settings, tensors, order, guard, counts };
             self.stepper = Some(self.engine.shared_backend().stepper(job)?);
         }

@@ -107,7 +107,7 @@ impl Check {
 
     #[wasm_bindgen(constructor)]
     pub fn new(name: &str, file: Vec<u8>) -> Result<Check> {
-        Ok(Self(check::Check::from_case(name, &ArrayFile::from_safetensors(name, file)?)?))
+        Ok(Self(check::Check::from_case(name, &ArrayFile::from_bytes(name, file)?)?))
     }
 
     pub fn run(&self, engine: &Engine) -> Promise {

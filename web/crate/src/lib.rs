@@ -12,8 +12,6 @@ mod rows;
 mod scorer;
 mod trainer;
 
-use std::pin::Pin;
-
 use futures::FutureExt;
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
@@ -22,11 +20,7 @@ type Result<T, E = JsError> = std::result::Result<T, E>;
 
 /// Runs `work` up to its first wait now, so that it comes before whatever is called next.
 fn promise<T: Into<JsValue>>(work: impl Future<Output = Result<T>> + 'static) -> Promise {
-    start(Box::pin(async { work.await.map(Into::into).map_err(JsValue::from) }))
-}
-
-/// Apart from `promise`, so that the module holds one copy of it.
-fn start(mut work: Pin<Box<dyn Future<Output = Result<JsValue, JsValue>>>>) -> Promise {
+    let mut work = Box::pin(async { work.await.map(Into::into).map_err(JsValue::from) });
     match work.as_mut().now_or_never() {
         Some(Ok(value)) => Promise::resolve(&value),
         Some(Err(error)) => Promise::reject(&error),

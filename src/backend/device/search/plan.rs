@@ -50,12 +50,11 @@ pub(crate) fn plan(
     let mut pass = Pass::Plain;
     match screen.zip(lists.screening.as_ref()) {
         Some(((Screen::Bytes, codes), screening)) => pass = Pass::Sift { codes, screening },
-        // The guard spares a web page this code.
-        Some(((halves, codes), _)) if cfg!(feature = "cudarc") => {
+        Some(((halves, codes), _)) => {
             let room = scratch.get(backend, "rows' codes", halves.words(rows, op.rows.width()))?;
             batch.screen_in_halves([room, codes.view(0..codes.rows())]);
         }
-        _ => {}
+        None => {}
     }
     split(0..op.top().max(1), tiling.page).for_each(|page| batch.fill(page, pass));
     Ok(Plan { lists, launches: batch.launches })
