@@ -1,6 +1,8 @@
-"""distilgpt2 through Hugging Face's Trainer. It downloads the model."""
+"""GPT-2's embedding, and distilgpt2 through Hugging Face's Trainer. It downloads the models."""
 
 import pydoc_data.topics
+import subprocess
+import sys
 
 import torch
 import transformers
@@ -40,3 +42,26 @@ def test_the_losses_are_pytorchs(tmp_path):
     print(f"from {want[0]:.4f} to {want[-1]:.4f}, at most {(got - want).abs().max():.1e} apart")
     assert len(got) == 20 and want[-5:].mean() < want[:5].mean()
     torch.testing.assert_close(got, want, rtol=1e-4, atol=0)
+
+
+def test_a_search_of_gpt2s_embedding_and_then_fine_tuning_share_a_process():
+    script = """
+import huggingface_hub, numpy, safetensors, wgfuse
+path = huggingface_hub.hf_hub_download("openai-community/gpt2", "model.safetensors")
+with safetensors.safe_open(path, "numpy") as file:
+    atoms = file.get_tensor("wte.weight")
+rows = atoms[::1000]
+scores, ids = wgfuse.Dictionary(atoms).search(rows, 10)
+exact = rows.astype(float) @ atoms.T.astype(float)
+assert (ids == numpy.argsort(-exact, kind="stable")[:, :10]).all()
+
+import torch, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+adamw, tokens, losses = wgfuse.optim.AdamW(model.parameters(), 1e-4), torch.tensor(ids[:4]), []
+for _ in range(5):
+    losses.append(model(tokens, labels=tokens).loss)
+    losses[-1].backward(), adamw.step(), adamw.zero_grad()
+print("losses", [round(loss.item(), 2) for loss in losses])
+assert losses[-1] < losses[0] / 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=900)

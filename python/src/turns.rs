@@ -42,19 +42,17 @@ impl Turns {
         let (mut places, process, thread) = (self.places(), process::id(), thread::current());
         let id = thread.id();
         places.retain(|place| place.process == process);
-        let is_clear = |ahead: &Place| [ahead.access, access] == [Access::Shared; 2];
-        // A nested call, or one from a signal's handler.
-        if let Some(own) = places.iter().position(|place| place.thread.id() == id) {
-            let is_safe = places[..own].iter().all(|ahead| ahead.access == Access::Shared);
-            return match access {
-                Access::Shared if is_safe => Ok(Turn(None)),
-                _ => Err(PyRuntimeError::new_err("this thread is in the middle of using it")),
-            };
+        // It has a place already in a nested call, or in one from a signal's handler.
+        let is_nested = places.iter().any(|place| place.thread.id() == id);
+        if !is_nested {
+            places.push(Place { process, thread, access });
+        } else if access == Access::Alone {
+            return Err(PyRuntimeError::new_err("this thread is in the middle of using it"));
         }
-        places.push(Place { process, thread, access });
         drop(places);
 
-        let turn = Turn(Some(self));
+        let turn = Turn((!is_nested).then_some(self));
+        let is_clear = |ahead: &Place| [ahead.access, access] == [Access::Shared; 2];
         while !self.places().iter().take_while(|place| place.thread.id() != id).all(is_clear) {
             py.detach(|| thread::park_timeout(Duration::from_millis(50)));
             is_patient()?;

@@ -391,6 +391,9 @@ def test_an_optimizer_made_from_the_defaults_of_another_is_the_same(name):
         lambda moment: moment.narrow(0, 32, 8),
         lambda moment: torch.cat([moment, moment]),
         lambda moment: moment.mul_(2),
+        lambda moment: moment.numpy(),
+        lambda moment: torch._foreach_mul_([moment], 2),
+        lambda moment: torch.mul(moment, 2, out=moment),
     ],
 )
 def test_an_int8_moment_cannot_be_changed_in_part(change):
@@ -407,7 +410,7 @@ def test_an_int8_moment_can_be_moved_or_cleared_whole():
     train(ours)
     [state] = ours.state.values()
     state["exp_avg"] = torch.zeros_like(state["exp_avg"]).to("cpu").clone()
-    state["exp_avg_sq"].zero_(), state["step"].zero_()
+    torch._foreach_zero_([state["exp_avg_sq"], state["step"]])
     params_of(fresh)[0].data.copy_(params_of(ours)[0])
     train(ours, fresh)
     assert_same(ours, fresh)

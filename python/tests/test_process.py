@@ -157,7 +157,9 @@ else:
             call(numpy.eye(3))
     with pytest.raises(RuntimeError, match="forked"):
         wgfuse.Dictionary(numpy.eye(3), backend="wgpu")
-    assert wgfuse.Dictionary(numpy.eye(3)).search([0, 1, 0], 1)[1] == 1
+    os.environ["WGPU_BACKEND"] = "vulkan"
+    with pytest.warns(RuntimeWarning, match="forked"):
+        assert wgfuse.Dictionary(numpy.eye(3)).search([0, 1, 0], 1)[1] == 1
 """
     run_python(script)
 

@@ -162,7 +162,11 @@ impl EngineBuilder {
             return self.insist_on(BackendKind::Wgpu).await.map(Some);
         }
         let (adapters, api) = (adapter::list().await, wanted_api());
-        if adapters.is_empty() && !api.is_empty() && !adapter::is_forked() {
+        if adapter::is_forked() {
+            // Where there is no GPU to lose, a worker on the CPU needs no word.
+            let is_missed = !api.is_empty() || adapter::has_seen_a_gpu();
+            passed_over.extend(is_missed.then(|| "wgpu: a forked process cannot use it".into()));
+        } else if adapters.is_empty() && !api.is_empty() {
             let problem = format!("WGPU_BACKEND is {api:?}, which has no adapter here");
             return Err(Error::Unavailable(problem));
         }

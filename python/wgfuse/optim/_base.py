@@ -55,11 +55,8 @@ class Fused(torch.optim.Optimizer):
         self._set_default("process_group", None if partition.group is None else partition)
         # With this, GradScaler leaves unscaling and skipping to `step`, so that ranks can agree to
         # skip. Trainers then treat the optimizer as `fused=True`, so it is only for those who need
-        # it: ranks with plain tensors of their own. The first FSDP's scaler agrees by itself.
-        params = chain.from_iterable(group["params"] for group in self.param_groups)
-        self._step_supports_amp_scaling = partition.group is not None and not any(
-            map(_ranks.is_flat_shard, params)
-        )
+        # it: ranks with plain tensors of their own, one of which would otherwise skip alone.
+        self._step_supports_amp_scaling = partition.group is not None
 
     def _set_default(self, key: str, value: object) -> None:
         if value is None:

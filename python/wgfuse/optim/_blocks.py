@@ -10,7 +10,8 @@ from torch import Tensor
 _WHOLE = re.compile(
     "to|cpu|cuda|clone|detach|contiguous|pin_memory|share_memory_|copy_|zero_|zeros_like|__get__"
 )
-_WRITES = re.compile("[a-z].*_|__i[a-z]+__|__setitem__")
+#: What writes to it, or gives a view that could.
+_WRITES = re.compile("_?[a-z].*_|__i[a-z]+__|__setitem__|numpy|__array__")
 
 
 class Blocks(Tensor):
@@ -31,7 +32,9 @@ class Blocks(Tensor):
     ) -> Any:
         name = func.__name__
         is_whole = _WHOLE.fullmatch(name) is not None
-        if is_whole or not _WRITES.fullmatch(name):
+        if name == "_foreach_zero_":
+            return [each.zero_() for each in args[0]]
+        if (is_whole or not _WRITES.fullmatch(name)) and "out" not in (kwargs or {}):
             result = super().__torch_function__(func, types, args, kwargs)
             parts = result if isinstance(result, (tuple, list)) else [result]
             if not any(isinstance(part, Tensor) for part in parts):

@@ -135,7 +135,7 @@ def _unpacked(param: Tensor, name: str, blocks: Tensor, rule: _native.Rule) -> T
     # Another rank's shard may be small enough to be in f32, and all must be of one type.
     moment = torch.empty_like(param, dtype=torch.float32 if is_sharded(param) else torch.bfloat16)
     part = local(moment)
-    values = rule.unpack(name, blocks.cpu().contiguous().numpy(), part.numel())
+    values = rule.unpack(name, blocks.as_subclass(Tensor).cpu().contiguous().numpy(), part.numel())
     part.copy_(from_bytes(values, np.float32).view(part.shape))
     return moment
 

@@ -80,15 +80,20 @@ impl<'a> Source<'a> {
         room
     }
 
+    #[inline(always)]
+    pub fn is_masked(&self, atom: usize) -> bool {
+        self.mask.as_ref().is_some_and(|(mask, packing)| match packing {
+            Packing::Bits => mask.get(atom / 32)[0] >> (atom % 32) & 1 == 1,
+            _ => mask.get(atom)[0] != 0,
+        })
+    }
+
     /// What is added to an atom's dot product. A mask is a NaN, which is never chosen; and no bias
     /// is +0, which changes no sum that began at +0.
     #[inline(always)]
     pub fn bias(&self, place: usize) -> f32 {
         let atom = self.number(place);
-        let is_masked = self.mask.as_ref().is_some_and(|(mask, packing)| match packing {
-            Packing::Bits => mask.get(atom / 32)[0] >> (atom % 32) & 1 == 1,
-            _ => mask.get(atom)[0] != 0,
-        });
+        let is_masked = self.is_masked(atom);
         if is_masked { f32::NAN } else { self.bias.as_ref().map_or(0.0, |bias| bias.get(atom)[0]) }
     }
 

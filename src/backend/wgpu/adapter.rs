@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use wgpu::{Adapter, DeviceType, PowerPreference};
 
 use crate::{
@@ -25,6 +27,13 @@ pub(crate) fn is_forked() -> bool {
     false
 }
 
+static HAS_SEEN_A_GPU: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process, or one that it was forked from, has listed a hardware adapter.
+pub(crate) fn has_seen_a_gpu() -> bool {
+    HAS_SEEN_A_GPU.load(Relaxed)
+}
+
 /// The adapters that can run the kernels, best first, among those that `WGPU_BACKEND` allows.
 pub(crate) async fn list() -> Vec<Adapter> {
     if wgpu::Instance::enabled_backend_features().is_empty() || is_forked() {
@@ -41,6 +50,9 @@ pub(crate) async fn list() -> Vec<Adapter> {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) && usable(&adapter.limits()).is_ok()
     });
+
+    let is_a_gpu = |adapter: &Adapter| profile(&adapter.get_info()) == Profile::Hardware;
+    HAS_SEEN_A_GPU.fetch_or(adapters.iter().any(is_a_gpu), Relaxed);
 
     let saves_power = PowerPreference::from_env() == Some(PowerPreference::LowPower);
     let ranks = Vec::from_iter(adapters.iter().map(|adapter| {

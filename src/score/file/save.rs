@@ -2,7 +2,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::manifest::{ALIGNMENT, METADATA, Manifest, Part, VERSION, require_little_endian};
 use crate::{
-    BackendKind, Dictionary, Engine, Readback, Result,
+    BackendKind, Dictionary, Engine, Metric, Readback, Result,
     backend::{
         Array, Atoms,
         host::{Codes, Reading},
@@ -111,7 +111,15 @@ struct Snapshot {
 impl Snapshot {
     fn new(copy: &Resident, barred: Arc<Barred>) -> Result<Self> {
         let Atoms { count, format, screen, .. } = copy.atoms;
-        let (codes, (records, bias)) = (copy.searcher.codes(&copy.atoms)?, arrays(&copy.atoms));
+        let codes = if format.metric == Metric::Distance && barred.removed.count() > 0 {
+            // The screen's centre is made of atoms' own numbers, and must have none of a removed one's.
+            let mut afresh = Resident::of(&copy.engine, copy.atoms.clone());
+            afresh.set_mask(barred.mask(count).as_deref())?;
+            afresh.searcher.codes(&afresh.atoms)?
+        } else {
+            copy.searcher.codes(&copy.atoms)?
+        };
+        let (records, bias) = arrays(&copy.atoms);
         let manifest = Manifest {
             version: VERSION,
             atoms: count as u32,

@@ -195,8 +195,8 @@ fn no_save_seals_a_change_to_a_mapped_file(rig: &Rig) -> Result<()> {
 
 /// The file is the same whatever the removed atoms were, so it has neither them nor their codes.
 fn a_removed_atom_is_not_in_the_file(rig: &Rig) -> Result<()> {
-    // None is among those whose medians are the centre for distances.
-    let removed = [5, 20, 1029, 1030];
+    // Most of the sample whose medians are the centre for distances is among them.
+    let removed = Vec::from_iter((0..700).chain([1029, 1030]));
     for (metric, precision) in METRICS.into_iter().zip(super::PRECISIONS) {
         let [first, second] = [1.0, -1.0].map(|sign| {
             let (mut dictionary, secret) = (sample(rig.engine(), metric, precision)?, atoms());

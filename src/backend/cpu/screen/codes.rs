@@ -123,14 +123,17 @@ impl Codes {
     }
 }
 
-/// Each column's median in a sample of the atoms, which no outlier can drag away.
+/// Each column's median in a sample of the unmasked atoms, which no outlier can drag away.
 fn centre(source: &Source<'_>) -> Vec<f32> {
     const SAMPLE: usize = 127;
     let width = source.format.width;
     let (mut columns, mut room) = (vec![[0.0; SAMPLE]; width], vec![0.0; width]);
+    let live = || (0..source.count).filter(|&atom| !source.is_masked(atom));
+    let (count, mut ranked) = (live().count() as u64, (0..).zip(live()).peekable());
     for index in 0..SAMPLE {
-        let atom =
-            source.values((index as u64 * source.count as u64 / SAMPLE as u64) as usize, &mut room);
+        while ranked.next_if(|&(rank, _)| rank < index as u64 * count / SAMPLE as u64).is_some() {}
+        let Some(&(_, atom)) = ranked.peek() else { break };
+        let atom = source.values(atom, &mut room);
         for (column, &x) in columns.iter_mut().zip(atom) {
             column[index] = if x.is_finite() { x } else { 0.0 };
         }
