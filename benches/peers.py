@@ -200,6 +200,9 @@ def searches(gpt2: str | None) -> Iterator[Comparison]:
             yield Comparison(f"cpu search, {data} scores, {titled(sizes)}", Side(command), plain)
     ours = Side(search("wgpu", wide))
     yield Comparison(f"wgpu search {titled(wide)}", ours, peers(wide, "numpy"))
+    command = search("wgpu", few := (8, 131_072, 256, 10))
+    plain = {"no screen": Side([*command, "--no-screen"])}
+    yield Comparison(f"wgpu search {titled(few)}", Side(command), plain)
 
 
 def collections(data: str | None) -> Iterator[Comparison]:
@@ -305,14 +308,22 @@ def main() -> None:
     cpu = get_cpu_info()
     engine = run((str(WGFUSE), "--json", "--backend=cpu", "devices"))["engine"]
     model = f"family {cpu.get('family')}, model {cpu.get('model')}"
-    print(f"{os.cpu_count()} cores of {cpu.get('brand_raw')} ({model}); wgfuse on {engine}\n")
-    print("| Workload | wgfuse | Beside | Its time ÷ ours |")
-    print("|---|--:|---|--:|")
+    print(f"{os.cpu_count()} cores of {cpu.get('brand_raw')} ({model}); wgfuse on {engine}")
     folder = tempfile.TemporaryDirectory()
     real = collections(options.embeddings) if options.embeddings else ()
-    tables = steps(), searches(options.gpt2), collections(None), real, from_python()
-    for comparison in itertools.chain(*tables, training(options.minilm, folder.name)):
-        if options.only in comparison.title:
+    tables = {
+        "Steps": steps(),
+        "Searches": searches(options.gpt2),
+        "Collections": itertools.chain(collections(None), real),
+        "From Python": from_python(),
+        "Training": training(options.minilm, folder.name),
+    }
+    for heading, table in tables.items():
+        if chosen := [comparison for comparison in table if options.only in comparison.title]:
+            print(
+                f"\n### {heading}\n\n| Workload | wgfuse | Beside | Speed-up |\n|---|--:|---|--:|"
+            )
+        for comparison in chosen:
             flags = cpu.get("flags", [])
             peers = dict(at_its_best(name, side, flags) for name, side in comparison.peers.items())
             ours, *times = measure([comparison.ours, *peers.values()], options.rounds)

@@ -50,9 +50,9 @@ pub enum Error {
     /// This back end, or this kind of memory, cannot do what was asked.
     #[error("{0}")]
     Unsupported(String),
-    /// A size is past what the device or the library can address.
+    /// A size is past what the device or the library can address, or past the caller's cap.
     #[error("{0}")]
-    Limit(String),
+    Limit(Limit),
     /// A search cannot run within its memory budget.
     #[error("the search needs {needed} bytes of working memory, over its budget of {budget}")]
     #[non_exhaustive]
@@ -98,11 +98,40 @@ pub enum Error {
     /// A sound checkpoint belongs to another model or rule.
     #[error("the checkpoint does not match: {}", excerpt(.0, LONGEST))]
     Mismatch(String),
+    /// Rows cannot be trained on or encoded, as when one is not finite.
+    #[error("{0}")]
+    Data(String),
+    /// A training run has diverged. Its last good model is still saved.
+    #[error("{0}")]
+    Diverged(String),
+    /// The caller's observer asked for the work to stop.
+    #[error("the work was interrupted")]
+    Interrupted,
+}
+
+/// What an [`Error::Limit`] has passed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Limit {
+    /// The cap on a range search's matches. Fewer rows at a time may fit it.
+    #[error("the rows have more than {cap} matches, which is the cap")]
+    #[non_exhaustive]
+    Matches {
+        /// The most matches that were allowed.
+        cap: usize,
+    },
+    /// What the device or the library can address.
+    #[error("{0}")]
+    Size(String),
 }
 
 impl Error {
     pub(crate) fn setting(name: &'static str, problem: impl Into<String>) -> Self {
         Self::Setting { name, problem: problem.into() }
+    }
+
+    pub(crate) fn limit(problem: String) -> Self {
+        Self::Limit(Limit::Size(problem))
     }
 
     pub(crate) fn tensor(name: &str, problem: impl Into<String>) -> Self {

@@ -27,6 +27,7 @@ fn imported<'a>(source: &'a str, root: &str) -> Vec<&'a str> {
 /// The code of a module and all within it, without comments.
 fn code(path: &Path) -> String {
     match fs::read_dir(path) {
+        _ if path.extension().is_some_and(|ending| ending != "rs") => String::new(),
         Ok(entries) => entries.map(|entry| code(&entry.unwrap().path())).collect(),
         Err(_) => {
             let text = fs::read_to_string(path.with_extension("rs")).unwrap();

@@ -1,13 +1,12 @@
 //! The two hot loops of training, on any GPU that wgpu reaches and on SIMD CPUs:
 //!
 //! - an [`Optimizer`] takes one fused step over all the tensors of a model's [`Params`];
-//! - a [`Scorer`] finds each row's exact best atoms in a [`Dictionary`], without ever holding the
-//!   matrix of scores.
+//! - a [`Dictionary`] finds each row's exact best atoms, without ever holding the matrix of scores.
 //!
 //! Both run on an [`Engine`]. A [`Trainer`] joins them to fit a sparse [`Autoencoder`].
 //!
 //! ```
-//! use wgfuse::{AdamW, Dictionary, Engine, Matrix, Optimizer, Params, Scorer};
+//! use wgfuse::{AdamW, Dictionary, Engine, Matrix, Optimizer, Params};
 //!
 //! let engine = Engine::auto()?;
 //!
@@ -18,8 +17,8 @@
 //! assert!(params.weights("b")?.read().wait()?[0] < 0.0);
 //!
 //! let dictionary = Dictionary::new(&engine, Matrix::new(&[1.0, 0.0, 0.0, -3.0, 1.0, 1.0], 2)?)?;
-//! let best = Scorer::by_magnitude(2).search(&dictionary, Matrix::new(&[1.0, 1.0], 2)?)?;
-//! assert!(best.row(0).eq([(1, -3.0), (2, 2.0)]));
+//! let best = dictionary.search(Matrix::new(&[1.0, 1.0], 2)?, 2)?;
+//! assert!(best.row(0).eq([(2, 2.0), (0, 1.0)]));
 //! # Ok::<(), wgfuse::Error>(())
 //! ```
 //!
@@ -33,15 +32,16 @@
 //!
 //! | Feature | Gives |
 //! |---|---|
-//! | `cli` | the `wgfuse` command |
-//! | `io` | all that reads or writes a file: arrays, checkpoints, dictionaries, models, cases and the cache folder |
+//! | `io` | all that reads or writes a file: arrays, checkpoints, dictionaries, models, training runs, cases and the cache folder |
 //! | `vulkan`, `dx12`, `metal`, `gles`, `webgpu` | wgpu's back ends of those names |
+//! | `pictures` | PNG and JPEG files as training data |
 //! | `cuda` | the CUDA back end, which needs only a driver |
 //! | `cudarc` | the same, with the CUDA version and linking left to another user of cudarc, such as candle |
 //!
-//! All but those two are on by default. With `io`, rules, [`LossScale`] and [`Precision`] implement
+//! All but those three are on by default. With `io`, rules, [`LossScale`] and [`Precision`] implement
 //! serde's traits. Those are the forms that checkpoints hold, so later versions will read them.
 
+#![warn(missing_docs, missing_debug_implementations, clippy::missing_errors_doc)]
 #![cfg_attr(
     target_family = "wasm",
     expect(clippy::arc_with_non_send_sync, reason = "wgpu's handles are not `Send` in a browser")
@@ -62,8 +62,9 @@ mod rules;
 #[cfg(feature = "io")]
 pub mod io;
 
-mod search;
-mod step;
+mod results;
+
+mod plan;
 
 mod backend;
 
@@ -71,10 +72,13 @@ mod engine;
 
 mod tensor;
 
-mod optim;
-mod score;
+mod dictionary;
+mod optimizer;
 
-mod train;
+mod autoencoder;
+
+#[cfg(all(feature = "io", not(target_family = "wasm")))]
+pub mod run;
 
 pub mod check;
 
@@ -87,29 +91,29 @@ pub use half;
 pub use wgpu;
 
 #[cfg(feature = "io")]
-pub use crate::optim::Checkpoint;
+pub use crate::optimizer::Checkpoint;
 #[cfg(all(feature = "io", not(target_family = "wasm")))]
-pub use crate::optim::CheckpointFile;
+pub use crate::optimizer::CheckpointFile;
 pub use crate::{
+    autoencoder::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
     backend::{Readback, cpu::InstructionSet},
-    engine::{Engine, EngineBuilder},
-    error::{Error, Result},
-    hardware::{BackendKind, Counters, KernelTime, ProductKernel, Profile},
-    memory::Alignment,
-    numbers::{Element, Matrix, Precision},
-    optim::{
-        ActiveRows, Advice, ArenaLayout, Edit, Layout, Optimizer, OptimizerBuilder, Params,
-        ParamsBuilder, Report, RowSet, RowSource, Schedule, stateless,
-    },
-    rules::public::*,
-    score::{
+    dictionary::{
         Dictionary, DictionaryBuilder, Filter, Filtered, Routing, Scorer, SearchPlan,
         ShortlistBuffers, Tuning,
     },
-    search::{Matches, Metric, Rank, Reason, Route, Selector, Shortlists, Statistics},
-    step::LossScale,
+    engine::{Engine, EngineBuilder},
+    error::{Error, Limit, Result},
+    hardware::{BackendKind, Counters, KernelTime, ProductKernel, Profile},
+    memory::Alignment,
+    numbers::{Element, Matrix, Precision},
+    optimizer::{
+        ActiveRows, Advice, ArenaLayout, Decay, Edit, Layout, Optimizer, OptimizerBuilder, Params,
+        ParamsBuilder, Report, RowSet, RowSource, Schedule, stateless,
+    },
+    plan::{search::Metric, step::LossScale},
+    results::{Matches, Rank, Reason, Route, Selector, Shortlists, Statistics},
+    rules::public::*,
     tensor::{BufferRange, Piece, Tensor},
-    train::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
 };
 
 /// Compiles and runs the examples of the README and the manual.
@@ -120,9 +124,9 @@ pub use crate::{
 #[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/prepared.md")]
 #[doc = include_str!("../docs/platforms.md")]
-#[doc = include_str!("../docs/scorer.md")]
+#[doc = include_str!("../docs/search.md")]
 #[doc = include_str!("../docs/collections.md")]
-#[doc = include_str!("../docs/training.md")]
+#[doc = include_str!("../docs/autoencoders.md")]
 #[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/your-own-device.md")]
 #[cfg_attr(feature = "cudarc", doc = include_str!("../docs/cuda.md"))]

@@ -33,22 +33,6 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: scripts/test-crates
 
-  api:
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
-      - uses: Swatinem/rust-cache@v2
-      - run: scripts/test-api
-
-  # The script that moves checkpoints to PyTorch and back.
-  pytorch:
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-      - run: scripts/test-pytorch
-
   # The wheel as a user installs it, with the latest PyTorch and a real model.
   python:
     runs-on: ubuntu-24.04

@@ -1,7 +1,7 @@
 //! NumPy's memory, in and out.
 
 use bytemuck::Pod;
-use pyo3::{buffer::PyUntypedBuffer, prelude::*, types::PyByteArray};
+use pyo3::{buffer::PyUntypedBuffer, exceptions::PyMemoryError, prelude::*, types::PyByteArray};
 use wgfuse::{
     Matrix, Precision, Shortlists,
     half::{bf16, f16},
@@ -36,10 +36,6 @@ impl Buffer {
     }
 }
 
-pub fn optional<T: Pod>(buffer: &Option<Buffer>) -> Result<Option<&[T]>> {
-    buffer.as_ref().map(Buffer::of).transpose()
-}
-
 /// A matrix, its width and its precision.
 #[derive(FromPyObject)]
 pub struct Rows(Buffer, usize, String);
@@ -64,30 +60,44 @@ impl<'py, T: Pod> IntoPyObject<'py> for Out<T> {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        PyByteArray::new_with(py, size_of_val(&*self.0), |bytes| {
-            bytes.copy_from_slice(bytemuck::cast_slice(&self.0));
-            Ok(())
-        })
+        array(py, self.0.len(), |to| to.copy_from_slice(&self.0))
     }
 }
 
-/// The scores and the atoms, with the same number of slots for each row.
-pub type Lists = (Out<f32>, Out<i64>);
+/// The same, written where NumPy will have them.
+pub fn array<T: Pod>(
+    py: Python<'_>,
+    len: usize,
+    fill: impl FnOnce(&mut [T]),
+) -> PyResult<Bound<'_, PyByteArray>> {
+    let size = len.checked_mul(size_of::<T>()).filter(|&size| size <= isize::MAX as usize);
+    let size = size.ok_or_else(|| PyMemoryError::new_err("the results are too many"))?;
+    PyByteArray::new_with(py, size, |bytes| {
+        // Python aligns any bytes that it allocates.
+        fill(if len == 0 { &mut [] } else { bytemuck::cast_slice_mut(bytes) });
+        Ok(())
+    })
+}
 
-/// An unused slot has the atom −1, and this score.
-pub fn lists(found: &Shortlists, unused: f32) -> Result<Lists> {
-    let top = found.top();
-    let (mut scores, mut atoms) = (Vec::new(), Vec::new());
-    let len = found.rows().saturating_mul(top);
-    let reserved = scores.try_reserve_exact(len).and(atoms.try_reserve_exact(len));
-    reserved.map_err(|_| {
-        wgfuse::Error::OutOfMemory(format!("{} rows of {top} results", found.rows()))
+/// The scores, the atoms, and the number of slots that each row has.
+pub type Lists<'py> = (Bound<'py, PyByteArray>, Bound<'py, PyByteArray>, usize);
+
+/// Those of consecutive batches. An unused slot has the atom −1, and this score.
+pub fn lists<'py>(py: Python<'py>, found: &[Shortlists], unused: f32) -> PyResult<Lists<'py>> {
+    let slots = found.iter().map(Shortlists::top).fold(1, usize::max);
+    let len = slots.saturating_mul(found.iter().map(Shortlists::rows).sum());
+    let rows = || found.iter().flat_map(Shortlists::iter);
+    let scores = array(py, len, |to: &mut [f32]| {
+        for (to, (_, scores)) in to.chunks_mut(slots).zip(rows()) {
+            to[..scores.len()].copy_from_slice(scores);
+            to[scores.len()..].fill(unused);
+        }
     })?;
-    for (row, (numbers, values)) in found.iter().enumerate() {
-        scores.extend(values);
-        scores.resize((row + 1) * top, unused);
-        atoms.extend(numbers.iter().map(|&atom| i64::from(atom)));
-        atoms.resize((row + 1) * top, -1);
-    }
-    Ok((Out(scores), Out(atoms)))
+    let atoms = array(py, len, |to: &mut [i64]| {
+        for (to, (atoms, _)) in to.chunks_mut(slots).zip(rows()) {
+            to.iter_mut().zip(atoms).for_each(|(to, &atom)| *to = atom.into());
+            to[atoms.len()..].fill(-1);
+        }
+    })?;
+    Ok((scores, atoms, slots))
 }

@@ -1,12 +1,12 @@
-use std::path::PathBuf;
+use std::{ops::Range, path::PathBuf};
 
 use parking_lot::RwLock;
-use pyo3::prelude::*;
-use wgfuse::{Filter, Filtered, Metric, Scorer};
+use pyo3::{prelude::*, types::PyByteArray};
+use wgfuse::{Error, Filter, Filtered, Limit, Matches, Matrix, Rank};
 
 use crate::{
     aside::Aside,
-    buffers::{Buffer, Lists, Out, Rows, lists, optional},
+    buffers::{Buffer, Lists, Out, Rows, array, lists},
     engine::Engine,
     error::{Result, invalid},
     pool,
@@ -26,23 +26,30 @@ pub struct Dictionary {
 pub struct Narrowing(Option<Buffer>, Option<Buffer>, Option<Buffer>, Option<f32>, Option<Buffer>);
 
 impl Narrowing {
-    fn of<'a>(&self, dictionary: &'a wgfuse::Dictionary) -> Result<Filtered<'a>> {
-        let Self(list, bits, excluded, threshold, thresholds) = self;
-        let filter = optional(list)?.into_iter().fold(Filter::new(), Filter::allow);
-        let filter = optional(bits)?.into_iter().fold(filter, Filter::allow_bits);
-        let filter = optional(excluded)?.into_iter().fold(filter, Filter::exclude);
-        let filter = optional(thresholds)?.into_iter().fold(filter, Filter::thresholds);
-        Ok(dictionary.filtered(threshold.iter().copied().fold(filter, Filter::threshold))?)
+    /// The dictionary as these of the rows are to see it.
+    fn of<'a>(
+        &self,
+        dictionary: &'a wgfuse::Dictionary,
+        rows: Range<usize>,
+    ) -> Result<Filtered<'a>> {
+        let (Self(list, bits, excluded, threshold, thresholds), mut filter) = (self, Filter::new());
+        if let Some(list) = list {
+            filter = filter.allow(list.of()?);
+        }
+        if let Some(bits) = bits {
+            filter = filter.allow_bits(bits.of()?);
+        }
+        if let Some(excluded) = excluded {
+            filter = filter.exclude(excluded.of()?.get(rows).unwrap_or_default());
+        }
+        if let Some(threshold) = threshold {
+            filter = filter.threshold(*threshold);
+        }
+        if let Some(thresholds) = thresholds {
+            filter = filter.thresholds(thresholds.of()?);
+        }
+        Ok(dictionary.filtered(filter)?)
     }
-}
-
-fn scorer(dictionary: &wgfuse::Dictionary, top: usize) -> Scorer {
-    let scorer = match dictionary.metric() {
-        Metric::Distance => Scorer::by_distance(top),
-        _ => Scorer::by_value(top),
-    };
-    // A shortlist too long for the usual budget still has to be found.
-    scorer.memory_budget((256 << 20).max(256 * top.min(dictionary.atoms()) as u64))
 }
 
 impl Dictionary {
@@ -63,15 +70,17 @@ impl Dictionary {
         pool::run(py, || change(&mut self.inner.get()?.write()))
     }
 
+    /// Each batch's results, all from one state of the dictionary.
     fn find<T: Send>(
         &self,
         py: Python<'_>,
-        filter: Narrowing,
-        find: impl FnOnce(&wgfuse::Dictionary) -> Result<T> + Send,
-    ) -> Result<T> {
-        let _turn = self.turn(py, Access::Shared)?;
-        pool::run_promptly(py, self.inner.backend(), 0, || {
-            find(&*filter.of(&self.inner.get()?.read())?)
+        (rows, top, filter): (Rows, usize, Narrowing),
+        mut find: impl FnMut(&wgfuse::Dictionary, Matrix<'_>) -> Result<T> + Send,
+    ) -> Result<Vec<T>> {
+        let (_turn, inner) = (self.turn(py, Access::Shared)?, self.inner.get()?);
+        let batch = inner.read().batch_rows(top);
+        pool::in_batches(py, self.inner.backend(), rows.matrix()?, batch, |place, rows| {
+            find(&*filter.of(&inner.read(), place)?, rows)
         })
     }
 }
@@ -94,12 +103,6 @@ impl Dictionary {
         let open = if maps { wgfuse::Dictionary::map } else { wgfuse::Dictionary::open };
         let engine = engine.engine()?;
         pool::run(py, || Ok(Self::on(engine, open(engine, path)?)))
-    }
-
-    /// The result of a call, all through which no other thread changes the dictionary.
-    fn unchanged<'py>(&self, call: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
-        let _turn = self.turn(call.py(), Access::Shared)?;
-        Ok(call.call0()?)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
@@ -143,26 +146,45 @@ impl Dictionary {
         Ok(kept?)
     }
 
-    fn search(&self, py: Python<'_>, rows: Rows, top: usize, filter: Narrowing) -> Result<Lists> {
-        self.find(py, filter, |dictionary| {
-            let found = scorer(dictionary, top).search(dictionary, rows.matrix()?)?;
-            let is_nearest = dictionary.metric() == Metric::Distance;
-            lists(&found, if is_nearest { f32::INFINITY } else { f32::NEG_INFINITY })
-        })
+    fn search<'py>(
+        &self,
+        py: Python<'py>,
+        rows: Rows,
+        top: usize,
+        filter: Narrowing,
+    ) -> Result<Lists<'py>> {
+        let found = self.find(py, (rows, top, filter), |it, rows| Ok(it.search(rows, top)?))?;
+        let is_nearest = found[0].rank() == Rank::Distance;
+        Ok(lists(py, &found, if is_nearest { f32::INFINITY } else { f32::NEG_INFINITY })?)
     }
 
     /// The offsets, the scores and the atoms.
-    fn range_search(
+    fn range_search<'py>(
         &self,
-        py: Python<'_>,
+        py: Python<'py>,
         rows: Rows,
         cap: usize,
         filter: Narrowing,
-    ) -> Result<(Out<usize>, Out<f32>, Out<u32>)> {
-        self.find(py, filter, |dictionary| {
-            let scorer = scorer(dictionary, usize::MAX);
-            let found = scorer.range_search(dictionary, rows.matrix()?, cap)?;
-            Ok((Out(found.offsets().into()), Out(found.scores().into()), Out(found.atoms().into())))
-        })
+    ) -> Result<[Bound<'py, PyByteArray>; 3]> {
+        let mut total = 0;
+        let found = self.find(py, (rows, 1, filter), |dictionary, rows| {
+            match dictionary.scorer(usize::MAX).range_search(dictionary, rows, cap - total) {
+                Err(Error::Limit(Limit::Matches { .. })) => {
+                    Err(invalid(format!("the rows have more than max_results={cap} matches")))
+                }
+                found => Ok(found.inspect(|found| total += found.atoms().len())?),
+            }
+        })?;
+        let rows = || found.iter().flat_map(Matches::iter);
+        let offsets = array(py, 1 + rows().count(), |to: &mut [i64]| {
+            rows().zip(1..).for_each(|((atoms, _), at)| to[at] = to[at - 1] + atoms.len() as i64);
+        })?;
+        let scores = array(py, total, |to: &mut [f32]| {
+            found.iter().flat_map(Matches::scores).zip(to).for_each(|(&score, to)| *to = score);
+        })?;
+        let atoms = array(py, total, |to: &mut [i64]| {
+            found.iter().flat_map(Matches::atoms).zip(to).for_each(|(&atom, to)| *to = atom.into());
+        })?;
+        Ok([offsets, scores, atoms])
     }
 }

@@ -31,4 +31,7 @@ mod _native {
         step::Step,
         trainer::{Autoencoder, Trainer},
     };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -4,6 +4,7 @@
 //! PyTorch's current device. So only work on the CPU may run there.
 
 use std::{
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     process,
     sync::{Arc, LazyLock, Mutex, PoisonError},
@@ -11,7 +12,7 @@ use std::{
 
 use pyo3::{exceptions::PyRuntimeError, prelude::*};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use wgfuse::BackendKind;
+use wgfuse::{BackendKind, Matrix};
 
 use crate::{error::Result, fork};
 
@@ -55,6 +56,22 @@ pub fn run_promptly<T: Send>(
         && GLOBAL.0 == process::id()
         && [0, GLOBAL.1].contains(&threads);
     run_in(py, (!is_here).then(|| pool(py, threads)).transpose()?, work)
+}
+
+/// Works on some rows a batch at a time, with at least one batch. Python answers Ctrl-C between two.
+pub fn in_batches<T: Send>(
+    py: Python<'_>,
+    backend: BackendKind,
+    rows: Matrix<'_>,
+    batch: usize,
+    mut work: impl FnMut(Range<usize>, Matrix<'_>) -> Result<T> + Send,
+) -> Result<Vec<T>> {
+    let each = |first: usize| {
+        py.check_signals()?;
+        let part = first..rows.rows().min(first + batch);
+        run_promptly(py, backend, 0, || work(part.clone(), rows.slice(part)?))
+    };
+    (0..rows.rows().max(1)).step_by(batch).map(each).collect()
 }
 
 /// What drops a value without waiting for its memory to be freed.

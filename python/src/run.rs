@@ -51,8 +51,10 @@ impl Run {
                 builder = builder.group(&name, members, rule.rule).state(&name, state.parse()?);
             }
             let params = params.build(&Engine::cpu())?;
-            let optimizer =
-                clip.into_iter().fold(builder, |it, limit| it.clip_norm(limit)).build(&params)?;
+            if let Some(limit) = clip {
+                builder = builder.clip_norm(limit);
+            }
+            let optimizer = builder.build(&params)?;
             Ok(Self((params, optimizer).into()))
         })
     }

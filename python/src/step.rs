@@ -65,7 +65,10 @@ impl Step {
     ) -> Result<()> {
         pool::run_promptly(py, self.engine.backend(), threads, || {
             self.with_plan(operands, clip, |prepared, mut call| {
-                norm.into_iter().fold(call.scale(scale), |call, norm| call.norm(norm));
+                call.scale(scale);
+                if let Some(norm) = norm {
+                    call.norm(norm);
+                }
                 Ok(prepared.step(call)?)
             })
         })?;

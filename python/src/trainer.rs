@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use wgfuse::{CheckpointFile, Encoder, Optimizer, TrainerBuilder};
+use wgfuse::{CheckpointFile, Encoder, Optimizer};
 
 use crate::{
     aside::Aside,
@@ -50,29 +50,43 @@ impl Trainer {
         sample: Option<Rows>,
     ) -> Result<Self> {
         pool::run(py, || {
-            let optimizer =
-                Optimizer::builder(wgfuse::Rule::named(&options.optimizer, options.lr)?);
-            let optimizer =
-                options.max_grad_norm.into_iter().fold(optimizer, |it, limit| it.clip_norm(limit));
-            let builder = wgfuse::Trainer::builder().optimizer(optimizer).seed(options.seed);
-            let builder =
+            let Options { atoms, width, top, lr, max_grad_norm, seed, .. } = options;
+            let mut optimizer = Optimizer::builder(wgfuse::Rule::named(&options.optimizer, lr)?);
+            if let Some(limit) = max_grad_norm {
+                optimizer = optimizer.clip_norm(limit);
+            }
+            let mut builder = wgfuse::Trainer::builder().optimizer(optimizer).seed(seed);
+            builder =
                 builder.auxiliary_weight(options.auxiliary_weight).dead_after(options.dead_after);
-            let builder = start.into_iter().fold(builder, |it, start| it.start_from(&start.model));
-            let sample = sample.as_ref().map(Rows::matrix).transpose()?;
-            let builder = sample.into_iter().fold(builder, TrainerBuilder::sample);
-            let builder = options.atoms.into_iter().fold(builder, TrainerBuilder::atoms);
-            let builder = options.width.into_iter().fold(builder, TrainerBuilder::width);
-            let builder = options.top.into_iter().fold(builder, TrainerBuilder::top);
+            if let Some(start) = start {
+                builder = builder.start_from(&start.model);
+            }
+            if let Some(sample) = &sample {
+                builder = builder.sample(sample.matrix()?);
+            }
+            if let Some(atoms) = atoms {
+                builder = builder.atoms(atoms);
+            }
+            if let Some(width) = width {
+                builder = builder.width(width);
+            }
+            if let Some(top) = top {
+                builder = builder.top(top);
+            }
             let engine = engine.engine()?;
             Ok(Self(Aside::new(engine, builder.build(engine)?.into())))
         })
     }
 
     #[staticmethod]
-    fn open(py: Python<'_>, engine: &Engine, path: PathBuf) -> Result<Self> {
+    fn open(py: Python<'_>, engine: &Engine, path: PathBuf, steps: Option<u64>) -> Result<Self> {
         pool::run(py, || {
             let (engine, file) = (engine.engine()?, CheckpointFile::open(path)?);
-            Ok(Self(Aside::new(engine, wgfuse::Trainer::from_file(engine, &file)?.into())))
+            let mut trainer = wgfuse::Trainer::from_file(engine, &file)?;
+            if let Some(steps) = steps {
+                trainer.set_steps(steps)?;
+            }
+            Ok(Self(Aside::new(engine, trainer.into())))
         })
     }
 
@@ -146,12 +160,13 @@ impl Autoencoder {
         layers.into_iter().chain(model.thresholds()).map(|layer| Out(layer.into())).collect()
     }
 
-    /// The codes, and the slots that each has.
-    fn encode(&self, py: Python<'_>, rows: Rows) -> Result<(Lists, usize)> {
-        pool::run(py, || {
-            let codes = self.encoder.get()?.encode(rows.matrix()?)?;
-            Ok((lists(&codes, 0.0)?, codes.top()))
-        })
+    fn encode<'py>(&self, py: Python<'py>, rows: Rows) -> Result<Lists<'py>> {
+        let (encoder, backend) = (self.encoder.get()?, self.encoder.backend());
+        let codes =
+            pool::in_batches(py, backend, rows.matrix()?, encoder.batch_rows(), |_, rows| {
+                Ok(encoder.encode(rows)?)
+            })?;
+        Ok(lists(py, &codes, 0.0)?)
     }
 
     fn decode(

@@ -90,6 +90,27 @@ def test_a_run_from_rust_loads_with_its_values():
     )
 
 
+@pytest.mark.parametrize("to", [optim, torch.optim])
+def test_some_tensors_load_by_name_and_the_rest_are_left_alone(tmp_path, to):
+    (model, first), (other, second), (twin, third) = (start(to.AdamW, seed) for seed in (0, 1, 1))
+    train(first), train(second, third, steps=[9])
+    optim.save_checkpoint(tmp_path / "run", model, first)
+    optim.load_checkpoint(tmp_path / "run", {"b": other["b"]}, second)
+    for name, (params, source) in {
+        "a": (twin, third),
+        "b": (model, first),
+        "c": (twin, third),
+    }.items():
+        got, want = (
+            (other[name], second.state[other[name]]),
+            (params[name], source.state[params[name]]),
+        )
+        torch.testing.assert_close(got, want, rtol=0, atol=0)
+    with pytest.raises(ValueError, match="only the checkpoint has 'a'"):
+        module = torch.nn.ParameterDict({"b": other["b"]})
+        optim.load_checkpoint(tmp_path / "run", module, to.AdamW(module.parameters()))
+
+
 def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
     model, adamw = start(optim.AdamW, 0)
     train(adamw)

@@ -88,22 +88,27 @@ def test_a_tensor_on_another_card_is_copied():
 
 
 def test_one_search_sees_one_numbering():
-    dictionary = wgfuse.Dictionary([[1], [2]], backend="cpu")
+    dictionary = wgfuse.Dictionary(np.arange(2000)[:, None], backend="cpu")
     dictionary.remove([0])
-    compacting, parts = threading.Thread(target=dictionary.compact), itertools.count()
+    compacting, alarms = threading.Thread(target=dictionary.compact), []
 
-    def between_parts(frame, event, _):
-        if event == "call" and frame.f_code.co_name == "native" and next(parts) == 1:
+    # A handler runs between two batches.
+    def between_batches(_, frame):
+        if frame.f_code.co_name == "search" and not alarms:
+            alarms.append(len(dictionary))
             compacting.start()
             compacting.join(0.5)
+            alarms.append(len(dictionary))
 
-    sys.setprofile(between_parts)
+    rows, usual = np.ones((300_000, 1), np.float32), signal.signal(signal.SIGALRM, between_batches)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
     try:
-        _, ids = dictionary.search(np.ones((100_000, 1)), 1)
+        _, ids = dictionary.search(rows, 1)
     finally:
-        sys.setprofile(None)
+        signal.setitimer(signal.ITIMER_REAL, 0), signal.signal(signal.SIGALRM, usual)
     compacting.join()
-    assert (ids == 1).all() and dictionary.search([1], 1)[1] == 0
+    assert alarms == [2000, 2000]
+    assert (ids == 1999).all() and dictionary.search([1], 1)[1] == 1998
 
 
 def in_a_child(work):

@@ -1,7 +1,9 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 from safetensors.numpy import load_file
 
@@ -70,14 +72,12 @@ def test_codes_of_ones_own_decode_and_bad_input_is_refused():
 
 
 @pytest.mark.parametrize("name", ["topk", "jumprelu", "gemma_scope"])
-def test_other_programs_models_give_their_codes(name, monkeypatch):
+def test_other_programs_models_give_their_codes(name):
     cases = Path(__file__).parents[2] / "tests/cases/models"
     recorded, model = (
         load_file(cases / "recorded.safetensors"),
         wgfuse.Autoencoder.load(cases / name),
     )
-    # Parts of a JumpReLU model's codes differ in their slots.
-    monkeypatch.setattr(wgfuse._arrays.Rows, "batch", lambda *_: 5)
     activations, ids = model.encode(recorded["rows"].reshape(3, 4, 7))
     dense = (activations[..., None] * (ids[..., None] == np.arange(45))).sum(2).reshape(12, 45)
     np.testing.assert_allclose(dense, recorded[f"{name}/codes"], atol=1e-5, equal_nan=False)
@@ -86,6 +86,12 @@ def test_other_programs_models_give_their_codes(name, monkeypatch):
     assert ("threshold" in model.weights()) == (name != "topk")
     assert model.centres_rows == (name != "gemma_scope")
 
+    # These rows take two batches, whose codes differ in their slots under a JumpReLU model.
+    sparsest = np.argmin((ids >= 0).sum(2))
+    order = np.r_[np.full(1 << 15, sparsest), :12]
+    for many, few in zip(model.encode(recorded["rows"][order]), (activations, ids)):
+        np.testing.assert_array_equal(many, few.reshape(12, -1)[order])
+
 
 def test_a_sample_gives_the_width_and_the_centre():
     rows = batch(0)[0, :31] + 50
@@ -93,3 +99,15 @@ def test_a_sample_gives_the_width_and_the_centre():
     np.testing.assert_array_equal(model.weights()["b_dec"], np.median(rows.astype("f4"), 0))
     with pytest.raises(ValueError, match="width 3"):
         wgfuse.Trainer(24, 3, 2, sample=rows)
+
+
+def test_a_commands_run_keeps_its_settings_and_takes_more_steps(tmp_path):
+    def run_settings(path):
+        with safetensors.safe_open(path, "numpy") as file:
+            return json.loads(json.loads(file.metadata()["wgfuse"])["notes"]["wgfuse.train"])
+
+    fixture = Path(__file__).parents[2] / "tests/fixtures/runs/sampled/checkpoint.safetensors"
+    wgfuse.Trainer.load(fixture, "cpu", steps=50).save(tmp_path / "saved")
+    assert run_settings(tmp_path / "saved") == run_settings(fixture) | {"steps": 50}
+    with pytest.raises(ValueError, match="3 steps taken"):
+        wgfuse.Trainer.load(fixture, "cpu", steps=2)

@@ -1,14 +1,14 @@
 """Exact top-k search, sparse autoencoders and, in `wgfuse.optim`, fused optimizers for PyTorch."""
 
 import importlib
-import importlib.metadata
 from types import ModuleType
 
 from ._dictionary import Dictionary
+from ._native import VERSION
 from ._trainer import Autoencoder, Metrics, Trainer
 
 __all__ = ["Autoencoder", "Dictionary", "Metrics", "Trainer"]
-__version__ = importlib.metadata.version(__name__)
+__version__ = VERSION
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -86,23 +86,15 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def parts(self, most: int) -> Iterator[tuple[slice, Self]]:
-        """At least one. Python answers Ctrl-C between two."""
-        if len(self) <= most:
-            yield slice(None), self
-            return
-        for first in range(0, len(self), most):
-            part = slice(first, first + most)
-            yield part, replace(self, values=self.values[part])
+    def parts(self, most: int) -> Iterator[Self]:
+        """At least one, for an array that may be too large to convert whole."""
+        for first in range(0, max(len(self), 1), most):
+            yield replace(self, values=self.values[first : first + most])
 
     def native(self) -> tuple[NDArray[Any], int, str]:
         """It is copied only if it is of another type, or is not laid out row by row."""
         dtype = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16}[self.precision]
         return _contiguous(self.values, dtype), self.values.shape[1], self.precision
-
-    def batch(self, atoms: int) -> int:
-        """How many rows to search at a time: enough for full speed, in about a second on a CPU."""
-        return min(max(2**35 // (max(atoms, 1) * self.values.shape[1]), 96), 2**15)
 
 
 def floats(name: str, given: Array) -> Floats:
@@ -164,7 +156,8 @@ def at_least(least: int, name: str, value: int) -> int:
     return operator.index(value)
 
 
-def joined(parts: list[tuple[bytearray, bytearray]], *shape: int) -> tuple[Floats, Ids]:
-    """The scores and ids of consecutive searches."""
-    scores, atoms = parts[0] if len(parts) == 1 else map(bytearray().join, zip(*parts))
+def lists(found: tuple[bytearray, bytearray, int], outer: tuple[int, ...]) -> tuple[Floats, Ids]:
+    """A search's scores and ids, with its slots as their last axis."""
+    scores, atoms, slots = found
+    shape = *outer, slots
     return np.ndarray(shape, np.float32, scores), np.ndarray(shape, np.int64, atoms)

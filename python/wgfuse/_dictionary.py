@@ -1,7 +1,5 @@
-import functools
-from collections.abc import Callable
 from os import PathLike
-from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Self, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,21 +13,6 @@ Metric: TypeAlias = Literal["dot", "cosine", "distance"]
 #: The numbers that are added at a time when a dictionary is built.
 _BATCH = 2**26
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
-
-
-def _of_one_state(
-    search: Callable[Concatenate["Dictionary", _P], _T],
-) -> Callable[Concatenate["Dictionary", _P], _T]:
-    """Has changes wait for all of a search, however many parts its rows are cut into."""
-
-    @functools.wraps(search)
-    def whole(self: "Dictionary", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return self._native.unchanged(lambda: search(self, *args, **kwargs))
-
-    return whole
-
 
 class Dictionary:
     """Vectors (*atoms*) to search exactly, like FAISS's flat index.
@@ -41,7 +24,7 @@ class Dictionary:
 
     def __init__(self, atoms: Array, metric: Metric = "dot", backend: Backend = "auto") -> None:
         rows = _matrix("atoms", atoms)
-        parts = (part.native() for _, part in rows.parts(-(-_BATCH // rows.values.shape[1])))
+        parts = (part.native() for part in rows.parts(-(-_BATCH // rows.values.shape[1])))
         self._engine = engine(backend)
         self._native = _native.Dictionary(self._engine, next(parts), metric)
         for part in parts:
@@ -107,7 +90,6 @@ class Dictionary:
         """
         return self._native.compact(lambda ids: np.frombuffer(ids, np.int64))
 
-    @_of_one_state
     def search(
         self, rows: Array, k: int, allow: Array | None = None, exclude: Array | None = None
     ) -> tuple[Floats, Ids]:
@@ -118,15 +100,10 @@ class Dictionary:
         `exclude` has an id for each row that the row may not get, or −1.
         """
         given, k = _matrix("rows", rows), _arrays.at_least(1, "k", k)
-        atoms, found = len(self), []
-        listed, bits = _allowed(allow, atoms)
-        excluded = _excluded(exclude, atoms, len(given))
-        for at, part in given.parts(given.batch(atoms)):
-            narrowing = listed, bits, None if excluded is None else excluded[at], None, None
-            found.append(self._native.search(part.native(), k, narrowing))
-        return _arrays.joined(found, len(given), k)
+        atoms = len(self)
+        narrowing = *_allowed(allow, atoms), _excluded(exclude, atoms, len(given)), None, None
+        return _arrays.lists(self._native.search(given.native(), k, narrowing), given.outer)
 
-    @_of_one_state
     def range_search(
         self,
         rows: Array,
@@ -143,30 +120,15 @@ class Dictionary:
         `max_results` matches in all is a ValueError.
         """
         given, atoms = _matrix("rows", rows), len(self)
-        left = _arrays.at_least(0, "max_results", max_results)
-        listed, bits = _allowed(allow, atoms)
-        excluded = _excluded(exclude, atoms, len(given))
+        cap = _arrays.at_least(0, "max_results", max_results)
         limits = _arrays.floats("threshold", threshold)
         one, each = (float(limits), None) if limits.ndim == 0 else (None, limits)
-        offsets, scores, ids = [np.zeros(1, np.int64)], [], []
-        for at, part in given.parts(given.batch(atoms)):
-            narrowing = listed, bits, None if excluded is None else excluded[at], one, each
-            try:
-                found = self._native.range_search(part.native(), left, narrowing)
-            except ValueError as error:
-                if "which is the cap" not in str(error):
-                    raise
-                raise ValueError(
-                    f"the rows have more than max_results={max_results} matches"
-                ) from None
-            offsets.append(np.frombuffer(found[0], np.intp)[1:] + (max_results - left))
-            scores.append(np.frombuffer(found[1], np.float32))
-            ids.append(np.frombuffer(found[2], np.uint32))
-            left -= len(ids[-1])
+        narrowing = *_allowed(allow, atoms), _excluded(exclude, atoms, len(given)), one, each
+        offsets, scores, ids = self._native.range_search(given.native(), cap, narrowing)
         return (
-            np.concatenate(offsets, dtype=np.int64),
-            np.concatenate(scores),
-            np.concatenate(ids, dtype=np.int64),
+            np.frombuffer(offsets, np.int64),
+            np.frombuffer(scores, np.float32),
+            np.frombuffer(ids, np.int64),
         )
 
 

@@ -51,15 +51,7 @@ class Autoencoder:
         the longest code takes. An unused slot has 0 and the id −1.
         """
         given = Rows.of("rows", rows)
-        found = [
-            (place, len(part), *self._native.encode(part.native()))
-            for place, part in given.parts(given.batch(self.atoms))
-        ]
-        shape = len(given), max(slots for *_, slots in found)
-        activations, ids = np.zeros(shape, np.float32), np.full(shape, -1, np.int64)
-        for place, count, codes, slots in found:
-            activations[place, :slots], ids[place, :slots] = _arrays.joined([codes], count, slots)
-        return activations.reshape(*given.outer, shape[1]), ids.reshape(*given.outer, shape[1])
+        return _arrays.lists(self._native.encode(given.native()), given.outer)
 
     def decode(self, activations: Array, ids: Array) -> Floats:
         """The rows that codes stand for. They may have any number of slots, and −1 is no atom."""
@@ -136,10 +128,17 @@ class Trainer:
         self._native = _native.Trainer(engine(backend), options, start, rows)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], backend: Backend = "auto") -> Self:
-        """Resumes from a checkpoint, with the settings that the run began with."""
+    def load(
+        cls, path: str | PathLike[str], backend: Backend = "auto", *, steps: int | None = None
+    ) -> Self:
+        """Resumes from a checkpoint, with the settings that the run began with.
+
+        One from `wgfuse train` follows that run's schedule, until `set_lr_factor` is called.
+        `steps` is a new number of steps in all, which stretches the schedule.
+        """
         self = cls.__new__(cls)
-        self._native = _native.Trainer.open(engine(backend), path)
+        steps = None if steps is None else _arrays.at_least(0, "steps", steps)
+        self._native = _native.Trainer.open(engine(backend), path, steps)
         return self
 
     def save(self, path: str | PathLike[str]) -> None:

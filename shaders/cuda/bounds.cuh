@@ -1,4 +1,4 @@
-// What a screen knows of a score before it is computed. `docs/screen.md` has the proof.
+// What a screen knows of a score before it is computed. `src/backend/screens.md` has the proof.
 #pragma once
 #include "common.cuh"
 

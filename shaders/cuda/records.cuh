@@ -1,4 +1,4 @@
-// Atoms as they are stored. `src/search/format.rs` defines their records.
+// Atoms as they are stored. `src/plan/search/format.rs` defines their records.
 #pragma once
 #include "common.cuh"
 

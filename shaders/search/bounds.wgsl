@@ -1,4 +1,4 @@
-// What the screen knows of an atom. `docs/screen.md` has the proof.
+// What the screen knows of an atom. `src/backend/screens.md` has the proof.
 //
 // The copy has a record of 16-byte cells for each atom. The first holds its scale, norm, lost length
 // and error, and each other holds 16 codes. The error is infinite if the atom is out of range.

@@ -1,4 +1,4 @@
-// Atoms that are stored as halves. `src/search/format.rs` defines their records.
+// Atoms that are stored as halves. `src/plan/search/format.rs` defines their records.
 
 // Four columns, given the last two words of their record, which for the cosine are its factors.
 fn widened(words: vec2u, last: vec2u) -> vec4f {

@@ -7,10 +7,11 @@ use wgpu::WasmNotSendSync;
 use super::{Array, MatrixView, Op, Readback, Scratch, Target, View, host::Codes};
 use crate::{
     Result,
-    search::{
-        Format, Rank, Statistics, screen,
+    plan::search::{
+        Format, screen,
         tiles::{Request, Tiling, Workload},
     },
+    results::{Rank, Statistics},
 };
 
 /// Searches one dictionary, and keeps whatever makes the next search of it cheaper: the screens'

@@ -8,7 +8,7 @@ use super::{Array, Buffer, Target, View, wgpu::Recording};
 use crate::{
     Error, Result,
     memory::{Extent, Shape},
-    step::{Chunks, Lookup, Settings, Slots},
+    plan::step::{Chunks, Lookup, Settings, Slots},
 };
 
 /// The memory that steps will work on.
@@ -19,7 +19,7 @@ pub(crate) struct StepJob<'a> {
     pub tensors: Vec<StepTensor>,
     /// The tensors, in the order in which their norms are summed.
     pub order: Vec<usize>,
-    /// A [`GuardState`](crate::step::GuardState).
+    /// A [`GuardState`](crate::plan::step::GuardState).
     pub guard: View,
     /// Each tensor's step count and its epoch.
     pub counts: View,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Array, Backend, Search, Searcher, Stepper, Target, View};
-use crate::{Result, shader::layout, step::Settings};
+use crate::{Result, plan::step::Settings, shader::layout};
 
 /// A back end that also has the trainer's kernels.
 pub(crate) trait Trains: Backend {
@@ -65,7 +65,7 @@ pub(crate) struct Pass {
     pub init_bias: bool,
     /// A [`Tally`].
     pub tally: View,
-    /// The optimizer's [`GuardState`](crate::step::GuardState).
+    /// The optimizer's [`GuardState`](crate::plan::step::GuardState).
     pub guard: View,
 }
 

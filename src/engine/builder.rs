@@ -8,7 +8,7 @@ use crate::{
         wgpu::{Gpu, adapter},
     },
     hardware::{BackendKind, Limits, ProductKernel, Profile},
-    search::Rates,
+    plan::search::Rates,
 };
 
 /// Chooses an [`Engine`]. With nothing set, it builds [`Engine::auto_async`]'s.

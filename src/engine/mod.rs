@@ -21,7 +21,7 @@ use crate::{
         wgpu::Gpu,
     },
     hardware::{BackendKind, Counters, KernelTime, Limits, ProductKernel},
-    search::Rates,
+    plan::search::Rates,
 };
 
 /// A back end, with its memory and compiled kernels. Clones are cheap and share all of it.

@@ -40,7 +40,7 @@ impl Limits {
     /// Rows of this width that one binding can reach: at least one, or an error.
     pub fn rows_per_binding(&self, width: usize) -> Result<usize> {
         match self.reach() / width {
-            0 => Err(Error::Limit(format!("a row of width {width} does not fit a binding"))),
+            0 => Err(Error::limit(format!("a row of width {width} does not fit a binding"))),
             rows => Ok(rows),
         }
     }
@@ -51,7 +51,7 @@ impl Limits {
         let z = workgroups.div_ceil(self.workgroups.saturating_pow(2)).max(1);
         let y = workgroups.div_ceil(z).div_ceil(self.workgroups).max(1);
         if z > self.workgroups {
-            return Err(Error::Limit(format!("{workgroups} workgroups do not fit one dispatch")));
+            return Err(Error::limit(format!("{workgroups} workgroups do not fit one dispatch")));
         }
         Ok([workgroups.div_ceil(y * z), y, z].map(|len| len as u32))
     }

@@ -1,8 +1,13 @@
 use std::{borrow::Cow, fmt};
 
-use super::header::{Entry, Header, Order, quoted};
+use super::{
+    bytes::Bytes,
+    header::{Entry, Header, Order, quoted},
+    layout::Layout,
+};
 use crate::{
     Error, Result,
+    memory::{split, zeroed},
     numbers::{Encoding, Matrix},
 };
 
@@ -14,7 +19,8 @@ pub struct Array<'a> {
     pub(super) name: &'a str,
     pub(super) entry: &'a Entry,
     pub(super) encoding: Encoding,
-    pub(super) bytes: &'a [u8],
+    /// All of its file's.
+    pub(super) file: &'a Bytes,
 }
 
 impl<'a> Array<'a> {
@@ -23,25 +29,12 @@ impl<'a> Array<'a> {
         &self.entry.shape
     }
 
-    /// Its rows, read from the file only as they are used. A 1-D array is one row.
+    /// Its rows, converted only as they are used. A 1-D array is one row.
     ///
     /// # Errors
     /// [`Error::Format`] unless it has one or two dimensions, and some columns.
     pub fn matrix(&self) -> Result<Matrix<'a>> {
-        match *self.shape() {
-            [width @ (1..)] | [_, width @ (1..)] => self.with_width(width, self.entry.order),
-            _ => Err(self.refuse("is not a matrix or a row")),
-        }
-    }
-
-    pub(super) fn rows(&self) -> Result<Matrix<'a>> {
-        match *self.shape() {
-            [_, _, _, ..] if self.entry.order == Order::Fortran => {
-                Err(self.refuse("is in Fortran order: save it after np.ascontiguousarray"))
-            }
-            [_, _, .., width @ (1..)] => self.with_width(width, Order::C),
-            _ => self.matrix(),
-        }
+        self.view(self.as_matrix()?)
     }
 
     /// All its values, in C order.
@@ -49,23 +42,54 @@ impl<'a> Array<'a> {
     /// # Errors
     /// [`Error::Format`] for Fortran order in more than two dimensions.
     pub fn to_f32(&self) -> Result<Cow<'a, [f32]>> {
-        let matrix = match *self.shape() {
-            [_, width @ (1..)] => self.with_width(width, self.entry.order),
+        let layout = match *self.shape() {
+            [_, width @ (1..)] => self.layout(width, self.entry.order),
             [_, _, _, ..] if self.entry.order == Order::Fortran => {
-                Err(self.refuse("is in Fortran order"))
+                return Err(self.refuse("is in Fortran order"));
             }
-            _ => self.with_width(1, Order::C),
+            _ => self.layout(1, Order::C),
         };
-        matrix.map(|matrix| matrix.to_f32())
+        if self.file.in_memory().is_some() {
+            return self.view(layout).map(|matrix| matrix.to_f32());
+        }
+        let (bytes, width, mut room) = (self.bytes(), layout.width, Vec::new());
+        let mut values = zeroed(layout.rows(&bytes) * width)?;
+        for rows in split(0..layout.rows(&bytes), (1_usize << 20).div_ceil(width)) {
+            let to = &mut values[rows.start * width..rows.end * width];
+            to.copy_from_slice(&layout.read(&bytes, rows, &mut room)?.to_f32());
+        }
+        Ok(values.into())
     }
 
-    fn with_width(&self, width: usize, order: Order) -> Result<Matrix<'a>> {
-        let matrix =
-            |width| Matrix::encoded(self.bytes, self.encoding, width, order == Order::Fortran);
-        match order {
-            Order::C | Order::Fortran => matrix(width),
-            Order::Fvecs => matrix(1 + width).map(Matrix::without_first_column),
+    pub(super) fn as_matrix(&self) -> Result<Layout> {
+        match *self.shape() {
+            [width @ (1..)] | [_, width @ (1..)] => Ok(self.layout(width, self.entry.order)),
+            _ => Err(self.refuse("is not a matrix or a row")),
         }
+    }
+
+    /// With its last axis as the rows.
+    pub(super) fn as_rows(&self) -> Result<Layout> {
+        match *self.shape() {
+            [_, _, _, ..] if self.entry.order == Order::Fortran => {
+                Err(self.refuse("is in Fortran order: save it after np.ascontiguousarray"))
+            }
+            [_, _, .., width @ (1..)] => Ok(self.layout(width, Order::C)),
+            _ => self.as_matrix(),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> Bytes {
+        self.file.slice(self.entry.bytes.clone())
+    }
+
+    pub(super) fn view(&self, layout: Layout) -> Result<Matrix<'a>> {
+        let file = self.file.in_memory().expect("a file that stays on disk is only read");
+        layout.view(&file[self.entry.bytes.clone()])
+    }
+
+    fn layout(&self, width: usize, order: Order) -> Layout {
+        Layout { encoding: self.encoding, order, width }
     }
 
     fn refuse(&self, problem: &str) -> Error {

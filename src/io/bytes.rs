@@ -1,59 +1,99 @@
-#[cfg(not(target_family = "wasm"))]
-use std::path::Path;
-use std::{ops::Range, sync::Arc};
+use std::{borrow::Cow, ops::Range, sync::Arc};
 
 #[cfg(not(target_family = "wasm"))]
-use crate::{Error, Result, memory::require_room};
+use super::OnDisk;
+use super::ReadAt;
+use crate::Result;
 
-/// Some of the bytes of a file, mapped or in memory.
+/// Some of the bytes of a file, wherever they are.
 #[derive(Clone)]
 pub(super) struct Bytes {
-    all: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    store: Store,
     range: Range<usize>,
+}
+
+#[derive(Clone)]
+enum Store {
+    /// Or mapped.
+    Memory(Arc<dyn AsRef<[u8]> + Send + Sync>),
+    #[cfg(not(target_family = "wasm"))]
+    Disk(Arc<OnDisk>),
 }
 
 impl Bytes {
     pub fn new(all: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..all.as_ref().len(), all: Arc::new(all) }
+        Self { range: 0..all.as_ref().len(), store: Store::Memory(Arc::new(all)) }
     }
 
-    #[cfg(not(target_family = "wasm"))]
-    pub fn read(path: &Path) -> Result<Self> {
-        let len = path.metadata().map_or(0, |about| about.len());
-        require_room(&format_args!("{path:?}"), 0, len.into())?;
-        std::fs::read(path).map(Self::new).map_err(|cause| Error::Io { path: path.into(), cause })
-    }
-
-    /// Maps a file, or reads one that cannot be mapped.
-    #[cfg(not(target_family = "wasm"))]
-    pub fn map(path: &Path) -> Result<Self> {
-        let map = || Self::mapping(&std::fs::File::open(path)?);
-        // A pipe must be opened only once.
-        match path.is_file().then(map) {
-            Some(Ok(mapped)) => Ok(mapped),
-            _ => Self::read(path),
+    /// All of them, unless they are on disk.
+    pub fn in_memory(&self) -> Option<&[u8]> {
+        match &self.store {
+            Store::Memory(all) => Some(&(**all).as_ref()[self.range.clone()]),
+            #[cfg(not(target_family = "wasm"))]
+            Store::Disk(_) => None,
         }
     }
 
-    #[cfg(not(target_family = "wasm"))]
-    #[expect(unsafe_code, reason = "no mapping of a file can be proved safe")]
-    pub fn mapping(file: &std::fs::File) -> std::io::Result<Self> {
-        // SAFETY: the bytes are only ever read as numbers, for which any bits are valid, and the
-        // caller of `ArrayFile::map` is told not to change the file meanwhile.
-        unsafe { memmap2::Mmap::map(file) }.map(Self::new)
+    /// The first few, or all if there are fewer.
+    pub fn head(&self, len: usize) -> Result<Cow<'_, [u8]>> {
+        self.read_at(0..len.min(self.size()))
     }
 
-    /// Some of them, if they are there.
-    #[cfg(not(target_family = "wasm"))]
-    pub fn get(&self, start: usize, len: usize) -> Option<Self> {
-        let start = self.range.start.checked_add(start)?;
-        let end = start.checked_add(len).filter(|&end| end <= self.range.end)?;
-        Some(Self { all: self.all.clone(), range: start..end })
+    /// Some of them, which must be there.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self { store: self.store.clone(), range: self.within_store(range) }
+    }
+
+    fn within_store(&self, range: Range<usize>) -> Range<usize> {
+        assert!(range.end <= self.size());
+        self.range.start + range.start..self.range.start + range.end
+    }
+
+    pub fn fill(&self, start: usize, to: &mut [u8]) -> Result<()> {
+        let range = self.within_store(start..start + to.len());
+        match &self.store {
+            Store::Memory(all) => to.copy_from_slice(&(**all).as_ref()[range]),
+            #[cfg(not(target_family = "wasm"))]
+            Store::Disk(file) => file.fill(range.start, to)?,
+        }
+        Ok(())
     }
 }
 
-impl AsRef<[u8]> for Bytes {
-    fn as_ref(&self) -> &[u8] {
-        &(*self.all).as_ref()[self.range.clone()]
+#[cfg(not(target_family = "wasm"))]
+impl Bytes {
+    pub fn on_disk(file: Arc<OnDisk>, range: Range<usize>) -> Self {
+        Self { store: Store::Disk(file), range }
+    }
+
+    /// Some of them, if they are there.
+    pub fn get(&self, start: usize, len: usize) -> Option<Self> {
+        let end = start.checked_add(len).filter(|&end| end <= self.size())?;
+        Some(self.slice(start..end))
+    }
+
+    pub fn file(&self) -> Option<&OnDisk> {
+        if let Store::Disk(file) = &self.store { Some(file) } else { None }
+    }
+
+    /// Lets go of a user's file, which each read then opens again.
+    pub fn close(&mut self) {
+        if let Some(closed) = self.file().and_then(OnDisk::closed) {
+            self.store = Store::Disk(closed.into());
+        }
+    }
+}
+
+impl ReadAt for Bytes {
+    fn size(&self) -> usize {
+        self.range.len()
+    }
+
+    fn read_at(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
+        if let Some(all) = self.in_memory() {
+            return Ok(all[range].into());
+        }
+        let mut bytes = crate::memory::zeroed(range.len())?;
+        self.fill(range.start, &mut bytes).map(|()| bytes.into())
     }
 }

@@ -8,6 +8,8 @@ use std::{
 use super::{Array, Header, bytes::Bytes, fvecs, header::Entry, npy};
 #[cfg(not(target_family = "wasm"))]
 use super::{
+    ReadAt,
+    access::{Access, Spill},
     header::quoted,
     npz::{self, Archive},
     shards,
@@ -30,18 +32,15 @@ pub struct ArrayFile {
 #[cfg(not(target_family = "wasm"))]
 struct Members {
     place: Place,
+    access: Access,
     opened: Vec<OnceLock<ArrayFile>>,
 }
 
 #[cfg(not(target_family = "wasm"))]
 enum Place {
     Archive(Archive),
-    Shards(Vec<PathBuf>, Fetch),
+    Shards(Vec<PathBuf>),
 }
-
-/// How a file's bytes are got.
-#[cfg(not(target_family = "wasm"))]
-type Fetch = fn(&Path) -> Result<Bytes>;
 
 #[cfg(not(target_family = "wasm"))]
 impl ArrayFile {
@@ -51,7 +50,7 @@ impl ArrayFile {
     /// [`Error::Io`](crate::Error::Io), or [`Error::Format`](crate::Error::Format) naming what is
     /// wrong with it; [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::fetch(path.as_ref(), Bytes::read)
+        Self::fetch(path.as_ref(), Access::Read)
     }
 
     /// Maps a file instead, so that it may be larger than memory and only what is used is read. No
@@ -61,59 +60,73 @@ impl ArrayFile {
     /// # Errors
     /// As [`Self::open`].
     pub fn map(path: impl AsRef<Path>) -> Result<Self> {
-        Self::fetch(path.as_ref(), Bytes::map)
+        Self::fetch(path.as_ref(), Access::Map)
     }
 
-    fn fetch(path: &Path, fetch: Fetch) -> Result<Self> {
-        let (origin, bytes) = (format!("{path:?}"), fetch(path)?);
-        let Some(json) = shards::as_json(bytes.as_ref()) else { return Self::parse(origin, bytes) };
-        let (header, shards) = shards::open(origin, path, json)?;
-        Ok(Self::new(header, bytes).with_members(Place::Shards(shards, fetch)))
+    /// Reads only its header. Its arrays give no [`Matrix`], but can be copied out.
+    pub(crate) fn on_disk(path: &Path, spill: &Spill) -> Result<Self> {
+        Self::fetch(path, Access::InParts(spill.clone()))
     }
 
-    // All the shards, and the one that holds an array. It is for the command, which guards the files
-    // that it reads, and is no part of the API.
-    #[doc(hidden)]
-    pub fn shards(&self, name: Option<&str>) -> (&[PathBuf], Option<&Path>) {
-        let Some(Members { place: Place::Shards(shards, _), .. }) = self.members.as_deref() else {
-            return (&[], None);
-        };
-        let member = self.header.entry(name).ok().and_then(|(_, entry)| entry.member);
-        (shards, member.map(|member| &*shards[member]))
+    fn fetch(path: &Path, access: Access) -> Result<Self> {
+        let (origin, bytes) = (format!("{path:?}"), access.bytes(path)?);
+        if shards::as_json(&bytes.head(1 << 8)?).is_none() {
+            return Self::parse_any(origin, bytes, access);
+        }
+        let text = bytes.read_at(0..bytes.size())?;
+        let (header, shards) = shards::open(origin, path, shards::as_json(&text).unwrap_or(&text))?;
+        Ok(Self::new(header, bytes.clone()).with_members(Place::Shards(shards), access))
+    }
+
+    fn parse_any(origin: String, bytes: Bytes, access: Access) -> Result<Self> {
+        if !npz::is_archive(&bytes.head(8)?) {
+            return Self::parse(origin, bytes);
+        }
+        let (header, archive) = Archive::open(origin, bytes.clone())?;
+        Ok(Self::new(header, bytes).with_members(Place::Archive(archive), access))
+    }
+
+    pub(super) fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The files that it is the index of.
+    pub(super) fn shards(&self) -> &[PathBuf] {
+        match self.members.as_deref() {
+            Some(Members { place: Place::Shards(shards), .. }) => shards,
+            _ => &[],
+        }
     }
 
     pub(crate) fn is_archive(&self) -> bool {
         matches!(self.members.as_deref(), Some(Members { place: Place::Archive(_), .. }))
     }
 
-    fn with_members(self, place: Place) -> Self {
+    fn with_members(self, place: Place, access: Access) -> Self {
         let last = self.header.entries.values().filter_map(|entry| entry.member).max();
         let opened = Vec::from_iter((0..last.map_or(0, |last| last + 1)).map(|_| OnceLock::new()));
-        Self { members: Some(Box::new(Members { place, opened })), ..self }
+        Self { members: Some(Box::new(Members { place, access, opened })), ..self }
     }
 
     /// The member that holds an array, and the array's name there; or else this file.
-    fn holder<'a>(
-        &'a self,
-        name: Option<&'a str>,
-        spills: bool,
-    ) -> Result<(&'a Self, Option<&'a str>)> {
+    fn holder<'a>(&'a self, name: Option<&'a str>) -> Result<(&'a Self, Option<&'a str>)> {
         let (name, entry) = self.header.entry(name)?;
-        let Some((index, Members { place, opened })) = entry.member.zip(self.members.as_deref())
+        let Some((index, Members { place, access, opened })) =
+            entry.member.zip(self.members.as_deref())
         else {
             return Ok((self, Some(name)));
         };
         let open = || match place {
             Place::Archive(archive) => {
                 let origin = format!("{} in {}", quoted(name), self.header.origin);
-                let bytes = archive.member(&self.header, name, index, spills)?;
-                Ok(Self::new(Header::new(origin, npy::parse(bytes.as_ref()))?, bytes))
+                let bytes = archive.member(&self.header, name, index, access)?;
+                Ok(Self::new(Header::new(origin, npy::parse(&bytes)?)?, bytes))
             }
-            Place::Shards(shards, fetch) => {
-                let (path, bytes) = (&shards[index], fetch(&shards[index])?);
+            Place::Shards(shards) => {
+                let (path, bytes) = (&shards[index], access.bytes(&shards[index])?);
                 let origin = format!("{path:?}");
                 // This tells PyTorch's shards how to be converted.
-                if npz::is_archive(bytes.as_ref()) {
+                if npz::is_archive(&bytes.head(8)?) {
                     Archive::open(origin.clone(), bytes.clone())?;
                 }
                 Header::of_safetensors(origin, &bytes).map(|header| Self::new(header, bytes))
@@ -134,7 +147,11 @@ impl ArrayFile {
     /// # Errors
     /// [`Error::Format`](crate::Error::Format) naming what is wrong with it.
     pub fn from_bytes(origin: &str, bytes: Vec<u8>) -> Result<Self> {
-        Self::parse(origin.into(), Bytes::new(bytes))
+        let (origin, bytes) = (origin.into(), Bytes::new(bytes));
+        #[cfg(not(target_family = "wasm"))]
+        return Self::parse_any(origin, bytes, Access::Read);
+        #[cfg(target_family = "wasm")]
+        Self::parse(origin, bytes)
     }
 
     /// The same for a file that must be in safetensors.
@@ -152,26 +169,22 @@ impl ArrayFile {
     }
 
     fn parse(origin: String, bytes: Bytes) -> Result<Self> {
-        let all = bytes.as_ref();
-        #[cfg(not(target_family = "wasm"))]
-        if npz::is_archive(all) {
-            let (header, archive) = Archive::open(origin, bytes.clone())?;
-            return Ok(Self::new(header, bytes).with_members(Place::Archive(archive)));
-        }
-        if all.starts_with(npy::MAGIC) {
-            return Ok(Self::new(Header::new(origin, npy::parse(all))?, bytes));
+        if *bytes.head(npy::MAGIC.len())? == *npy::MAGIC {
+            return Ok(Self::new(Header::new(origin, npy::parse(&bytes)?)?, bytes));
         }
         // Only its name can tell ivecs from fvecs, or say what a damaged one was meant to be.
         let lowered = origin.trim_end_matches('"').to_ascii_lowercase();
         let named = [(".fvecs", Scalar::F32), (".ivecs", Scalar::Signed(4))]
             .into_iter()
             .find_map(|(ending, scalar)| lowered.ends_with(ending).then_some(scalar));
-        let header = Header::of_safetensors(origin.clone(), &all).or_else(|error| {
-            match fvecs::parse(all, named.unwrap_or(Scalar::F32)) {
+        let header =
+            Header::of_safetensors(origin.clone(), &bytes).or_else(|error| match fvecs::parse(
+                &bytes,
+                named.unwrap_or(Scalar::F32),
+            )? {
                 Err(_) if named.is_none() => Err(error),
                 parsed => Header::new(origin, parsed),
-            }
-        })?;
+            })?;
         Ok(Self::new(header, bytes))
     }
 
@@ -200,30 +213,22 @@ impl ArrayFile {
     }
 
     /// As [`Self::matrix`], for an array of any rank, whose rows are its last axis: the activations of
-    /// so many sequences of so many tokens are a row for each token. A compressed array of a
-    /// megabyte or more is inflated into a temporary file, so that its shards need not fit in memory.
+    /// so many sequences of so many tokens are a row for each token.
     ///
     /// # Errors
     /// As there, and [`Error::Format`](crate::Error::Format) for Fortran order in more than two
     /// dimensions.
     pub fn rows(&self, name: Option<&str>) -> Result<Matrix<'_>> {
-        #[cfg(not(target_family = "wasm"))]
-        self.holder(name, true)?;
-        self.array(name, Header::numbers)?.rows()
+        let array = self.array(name, Header::numbers)?;
+        array.view(array.as_rows()?)
     }
 
-    fn array<'a>(&'a self, name: Option<&str>, find: Find) -> Result<Array<'a>> {
+    pub(super) fn array<'a>(&'a self, name: Option<&str>, find: Find) -> Result<Array<'a>> {
         let (file, name) = (self, Some(self.header.entry(name)?.0));
         #[cfg(not(target_family = "wasm"))]
-        let (file, name) = file.holder(name, false)?;
+        let (file, name) = file.holder(name)?;
         let (header, (name, entry, encoding)) = (&file.header, find(&file.header, name)?);
-        Ok(Array {
-            header,
-            name,
-            entry,
-            encoding,
-            bytes: &file.bytes.as_ref()[entry.bytes.clone()],
-        })
+        Ok(Array { header, name, entry, encoding, file: &file.bytes })
     }
 
     /// A value of a safetensors file's metadata.
@@ -240,7 +245,8 @@ impl ArrayFile {
     }
 }
 
-type Find = for<'a> fn(&'a Header, Option<&str>) -> Result<(&'a str, &'a Entry, Encoding)>;
+pub(super) type Find =
+    for<'a> fn(&'a Header, Option<&str>) -> Result<(&'a str, &'a Entry, Encoding)>;
 
 impl fmt::Debug for ArrayFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,6 +9,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{Error, Result, error::excerpt, numbers::Encoding};
 
+/// The metadata that marks a file as a saved dictionary.
+pub(crate) const DICTIONARY: &str = "wgfuse.dictionary";
+
 /// One array of a file. Its bytes are known to be there.
 #[derive(Debug, Default)]
 pub(crate) struct Entry {

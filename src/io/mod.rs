@@ -7,6 +7,8 @@
 //! # Ok::<(), wgfuse::Error>(())
 //! ```
 
+#[cfg(not(target_family = "wasm"))]
+mod access;
 mod array;
 #[cfg(not(target_family = "wasm"))]
 mod atomic_file;
@@ -15,11 +17,14 @@ mod checksum;
 mod file;
 mod fvecs;
 mod header;
+mod layout;
 mod npy;
 #[cfg(not(target_family = "wasm"))]
 mod npz;
 #[cfg(not(target_family = "wasm"))]
 mod on_disk;
+#[cfg(not(target_family = "wasm"))]
+mod reader;
 mod safetensors;
 #[cfg(not(target_family = "wasm"))]
 mod sealed_file;
@@ -30,6 +35,8 @@ mod storage;
 mod temporary;
 mod writer;
 
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use access::Spill;
 pub use array::Array;
 // For the command, which is a crate of its own. It is no part of the API.
 #[doc(hidden)]
@@ -37,9 +44,13 @@ pub use array::Array;
 pub use atomic_file::AtomicFile;
 pub(crate) use checksum::Checksum;
 pub use file::ArrayFile;
-pub(crate) use header::Header;
+pub(crate) use header::{DICTIONARY, Header};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use on_disk::OnDisk;
+#[cfg(not(target_family = "wasm"))]
+pub use reader::ArrayReader;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use reader::split_name;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use sealed_file::SealedFile;
 pub(crate) use storage::{ReadAt, WriteAt};

@@ -1,9 +1,16 @@
 //! NumPy's format, versions 1 to 3.
 
+use std::ops::Range;
+
 use serde::Deserialize;
 
-use super::header::{Entry, Order, Parsed, truncated, unnamed};
+use super::{
+    ReadAt,
+    bytes::Bytes,
+    header::{Entry, Order, Parsed, truncated, unnamed},
+};
 use crate::{
+    Result,
     memory::element_count,
     numbers::{Encoding, Scalar},
 };
@@ -20,8 +27,15 @@ struct Description {
     shape: Vec<u64>,
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Parsed {
-    let (text, start) = header(bytes)?;
+pub(super) fn parse(file: &Bytes) -> Result<Parsed> {
+    Ok(match header(&file.head(12)?, file.size()) {
+        Ok(text) => describe(&file.read_at(text.clone())?, text.end, file.size()),
+        Err(problem) => Err(problem),
+    })
+}
+
+/// From its header's text, where its data starts, and its size.
+fn describe(text: &[u8], start: usize, size: usize) -> Parsed {
     let Description { descr, fortran_order, shape } = serde_json::from_str(&to_json(text))
         .map_err(|cause| format!("has a damaged npy header: {cause}"))?;
     let dtype = descr.as_str().ok_or("holds records, not plain numbers")?;
@@ -36,19 +50,19 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed {
     let end = element_count(&shape)
         .and_then(|len| start.checked_add(len.checked_mul(encoding.size())?))
         .ok_or("has a header that promises more bytes than any file holds")?;
-    if end > bytes.len() {
-        return Err(truncated(end, bytes.len()));
+    if end > size {
+        return Err(truncated(end, size));
     }
-    if end < bytes.len() {
-        return Err(format!("holds {} bytes after its array, perhaps another", bytes.len() - end));
+    if end < size {
+        return Err(format!("holds {} bytes after its array, perhaps another", size - end));
     }
     let (encoding, order) = (Some(encoding), if fortran_order { Order::Fortran } else { Order::C });
     unnamed(Entry { shape, encoding, order, bytes: start..end, ..Entry::default() })
 }
 
-/// The header's text, and where it ends.
-fn header(bytes: &[u8]) -> Result<(&[u8], usize), String> {
-    let (start, len) = match *bytes.strip_prefix(MAGIC).ok_or("is not an npy file")? {
+/// Where the header's text is, given the file's first bytes.
+fn header(head: &[u8], size: usize) -> Result<Range<usize>, String> {
+    let (start, len) = match *head.strip_prefix(MAGIC).ok_or("is not an npy file")? {
         [1, 0, a, b, ..] => (10, u32::from(u16::from_le_bytes([a, b]))),
         [2 | 3, 0, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d])),
         [major @ (0 | 4..), minor, ..] | [major, minor @ (1..), ..] => {
@@ -56,10 +70,8 @@ fn header(bytes: &[u8]) -> Result<(&[u8], usize), String> {
         }
         _ => return Err("is truncated within its header".into()),
     };
-    let text = bytes[start..]
-        .get(..len as usize)
-        .ok_or_else(|| truncated(start as u64 + u64::from(len), bytes.len()))?;
-    Ok((text, start + text.len()))
+    let end = start as u64 + u64::from(len);
+    if end <= size as u64 { Ok(start..end as usize) } else { Err(truncated(end, size)) }
 }
 
 /// A header is a Python literal, and that of a plain array differs from JSON only in these ways.

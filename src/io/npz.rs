@@ -1,35 +1,31 @@
 //! NumPy's archives: a zip file with an npy file for each array.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{
+    ReadAt,
+    access::Access,
     bytes::Bytes,
     header::{Header, listing, quoted},
     safetensors::PICKLE,
 };
-use crate::{
-    Error, Result,
-    error::excerpt,
-    memory::{require_room, zeroed},
-};
+use crate::{Error, Result, error::excerpt, memory::require_room};
 
 /// A safetensors file could begin so too, but not with a version after it.
 pub(super) fn is_archive(bytes: &[u8]) -> bool {
     matches!(bytes, [b'P', b'K', 3, 4, (1..), ..] | [b'P', b'K', 5, 6, ..])
 }
 
-const LARGE: usize = 1 << 20;
-
 pub(super) struct Archive {
-    zip: ZipArchive<Cursor<Bytes>>,
+    zip: ZipArchive<Cursor>,
     bytes: Bytes,
 }
 
 impl Archive {
     pub fn open(origin: String, bytes: Bytes) -> Result<(Header, Self)> {
-        let zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(|cause| {
+        let zip = ZipArchive::new(Cursor(bytes.clone(), 0)).map_err(|cause| {
             let problem = format!("is a truncated or damaged zip archive: {cause}");
             Error::Format { origin: origin.clone(), problem: excerpt(problem, 200) }
         })?;
@@ -45,8 +41,14 @@ impl Archive {
     }
 
     /// The npy file that holds the array `name`, once it has matched its checksum. It stays where it
-    /// is unless it is compressed. If it `spills`, a large one is then inflated into a temporary file.
-    pub fn member(&self, header: &Header, name: &str, index: usize, spills: bool) -> Result<Bytes> {
+    /// is unless it is compressed.
+    pub fn member(
+        &self,
+        header: &Header,
+        name: &str,
+        index: usize,
+        access: &Access,
+    ) -> Result<Bytes> {
         let damaged = |cause: &dyn std::fmt::Display| {
             header.refuse(format!(
                 "cannot give its array {}: {}",
@@ -60,7 +62,8 @@ impl Archive {
         let name_at =
             usize::try_from(file.header_start()).map_or(usize::MAX, |at| at.saturating_add(30));
         let repeated = self.bytes.get(name_at, file.name_raw().len());
-        if repeated.is_none_or(|repeated| repeated.as_ref() != file.name_raw()) {
+        let repeated = repeated.as_ref().map(|name| name.head(usize::MAX)).transpose()?;
+        if repeated.is_none_or(|repeated| *repeated != *file.name_raw()) {
             return Err(damaged(&"the archive's directory is damaged"));
         }
         let len = usize::try_from(file.size()).unwrap_or(usize::MAX);
@@ -69,28 +72,43 @@ impl Archive {
             (start.and_then(|start| self.bytes.get(start, len)), len)
         } else {
             require_room(&format_args!("the array {}", quoted(name)), 0, len as u128)?;
-            let inflated = if spills && len >= LARGE {
-                spill((&mut file).take(len as u64))
-            } else {
-                let mut inflated = zeroed::<u8>(len)?;
-                file.read_exact(&mut inflated).map(|()| Bytes::new(inflated))
-            };
+            let inflated = access.keep((&mut file).take(len as u64), len);
             (inflated.map_err(|cause| damaged(&cause))?.get(0, len), 0)
         };
         // The checksum is compared at the member's end.
-        let read = io::copy(&mut file.take((unread as u64).saturating_add(1)), &mut io::sink());
+        let rest = file.take((unread as u64).saturating_add(1));
+        let read = io::copy(
+            &mut BufReader::with_capacity(unread.clamp(1, 1 << 18), rest),
+            &mut io::sink(),
+        );
         let is_whole = read.map_err(|cause| damaged(&cause))? == unread as u64;
         bytes.filter(|_| is_whole).ok_or_else(|| damaged(&"it is not of its stated length"))
     }
 }
 
-fn spill(mut bytes: impl Read) -> io::Result<Bytes> {
-    let mut copy = || {
-        let mut file = io::BufWriter::with_capacity(LARGE, tempfile::tempfile()?);
-        io::copy(&mut bytes, &mut file)?;
-        Bytes::mapping(&file.into_inner()?)
-    };
-    copy().map_err(|cause| {
-        io::Error::other(format!("inflating it in {:?}: {cause}", std::env::temp_dir()))
-    })
+/// Bytes, and a position in them.
+#[derive(Clone)]
+struct Cursor(Bytes, u64);
+
+impl Read for Cursor {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        let Self(bytes, position) = self;
+        let start = (*position).min(bytes.size() as u64) as usize;
+        let len = to.len().min(bytes.size() - start);
+        bytes.fill(start, &mut to[..len]).map_err(io::Error::other)?;
+        *position += len as u64;
+        Ok(len)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(offset) => (self.0.size() as u64).checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.1.checked_add_signed(offset),
+        };
+        self.1 = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.1)
+    }
 }

@@ -1,6 +1,6 @@
 use std::{
     borrow::Cow,
-    fs::File,
+    fs::{File, Metadata},
     io::{self, Read, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
@@ -12,12 +12,24 @@ use rayon::prelude::*;
 use super::{Checksum, ReadAt};
 use crate::{Error, Result, memory::zeroed};
 
-/// An open file, whose reads fail once it has been written to.
+/// A file whose reads fail once it has been written to.
 pub(crate) struct OnDisk {
     path: PathBuf,
-    file: File,
+    /// Without it, each read opens the path again.
+    file: Option<File>,
     len: usize,
-    modified: Option<SystemTime>,
+    /// A temporary file has none, since it grows and no other program can reach it.
+    stamp: Option<Stamp>,
+}
+
+type Stamp = (u64, Option<SystemTime>);
+
+fn stamp(about: Metadata) -> Stamp {
+    (about.len(), about.modified().ok())
+}
+
+fn changed() -> io::Error {
+    io::Error::other("it was changed while it was open")
 }
 
 impl OnDisk {
@@ -26,20 +38,46 @@ impl OnDisk {
         opened.map_err(|cause| Error::Io { path: path.into(), cause })
     }
 
+    pub fn temporary() -> io::Result<Self> {
+        let file = Some(tempfile::tempfile()?);
+        Ok(Self { path: std::env::temp_dir(), file, len: 0, stamp: None })
+    }
+
     /// The same file as it is now, whatever has become of its name.
     pub fn afresh(&self) -> Result<Self> {
         self.with(|file| Self::new(&self.path, file.try_clone()?))
     }
 
+    /// The same with no handle kept open, unless it is temporary.
+    pub fn closed(&self) -> Option<Self> {
+        self.stamp.map(|_| Self { path: self.path.clone(), file: None, ..*self })
+    }
+
     fn new(path: &Path, mut file: File) -> io::Result<Self> {
-        let modified = file.metadata()?.modified().ok();
+        let stamp = Some(stamp(file.metadata()?));
         let len = file.seek(SeekFrom::End(0))?.try_into().map_err(io::Error::other)?;
-        Ok(Self { path: path.into(), file, len, modified })
+        Ok(Self { path: path.into(), file: Some(file), len, stamp })
     }
 
     /// Does something else with the file, and names it in any error.
     pub fn with<T>(&self, act: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
-        act(&self.file).map_err(|cause| Error::Io { path: self.path.clone(), cause })
+        let done = match &self.file {
+            Some(file) => act(file),
+            None => File::open(&self.path).and_then(|file| act(&file)),
+        };
+        done.map_err(|cause| Error::Io { path: self.path.clone(), cause })
+    }
+
+    /// Fails if it has been written to, or if another file has taken its name.
+    pub fn require_in_place(&self) -> Result<()> {
+        match self.path.metadata().is_ok_and(|now| self.differs_from(now)) {
+            true => Err(Error::Io { path: self.path.clone(), cause: changed() }),
+            false => Ok(()),
+        }
+    }
+
+    fn differs_from(&self, now: Metadata) -> bool {
+        self.stamp.is_some_and(|first| first != stamp(now))
     }
 
     /// Fills `bytes` from `start` on, on all threads, and adds them to `sum`.
@@ -61,13 +99,10 @@ impl OnDisk {
         Ok(())
     }
 
-    fn fill(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+    pub fn fill(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
         self.with(|file| {
             let read = ReaderAt(file, start as u64).read_exact(bytes);
-            match file.metadata()?.modified().ok() == self.modified {
-                true => read,
-                false => Err(io::Error::other("it was changed while it was open")),
-            }
+            if self.differs_from(file.metadata()?) { Err(changed()) } else { read }
         })
     }
 }

@@ -15,10 +15,14 @@ const SUFFIX: &str = ".unfinished";
 
 /// Makes one in `folder`, once those that were left there have been removed.
 pub(super) fn create(folder: &Path) -> io::Result<(File, TempPath)> {
-    // Listing a folder for each of the many files saved to it would take quadratic time.
-    static SWEPT: Mutex<Option<PathBuf>> = Mutex::new(None);
-    if SWEPT.lock().replace(folder.into()).is_none_or(|last| last != folder) {
-        sweep(folder);
+    /// Listing a folder for each of the many files saved to it would take quadratic time. So this
+    /// many of its entries let one save go by without that.
+    const ENTRIES: usize = 64;
+    /// The last folder, and the saves to it that may still go by.
+    static SWEPT: Mutex<(PathBuf, usize)> = Mutex::new((PathBuf::new(), 0));
+    match &mut *SWEPT.lock() {
+        (last, spare @ 1..) if last == folder => *spare -= 1,
+        swept => *swept = (folder.into(), sweep(folder) / ENTRIES),
     }
     let made = tempfile::Builder::new().prefix(PREFIX).suffix(SUFFIX).make_in(folder, claim);
     Ok(made?.into_parts())
@@ -34,8 +38,11 @@ fn claim(path: &Path) -> io::Result<File> {
     if path.exists() { Ok(file) } else { Err(ErrorKind::AlreadyExists.into()) }
 }
 
-fn sweep(folder: &Path) {
+/// Gives the number of entries that it looked at.
+fn sweep(folder: &Path) -> usize {
+    let mut entries = 0;
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        entries += 1;
         if is_temporary(&entry.path())
             && entry.file_type().is_ok_and(|kind| kind.is_file())
             && let Ok(file) = File::open(entry.path())
@@ -44,6 +51,7 @@ fn sweep(folder: &Path) {
             _ = fs::remove_file(entry.path());
         }
     }
+    entries
 }
 
 fn is_temporary(path: &Path) -> bool {
@@ -62,7 +70,8 @@ mod tests {
         let users = [".wgfuse-run001", "essay.unfinished"].map(|name| folder.path().join(name));
         users.iter().for_each(|path| fs::write(path, "").unwrap());
         closed.unlock().unwrap();
-        sweep(folder.path());
+        // As after a forked writer was killed, this process has saved to the folder before.
+        create(folder.path()).unwrap();
         assert!(!abandoned.exists() && busy.exists() && users.iter().all(|path| path.exists()));
     }
 }

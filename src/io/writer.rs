@@ -75,7 +75,7 @@ fn header(infos: Vec<(String, TensorInfo)>, (key, value): (&str, &str)) -> Resul
 }
 
 fn unwritable(cause: impl Display) -> Error {
-    Error::Limit(format!("the file cannot be written: {cause}"))
+    Error::limit(format!("the file cannot be written: {cause}"))
 }
 
 /// Words as a file holds them.

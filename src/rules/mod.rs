@@ -1,4 +1,4 @@
-//! The update rules, a file to each. "Adding a rule" in `docs/architecture.md` lists the steps.
+//! The update rules, a file to each. `README.md` in this folder lists the steps of adding one.
 
 mod adagrad;
 mod adam;

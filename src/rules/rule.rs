@@ -66,12 +66,17 @@ macro_rules! register {
             /// Every rule's [name](Self::name).
             pub const NAMES: &[&str] = &[$(stringify!([<$rule:lower>]),)*];
 
-            /// The rule of this [name](Self::name), with its defaults, at the learning rate `lr`.
+            /// The rule of this [name](Self::name), with its defaults, at the learning rate `lr`. It also
+            /// knows `amsgrad`, which is AdamW with AMSGrad, and `momentum`, which is SGD with 0.9 of that.
             ///
             /// # Errors
-            /// [`Error::Setting`](crate::Error::Setting) unless the name is one of [`Self::NAMES`].
+            /// [`Error::Setting`](crate::Error::Setting) for any other name than those and [`Self::NAMES`].
             pub fn named(name: &str, lr: f64) -> $crate::Result<Self> {
-                let found = [$($rule::new(lr).into(),)*].into_iter().find(|rule: &Self| rule.name() == name);
+                let found = match name {
+                    "amsgrad" => Some($crate::rules::AdamW::new(lr).amsgrad(true).into()),
+                    "momentum" => Some($crate::rules::Sgd::new(lr).momentum(0.9).into()),
+                    _ => [$($rule::new(lr).into(),)*].into_iter().find(|rule: &Self| rule.name() == name),
+                };
                 found.ok_or_else(|| {
                     let problem = format!("must be one of {:?}, not {name:?}", Self::NAMES);
                     $crate::Error::setting("rule", problem)

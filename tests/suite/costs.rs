@@ -7,7 +7,7 @@ use wgfuse::{
 
 use crate::{
     gpu,
-    optim::{Run, ones},
+    optimizer::{Run, ones},
     rig::Rig,
 };
 

@@ -16,7 +16,7 @@ use wgfuse::{
 };
 
 use crate::{
-    optim::{Run, ones},
+    optimizer::{Run, ones},
     rig::{Rig, TIGHT, assert_same_bits},
 };
 

@@ -26,20 +26,26 @@ macro_rules! assert_fails {
     };
 }
 
+mod autoencoder;
 mod costs;
 #[cfg(feature = "cudarc")]
 mod cuda;
+mod dictionary;
 mod engine;
 mod faults;
 mod gpu;
 mod load;
-mod optim;
+mod optimizer;
 mod rig;
-mod score;
-mod train;
 mod tuning;
 
-use libtest_mimic::{Arguments, Completion, Trial};
+use std::{
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use rig::{Rig, Test};
 use wgfuse::BackendKind;
 
@@ -52,8 +58,20 @@ fn trial(rig: &'static Rig, test: &'static Test) -> Trial {
     Trial::ignorable_test(name, move || match rig.missing() {
         Some(reason) if std::env::var_os(required).is_some() => Err(reason.into()),
         Some(reason) => Ok(Completion::ignored_with(reason)),
-        None => (test.run)(rig).map(|()| Completion::Completed).map_err(Into::into),
+        None => within_the_limit(rig, test).map(|()| Completion::Completed),
     })
+}
+
+/// A deadlock fails its test, instead of holding up the suite for ever.
+fn within_the_limit(rig: &'static Rig, test: &'static Test) -> Result<(), Failed> {
+    const LIMIT: Duration = Duration::from_secs(600);
+    let (sender, outcome) = mpsc::channel();
+    thread::spawn(move || sender.send((test.run)(rig)));
+    match outcome.recv_timeout(LIMIT) {
+        Ok(outcome) => Ok(outcome?),
+        Err(RecvTimeoutError::Timeout) => Err(format!("it has not ended in {LIMIT:?}").into()),
+        Err(RecvTimeoutError::Disconnected) => Err("it panicked".into()),
+    }
 }
 
 fn main() {
@@ -66,7 +84,7 @@ fn main() {
         #[cfg(feature = "cudarc")]
         cuda::TESTS,
     ];
-    let tests = [&own[..], optim::TESTS, score::TESTS, train::TESTS].concat();
+    let tests = [&own[..], optimizer::TESTS, dictionary::TESTS, autoencoder::TESTS].concat();
     let trials = Rig::all().leak().iter().flat_map(|rig| {
         let suited = tests.iter().copied().flatten().filter(|test| rig.suits(test.needs));
         suited.map(move |test| trial(rig, test))

@@ -20,10 +20,17 @@ pub struct Test {
 
 #[derive(Clone, Copy)]
 pub enum Needs {
+    /// Every back end, with the CPU's best instruction set.
     Any,
+    /// Those and every other instruction set, for a test of what the kernels compute.
+    Kernels,
+    /// One rig is enough.
+    One,
     Host,
     Cpu,
-    /// All but the reference.
+    /// The CPU, with every instruction set.
+    CpuKernels,
+    /// As `Kernels`, but not the reference.
     Screens,
     Gpu,
     Wgpu,
@@ -36,6 +43,8 @@ pub struct Rig {
     pub kind: BackendKind,
     pub tight: bool,
     pub builder: EngineBuilder,
+    /// Whether it is the CPU with another instruction set than its best.
+    is_held_back: bool,
     shared: OnceLock<Result<Engine>>,
 }
 
@@ -43,7 +52,14 @@ impl Rig {
     pub fn all() -> Vec<Self> {
         let rig = |name: &str, kind, tight, builder: EngineBuilder| {
             let builder = builder.backend(kind);
-            Self { name: name.into(), kind, tight, builder, shared: OnceLock::new() }
+            Self {
+                name: name.into(),
+                kind,
+                tight,
+                builder,
+                is_held_back: false,
+                shared: OnceLock::new(),
+            }
         };
         // An adapter's own limits are looser than the defaults, and hide mistakes of alignment.
         let defaults = Engine::builder().limits(wgpu::Limits::default());
@@ -68,19 +84,24 @@ impl Rig {
             rigs.push(rig("cuda", BackendKind::Cuda, false, Engine::builder()));
             rigs.push(rig("cuda_tight", BackendKind::Cuda, true, tight));
         }
-        for set in InstructionSet::available() {
+        for (rank, set) in InstructionSet::available().into_iter().enumerate() {
             let name = format!("cpu_{set:?}").to_lowercase();
-            rigs.push(rig(&name, BackendKind::Cpu, false, Engine::builder().instruction_set(set)));
+            let rig = rig(&name, BackendKind::Cpu, false, Engine::builder().instruction_set(set));
+            rigs.push(Self { is_held_back: rank > 0, ..rig });
         }
         rigs
     }
 
     pub fn suits(&self, needs: Needs) -> bool {
         match needs {
+            Needs::Kernels => true,
+            Needs::CpuKernels => self.kind == BackendKind::Cpu,
+            Needs::Screens => self.kind != BackendKind::Reference,
+            _ if self.is_held_back => false,
             Needs::Any => true,
+            Needs::One => self.kind == BackendKind::Cpu && !self.tight,
             Needs::Host => !self.is_gpu(),
             Needs::Cpu => self.kind == BackendKind::Cpu,
-            Needs::Screens => self.kind != BackendKind::Reference,
             Needs::Gpu => self.is_gpu(),
             Needs::Wgpu => self.kind == BackendKind::Wgpu,
             Needs::RoomyWgpu => self.kind == BackendKind::Wgpu && !self.tight,

@@ -8,7 +8,8 @@ export function json(name: string, value: unknown): string {
 function plain(name: string, value: unknown): unknown {
   if (value === undefined) throw new TypeError(`${name} must not be or hold undefined`);
   if (typeof value === "number" && !Number.isFinite(value)) {
-    throw new Error(`${name} must be finite, not ${String(value)}`);
+    const error = new Error(`${name} must be finite, not ${String(value)}`);
+    throw Object.assign(error, { kind: "setting" });
   }
   if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value) || (ArrayBuffer.isView(value) && Symbol.iterator in value)) {

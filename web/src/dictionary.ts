@@ -32,9 +32,9 @@ export interface DictionaryOptions {
 export interface SearchOptions extends Filter {
   /** The atoms to keep for each row. */
   top: number;
-  /** What makes a score better. `distance` goes with that metric, and with no other. */
-  by: "magnitude" | "value" | "distance";
-  /** Bytes of working memory; 256 MiB by default. */
+  /** What makes a score better. By default it is `distance` for that metric, and else `value`. */
+  by?: "magnitude" | "value" | "distance";
+  /** Bytes of working memory; 256 MiB by default, or more for a `top` in the millions. */
   memoryBudget?: number;
 }
 

@@ -12,6 +12,8 @@ export type {
 } from "./dictionary.js";
 export { DeviceBuffer, Engine } from "./engine.js";
 export type { Backend, CheckResult, Counters, EngineOptions, KernelTime } from "./engine.js";
+export { errorKind } from "./errors.js";
+export type { ErrorKind } from "./errors.js";
 export type { Filter } from "./filter.js";
 export type { Handle } from "./handle.js";
 export { Optimizer } from "./optimizer.js";

@@ -74,6 +74,11 @@ export class Trainer extends Settings<wasm.Trainer> {
     this.raw.setTop(json("top", top));
   }
 
+  /** For a checkpoint of `wgfuse train`: its steps in all, which stretches the run's schedule. */
+  setSteps(steps: number): void {
+    this.raw.setSteps(json("steps", steps));
+  }
+
   /** A tensor where it lies, to bind or to search. */
   weights(name: "encoder.weight" | "encoder.bias" | "W_dec" | "b_dec"): Tensor {
     return new Tensor(this.engine, this.raw.weights(text("name", name)));

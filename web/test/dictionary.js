@@ -16,10 +16,7 @@ export function dictionaryEverywhere(run, backend) {
       const options = { width: 1, metric: "distance", precision: "f16" };
       const dictionary = new Dictionary(engine, Uint16Array.of(0x3c00, 0x4000), options);
       const nearest = async (of) => {
-        const { atoms, scores, counts, route } = await of.search(f32(5), {
-          top: 3,
-          by: "distance",
-        });
+        const { atoms, scores, counts, route } = await of.search(f32(5), { top: 3 });
         return [route.backend, [...atoms.subarray(0, counts[0])], scores[0]];
       };
       const more = f32(4.0001, 9);
@@ -45,6 +42,25 @@ export function dictionaryEverywhere(run, backend) {
       opened: [4, "distance", "f16", [1]],
       compacted: [3, [0, 2, 3]],
     });
+  });
+
+  test("the metric gives the order, and an error has a kind", async () => {
+    const got = await run(async ({ engine, Dictionary, errorKind }) => {
+      const dictionary = new Dictionary(engine, f32(2, -9, 5), { width: 1 });
+      const calls = [
+        dictionary.rangeSearch(f32(1), { threshold: 0, cap: 1 }),
+        dictionary.search(f32(1), { top: 0 }),
+        dictionary.search(f32(1), { top: 1, allow: [3] }),
+        dictionary.search(f32(1), { top: 1, memoryBudget: 1 }),
+        (async () => Dictionary.fromBytes(engine, new Uint8Array(9)))(),
+      ];
+      const kinds = await Promise.all(calls.map((call) => call.catch(errorKind)));
+      return [[...(await dictionary.search(f32(1), { top: 2 })).atoms], kinds];
+    });
+    assert.deepEqual(got, [
+      [2, 0],
+      ["cap", "setting", "shape", "budget", "format"],
+    ]);
   });
 
   test("searches that overlap each keep their own filter", async () => {

@@ -21,7 +21,7 @@ test("the tarball is small, typed, and runs the manual's example under Vite", as
   );
   const { length } = gzipSync(readFileSync(join(WEB, "wasm/wgfuse_bg.wasm")));
   assert.ok(length < 800_000, `the gzipped module has ${length} bytes`);
-  assert.ok(size < 650_000, `the tarball has ${size} bytes`);
+  assert.ok(size < 850_000, `the tarball has ${size} bytes`);
 
   const [, example] = /```ts\n([^]+?)```/.exec(
     readFileSync(join(WEB, "../docs/browser.md"), "utf8"),

@@ -157,7 +157,7 @@ class Fused(torch.optim.Optimizer):
         return loss
 
     # It is one fused call already, and reads memory by address, which no trace can follow.
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step(self) -> None:
         buckets = self._buckets()
         card = max((bucket.card for bucket in buckets), default=-1)

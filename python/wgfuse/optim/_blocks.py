@@ -35,7 +35,7 @@ class Blocks(Tensor):
         if name == "_foreach_zero_":
             return [each.zero_() for each in args[0]]
         if (is_whole or not _WRITES.fullmatch(name)) and "out" not in (kwargs or {}):
-            result = super().__torch_function__(func, types, args, kwargs)
+            result = super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
             parts = result if isinstance(result, (tuple, list)) else [result]
             if not any(isinstance(part, Tensor) for part in parts):
                 return result
@@ -50,5 +50,5 @@ class Blocks(Tensor):
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<an int8 moment of shape {self.weights_shape}, on {self.device}>"

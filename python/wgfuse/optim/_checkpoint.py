@@ -27,18 +27,18 @@ def save_checkpoint(
     `model` is a module, or its parameters by name. The optimizer may be wgfuse's or torch.optim's.
     A parameter that it does not train is saved as frozen.
     """
-    params, members = _named(model, optimizer)
+    params, members = _named(model, optimizer, is_whole=True)
     groups = []
-    for group, names in zip(optimizer.param_groups, members):
+    for group, named in zip(optimizer.param_groups, members):
         chosen = optimizer._precision(group) if isinstance(optimizer, Fused) else None
-        groups.append((rule_of(optimizer, group, chosen), chosen or "f32", names))
+        groups.append((rule_of(optimizer, group, chosen), chosen or "f32", list(named.values())))
     if isinstance(model, torch.nn.Module) and (
         buffers := model.state_dict().keys() & dict(model.named_buffers())
     ):
         warnings.warn(
             f"buffers such as {min(buffers)!r} are not saved: keep them yourself", stacklevel=2
         )
-    trained = {name for names in members for name in names}
+    trained = {name for names in members for name in names.values()}
     tensors = [(name, p.shape, _state.PRECISIONS.get(p.dtype, "f32")) for name, p in params.items()]
     clip = optimizer._clip() if isinstance(optimizer, Fused) else None
     run = _native.Run(tensors, groups, clip, [name for name in params if name not in trained])
@@ -60,15 +60,21 @@ def load_checkpoint(
 ) -> None:
     """Gives the parameters their saved weights, and the optimizer its state and settings.
 
-    The names and shapes must be the file's, and the rule the optimizer's. Otherwise it is a
-    ValueError, and nothing changes. One of the optimizer's that was frozen is frozen again.
+    `model` is a module with all of the file's tensors, or any of them by name, which leaves the
+    rest alone. The shapes must be the file's, and the rule the optimizer's. Otherwise it is a
+    ValueError, and nothing changes. A parameter that was frozen is frozen again.
     """
-    params, members = _named(model, optimizer)
+    is_whole = isinstance(model, torch.nn.Module)
+    params, members = _named(model, optimizer, is_whole=is_whole)
     run, text = _native.Run.open(path)
     manifest, shapes = json.loads(text), dict(run.shapes())
-    for name in sorted(shapes.keys() | params.keys()):
-        if name not in shapes or name not in params:
-            raise ValueError(f"only the {'checkpoint' if name in shapes else 'model'} has {name!r}")
+    if is_whole and (others := shapes.keys() - params.keys()):
+        raise ValueError(
+            f"only the checkpoint has {min(others)!r}: to load a part of it, pass those by name"
+        )
+    for name in sorted(params):
+        if name not in shapes:
+            raise ValueError(f"only the model has {name!r}")
         if shapes[name] != list(params[name].shape):
             raise ValueError(
                 f"{name!r} has shape {shapes[name]} in the file, not {list(params[name].shape)}"
@@ -78,21 +84,22 @@ def load_checkpoint(
         return _state.from_bytes(run.read(name, moment), np.float32).view(shapes[name])
 
     rules, entries = {name: json.loads(rule) for name, rule in run.rules()}, manifest["tensors"]
-    saved: dict[str, Any] = optimizer.state_dict() | {"state": {}}
+    saved: dict[str, Any] = optimizer.state_dict()
     for group, names in zip(saved["param_groups"], members):
-        stepped = [name for name in names if entries[name]["has_state"]]
+        stepped = [name for name in names.values() if entries[name]["has_state"]]
         for rule in _one_rule(manifest, rules, stepped):
             group.update(_settings(optimizer, group, rule, stepped[0]))
         moments = rule_of(optimizer, group, None).moments
-        for key, name in zip(group["params"], names):
+        for place, name in names.items():
+            key = group["params"][place]
             count = run.read_count(name) if name in stepped else 0
             if count or (name in stepped and kind_of(optimizer) == "Adagrad"):
                 # A fused step walks a parameter and its moments in one order.
                 like = torch.empty_like(params[name], dtype=torch.float32)
                 state = {moment: like.clone().copy_(read(name, moment)) for moment in moments}
                 saved["state"][key] = state | _count(optimizer, count)
-            elif params[name] in optimizer.state and kind_of(optimizer) == "Adagrad":
-                saved["state"][key] = optimizer.state[params[name]]
+            elif kind_of(optimizer) != "Adagrad":
+                saved["state"].pop(key, None)
     _warn_of_losses(manifest["settings"], optimizer)
 
     optimizer.load_state_dict(saved)
@@ -101,15 +108,15 @@ def load_checkpoint(
     for name, param in params.items():
         with torch.no_grad():
             param.copy_(read(name, None))
-    for name in chain.from_iterable(members):
+    for name in chain.from_iterable(names.values() for names in members):
         if entries[name]["frozen"]:
             params[name].requires_grad_(False).grad = None
 
 
 def _named(
-    model: Model, optimizer: torch.optim.Optimizer
-) -> tuple[dict[str, Tensor], list[list[str]]]:
-    """The parameters by name, and the names of each group's."""
+    model: Model, optimizer: torch.optim.Optimizer, *, is_whole: bool
+) -> tuple[dict[str, Tensor], list[dict[int, str]]]:
+    """The parameters by name, and each group's names by their places in it."""
     kind_of(optimizer)
     params: dict[str, Tensor] = {}
     params.update(model.named_parameters() if isinstance(model, torch.nn.Module) else model)
@@ -121,9 +128,10 @@ def _named(
             raise NotImplementedError("for DTensors, use torch.distributed.checkpoint")
         if param.dtype not in (*_state.PRECISIONS, torch.float16):
             raise TypeError(f"{name!r} is {param.dtype}, which a checkpoint cannot hold")
-    if any(param not in names for group in optimizer.param_groups for param in group["params"]):
+    groups = [group["params"] for group in optimizer.param_groups]
+    if is_whole and any(param not in names for param in chain.from_iterable(groups)):
         raise ValueError("the optimizer has a parameter that the model does not")
-    return params, [[names[p] for p in group["params"]] for group in optimizer.param_groups]
+    return params, [{at: names[p] for at, p in enumerate(own) if p in names} for own in groups]
 
 
 def _is_frozen(param: Tensor, params: dict[str, Tensor]) -> bool:

@@ -9,7 +9,7 @@ use super::{
     parallel,
     state::{F32, Pair, State},
 };
-use crate::{Result, backend::Array, memory::split, numbers::BLOCK, step::Lookup};
+use crate::{Result, backend::Array, memory::split, numbers::BLOCK, plan::step::Lookup};
 
 /// How many blocks ahead a pass asks for memory.
 pub(super) const AHEAD: usize = 16;

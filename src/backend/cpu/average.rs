@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     numbers::{BLOCK, Packing, SLIGHT, block_noise},
-    step::slot,
+    plan::step::slot,
 };
 
 /// Starts from the weights each active average that has not begun.

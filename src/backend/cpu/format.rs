@@ -10,7 +10,7 @@ use super::{
     state::{Any, Dealt, F32, Pair, State},
     task::Run,
 };
-use crate::{numbers::BLOCK, step::slot};
+use crate::{numbers::BLOCK, plan::step::slot};
 
 pub(super) trait Format: Copy {
     type Weights: State;

@@ -42,7 +42,8 @@ use super::{
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    search::{Statistics, tiles::Workload},
+    plan::search::tiles::Workload,
+    results::Statistics,
 };
 
 pub(crate) struct Cpu {

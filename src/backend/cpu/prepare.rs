@@ -1,8 +1,8 @@
 //! The scalar part of a step: the guard's decision, and each tensor's coefficients.
 
 use crate::{
+    plan::step::{GuardState, Settings},
     rules::{Lamb, Rate},
-    step::{GuardState, Settings},
 };
 
 /// Decides the step's fate, and moves the loss scale. It calls for the `norm` and the `largest`

@@ -7,7 +7,8 @@ use fearless_simd::{f32x16, prelude::*};
 use super::source::{Column, Source};
 use crate::{
     memory::split,
-    search::{Metric, Rank, Selector, tiles::PANEL},
+    plan::search::{Metric, tiles::PANEL},
+    results::{Rank, Selector},
 };
 
 /// A row, and the best atoms found for it so far.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{
     parallel,
     product::{self, Row},
-    screen::{self, Dots, ScreenCache},
+    screen::{self, Dots, ScreenCache, Walk},
     source::Source,
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         host::{self, Codes, Reading},
     },
     memory::split,
-    search::{Rank, Selector, Statistics},
+    results::{Rank, Selector, Statistics},
 };
 
 /// Returns what the screen did.
@@ -36,7 +36,6 @@ pub(super) fn search(
         level,
         dots,
         source: &source,
-        screen: screen.as_deref(),
         rank: if op.rank == Rank::Distance { Rank::Value } else { op.rank },
         top: op.top(),
     };
@@ -47,11 +46,11 @@ pub(super) fn search(
         let new_row = |row| Row {
             values: rows.get(row),
             best: Selector::reserved(walk.rank, walk.top, threshold),
-            is_certified: walk.screen.is_some(),
+            is_certified: screen.is_some(),
         };
         let mut block: Vec<_> = blocks[task / tiling.splits].clone().map(new_row).collect();
         for tile in tiling.walk(source.count).skip(task % tiling.splits).step_by(tiling.splits) {
-            let screened = walk.tile(&mut block, tile);
+            let screened = walk.tile(screen.as_deref(), &mut block, tile);
             *statistics.lock() += screened;
         }
         block
@@ -80,21 +79,15 @@ pub(super) fn search(
     Ok(statistics.into_inner())
 }
 
-/// What every tile of a search has in common.
-pub(super) struct Walk<'a> {
-    pub level: Level,
-    pub dots: Dots,
-    pub source: &'a Source<'a>,
-    screen: Option<&'a Codes>,
-    /// Of the kernels' scores, in which distances are negated.
-    pub rank: Rank,
-    pub top: usize,
-}
-
 impl Walk<'_> {
     /// Offers a tile's atoms to its rows, and returns what the screen did.
-    fn tile(&self, rows: &mut [Row<'_>], atoms: Range<usize>) -> Statistics {
-        let mut rest = match self.screen {
+    fn tile(
+        &self,
+        screen: Option<&Codes>,
+        rows: &mut [Row<'_>],
+        atoms: Range<usize>,
+    ) -> Statistics {
+        let mut rest = match screen {
             Some(screen) => screen.search(self, rows, atoms.clone()),
             None => screen::Rest {
                 rows: rows.iter_mut().collect(),

@@ -12,7 +12,7 @@ use crate::{
         host::{Reading, Rows},
     },
     numbers::Packing,
-    search::{Format, Metric, tiles::PANEL},
+    plan::search::{Format, Metric, tiles::PANEL},
 };
 
 /// One column of a panel, on a cache line of its own.

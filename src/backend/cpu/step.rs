@@ -17,9 +17,9 @@ use crate::{
         host::{self, Words},
     },
     numbers::largest_bits,
+    plan::step::{Chunks, Settings, slot},
     rules::Rule,
     shader::Shared,
-    step::{Chunks, Settings, slot},
 };
 
 /// Elements in a task at most, and the fewest that repay handing work to another thread.

@@ -11,7 +11,7 @@ use crate::{
     backend::host::Words,
     memory::split,
     numbers::{BLOCK, Packing},
-    step::{Chunk, Packings, slot},
+    plan::step::{Chunk, Packings, slot},
 };
 
 /// Those arrays that it lacks are empty.

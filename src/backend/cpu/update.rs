@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     numbers::{BLOCK, Packing, block_noise},
+    plan::step::{Settings, slot},
     rules::{Definition, Lamb, MAX_MOMENTS, Rule},
-    step::{Settings, slot},
 };
 
 /// One group's settings for one step.

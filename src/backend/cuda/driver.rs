@@ -21,7 +21,7 @@ use crate::{
     Error, Result,
     backend::View,
     hardware::Counters,
-    search::{DeviceKind, Rates},
+    plan::search::{DeviceKind, Rates},
     shader::Shared,
 };
 
@@ -177,7 +177,7 @@ impl Driver {
     /// Launches `blocks` blocks, if that is any. `args` must be the struct that the kernel declares.
     pub fn launch(&self, name: &'static str, args: impl Shared, blocks: usize) -> Result<()> {
         let Ok(blocks @ 1..) = i32::try_from(blocks) else {
-            let too_many = || Error::Limit(format!("{blocks} blocks do not fit one launch"));
+            let too_many = || Error::limit(format!("{blocks} blocks do not fit one launch"));
             return if blocks == 0 { Ok(()) } else { Err(too_many()) };
         };
         let (function, args) = (self.function(name)?, Argument(args));

@@ -1,6 +1,6 @@
 //! The shapes of the kernels that run on tensor cores.
 
-use crate::search::Screen;
+use crate::plan::search::Screen;
 
 /// Each kernel, and the rows in its block.
 pub(super) const KERNELS: [(&str, usize); 2] = [("estimate_32", 32), ("estimate_128", 128)];

@@ -22,9 +22,9 @@ use crate::{
             train::{Stage, TrainArgs},
         },
     },
+    plan::step::{GuardConstants, GuardState},
     rules::Family,
     shader::{Layout, Member, Shared, Type},
-    step::{GuardConstants, GuardState},
 };
 
 const PRELUDE: &str = "\

@@ -11,7 +11,7 @@ use crate::{
     Error, Result,
     backend::device::search::{Form, Launch, Lists, Operands, Plan, ProductArgs, Quantise},
     numbers::Random,
-    search::{Format, Screen, screen, tiles::ROW_STATE},
+    plan::search::{Format, Screen, screen, tiles::ROW_STATE},
 };
 
 /// Enough that a stage of shared memory is used again.

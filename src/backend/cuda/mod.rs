@@ -35,7 +35,7 @@ use super::{
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, Profile, Totals},
-    search::Screen,
+    plan::search::Screen,
 };
 
 pub(crate) struct Cuda {

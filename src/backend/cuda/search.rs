@@ -12,7 +12,7 @@ use crate::{
             QuantiseArgs, block_rows,
         },
     },
-    search::Metric,
+    plan::search::Metric,
     shader::layout,
 };
 

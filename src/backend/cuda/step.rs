@@ -18,8 +18,8 @@ use crate::{
     },
     memory::Shape,
     numbers::BLOCK,
+    plan::step::{Chunk, GuardConstants, Settings, slot},
     shader::{Shared, layout},
-    step::{Chunk, GuardConstants, Settings, slot},
 };
 
 /// Elements in a chunk at most: eight vectors for each thread of its block.
@@ -84,7 +84,7 @@ impl Steps {
         let ((plan, buffers), tensors) = (job.chunks(CHUNK), job.tensors.len());
         let chunks = plan.chunks.len();
         if i32::try_from(chunks.max(tensors)).is_err() {
-            return Err(Error::Limit(format!("{chunks} chunks do not fit one launch")));
+            return Err(Error::limit(format!("{chunks} chunks do not fit one launch")));
         }
         let bases = bases(&job.tensors);
         let record = |chunk: &Chunk| ChunkRecord {

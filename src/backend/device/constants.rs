@@ -8,9 +8,11 @@ use super::{
 use crate::{
     backend::Unit,
     numbers::{BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP},
+    plan::{
+        search::{Metric, Screen, screen::RANGE},
+        step::slot,
+    },
     rules::{Family, MAX_MOMENTS, TINY_EPS},
-    search::{Metric, Screen, screen::RANGE},
-    step::slot,
 };
 
 /// Each list follows the name of its enumeration in CUDA, which is empty for plain constants.

@@ -8,6 +8,8 @@ pub(super) mod step;
 pub(super) mod table;
 pub(super) mod train;
 mod work;
+mod worker;
 
 pub(super) use searches::{Device, Searches};
-pub(super) use work::{Planned, Work, Worker};
+pub(super) use work::{Planned, Work};
+pub(super) use worker::Worker;

@@ -7,8 +7,8 @@ use crate::{
     backend::{Array, Convert, Selection, Subset, View},
     memory::Shape,
     numbers::{BLOCK, Packing},
+    plan::step::row_bits,
     shader::{Shared, layout},
-    step::row_bits,
 };
 
 layout! {
@@ -66,7 +66,7 @@ impl<'a> RowsTable<'a> {
         }
         if len > room {
             let (needed, room) = (4 * len as u64, 4 * room as u64);
-            return Err(Error::Limit(format!(
+            return Err(Error::limit(format!(
                 "a step's active rows and their gradients take {needed} bytes, and only {room} fit"
             )));
         }

@@ -15,10 +15,11 @@ use crate::{
         Atoms, Backend, Learner, Readback, Scratch, Search, Searcher, Target, TrainOp, View,
     },
     hardware::Profile,
-    search::{
-        Screen, Statistics,
+    plan::search::{
+        Screen,
         tiles::{Request, SCREENING_HEAD, Tiling, Workload},
     },
+    results::Statistics,
 };
 
 /// Launches planned work. The kernels' own lists are in scratch that belongs to the device, so that

@@ -6,9 +6,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     backend::StepJob,
+    plan::step::{Chunk, Chunks, Settings},
     rules::MAX_COEFFICIENTS,
     shader::{Shared, layout},
-    step::{Chunk, Chunks, Settings},
 };
 
 /// The group of a tensor that is never updated.

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Result,
     backend::{Backend, MatrixView, Op, Scratch, Search, Stepper, TrainOp, View},
-    step::Settings,
+    plan::step::Settings,
 };
 
 #[derive(Clone)]
@@ -72,13 +72,4 @@ impl<'a> Work<'a> {
         };
         launches.map(Planned::Train)
     }
-}
-
-/// What each of a launch's items takes.
-#[derive(Clone, Copy)]
-pub(crate) enum Worker {
-    Thread,
-    /// Threads that add up their shares: a warp where there are warps, and else a workgroup.
-    Team,
-    Workgroup,
 }

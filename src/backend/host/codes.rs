@@ -7,7 +7,7 @@ use crate::{
     Result,
     backend::Placement,
     memory::grown,
-    search::{Format, Metric, tiles::PANEL},
+    plan::search::{Format, Metric, tiles::PANEL},
 };
 
 /// Each atom as a scale times 13-bit codes, in two planes of bytes. Many rows are bound by

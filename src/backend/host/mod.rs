@@ -24,7 +24,7 @@ pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
 
 use super::{Array, Results, View};
-use crate::{Result, memory::zeroed, shader::Shared, step::GuardState};
+use crate::{Result, memory::zeroed, plan::step::GuardState, shader::Shared};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
     to.buffer.host().write().words_mut()?[to.range()].copy_from_slice(words);

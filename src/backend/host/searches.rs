@@ -6,10 +6,8 @@ use super::{Codes, Timer, train};
 use crate::{
     Result,
     backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
-    search::{
-        Statistics,
-        tiles::{Request, Tiling, Workload},
-    },
+    plan::search::tiles::{Request, Tiling, Workload},
+    results::Statistics,
 };
 
 /// What differs between them.

@@ -9,7 +9,7 @@ use crate::{
     Result,
     backend::{Op, Stepper, Subset, Target},
     hardware::{KernelTime, Totals},
-    step::Settings,
+    plan::step::Settings,
 };
 
 #[derive(Clone, Default)]

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    search::Statistics,
+    results::Statistics,
 };
 
 pub(crate) struct Reference {

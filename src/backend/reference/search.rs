@@ -8,7 +8,8 @@ use crate::{
         host::{self, Reading},
     },
     numbers::Packing,
-    search::{Format, Metric, Rank},
+    plan::search::{Format, Metric},
+    results::Rank,
 };
 
 pub(super) fn search(op: &Search<'_>) -> Result<()> {

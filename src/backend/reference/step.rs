@@ -3,8 +3,8 @@ use crate::{
     Result,
     backend::{Selection, StepTensor, Stepper, Subset, Target, View, host},
     numbers::{BLOCK, SLIGHT, noise},
+    plan::step::{Guard, GuardState, LossScale, Settings, slot},
     shader::Shared,
-    step::{Guard, GuardState, LossScale, Settings, slot},
 };
 
 /// The memory of a [`StepJob`](crate::backend::StepJob). Each step reads it, and writes it back.

@@ -1,15 +1,16 @@
 //! Finding an adapter and opening a device on it.
 
-use std::sync::LazyLock;
-
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{
+    LazyLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use wgpu::{Adapter, DeviceType, PowerPreference};
 
 use crate::{
     Error, Result,
     hardware::{Limits, Profile},
-    search::DeviceKind,
+    plan::search::DeviceKind,
 };
 
 /// Some drivers crash when several threads start them at once.
@@ -188,7 +189,7 @@ pub(crate) fn usable(limits: &wgpu::Limits) -> Result<Limits> {
     ];
     match needs.iter().find(|(_, has, needs)| has < needs) {
         Some((name, has, needs)) => {
-            Err(Error::Limit(format!("the device's {name} is {has}, and wgfuse needs {needs}")))
+            Err(Error::limit(format!("the device's {name} is {has}, and wgfuse needs {needs}")))
         }
         None => planning_limits(limits),
     }

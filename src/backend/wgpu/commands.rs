@@ -112,7 +112,7 @@ impl<'a> Commands<'a> {
         bindings: Vec<View>,
         workgroups: usize,
     ) -> Result<()> {
-        let mut uniform = UniformBuffer::new(Vec::new());
+        let mut uniform = UniformBuffer::new(Vec::<u8>::new());
         uniform.write(&args).expect("a vector grows to fit");
         if workgroups > 0 {
             let grid = self.gpu.limits.grid(workgroups)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::Gpu;
-use crate::{Result, hardware::ProductKernel, io::SealedFile, search::Rates};
+use crate::{Result, hardware::ProductKernel, io::SealedFile, plan::search::Rates};
 
 pub(super) struct DiskCache {
     tuning: SealedFile,

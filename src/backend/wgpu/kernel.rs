@@ -8,8 +8,8 @@ use crate::{
     backend::device::{search::ListStage, step, train::Stage},
     hardware::{ProductKernel, Profile},
     numbers::Precision,
+    plan::step::slot,
     rules::Family,
-    step::slot,
 };
 
 /// The key of an engine's pipeline cache. The engine fixes the [`Profile`], and all other options

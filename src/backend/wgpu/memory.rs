@@ -4,7 +4,7 @@ use std::{fmt::Write, ops::Range};
 
 use crate::{
     numbers::{Packing, Precision},
-    step::{Packings, Slots, slot},
+    plan::step::{Packings, Slots, slot},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

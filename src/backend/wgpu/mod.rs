@@ -46,7 +46,7 @@ use super::{
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, ProductKernel, Profile},
-    search::Screen,
+    plan::search::Screen,
 };
 
 pub(crate) struct Gpu {
@@ -157,7 +157,7 @@ impl Gpu {
 /// With no files, nothing is kept from run to run.
 #[cfg(not(all(feature = "io", not(target_family = "wasm"))))]
 mod no_disk_cache {
-    use crate::{Result, hardware::ProductKernel, search::Rates};
+    use crate::{Result, hardware::ProductKernel, plan::search::Rates};
 
     impl super::Gpu {
         pub fn save_tuning(

@@ -2,7 +2,7 @@ use crate::{
     backend::device::search::{FEW_ROWS, block_rows},
     hardware::{ProductKernel, Profile},
     numbers::Packing,
-    search::{Format, Metric},
+    plan::search::{Format, Metric},
 };
 
 /// What of a [`Format`] a shader is compiled for.

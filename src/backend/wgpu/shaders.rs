@@ -25,10 +25,12 @@ use crate::{
     },
     hardware::Profile,
     numbers::Precision,
+    plan::{
+        search::Screen,
+        step::{GuardConstants, GuardState},
+    },
     rules::Family,
-    search::Screen,
     shader::{Layout, Shared, wgsl},
-    step::{GuardConstants, GuardState},
 };
 
 impl Kernel {

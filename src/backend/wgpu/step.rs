@@ -28,12 +28,12 @@ use crate::{
         },
     },
     memory::{Extent, Shape},
-    rules::Family,
-    step::{
+    plan::step::{
         Settings,
         segments::{self, Segment},
         slot,
     },
+    rules::Family,
 };
 
 /// Words in a partial norm.
@@ -60,7 +60,7 @@ impl Steps {
         let (plan, buffers) = job.chunks(segments::max_chunk_len(&gpu.limits));
         let chunks = plan.chunks.len();
         if chunks > MAX_CHUNKS {
-            return Err(Error::Limit(format!("a step takes {MAX_CHUNKS} chunks, not {chunks}")));
+            return Err(Error::limit(format!("a step takes {MAX_CHUNKS} chunks, not {chunks}")));
         }
         let group_of =
             |tensor: usize| job.tensors[tensor].group.expect("frozen tensors have no chunks");

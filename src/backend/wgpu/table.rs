@@ -6,8 +6,8 @@ use encase::ShaderType;
 use crate::{
     backend::{StepJob, device::table},
     numbers::BLOCK,
+    plan::step::{Chunks, segments::Segment, slot},
     shader::{Shared, layout},
-    step::{Chunks, segments::Segment, slot},
 };
 
 layout! {

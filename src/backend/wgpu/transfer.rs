@@ -27,7 +27,7 @@ impl Gpu {
         if len > self.limits.binding {
             let (bytes, limit) = (4 * len as u64, 4 * self.limits.binding as u64);
             let problem = format!("{label} needs {bytes} bytes, and a binding holds {limit}");
-            return Err(Error::Limit(problem));
+            return Err(Error::limit(problem));
         }
         // Nothing can be bound to less than one element, and the largest is 32 bytes.
         let size = 4 * len.max(8) as u64;

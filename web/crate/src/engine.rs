@@ -2,7 +2,7 @@ use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 use wgfuse::{BackendKind, KernelTime, check, io::ArrayFile, wgpu};
 
-use crate::{Result, fetch, object, options::parse, promise};
+use crate::{Result, error::invalid, fetch, object, options::parse, promise};
 
 #[wasm_bindgen]
 pub struct Engine(pub(crate) wgfuse::Engine);
@@ -16,7 +16,7 @@ impl Engine {
                 Ok(feature) if wgpu::Features::all_webgpu_mask().contains(feature) => {
                     Ok(all.union(feature))
                 }
-                _ => Err(JsError::new(&format!("wgpu cannot ask for the feature {name:?}"))),
+                _ => Err(invalid(format!("wgpu cannot ask for the feature {name:?}"))),
             });
         let builder = wgfuse::Engine::builder().backend(kind);
         Ok(Self(builder.features(features?).build_async().await?))
@@ -64,19 +64,17 @@ impl Engine {
 
     pub fn buffer(&self, options: &str) -> Result<Buffer> {
         let (size, usage): (u64, u32) = parse(options)?;
-        let (device, _) = self.0.wgpu().ok_or_else(|| JsError::new("a buffer needs WebGPU"))?;
+        let (device, _) = self.0.wgpu().ok_or_else(|| invalid("a buffer needs WebGPU"))?;
         let most = device.limits().max_buffer_size;
         if size > most || size % 4 != 0 {
-            return Err(JsError::new(&format!(
-                "size must be a multiple of 4 up to {most}, not {size}"
-            )));
+            return Err(invalid(format!("size must be a multiple of 4 up to {most}, not {size}")));
         }
         use wgpu::BufferUsages as Usages;
         let ours = Usages::STORAGE | Usages::COPY_SRC | Usages::COPY_DST;
         let others = Usages::INDEX | Usages::VERTEX | Usages::UNIFORM | Usages::INDIRECT;
         let usage = ours | Usages::from_bits_retain(usage);
         if !(ours | others | Usages::QUERY_RESOLVE).contains(usage) {
-            return Err(JsError::new("usage must be one that a storage buffer can have"));
+            return Err(invalid("usage must be one that a storage buffer can have"));
         }
         let descriptor =
             wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };

@@ -4,6 +4,7 @@
 //! and returns a promise that owns the rest. So calls may overlap, and handles be freed meanwhile.
 
 mod engine;
+mod error;
 mod optimizer;
 mod options;
 mod params;
@@ -16,7 +17,7 @@ use futures::FutureExt;
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 
-type Result<T, E = JsError> = std::result::Result<T, E>;
+type Result<T, E = error::Failure> = std::result::Result<T, E>;
 
 /// Runs `work` up to its first wait now, so that it comes before whatever is called next.
 fn promise<T: Into<JsValue>>(work: impl Future<Output = Result<T>> + 'static) -> Promise {

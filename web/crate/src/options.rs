@@ -8,7 +8,7 @@ use serde_path_to_error::Segment;
 use wasm_bindgen::prelude::*;
 use wgfuse::{LossScale, Optimizer, OptimizerBuilder, Precision, Rule, Schedule};
 
-use crate::Result;
+use crate::{Result, error::invalid};
 
 /// Reads the JSON of an argument's name and its value.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
@@ -27,7 +27,7 @@ fn read<T: DeserializeOwned>(name: &str, value: Value) -> Result<T> {
             Segment::Map { key } => Some(key.as_str()),
             _ => None,
         });
-        JsError::new(&format!("{}: {}", key.unwrap_or(name), error.inner()))
+        invalid(format!("{}: {}", key.unwrap_or(name), error.inner()))
     })
 }
 
@@ -52,7 +52,7 @@ impl RuleOptions {
     pub fn rule(self) -> Result<Rule> {
         let Self { name, lr, settings } = self;
         let defaults = Rule::named(&name, lr).map_err(|_| {
-            JsError::new(&format!("the rule must be one of {:?}, not {name:?}", Rule::NAMES))
+            invalid(format!("the rule must be one of {:?}, not {name:?}", Rule::NAMES))
         })?;
         let mut rule = json!(defaults);
         for (key, value) in settings {
@@ -64,7 +64,7 @@ impl RuleOptions {
                 .filter(|_| key != "rule")
             {
                 Some(setting) => *setting = value,
-                None => return Err(JsError::new(&format!("{name} has no setting {key:?}"))),
+                None => return Err(invalid(format!("{name} has no setting {key:?}"))),
             }
         }
         read(&name, rule)
@@ -146,7 +146,10 @@ fn set_up(
     let builder = builder
         .column_scales(group, scales.unwrap_or_default())
         .state(group, state.unwrap_or_default());
-    half_copy.into_iter().fold(builder, |builder, precision| builder.half_copy(group, precision))
+    match half_copy {
+        Some(precision) => builder.half_copy(group, precision),
+        None => builder,
+    }
 }
 
 /// One change to an optimizer.
@@ -210,13 +213,13 @@ enum Decay {
 pub fn lr_factor(options: &str) -> Result<f64> {
     let (ScheduleOptions { decay, steps, warm_up, floor }, step) = parse(options)?;
     if floor.is_some_and(|floor| !(0.0..=1.0).contains(&floor)) {
-        return Err(JsError::new("floor must be from 0 to 1"));
+        return Err(invalid("floor must be from 0 to 1"));
     }
     let schedule = match (decay, steps, floor) {
         (None, None, None) => Schedule::constant(),
         (Some(Decay::Linear), Some(steps), _) => Schedule::linear(steps),
         (Some(Decay::Cosine), Some(steps), _) => Schedule::cosine(steps),
-        _ => return Err(JsError::new("a schedule that falls needs both decay and steps")),
+        _ => return Err(invalid("a schedule that falls needs both decay and steps")),
     };
     Ok(with(with(schedule, warm_up, Schedule::warm_up), floor, Schedule::floor).factor(step))
 }

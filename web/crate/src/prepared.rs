@@ -9,6 +9,7 @@ use wgfuse::{
 use crate::{
     Result,
     engine::{Buffer, Engine},
+    error::invalid,
     fetch, object,
     optimizer::report,
     options::{OptimizerOptions, RuleOptions, parse},
@@ -67,7 +68,7 @@ impl Prepared {
                 ([w, g, rest @ ..], None) => {
                     call.tensor(w.memory(*weights), g.memory(*gradient), moments(rest))
                 }
-                ([_], _) => return Err(JsError::new(&format!("{name} has no gradient"))),
+                ([_], _) => return Err(invalid(format!("{name} has no gradient"))),
             };
         }
         for (role, value) in outside {

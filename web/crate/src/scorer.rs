@@ -4,14 +4,14 @@ use js_sys::{Float32Array, Promise, Uint16Array, Uint32Array};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 use wgfuse::{
-    DictionaryBuilder, Filtered, Matrix, Metric, Precision, Rank, Route, Routing, Scorer,
-    Shortlists,
+    DictionaryBuilder, Filtered, Matrix, Metric, Precision, Route, Routing, Scorer, Shortlists,
     half::{bf16, f16, slice::HalfBitsSliceExt},
 };
 
 use crate::{
     Result, bytes,
     engine::Engine,
+    error::invalid,
     fetch, floats, object,
     options::{parse, with},
     params::Tensor,
@@ -40,7 +40,7 @@ enum Mode {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct SearchOptions {
     top: usize,
-    by: By,
+    by: Option<By>,
     memory_budget: Option<u64>,
 }
 
@@ -113,7 +113,7 @@ impl Numbers {
                 Matrix::new(bits.reinterpret_cast::<bf16>(), width)?
             }
             _ => {
-                return Err(JsError::new("atoms in a Uint16Array need a precision of f16 or bf16"));
+                return Err(invalid("atoms in a Uint16Array need a precision of f16 or bf16"));
             }
         })
     }
@@ -135,7 +135,7 @@ impl Dictionary {
     pub fn over(engine: &Engine, atoms: &Tensor, options: &str) -> Result<Dictionary> {
         let options: DictionaryOptions = parse(options)?;
         if options.width.is_some() {
-            return Err(JsError::new("width cannot be given for a tensor, which has its own"));
+            return Err(invalid("width cannot be given for a tensor, which has its own"));
         }
         Self::build(engine, wgfuse::Dictionary::over(&atoms.0), options)
     }
@@ -200,7 +200,7 @@ impl Dictionary {
     }
 
     pub fn search(&self, rows: Vec<f32>, options: &str, filter: Filter) -> Result<Promise> {
-        let (scorer, dictionary) = (scorer(options)?, self.0.clone());
+        let (scorer, dictionary) = (self.scorer(options)?, self.0.clone());
         Ok(promise(async move {
             let (rows, dictionary) =
                 (Matrix::new(&rows, dictionary.width())?, filter.over(&dictionary)?);
@@ -210,7 +210,7 @@ impl Dictionary {
 
     #[wasm_bindgen(js_name = searchTensor)]
     pub fn search_tensor(&self, rows: &Tensor, options: &str, filter: Filter) -> Result<Promise> {
-        let (scorer, dictionary, rows) = (scorer(options)?, self.0.clone(), rows.0.clone());
+        let (scorer, dictionary, rows) = (self.scorer(options)?, self.0.clone(), rows.0.clone());
         Ok(promise(async move {
             let dictionary = filter.over(&dictionary)?;
             Ok(shortlists(&scorer.search_tensor_async(&dictionary, &rows).await?))
@@ -225,7 +225,7 @@ impl Dictionary {
         filter: Filter,
         cap: &str,
     ) -> Result<Promise> {
-        let (scorer, dictionary, cap) = (scorer(options)?, self.0.clone(), parse(cap)?);
+        let (scorer, dictionary, cap) = (self.scorer(options)?, self.0.clone(), parse(cap)?);
         Ok(promise(async move {
             let (rows, dictionary) =
                 (Matrix::new(&rows, dictionary.width())?, filter.over(&dictionary)?);
@@ -241,17 +241,18 @@ impl Dictionary {
     }
 }
 
-fn scorer(options: &str) -> Result<Scorer> {
-    let SearchOptions { top, by, memory_budget } = parse(options)?;
-    let rank = match by {
-        By::Magnitude => Rank::Magnitude,
-        By::Value => Rank::Value,
-        By::Distance => Rank::Distance,
-    };
-    Ok(with(Scorer::new(rank, top), memory_budget, Scorer::memory_budget))
-}
-
 impl Dictionary {
+    fn scorer(&self, options: &str) -> Result<Scorer> {
+        let SearchOptions { top, by, memory_budget } = parse(options)?;
+        let scorer = match by {
+            None => self.0.scorer(top),
+            Some(By::Magnitude) => Scorer::by_magnitude(top),
+            Some(By::Value) => Scorer::by_value(top),
+            Some(By::Distance) => Scorer::by_distance(top),
+        };
+        Ok(with(scorer, memory_budget, Scorer::memory_budget))
+    }
+
     fn build(
         engine: &Engine,
         builder: DictionaryBuilder<'_>,
@@ -265,7 +266,7 @@ impl Dictionary {
         let builder = with(builder, routing, DictionaryBuilder::routing);
         let builder = match (options.cosine, options.metric) {
             (Some(_), Some(_)) => {
-                return Err(JsError::new("give either cosine or metric, not both"));
+                return Err(invalid("give either cosine or metric, not both"));
             }
             (cosine, metric) => with(
                 with(builder, cosine, DictionaryBuilder::cosine),
@@ -279,7 +280,7 @@ impl Dictionary {
     }
 
     fn idle(&mut self) -> Result<&mut wgfuse::Dictionary> {
-        Rc::get_mut(&mut self.0).ok_or_else(|| JsError::new("the dictionary is being searched"))
+        Rc::get_mut(&mut self.0).ok_or_else(|| invalid("the dictionary is being searched"))
     }
 }
 

@@ -67,6 +67,11 @@ impl Trainer {
         Ok(self.0.set_top(parse(top)?)?)
     }
 
+    #[wasm_bindgen(js_name = setSteps)]
+    pub fn set_steps(&mut self, steps: &str) -> Result<()> {
+        Ok(self.0.set_steps(parse(steps)?)?)
+    }
+
     pub fn change(&mut self, change: &str) -> Result<()> {
         Change::parse(change)?.apply(self.0.optimizer_mut())
     }

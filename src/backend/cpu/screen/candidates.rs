@@ -4,10 +4,8 @@ use fearless_simd::Simd;
 
 use crate::{
     backend::cpu::product::set_bits,
-    search::{
-        Rank,
-        tiles::{PANEL, max_candidates},
-    },
+    plan::search::tiles::{PANEL, max_candidates},
+    results::Rank,
 };
 
 pub(super) struct Candidates {

@@ -15,7 +15,7 @@ use crate::{
         cpu::{lanes::Squares, parallel, source::Source},
         host::Codes,
     },
-    search::{Metric, tiles::PANEL},
+    plan::search::{Metric, tiles::PANEL},
 };
 
 /// A fine code is its coarse code shifted left by this, plus a remainder.

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     backend::cpu::{product::set_bits, source::Source},
-    search::{Rank, tiles::PANEL},
+    plan::search::tiles::PANEL,
+    results::Rank,
 };
 
 /// A row as the screen sees it.

@@ -10,19 +10,22 @@ use super::{
     judge::Probe,
     quantise::{UNIT, centred, distance_rounding, largest_in_range, padded, quantise},
     scan::Scan,
+    walk::Walk,
 };
 use crate::{
-    backend::cpu::{
-        lanes::Squares,
-        product::{self, Row},
-        search::Walk,
-        source::Panel,
+    backend::{
+        cpu::{
+            lanes::Squares,
+            product::{self, Row},
+            source::Panel,
+        },
+        host::Codes,
     },
-    backend::host::Codes,
-    search::{
-        Metric, Rank, Statistics, screen,
+    plan::search::{
+        Metric, screen,
         tiles::{PANEL, max_candidates},
     },
+    results::{Rank, Statistics},
 };
 
 /// Up to this many rows read only the coarse plane, one after another.

@@ -1,5 +1,5 @@
 //! The screen: integer scores against a quantised copy of the dictionary rule out nearly every
-//! atom, and only the rest are scored in f32. `docs/screen.md` proves that none is lost.
+//! atom, and only the rest are scored in f32. `src/backend/screens.md` proves that none is lost.
 
 mod candidates;
 mod codes;
@@ -8,6 +8,7 @@ mod judge;
 mod kernel;
 mod quantise;
 mod scan;
+mod walk;
 
 use std::{ops::Range, sync::Arc};
 
@@ -16,6 +17,7 @@ use fearless_simd::Level;
 use kernel::FEW_ROWS;
 pub(super) use kernel::Rest;
 use parking_lot::Mutex;
+pub(super) use walk::Walk;
 
 use super::source::Source;
 use crate::{
@@ -24,7 +26,7 @@ use crate::{
         Atoms, Search,
         host::{Codes, Reading},
     },
-    search::{Metric, tiles::Workload},
+    plan::search::{Metric, tiles::Workload},
 };
 
 /// This many rows repay quantising atoms that may then change again.

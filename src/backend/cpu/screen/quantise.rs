@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use crate::{
     backend::cpu::lanes::{Lanes, Squares},
     numbers::largest_bits,
-    search::screen::RANGE,
+    plan::search::screen::RANGE,
 };
 
 /// The relative error of one rounding in f32.

@@ -8,14 +8,15 @@ use super::{
     codes::Line,
     dots::{BAND, FineStrip, PackedRows, Sums},
     judge::{Judge, Probe},
+    walk::Walk,
 };
 use crate::{
     backend::{
-        cpu::{lanes::prefetch, search::Walk},
+        cpu::lanes::prefetch,
         host::{Block, Codes},
     },
     memory::split,
-    search::tiles::PANEL,
+    plan::search::tiles::PANEL,
 };
 
 pub(super) struct Scan<'a> {

@@ -6,7 +6,7 @@ use super::launch::{Form, Quantise};
 use crate::{
     Error, Result,
     backend::{Array, Atoms, Backend, MatrixView, View},
-    search::Screen,
+    plan::search::Screen,
 };
 
 /// Each screen's copy is made when a search first wants it.

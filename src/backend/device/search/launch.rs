@@ -4,7 +4,7 @@ use encase::ShaderType;
 
 use crate::{
     backend::View,
-    search::{Format, screen, tiles::SCREENING_HEAD},
+    plan::search::{Format, screen, tiles::SCREENING_HEAD},
     shader::layout,
 };
 
@@ -68,7 +68,7 @@ layout! {
         metric: u32 as "Metric",
         record_words: u32,
         form: u32 as "Form",
-        /// See [`rounding`](crate::search::screen::rounding).
+        /// See [`rounding`](crate::plan::search::screen::rounding).
         rounding: f32,
         /// A back end with bindings says here where each array starts in its own.
         from_at: u32,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::launch::{ABSENT, Operands, ProductArgs, key_of};
 use crate::{
     backend::{Array, Atoms, Chosen, Search},
-    search::Rank,
+    results::Rank,
 };
 
 fn list(atoms: &Atoms) -> Option<&[u32]> {

@@ -16,10 +16,11 @@ use crate::{
     Result,
     backend::{Backend, Chosen, MatrixView, Scratch, Search, View},
     memory::split,
-    search::{
-        Format, Rank, Screen,
+    plan::search::{
+        Format, Screen,
         tiles::{MAX_FLOPS_AT_ONCE, ROW_STATE, SCREENING_HEAD, Tiling},
     },
+    results::Rank,
 };
 
 /// `codes` is the copy that the tiling's screen reads, if this batch is to use that.

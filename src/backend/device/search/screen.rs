@@ -4,10 +4,11 @@ use super::launch::{FEW_ROWS, RUN, Screening};
 use crate::{
     backend::{Atoms, Search},
     hardware::Limits,
-    search::{
-        Metric, Screen, Statistics,
+    plan::search::{
+        Metric, Screen,
         tiles::{Request, Tiling, Workload},
     },
+    results::Statistics,
 };
 
 /// `plain` with the screen that suits the search, if one does and `offers` it.

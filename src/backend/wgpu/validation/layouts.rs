@@ -7,7 +7,7 @@ use crate::{
         wgpu::{kernel::Kernel, step::NORM},
     },
     hardware::Profile,
-    search::tiles::ROW_STATE,
+    plan::search::tiles::ROW_STATE,
 };
 
 fn module(kernel: Kernel) -> naga::Module {

@@ -11,9 +11,11 @@ use crate::{
     backend::wgpu::{kernel::Kernel, memory::Memory, product::Records},
     hardware::{ProductKernel, Profile},
     numbers::Packing,
+    plan::{
+        search::{Format, Metric},
+        step::slot,
+    },
     rules::Family,
-    search::{Format, Metric},
-    step::slot,
 };
 
 pub struct Variant {

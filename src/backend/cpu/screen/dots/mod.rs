@@ -105,7 +105,7 @@ mod tests {
     use fearless_simd::dispatch;
 
     use super::{super::codes::OFFSET, *};
-    use crate::{numbers::Random, search::tiles::PANEL};
+    use crate::{numbers::Random, plan::search::tiles::PANEL};
 
     /// Also those that this CPU can run but would not choose.
     fn kernels(set: InstructionSet) -> Vec<Dots> {

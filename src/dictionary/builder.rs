@@ -1,0 +1,172 @@
+use super::{
+    Dictionary, Routing,
+    resident::{Form, Resident},
+};
+use crate::{
+    Engine, Error, Matrix, Metric, Precision, Result, Tensor, memory::Size, plan::search::Format,
+};
+
+impl Dictionary {
+    /// Copies `atoms`, one to a row, with no options.
+    ///
+    /// # Errors
+    /// As [`DictionaryBuilder::build`].
+    pub fn new(engine: &Engine, atoms: Matrix<'_>) -> Result<Self> {
+        Self::builder(atoms).build(engine)
+    }
+
+    /// Starts a dictionary that copies `atoms`.
+    pub fn builder(atoms: Matrix<'_>) -> DictionaryBuilder<'_> {
+        DictionaryBuilder::new(Values::Copied(atoms))
+    }
+
+    /// Starts a dictionary over a tensor of two or more dimensions, with an atom for each first
+    /// index. Each search sees the values that the tensor holds by then.
+    pub fn over(atoms: &Tensor) -> DictionaryBuilder<'_> {
+        DictionaryBuilder::new(Values::Viewed(atoms))
+    }
+}
+
+/// Sets up a [`Dictionary`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DictionaryBuilder<'a> {
+    atoms: Values<'a, Matrix<'a>>,
+    bias: Option<Values<'a, &'a [f32]>>,
+    mask: Option<&'a [bool]>,
+    routing: Option<Routing>,
+    metric: Metric,
+    precision: Precision,
+    screen: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Values<'a, T> {
+    Copied(T),
+    Viewed(&'a Tensor),
+}
+
+impl<'a, T> Values<'a, T> {
+    fn viewed(self) -> Option<&'a Tensor> {
+        if let Self::Viewed(tensor) = self { Some(tensor) } else { None }
+    }
+}
+
+impl<'a> DictionaryBuilder<'a> {
+    fn new(atoms: Values<'a, Matrix<'a>>) -> Self {
+        Self {
+            atoms,
+            bias: None,
+            mask: None,
+            routing: None,
+            metric: Metric::Dot,
+            precision: Precision::F32,
+            screen: true,
+        }
+    }
+
+    /// Adds `bias[k]` to each score of atom `k`, after the dot product.
+    pub fn bias(self, bias: &'a [f32]) -> Self {
+        Self { bias: Some(Values::Copied(bias)), ..self }
+    }
+
+    /// As [`Self::bias`], with whatever a tensor holds at each search.
+    pub fn bias_over(self, bias: &'a Tensor) -> Self {
+        Self { bias: Some(Values::Viewed(bias)), ..self }
+    }
+
+    /// Never chooses an atom for which `masked` is `true`.
+    pub fn mask(self, masked: &'a [bool]) -> Self {
+        Self { mask: Some(masked), ..self }
+    }
+
+    /// Chooses how rows and atoms are scored. The default is the dot product.
+    ///
+    /// For the cosine, a dictionary over a tensor keeps a normalised copy of it, which searches renew.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self { metric, ..self }
+    }
+
+    /// Sets the [metric](Self::metric) to the cosine, or else to the dot product.
+    pub fn cosine(self, cosine: bool) -> Self {
+        self.metric(if cosine { Metric::Cosine } else { Metric::Dot })
+    }
+
+    /// Stores the atoms in f16 or bf16, for half the memory. The default is f32, whatever they come in.
+    ///
+    /// Wider numbers are rounded to the nearest. For the cosine, a very short atom is first scaled up,
+    /// so that it keeps its direction. The stored numbers are scored in f32.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Chooses where rows from the host are scored.
+    pub fn routing(self, routing: Routing) -> Self {
+        Self { routing: Some(routing), ..self }
+    }
+
+    /// Whether it may keep quantised copies of the atoms, with which to rule most of them out. They
+    /// take 2 bytes for each number on the CPU, and up to 3 on a GPU. It is on by default,
+    /// and changes no bit of any result.
+    pub fn screen(self, screen: bool) -> Self {
+        Self { screen, ..self }
+    }
+
+    /// Puts the atoms where the routing needs them.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] for a bias or mask of the wrong length; [`Error::Tensor`] for a tensor of
+    /// the wrong shape or engine; [`Error::Unavailable`] for a routing that cannot be had;
+    /// [`Error::Setting`] for settings that contradict each other; [`Error::Limit`], also for a
+    /// number too large for the precision; [`Error::OutOfMemory`].
+    pub fn build(self, engine: &Engine) -> Result<Dictionary> {
+        let (count, width) = match self.atoms {
+            Values::Copied(matrix) => (matrix.rows(), matrix.width()),
+            Values::Viewed(tensor) => match (tensor.shape(), Size::of(tensor.shape()).width) {
+                (&[count, _, ..], width @ 1..) => (count, width),
+                (shape, _) => {
+                    return Err(Error::tensor(
+                        &tensor.name,
+                        format!("of shape {shape:?} is no matrix"),
+                    ));
+                }
+            },
+        };
+        Dictionary::require_numbers(count)?;
+        match (self.precision, self.atoms) {
+            (Precision::F32, _) | (Precision::F16 | Precision::Bf16, Values::Copied(_)) => {}
+            (_, Values::Copied(_)) => {
+                return Err(Error::setting("precision", "of atoms must be f32, f16 or bf16"));
+            }
+            _ => {
+                return Err(Error::setting(
+                    "precision",
+                    "must be f32 for a dictionary over a tensor",
+                ));
+            }
+        }
+        let (viewed_atoms, viewed_bias) = (self.atoms.viewed(), self.bias.and_then(Values::viewed));
+        let [atoms, bias] =
+            [viewed_atoms, viewed_bias].map(|tensor| tensor.map(|t| t.on(engine)).transpose());
+        let (atoms, bias) = (atoms?, bias?);
+
+        let routing = Routing::resolve(self.routing, engine, atoms.or(bias).is_some())?;
+        let format = Format { width, packing: self.precision.into(), metric: self.metric };
+        let form = Form { count, format, screen: self.screen };
+        let mut dictionary =
+            Dictionary::assemble(engine, form, routing, &mut |on| Resident::new(on, form, atoms))?;
+        (dictionary.viewed_atoms, dictionary.viewed_bias) =
+            (viewed_atoms.cloned(), viewed_bias.cloned());
+
+        dictionary.set_mask(self.mask)?;
+        if let Some(Values::Copied(bias)) = self.bias {
+            dictionary.set_bias(Some(bias))?;
+        } else if let Some(bias) = bias {
+            dictionary.view_bias(bias)?;
+        }
+        if let Values::Copied(matrix) = self.atoms {
+            dictionary.update(0, matrix)?;
+        }
+        Ok(dictionary)
+    }
+}

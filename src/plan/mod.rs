@@ -1,0 +1,4 @@
+//! Work as plain data, which every back end carries out alike.
+
+pub(crate) mod search;
+pub(crate) mod step;

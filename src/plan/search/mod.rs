@@ -1,0 +1,11 @@
+//! How a search is cut up, how its atoms are stored, and whether a screen or a device pays.
+
+mod break_even;
+mod format;
+pub(crate) mod screen;
+pub(crate) mod tiles;
+
+pub(crate) use break_even::{DeviceKind, Rates};
+pub(crate) use format::Format;
+pub use format::Metric;
+pub(crate) use screen::Screen;

@@ -1,0 +1,19 @@
+//! The rows that a model is trained or scored on: arrays' rows, or pictures' patches.
+
+#[cfg(feature = "pictures")]
+mod leaves;
+mod outliers;
+mod patches;
+#[cfg(feature = "pictures")]
+mod picture;
+mod rows;
+mod source;
+mod spread;
+mod survey;
+
+pub(super) use outliers::{drop_outliers, require_factor};
+pub(super) use patches::{Cut, Decoding};
+pub(super) use rows::Rows;
+pub use source::Data;
+pub(super) use spread::{Measures, Spread};
+pub(super) use survey::Survey;

@@ -1,0 +1,212 @@
+//! The rows of several files as one matrix, perhaps with some left out.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    patches::{Cut, Decoding, Patches, Pixels},
+    source::{Data, Source},
+};
+use crate::{
+    Error, Matrix, Result,
+    io::ArrayReader,
+    memory::split,
+    run::event::{Event, Observer},
+};
+
+/// Its rows are counted without those that are left out. A row's *number* counts those too.
+pub struct Rows<'a> {
+    /// What messages call them.
+    pub label: &'static str,
+    parts: Vec<(PathBuf, Part<'a>)>,
+    /// The number of each part's first row, and then that of all the rows.
+    starts: Vec<usize>,
+    /// For each row that is left out, how many are kept before it.
+    gaps: Vec<usize>,
+}
+
+enum Part<'a> {
+    File(ArrayReader),
+    Memory(Matrix<'a>),
+    Picture(Patches),
+}
+
+impl Part<'_> {
+    fn shape(&self) -> (usize, usize) {
+        match self {
+            Self::File(reader) => (reader.rows(), reader.width()),
+            Self::Memory(matrix) => (matrix.rows(), matrix.width()),
+            Self::Picture(patches) => (patches.count(), patches.width()),
+        }
+    }
+
+    /// All of the data's parts must have the same. A folder of activations may hold their tokens too.
+    fn description(&self) -> String {
+        let width = self.shape().1;
+        match self {
+            Self::File(reader) if !reader.has_floats() => format!("has rows of {width} integers"),
+            Self::File(_) | Self::Memory(_) => format!("has rows of {width} floats"),
+            Self::Picture(_) => format!("is a picture, with patches of width {width}"),
+        }
+    }
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(data: Data<'a>, label: &'static str, cut: Cut, decoding: Decoding) -> Result<Self> {
+        let mut rows = Self { label, parts: Vec::new(), starts: vec![0], gaps: Vec::new() };
+        for given in data.parts {
+            let path = given.path;
+            let part = match given.source {
+                Source::File(reader) => Part::File(reader),
+                Source::Memory(matrix) => Part::Memory(matrix),
+                Source::Picture => {
+                    let patches = pixels(&path, decoding).and_then(|it| Patches::new(it, cut));
+                    let refuse = |problem| Error::Format { origin: format!("{path:?}"), problem };
+                    Part::Picture(patches.map_err(refuse)?)
+                }
+            };
+            if let Some((first, other)) = rows.parts.first()
+                && let (ours, theirs) = (part.description(), other.description())
+                && ours != theirs
+            {
+                return Err(Error::Shape(format!("{path:?} {ours}, but {first:?} {theirs}")));
+            }
+            rows.starts.push((rows.starts[rows.parts.len()] + part.shape().0).min(data.limit));
+            rows.parts.push((path, part));
+        }
+        Ok(rows)
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts[self.parts.len()] - self.dropped()
+    }
+
+    pub fn width(&self) -> usize {
+        self.parts[0].1.shape().1
+    }
+
+    pub fn files(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub fn dropped(&self) -> usize {
+        self.gaps.len()
+    }
+
+    /// The side of a patch, if the rows are pictures'.
+    pub fn patch(&self) -> Option<usize> {
+        if let Part::Picture(patches) = &self.parts[0].1 { Some(patches.side) } else { None }
+    }
+
+    /// Leaves out the rows of these numbers, which ascend.
+    pub(super) fn leave_out(&mut self, numbers: Vec<usize>) {
+        self.gaps =
+            numbers.into_iter().enumerate().map(|(earlier, number)| number - earlier).collect();
+    }
+
+    pub fn number(&self, row: usize) -> usize {
+        row + self.gaps.partition_point(|&kept| kept <= row)
+    }
+
+    pub fn require_width(&self, width: usize, owner: &str) -> Result<()> {
+        let (label, ours) = (self.label, self.width());
+        if ours != width {
+            let problem = format!("{label} has width {ours}, but {owner} has width {width}");
+            return Err(Error::Shape(problem));
+        }
+        Ok(())
+    }
+
+    /// Fails if a file's name now leads to other data, from which a run could not be resumed. Each of
+    /// the consecutive turns looks at the next few files.
+    pub fn require_in_place(&self, turn: u64) -> Result<()> {
+        const FEW: usize = 8;
+        let first = (turn % self.files().div_ceil(FEW) as u64) as usize * FEW;
+        self.parts[first..].iter().take(FEW).try_for_each(|(_, part)| match part {
+            Part::File(reader) => reader.require_in_place(),
+            Part::Memory(_) | Part::Picture(_) => Ok(()),
+        })
+    }
+
+    /// Hands over all the rows in batches, each after its first row's place.
+    pub fn stream(
+        &self,
+        observer: &mut Observer<'_>,
+        mut each: impl FnMut(usize, Matrix<'_>, &mut Observer<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (label, rows, width) = (self.label, self.count(), self.width());
+        let (mut values, mut room) = (Vec::new(), Vec::new());
+        observer.tell(Event::Read { label, done: 0, rows });
+        for batch in split(0..rows, ((1 << 22) / width).clamp(1, 4096)) {
+            observer.check()?;
+            values.clear();
+            self.append(batch.clone(), &mut values, &mut room)?;
+            each(batch.start, Matrix::new(&values, width)?, observer)?;
+            observer.tell(Event::Read { label, done: batch.end, rows });
+        }
+        observer.check()
+    }
+
+    /// Replaces `values` with some runs of rows.
+    pub fn gather(
+        &self,
+        runs: impl IntoIterator<Item = Range<usize>>,
+        values: &mut Vec<f32>,
+    ) -> Result<()> {
+        let mut room = Vec::new();
+        values.clear();
+        runs.into_iter().try_for_each(|run| self.append(run, values, &mut room))
+    }
+
+    fn append(&self, run: Range<usize>, to: &mut Vec<f32>, room: &mut Vec<u8>) -> Result<()> {
+        let Range { start: mut row, end } = run;
+        while row < end {
+            let number = self.number(row);
+            let end = self.gaps.get(number - row).map_or(end, |&gap| gap.min(end));
+            let part = self.starts.partition_point(|&start| start <= number) - 1;
+            let len = (end - row).min(self.starts[part + 1] - number);
+            let (first, start) = (number - self.starts[part], to.len());
+            let rows = first..first + len;
+            to.extend_from_slice(&match &self.parts[part].1 {
+                Part::File(reader) => reader.read(rows, room)?.to_f32(),
+                Part::Memory(matrix) => matrix.slice(rows)?.to_f32(),
+                Part::Picture(patches) => patches.read(rows).into(),
+            });
+            self.require_finite(part, first, &to[start..])?;
+            row += len;
+        }
+        Ok(())
+    }
+
+    /// Checks a part's rows from `first` on, and their squares too.
+    fn require_finite(&self, part: usize, first: usize, values: &[f32]) -> Result<()> {
+        let is_sound = |x: &f32| (x * x).is_finite();
+        if values.iter().fold(true, |all, x| all & is_sound(x)) {
+            return Ok(());
+        }
+        let at = values.iter().take_while(|x| is_sound(x)).count();
+        let (row, column, value) = (first + at / self.width(), at % self.width(), values[at]);
+        let problem = if value.is_finite() { "too large" } else { "not finite" };
+        let path = &self.parts[part].0;
+        let whole = if self.files() == 1 { self.label.into() } else { format!("{path:?}") };
+        Err(Error::Data(format!(
+            "row {row} of {whole} is {problem}: it has {value:e} in column {column}"
+        )))
+    }
+}
+
+/// The picture at a path or, for the empty one, the built-in picture.
+#[cfg(feature = "pictures")]
+fn pixels(path: &Path, decoding: Decoding) -> Result<Pixels, String> {
+    if path.as_os_str().is_empty() {
+        return Ok(super::picture::pixels(&super::leaves::draw().into()));
+    }
+    super::picture::read(path, decoding).map_err(|cause| cause.to_string())
+}
+
+#[cfg(not(feature = "pictures"))]
+fn pixels(_: &Path, _: Decoding) -> Result<Pixels, String> {
+    Err("is a picture, which needs wgfuse's `pictures` feature".into())
+}
