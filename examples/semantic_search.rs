@@ -5,9 +5,7 @@
 //!
 //! Run it with `cargo run --release --example semantic_search`.
 
-use wgfuse::{
-    Dictionary, Engine, Filter, Matrix, Metric, Precision, Result, Scorer, check::Random,
-};
+use wgfuse::{Dictionary, Engine, Filter, Matrix, Metric, Precision, Result, check::Random};
 
 const TOPICS: [&str; 4] = [
     "oven flour butter simmer garlic dough recipe whisk roast onion pastry broth",
@@ -41,7 +39,7 @@ fn main() -> Result<()> {
     let without = (0..).zip(&notes).filter(|(_, note)| !note.contains(&comet));
     let others = index.filtered(Filter::new().allow(&Vec::from_iter(without.map(|(k, _)| k))))?;
     println!("About comets, without the word:");
-    for (k, similarity) in Scorer::by_value(3).search_row(&others, &meanings[comet])?.row(0) {
+    for (k, similarity) in others.search(Matrix::new(&meanings[comet], WIDTH)?, 3)?.row(0) {
         println!("  {similarity:.3}  {}", text(&notes[k as usize]));
         assert_eq!(notes[k as usize][0] / WORDS_IN_A_TOPIC, comet / WORDS_IN_A_TOPIC);
     }
@@ -52,8 +50,7 @@ fn main() -> Result<()> {
     let first = index.append(Matrix::new(&rows, WIDTH)?)?;
     notes.extend(again);
     let twins = index.filtered(Filter::new().threshold(0.99999).exclude(&[first, first + 1]))?;
-    let found =
-        Scorer::by_value(usize::MAX).range_search(&twins, Matrix::new(&rows, WIDTH)?, 1000)?;
+    let found = twins.scorer(usize::MAX).range_search(&twins, Matrix::new(&rows, WIDTH)?, 1000)?;
     println!(
         "Notes {first} and {} repeat notes {:?}, which are removed.",
         first + 1,
@@ -67,7 +64,7 @@ fn main() -> Result<()> {
     let path = folder.path().join("notes.safetensors");
     index.save(&path)?;
     let index = Dictionary::open(&engine, &path)?;
-    let best = Scorer::by_value(1).search(&index, Matrix::new(&rows, WIDTH)?)?;
+    let best = index.search(Matrix::new(&rows, WIDTH)?, 1)?;
     println!(
         "From the file, on {}, their best matches are {:?}.",
         best.route().backend,

@@ -6,7 +6,7 @@
 //! the CPU. `WGFUSE_BACKEND=wgpu` insists on the shaders, even on a software adapter.
 
 use wgfuse::{
-    AdamW, BackendKind, Dictionary, Engine, Matrix, Optimizer, Params, Result, Schedule, Scorer,
+    AdamW, BackendKind, Dictionary, Engine, Matrix, Optimizer, Params, Result, Schedule,
     check::Random,
 };
 
@@ -41,7 +41,7 @@ fn main() -> Result<()> {
         adamw.step(&mut params)?;
 
         if step % 10 == 0 {
-            let best = Scorer::by_value(1).search(&dictionary, queries)?;
+            let best = dictionary.search(queries, 1)?;
             let found = (0..).zip(best.atoms()).filter(|(query, atom)| query == *atom).count();
             let norm = adamw.report().wait()?.gradient_norm.unwrap_or_default();
             println!(

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wgfuse::run::Feature;
+use wgfuse::run::{Event, Feature};
 
 use crate::{
     data::ModelAndData,
     options::{Options, ends_in},
-    output::{Outcome, note, print},
+    output::{Outcome, note, print, usage},
     progress::Progress,
     results,
 };
@@ -35,9 +35,14 @@ impl Features {
         if let Some(path) = self.out.as_ref().filter(|path| ends_in(path, &["npy", "npz"])) {
             note(format_args!("warning: {path:?} will hold lines of JSON"));
         }
-        let mut progress = Progress::new();
-        let features =
-            model.features(&engine, data, self.top, self.drop_outliers, |it| progress.show(it))?;
+        let (mut progress, mut count) = (Progress::new(), 0);
+        let features = model.features(&engine, data, self.top, self.drop_outliers, |event| {
+            if let Event::Read { rows, .. } = event {
+                count = rows;
+            }
+            progress.show(event)
+        });
+        let features = features.map_err(usage)?;
 
         for feature in &features {
             let json = || serde_json::to_string(feature).expect("it has only numbers") + "\n";
@@ -49,7 +54,8 @@ impl Features {
         }
         file.map_or(Ok(()), |file| file.commit())?;
         let dead = features.iter().filter(|feature| feature.rows.is_empty()).count();
-        note(format_args!("{dead} of {} atoms never fired, on {engine}", features.len()));
+        let atoms = features.len();
+        note(format_args!("{dead} of {atoms} atoms never fired in {count} rows, on {engine}"));
         Ok(())
     }
 }

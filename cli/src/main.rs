@@ -21,7 +21,7 @@ mod search;
 mod train;
 mod tune;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use options::Options;
@@ -73,6 +73,11 @@ fn run(Cli { options, command }: Cli) -> Outcome {
     }
 }
 
+fn fail(message: &str, status: u8) -> ExitCode {
+    output::note(format_args!("error: {message}"));
+    status.into()
+}
+
 fn main() -> ExitCode {
     // With no desktop this is unset, and Mesa then prints an error while wgpu lists the adapters.
     #[cfg(target_os = "linux")]
@@ -84,9 +89,7 @@ fn main() -> ExitCode {
     match run(Cli::parse()) {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         Err(Failure::Interrupted) => interrupt::STATUS.into(),
-        Err(Failure::Message(message)) => {
-            _ = writeln!(std::io::stderr(), "error: {message}");
-            ExitCode::FAILURE
-        }
+        Err(Failure::Message(message)) => fail(&message, 1),
+        Err(Failure::Usage(message)) => fail(&message, 2),
     }
 }

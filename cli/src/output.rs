@@ -12,6 +12,18 @@ pub enum Failure {
     ClosedPipe,
     Interrupted,
     Message(String),
+    /// A flag has a value that it can never take.
+    Usage(String),
+}
+
+/// For an error whose setting, if it has one, is a flag's.
+pub fn usage(error: wgfuse::Error) -> Failure {
+    match error {
+        wgfuse::Error::Setting { name, problem, .. } => {
+            Failure::Usage(format!("--{} {problem}", name.replace('_', "-")))
+        }
+        error => error.into(),
+    }
 }
 
 /// What went wrong with a file, after its name.

@@ -27,7 +27,7 @@ pub struct Search {
     /// The dictionary: an array with an atom to a row, or a file that index saved
     #[arg(long, value_name = "ARRAY")]
     atoms: PathBuf,
-    /// Map a saved dictionary instead of reading and checking it, to start at once; damage then goes unseen
+    /// Map a saved dictionary instead of reading and checking it, to start at once; damage then goes unseen, and the file must not change
     #[arg(long)]
     mmap: bool,
     /// The rows to search for; a 1-D array is one row

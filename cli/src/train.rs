@@ -17,7 +17,7 @@ use crate::{
     data::DataNames,
     interrupt,
     options::{Options, rule_names},
-    output::{Failure, Outcome, note, print_line},
+    output::{Failure, Outcome, note, print_line, usage},
     progress::Progress,
     report::Report,
 };
@@ -132,6 +132,8 @@ impl Request {
 
 impl Train {
     pub fn run(self, options: &Options) -> Outcome {
+        let settings = self.request.settings();
+        settings.validate().map_err(usage)?;
         interrupt::defer()?;
         let folder = match &self.out {
             None => Folder::numbered("wgfuse-run"),
@@ -142,7 +144,7 @@ impl Train {
         let folder = folder.map_err(with_advice)?;
         let (out, engine) = (folder.path().to_owned(), options.engine()?);
         let mut run = Run::new(folder, self.data.open()?)
-            .settings(self.request.settings())
+            .settings(settings)
             .save_every(Duration::from_secs(self.save_every));
         if let Some(name) = &self.validate {
             run = run.validation(Data::open([name])?);

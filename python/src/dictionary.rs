@@ -8,7 +8,7 @@ use crate::{
     aside::Aside,
     buffers::{Buffer, Lists, Out, Rows, array, lists},
     engine::Engine,
-    error::{Result, invalid},
+    error::{Result, TooManyMatches, invalid},
     pool,
     turns::{Access, Turn, Turns},
 };
@@ -73,13 +73,14 @@ impl Dictionary {
     /// Each batch's results, all from one state of the dictionary.
     fn find<T: Send>(
         &self,
-        py: Python<'_>,
-        (rows, top, filter): (Rows, usize, Narrowing),
+        rows: &Bound<'_, PyAny>,
+        top: usize,
+        filter: Narrowing,
         mut find: impl FnMut(&wgfuse::Dictionary, Matrix<'_>) -> Result<T> + Send,
     ) -> Result<Vec<T>> {
-        let (_turn, inner) = (self.turn(py, Access::Shared)?, self.inner.get()?);
+        let (_turn, inner) = (self.turn(rows.py(), Access::Shared)?, self.inner.get()?);
         let batch = inner.read().batch_rows(top);
-        pool::in_batches(py, self.inner.backend(), rows.matrix()?, batch, |place, rows| {
+        pool::in_batches(self.inner.backend(), rows, batch, |place, rows| {
             find(&*filter.of(&inner.read(), place)?, rows)
         })
     }
@@ -149,11 +150,11 @@ impl Dictionary {
     fn search<'py>(
         &self,
         py: Python<'py>,
-        rows: Rows,
+        rows: &Bound<'py, PyAny>,
         top: usize,
         filter: Narrowing,
     ) -> Result<Lists<'py>> {
-        let found = self.find(py, (rows, top, filter), |it, rows| Ok(it.search(rows, top)?))?;
+        let found = self.find(rows, top, filter, |it, rows| Ok(it.search(rows, top)?))?;
         let is_nearest = found[0].rank() == Rank::Distance;
         Ok(lists(py, &found, if is_nearest { f32::INFINITY } else { f32::NEG_INFINITY })?)
     }
@@ -162,15 +163,16 @@ impl Dictionary {
     fn range_search<'py>(
         &self,
         py: Python<'py>,
-        rows: Rows,
+        rows: &Bound<'py, PyAny>,
         cap: usize,
         filter: Narrowing,
     ) -> Result<[Bound<'py, PyByteArray>; 3]> {
         let mut total = 0;
-        let found = self.find(py, (rows, 1, filter), |dictionary, rows| {
+        let found = self.find(rows, 1, filter, |dictionary, rows| {
             match dictionary.scorer(usize::MAX).range_search(dictionary, rows, cap - total) {
                 Err(Error::Limit(Limit::Matches { .. })) => {
-                    Err(invalid(format!("the rows have more than max_results={cap} matches")))
+                    let problem = format!("the rows have more than max_results={cap} matches");
+                    Err(TooManyMatches::new_err(problem).into())
                 }
                 found => Ok(found.inspect(|found| total += found.atoms().len())?),
             }

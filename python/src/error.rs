@@ -3,6 +3,13 @@
 use pyo3::{PyErr, exceptions::*};
 use wgfuse::Error;
 
+pyo3::create_exception!(
+    wgfuse,
+    TooManyMatches,
+    PyValueError,
+    "A range search has more than `max_results` matches."
+);
+
 pub struct Failure(PyErr);
 
 pub type Result<T> = std::result::Result<T, Failure>;

@@ -23,6 +23,7 @@ mod _native {
         dictionary::Dictionary,
         dlpack::retype_bf16,
         engine::Engine,
+        error::TooManyMatches,
         fork::{after_fork, before_fork},
         operands::Operands,
         rule::Rule,

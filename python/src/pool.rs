@@ -10,11 +10,11 @@ use std::{
     sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
-use pyo3::{exceptions::PyRuntimeError, prelude::*};
+use pyo3::{exceptions::PyRuntimeError, intern, prelude::*};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wgfuse::{BackendKind, Matrix};
 
-use crate::{error::Result, fork};
+use crate::{buffers::Rows, error::Result, fork};
 
 /// Each after its process and the threads that were asked for.
 type Pools = Vec<((u32, usize), Arc<ThreadPool>)>;
@@ -59,19 +59,21 @@ pub fn run_promptly<T: Send>(
 }
 
 /// Works on some rows a batch at a time, with at least one batch. Python answers Ctrl-C between two.
+/// It also converts each batch of its `Rows`, which may be too many to convert at once.
 pub fn in_batches<T: Send>(
-    py: Python<'_>,
     backend: BackendKind,
-    rows: Matrix<'_>,
+    rows: &Bound<'_, PyAny>,
     batch: usize,
     mut work: impl FnMut(Range<usize>, Matrix<'_>) -> Result<T> + Send,
 ) -> Result<Vec<T>> {
+    let (py, count) = (rows.py(), rows.len()?);
     let each = |first: usize| {
         py.check_signals()?;
-        let part = first..rows.rows().min(first + batch);
-        run_promptly(py, backend, 0, || work(part.clone(), rows.slice(part)?))
+        let end = count.min(first + batch);
+        let part: Rows = rows.call_method1(intern!(py, "native"), (first, end))?.extract()?;
+        run_promptly(py, backend, 0, || work(first..end, part.matrix()?))
     };
-    (0..rows.rows().max(1)).step_by(batch).map(each).collect()
+    (0..count.max(1)).step_by(batch).map(each).collect()
 }
 
 /// What drops a value without waiting for its memory to be freed.

@@ -160,12 +160,11 @@ impl Autoencoder {
         layers.into_iter().chain(model.thresholds()).map(|layer| Out(layer.into())).collect()
     }
 
-    fn encode<'py>(&self, py: Python<'py>, rows: Rows) -> Result<Lists<'py>> {
+    fn encode<'py>(&self, py: Python<'py>, rows: &Bound<'py, PyAny>) -> Result<Lists<'py>> {
         let (encoder, backend) = (self.encoder.get()?, self.encoder.backend());
-        let codes =
-            pool::in_batches(py, backend, rows.matrix()?, encoder.batch_rows(), |_, rows| {
-                Ok(encoder.encode(rows)?)
-            })?;
+        let codes = pool::in_batches(backend, rows, encoder.batch_rows(), |_, rows| {
+            Ok(encoder.encode(rows)?)
+        })?;
         Ok(lists(py, &codes, 0.0)?)
     }
 

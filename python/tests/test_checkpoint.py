@@ -120,6 +120,7 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
     for error, text, arguments in [
         (ValueError, "rule='adamw'", (path, other, sgd)),
         (ValueError, "only the model has 'new'", (path, other | {"new": torch.ones(1)}, sgd)),
+        (ValueError, "optimizer lacks it", (path, copy.deepcopy(other), sgd)),
         (ValueError, "has shape", (path, other | {"idle": torch.ones(1)}, sgd)),
         (ValueError, "groups of their own", (path, other, optim.AdamW(params_of(sgd)))),
         (ValueError, "not a wgfuse checkpoint", (FIXTURES / "run/sae.safetensors", other, sgd)),

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -110,8 +111,18 @@ def test_many_rows_are_searched_in_parts():
     assert np.array_equal(dictionary.search(rows, 1, exclude=exclude)[1][:, 0], 1 - exclude)
     offsets, _, ids = dictionary.range_search(rows, 0, exclude=exclude, max_results=count)
     assert np.array_equal(offsets, np.arange(count + 1)) and np.array_equal(ids, 1 - exclude)
-    with pytest.raises(ValueError, match="max_results"):
+    with pytest.raises(wgfuse.TooManyMatches, match="max_results"):
         dictionary.range_search(rows, 0, exclude=exclude, max_results=count - 1)
+
+
+def test_rows_are_converted_a_batch_at_a_time():
+    rows = np.broadcast_to(np.float64(1), (2**19, 64))
+    dictionary = wgfuse.Dictionary(rows[:1], backend="cpu")
+    tracemalloc.start()
+    scores, _ = dictionary.search(rows, 1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (scores == 64).all() and peak < rows.size
 
 
 def test_files_open_and_compacting_renumbers(tmp_path):

@@ -4,10 +4,10 @@ import importlib
 from types import ModuleType
 
 from ._dictionary import Dictionary
-from ._native import VERSION
+from ._native import VERSION, TooManyMatches
 from ._trainer import Autoencoder, Metrics, Trainer
 
-__all__ = ["Autoencoder", "Dictionary", "Metrics", "Trainer"]
+__all__ = ["Autoencoder", "Dictionary", "Metrics", "TooManyMatches", "Trainer"]
 __version__ = VERSION
 
 

@@ -1,8 +1,7 @@
 """Any array as the rows that the library takes, and its results as arrays."""
 
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -86,15 +85,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def parts(self, most: int) -> Iterator[Self]:
-        """At least one, for an array that may be too large to convert whole."""
-        for first in range(0, max(len(self), 1), most):
-            yield replace(self, values=self.values[first : first + most])
-
-    def native(self) -> tuple[NDArray[Any], int, str]:
-        """It is copied only if it is of another type, or is not laid out row by row."""
+    def native(self, first: int = 0, end: int | None = None) -> tuple[NDArray[Any], int, str]:
+        """Some rows, copied only if they are of another type, or are not laid out row by row."""
         dtype = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16}[self.precision]
-        return _contiguous(self.values, dtype), self.values.shape[1], self.precision
+        return _contiguous(self.values[first:end], dtype), self.values.shape[1], self.precision
 
 
 def floats(name: str, given: Array) -> Floats:

@@ -24,11 +24,11 @@ class Dictionary:
 
     def __init__(self, atoms: Array, metric: Metric = "dot", backend: Backend = "auto") -> None:
         rows = _matrix("atoms", atoms)
-        parts = (part.native() for part in rows.parts(-(-_BATCH // rows.values.shape[1])))
+        most = -(-_BATCH // rows.values.shape[1])
         self._engine = engine(backend)
-        self._native = _native.Dictionary(self._engine, next(parts), metric)
-        for part in parts:
-            self._native.append(part)
+        self._native = _native.Dictionary(self._engine, rows.native(0, most), metric)
+        for first in range(most, len(rows), most):
+            self._native.append(rows.native(first, first + most))
 
     @classmethod
     def load(
@@ -102,7 +102,7 @@ class Dictionary:
         given, k = _matrix("rows", rows), _arrays.at_least(1, "k", k)
         atoms = len(self)
         narrowing = *_allowed(allow, atoms), _excluded(exclude, atoms, len(given)), None, None
-        return _arrays.lists(self._native.search(given.native(), k, narrowing), given.outer)
+        return _arrays.lists(self._native.search(given, k, narrowing), given.outer)
 
     def range_search(
         self,
@@ -117,14 +117,14 @@ class Dictionary:
 
         Returns `offsets`, `scores` and `ids`. Row b's matches, best first, are those from
         `offsets[b]` to `offsets[b + 1]`. `threshold` is one number, or one for each atom. More than
-        `max_results` matches in all is a ValueError.
+        `max_results` matches in all raises `TooManyMatches`, a ValueError.
         """
         given, atoms = _matrix("rows", rows), len(self)
         cap = _arrays.at_least(0, "max_results", max_results)
         limits = _arrays.floats("threshold", threshold)
         one, each = (float(limits), None) if limits.ndim == 0 else (None, limits)
         narrowing = *_allowed(allow, atoms), _excluded(exclude, atoms, len(given)), one, each
-        offsets, scores, ids = self._native.range_search(given.native(), cap, narrowing)
+        offsets, scores, ids = self._native.range_search(given, cap, narrowing)
         return (
             np.frombuffer(offsets, np.int64),
             np.frombuffer(scores, np.float32),

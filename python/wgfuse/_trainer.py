@@ -51,7 +51,7 @@ class Autoencoder:
         the longest code takes. An unused slot has 0 and the id −1.
         """
         given = Rows.of("rows", rows)
-        return _arrays.lists(self._native.encode(given.native()), given.outer)
+        return _arrays.lists(self._native.encode(given), given.outer)
 
     def decode(self, activations: Array, ids: Array) -> Floats:
         """The rows that codes stand for. They may have any number of slots, and −1 is no atom."""

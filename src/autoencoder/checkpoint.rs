@@ -28,7 +28,7 @@ impl Trainer {
     /// Calls `save` with the caller's notes and the trainer's own.
     fn with_notes<T>(&self, notes: &[(&str, &str)], save: impl FnOnce(&[(&str, &str)]) -> T) -> T {
         let own = serde_json::json!(self.settings).to_string();
-        let run = self.course.as_ref().map(Course::note);
+        let run = self.course.as_ref().map(|course| course.note(&self.optimizer));
         let run = run.as_deref().map(|text| (RUN_NOTE, text));
         save(&[run.as_slice(), notes, &[(NOTE, &own)]].concat())
     }
@@ -65,8 +65,9 @@ impl Trainer {
         let mut params = declare(atoms, width, [LENGTHS, UNIT].map(has)).build(engine)?;
         let optimizer = checkpoint.resume(&mut params)?;
         let mut trainer = Self::assemble(params, optimizer, settings)?;
-        let note = checkpoint.note(RUN_NOTE);
-        trainer.course = note.and_then(|note| Course::parse(note, checkpoint.steps()));
+        if let Some(note) = checkpoint.note(RUN_NOTE) {
+            trainer.join_run(note, checkpoint.steps());
+        }
         Ok(trainer)
     }
 
@@ -80,9 +81,8 @@ impl Trainer {
         self.course.as_mut().ok_or_else(problem)?.set_steps(steps, &mut self.optimizer)
     }
 
-    /// Makes a new trainer that of the run with these settings.
-    #[cfg(not(target_family = "wasm"))]
-    pub(crate) fn join_run(&mut self, note: &str) {
-        self.course = Course::parse(note, 0);
+    /// Makes it the trainer of the run with these settings, which has taken so many steps.
+    pub(crate) fn join_run(&mut self, note: &str, taken: u64) {
+        self.course = Course::parse(note, taken, &mut self.optimizer);
     }
 }

@@ -146,7 +146,8 @@ impl Trainer {
     }
 
     /// Records what [`Self::step_on`] does into an encoder of the engine's device. On Metal, submit
-    /// at least every 100 steps, [as for an optimizer's](Optimizer::record).
+    /// at least every 100 steps, [as for an optimizer's](Optimizer::record). A resumed run's schedule
+    /// counts the step even if the encoder is dropped.
     ///
     /// # Errors
     /// As there, and [`Error::Unsupported`] unless the engine is wgpu's. Nothing is then recorded.
@@ -235,7 +236,7 @@ impl Trainer {
     fn run(&mut self, batch: View, callers: &[View], target: Target<'_>) -> Result<()> {
         let (pass, counts) = self.pass(batch)?;
         #[cfg(feature = "io")]
-        if let Some(course) = &mut self.course {
+        if let Some(course) = &self.course {
             course.begin_step(&mut self.optimizer)?;
         }
         let mut ops = self.gradient_ops(&pass, &counts)?;

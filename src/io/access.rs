@@ -21,9 +21,16 @@ pub(super) enum Access {
     InParts(Spill),
 }
 
-/// One temporary file for all that cannot be read where it lies: pipes, and compressed arrays.
-#[derive(Clone, Default)]
-pub(crate) struct Spill(Arc<Mutex<Option<Arc<OnDisk>>>>);
+/// Holds what cannot be read where it lies: pipes, and compressed arrays. The first bytes stay in
+/// memory, and the rest go to one temporary file.
+#[derive(Clone)]
+pub(crate) struct Spill(Arc<Mutex<Held>>);
+
+struct Held {
+    /// The bytes that may yet stay in memory.
+    room: usize,
+    file: Option<Arc<OnDisk>>,
+}
 
 impl Access {
     pub fn bytes(&self, path: &Path) -> Result<Bytes> {
@@ -61,12 +68,28 @@ fn map(path: &Path) -> io::Result<Bytes> {
     unsafe { memmap2::Mmap::map(&File::open(path)?) }.map(Bytes::new)
 }
 
+impl Default for Spill {
+    fn default() -> Self {
+        Self::with_room(256 << 20)
+    }
+}
+
 impl Spill {
+    fn with_room(room: usize) -> Self {
+        Self(Arc::new(Mutex::new(Held { room, file: None })))
+    }
+
     fn add(&self, mut from: impl Read) -> io::Result<Bytes> {
-        let mut slot = self.0.lock();
-        let spill = match &*slot {
+        let (mut held, mut head) = (self.0.lock(), Vec::new());
+        if from.by_ref().take(held.room as u64).read_to_end(&mut head)? < held.room {
+            held.room -= head.len();
+            head.shrink_to_fit();
+            return Ok(Bytes::new(head));
+        }
+        let mut from = head.chain(from);
+        let spill = match &held.file {
             Some(spill) => spill.clone(),
-            None => slot.insert(OnDisk::temporary().map_err(in_temporary)?.into()).clone(),
+            None => held.file.insert(OnDisk::temporary().map_err(in_temporary)?.into()).clone(),
         };
         let range = spill.with(|mut file| {
             let start = file.seek(SeekFrom::End(0))? as usize;
@@ -86,4 +109,22 @@ impl Spill {
 
 fn in_temporary(cause: io::Error) -> io::Error {
     io::Error::other(format!("no file can be made in {:?}: {cause}", std::env::temp_dir()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_has_no_room_in_memory_goes_to_disk() -> io::Result<()> {
+        let spill = Spill::with_room(10);
+        let arrays: [&[u8]; 4] = [b"one", b"far too long", b"two", b"three"];
+        let kept = arrays.iter().map(|&array| spill.add(array)).collect::<io::Result<Vec<_>>>()?;
+        for ((kept, array), is_in_memory) in kept.iter().zip(arrays).zip([true, false, true, false])
+        {
+            assert_eq!(kept.in_memory().is_some(), is_in_memory);
+            assert_eq!(kept.head(usize::MAX).unwrap(), array);
+        }
+        Ok(())
+    }
 }

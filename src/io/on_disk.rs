@@ -22,10 +22,12 @@ pub(crate) struct OnDisk {
     stamp: Option<Stamp>,
 }
 
-type Stamp = (u64, Option<SystemTime>);
+/// The length, and the times of the last write and of the creation. Files from one archive may agree in
+/// the first two.
+type Stamp = (u64, Option<SystemTime>, Option<SystemTime>);
 
 fn stamp(about: Metadata) -> Stamp {
-    (about.len(), about.modified().ok())
+    (about.len(), about.modified().ok(), about.created().ok())
 }
 
 fn changed() -> io::Error {
@@ -50,7 +52,8 @@ impl OnDisk {
 
     /// The same with no handle kept open, unless it is temporary.
     pub fn closed(&self) -> Option<Self> {
-        self.stamp.map(|_| Self { path: self.path.clone(), file: None, ..*self })
+        let path = std::path::absolute(&self.path).ok()?;
+        self.stamp.map(|_| Self { path, file: None, ..*self })
     }
 
     fn new(path: &Path, mut file: File) -> io::Result<Self> {

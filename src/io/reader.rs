@@ -13,7 +13,8 @@ use crate::{
 /// One array of an [`ArrayFile`] that stays on disk, and so may be larger than memory. Reading it
 /// fails once the file has been written to.
 ///
-/// A compressed array, or one from a pipe, is first copied to the system's temporary folder.
+/// A compressed array, or one from a pipe, is first copied: to memory or, from 256 MiB on, to the
+/// system's temporary folder.
 ///
 /// ```no_run
 /// let queries = wgfuse::io::ArrayReader::open("arrays.npz:queries")?;

@@ -25,7 +25,7 @@ impl Optimizer {
     /// [`Error::Setting`].
     pub fn set_lr_factor(&mut self, factor: f64) -> Result<()> {
         self.settings.validate_with(factor)?;
-        self.settings.lr_factor = factor;
+        (self.settings.lr_factor, self.settings.is_factor_callers) = (factor, true);
         Ok(())
     }
 

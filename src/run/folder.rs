@@ -10,7 +10,7 @@ use std::{
 use super::{CHECKPOINT, FILES, METRICS, history::History, recipe::Recipe};
 use crate::{CheckpointFile, Error, Result, Trainer, autoencoder::RUN_NOTE, io::AtomicFile};
 
-const LOCK: &str = ".lock";
+const LOCK: &str = ".wgfuse.lock";
 
 /// The folder of a [`Run`](super::Run). No other can use it meanwhile: that is an [`Error::Io`] of the
 /// kind `ResourceBusy`.
@@ -67,8 +67,9 @@ impl Folder {
     /// # Errors
     /// As [`CheckpointFile::open`], and [`Error::Format`] if no run wrote its checkpoint.
     pub fn resuming(path: impl AsRef<Path>) -> Result<Self> {
-        let mut folder = Self::overwriting(path)?;
-        let path = folder.path.join(CHECKPOINT);
+        let (given, path) = (path.as_ref(), path.as_ref().join(CHECKPOINT));
+        path.metadata().map_err(|cause| Error::Io { path: path.clone(), cause })?;
+        let mut folder = Self::claim(given.into(), false)?;
         let checkpoint = CheckpointFile::open(&path)?;
         let recipe = checkpoint.note(RUN_NOTE).and_then(|text| serde_json::from_str(text).ok());
         let recipe = recipe.ok_or_else(|| Error::Format {
@@ -86,6 +87,9 @@ impl Folder {
 
     fn claim(path: PathBuf, is_new: bool) -> Result<Self> {
         let lock = || {
+            if path.is_file() {
+                return Err(ErrorKind::NotADirectory.into());
+            }
             fs::create_dir_all(&path)?;
             let lock =
                 File::options().write(true).create(true).truncate(false).open(path.join(LOCK))?;

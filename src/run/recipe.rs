@@ -79,9 +79,14 @@ pub(super) struct Recipe {
 impl Settings {
     pub(super) const PATCH: usize = 8;
 
-    /// Checks those that no trainer will.
-    pub(super) fn validate(&self) -> Result<()> {
+    /// Checks the ranges that hold for any data. [`Run::fit`](super::Run::fit) does so too.
+    ///
+    /// # Errors
+    /// [`Error::Setting`].
+    pub fn validate(&self) -> Result<()> {
         let ranges = [
+            ("atoms", self.atoms.map(|atoms| atoms as u64), 1..=u32::MAX.into()),
+            ("top", self.top.map(|top| top as u64), 1..=u32::MAX.into()),
             ("steps", self.steps, 0..=u32::MAX.into()),
             ("batch", self.batch, 2..=1 << 24),
             ("patch", self.patch.map(|side| side as u64), 1..=64),
@@ -135,6 +140,13 @@ impl Settings {
     pub(super) fn resume(&self, saved: Recipe) -> Result<Recipe> {
         let recipe = Recipe { steps: self.steps.unwrap_or(saved.steps), ..saved };
         let (given, kept) = (json!(self), json!(recipe));
+        let numbers = [self.lr, self.clip_norm, self.auxiliary_weight].into_iter();
+        // JSON has null for these, as for what was not given.
+        for (name, number) in ["lr", "clip_norm", "auxiliary_weight"].into_iter().zip(numbers) {
+            if number.is_some_and(|number| !number.is_finite()) {
+                return Err(Error::setting(name, "must be finite"));
+            }
+        }
         let names = "atoms top batch lr seed rule state schedule warm_up clip_norm auxiliary_weight \
                      dead_after patch drop_outliers";
         match names.split(' ').find(|name| !given[name].is_null() && given[name] != kept[name]) {

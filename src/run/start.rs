@@ -117,7 +117,7 @@ fn begin(engine: &Engine, recipe: &mut Recipe, survey: Survey) -> Result<(Traine
     recipe.data_checksum = survey.checksum;
     let sample = Matrix::new(&survey.sample, survey.medians.len())?;
     let mut trainer = recipe.trainer(sample.width())?.sample(sample).build(engine)?;
-    trainer.join_run(&serde_json::json!(recipe).to_string());
+    trainer.join_run(&serde_json::json!(recipe).to_string(), 0);
     Ok((trainer, Judge::new(Sample::of(&survey))))
 }
 

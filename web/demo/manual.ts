@@ -15,7 +15,7 @@ const markdown = new Marked(gfmHeadingId(), {
     link({ href, tokens }) {
       const text = this.parser.parseInline(tokens);
       // The site has none of the source files.
-      if (!/^(#|https:)|\.md(#|$)/.test(href)) return text;
+      if (!/^(#|https:)|\.md(#|$)/.test(href) || href.startsWith("../src/")) return text;
       return `<a href="${renamed(href)}">${text}</a>`;
     },
   },

@@ -47,5 +47,5 @@ export async function searchMs(engine: Engine, sizes: SearchSizes): Promise<numb
   const routing = engine.device ? "required" : "off";
   using dictionary = new Dictionary(engine, random(atoms * width), { width, routing });
   const values = random(rows * width);
-  return await medianMs(() => dictionary.search(values, { top, by: "value" }));
+  return await medianMs(() => dictionary.search(values, { top }));
 }

@@ -1,5 +1,7 @@
 // Checks on what callers pass, where wasm would otherwise coerce it without a word.
 
+import { refusal } from "./errors.js";
+
 /** Refuses what JSON would quietly change: NaN and holes into `null`, and a `Map` into `{}`. */
 export function json(name: string, value: unknown): string {
   return JSON.stringify([name, plain(name, value)]);
@@ -39,7 +41,7 @@ export function indices(name: string, values: Uint32Array | readonly number[]): 
   return Uint32Array.from(values, (value: unknown) => {
     if (typeof value === "number" && value >>> 0 === value) return value;
     const given = typeof value === "number" ? String(value) : typeof value;
-    throw new Error(`${name} must be whole numbers from 0 to 4294967295, not ${given}`);
+    throw refusal("setting", `${name} must be whole numbers from 0 to 4294967295, not ${given}`);
   });
 }
 
@@ -62,5 +64,5 @@ export function names(name: string, values: readonly string[]): string[] {
 /** Refuses what is left of some options once the known ones have been taken. */
 export function noMore(rest: object): void {
   const [unknown] = Object.keys(rest);
-  if (unknown !== undefined) throw new Error(`unknown field \`${unknown}\``);
+  if (unknown !== undefined) throw refusal("setting", `unknown field \`${unknown}\``);
 }

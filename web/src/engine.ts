@@ -1,5 +1,6 @@
 import init, * as wasm from "../wasm/wgfuse.js";
 import { bytes, entries, json, names, noMore, text } from "./arguments.js";
+import { refusal } from "./errors.js";
 import { Handle } from "./handle.js";
 
 export type Backend = "wgpu" | "cpu" | "reference";
@@ -73,13 +74,13 @@ export class Engine extends Handle<wasm.Engine> {
     await loading;
     // wgpu traps where there is no `navigator.gpu` to ask, as in Node.
     if (!hasWebGpu() && named === "wgpu")
-      throw new Error(`wgpu found no adapter: ${await whyNoGpu()}`);
+      throw refusal("unavailable", `wgpu found no adapter: ${await whyNoGpu()}`);
     const raw = await wasm.Engine.open(named || (hasWebGpu() ? undefined : "cpu"), features);
     const engine = new Engine(raw, named || raw.device() ? undefined : await whyNoGpu());
     const lack = needsDevice && lacking(engine.device, features, requiredLimits ?? {});
     if (lack) {
       engine.dispose();
-      throw new Error(lack);
+      throw refusal("unavailable", lack);
     }
     return engine;
   }

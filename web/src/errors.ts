@@ -35,3 +35,8 @@ export type ErrorKind =
 export function errorKind(error: unknown): ErrorKind | undefined {
   return error instanceof Error ? (error as { kind?: ErrorKind }).kind : undefined;
 }
+
+/** An error that `errorKind` knows, as the module's own are. @internal */
+export function refusal(kind: ErrorKind, message: string): Error {
+  return Object.assign(new Error(message), { kind });
+}

@@ -1,6 +1,7 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, entries, floats, json, noMore, text } from "./arguments.js";
 import type { DeviceBuffer, Engine } from "./engine.js";
+import { refusal } from "./errors.js";
 import { Handle } from "./handle.js";
 
 /** Dimensions, outermost first. */
@@ -127,7 +128,7 @@ export class Tensor extends Handle<wasm.Tensor> {
 /** @internal */
 export function bufferOf(engine: Engine, { buffer }: Place): wasm.Buffer {
   if (buffer.engine !== engine)
-    throw new Error("a buffer must be a DeviceBuffer of the same engine");
+    throw refusal("tensor", "a buffer must be a DeviceBuffer of the same engine");
   return buffer.raw;
 }
 

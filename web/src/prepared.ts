@@ -1,6 +1,7 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { entries, json, noMore, text } from "./arguments.js";
 import type { Engine } from "./engine.js";
+import { refusal } from "./errors.js";
 import { borrow, Handle } from "./handle.js";
 import type { Report } from "./optimizer.js";
 import { type Group, type OptimizerOptions, type Rule, spelledOut } from "./options.js";
@@ -88,21 +89,21 @@ export class Prepared extends Handle<wasm.Prepared> {
     const [given, active] = [new Map(entries("tensors", tensors)), new Map(entries("rows", rows))];
     for (const name of active.keys()) {
       if (!given.get(name))
-        throw new Error(`${name} has rows, but is not among the step's tensors`);
+        throw refusal("tensor", `${name} has rows, but is not among the step's tensors`);
     }
     const counts = new Array<number | undefined>(this.#positions.size).fill(0);
     withRows(rows, (rawRows) =>
       borrow(new wasm.Call(counts.length), (call) => {
         for (const [name, operands] of given) {
           const position = this.#positions.get(name);
-          if (position === undefined) throw new Error(`there is no tensor named "${name}"`);
+          if (position === undefined) throw refusal("tensor", `there is no tensor named "${name}"`);
           if (operands === undefined) continue;
           for (const [role, memory] of arraysOf(name, operands, active.get(name))) {
             this.#add(call, position, `the ${role} of ${name}`, memory);
           }
           if (place === undefined) counts[position] = operands.count;
           else if (operands.count !== undefined)
-            throw new Error(`${name} must not have a count besides the step's counts`);
+            throw refusal("setting", `${name} must not have a count besides the step's counts`);
         }
         if (place !== undefined) {
           if (!isPlace(place)) throw new TypeError("counts must be { buffer, offset }");
@@ -165,7 +166,7 @@ function arraysOf(
   const arrays: [string, Memory | undefined][] = [["weights", weights]];
   if (rows === undefined || rows instanceof Tensor) arrays.push(["gradient", gradient]);
   else if (gradient !== undefined)
-    throw new Error(`${name} must not have a gradient besides that of its indices`);
+    throw refusal("setting", `${name} must not have a gradient besides that of its indices`);
   for (const moment of moments as readonly Memory[]) arrays.push(["moments", moment]);
   return arrays;
 }

@@ -50,6 +50,7 @@ export function dictionaryEverywhere(run, backend) {
       const calls = [
         dictionary.rangeSearch(f32(1), { threshold: 0, cap: 1 }),
         dictionary.search(f32(1), { top: 0 }),
+        dictionary.search(f32(1), { top: 1, allow: [-1] }),
         dictionary.search(f32(1), { top: 1, allow: [3] }),
         dictionary.search(f32(1), { top: 1, memoryBudget: 1 }),
         (async () => Dictionary.fromBytes(engine, new Uint8Array(9)))(),
@@ -59,7 +60,7 @@ export function dictionaryEverywhere(run, backend) {
     });
     assert.deepEqual(got, [
       [2, 0],
-      ["cap", "setting", "shape", "budget", "format"],
+      ["cap", "setting", "setting", "shape", "budget", "format"],
     ]);
   });
 

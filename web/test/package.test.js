@@ -377,5 +377,5 @@ test("in Node it runs on the CPU", async () => {
   const { Engine } = await import("../dist/index.js");
   const wasm = readFileSync(join(WEB, "wasm/wgfuse_bg.wasm"));
   assert.equal((await Engine.create({ wasm })).backend, "cpu");
-  await assert.rejects(Engine.create({ backend: "wgpu" }), /no adapter/);
+  await assert.rejects(Engine.create({ backend: "wgpu" }), { kind: "unavailable" });
 });

@@ -36,6 +36,8 @@ fn an_npz_gives_the_clean_files_result_or_says_what_is_wrong() {
         folder.write("alone.npz", &alone);
         folder.write("a.npz", archive(method, &[("words.npy", &words), ("x.npy", &clean)]));
         assert!(["alone.npz", "a.npz:x"].iter().all(|name| folder.stdout(&search(name)) == want));
+        let no_temporary = folder.command(&search("alone.npz")).env("TMPDIR", "gone").output();
+        assert!(no_temporary.unwrap().stdout == want.as_bytes());
 
         folder.assert_fails(&search("a.npz"), r#"name one of "words", "x""#);
         folder.assert_fails(&search("a.npz:y"), r#"has no tensor "y""#);

@@ -137,7 +137,7 @@ fn signals_end_a_process_that_is_stuck() {
     for (name, number) in [("INT", 2), ("TERM", 15)].into_iter().chain(hangup) {
         let folder = Folder::new();
         let mut running = folder.start("mkfifo pipe", "train pipe --out run");
-        running.until(|| folder.path().join("run/.lock").exists());
+        running.until(|| folder.path().join("run/.wgfuse.lock").exists());
         poll(|| {
             running.signal(name);
             running.1.try_wait().unwrap().is_some()
@@ -202,15 +202,18 @@ fn an_input_that_changes_is_named_and_the_checkpoint_stays() {
 
 #[test]
 fn a_shard_that_changes_is_an_error_though_it_is_not_kept_open() {
-    let (folder, data) = with_data();
-    for (number, rows) in data.chunks(6 * 5).enumerate() {
-        folder.write(&format!("acts/{number}.npy"), plain_npy("5, 6", rows));
+    for change in [": >57.npy", "cp 3.npy ../x && touch -r 57.npy ../x && mv ../x 57.npy"] {
+        let (folder, data) = with_data();
+        for (number, rows) in data.chunks(6 * 5).enumerate() {
+            folder.write(&format!("acts/{number}.npy"), plain_npy("5, 6", rows));
+        }
+        let mut running = folder.start(":", "train acts --steps 1000000000 --out run");
+        running.until(|| folder.path().join("run/cfg.json").exists());
+        let (mut shell, shards) = (Command::new("sh"), folder.path().join("acts"));
+        assert!(shell.args(["-c", change]).current_dir(shards).status().unwrap().success());
+        assert_eq!(running.end().code(), Some(1), "{change}");
+        assert!(folder.log().ends_with("57.npy\": it was changed while it was open\n"));
     }
-    let mut running = folder.start(":", "train acts --steps 1000000000 --out run");
-    running.until(|| folder.path().join("run/cfg.json").exists());
-    folder.write("acts/57.npy", "");
-    assert_eq!(running.end().code(), Some(1));
-    assert!(folder.log().ends_with("57.npy\": it was changed while it was open\n"));
 }
 
 #[test]

@@ -121,6 +121,22 @@ fn a_run_that_diverges_fails_and_keeps_its_last_good_model() {
 }
 
 #[test]
+fn a_flag_out_of_its_range_is_wrong_usage() {
+    let folder = Folder::new();
+    folder.train("--atoms 8 --patch 2 --steps 1 --out run");
+    folder.assert_fails("train --overwrite --out run/cfg.json", "not a directory");
+    for words in [
+        "train --atoms 0",
+        "train --top 0",
+        "train --batch 1",
+        "train --drop-outliers nan",
+        "features --model run run/atoms.png --top 0",
+    ] {
+        assert_eq!(folder.command(words).output().unwrap().status.code(), Some(2), "{words}");
+    }
+}
+
+#[test]
 fn pictures_are_cut_into_patches() {
     let folder = Folder::new();
     let drawn = folder.train("--atoms 32 --patch 3 --steps 60 --batch 256 --out drawn");

@@ -61,8 +61,9 @@ def load_checkpoint(
     """Gives the parameters their saved weights, and the optimizer its state and settings.
 
     `model` is a module with all of the file's tensors, or any of them by name, which leaves the
-    rest alone. The shapes must be the file's, and the rule the optimizer's. Otherwise it is a
-    ValueError, and nothing changes. A parameter that was frozen is frozen again.
+    rest alone, apart from the settings of a group that they share. The shapes must be the file's,
+    and the rule the optimizer's. Otherwise it is a ValueError, and nothing changes. A parameter
+    that was frozen is frozen again.
     """
     is_whole = isinstance(model, torch.nn.Module)
     params, members = _named(model, optimizer, is_whole=is_whole)
@@ -85,6 +86,12 @@ def load_checkpoint(
 
     rules, entries = {name: json.loads(rule) for name, rule in run.rules()}, manifest["tensors"]
     saved: dict[str, Any] = optimizer.state_dict()
+    trained = {name for names in members for name in names.values()}
+    if len(trained) < sum(len(group["params"]) for group in saved["param_groups"]):
+        # These may be copies of the optimizer's parameters, as in a `state_dict`.
+        for name in sorted(params.keys() - trained):
+            if entries[name]["has_state"]:
+                raise ValueError(f"{name!r} has state in the file, and the optimizer lacks it")
     for group, names in zip(saved["param_groups"], members):
         stepped = [name for name in names.values() if entries[name]["has_state"]]
         for rule in _one_rule(manifest, rules, stepped):
@@ -108,7 +115,7 @@ def load_checkpoint(
     for name, param in params.items():
         with torch.no_grad():
             param.copy_(read(name, None))
-    for name in chain.from_iterable(names.values() for names in members):
+    for name in trained:
         if entries[name]["frozen"]:
             params[name].requires_grad_(False).grad = None
 

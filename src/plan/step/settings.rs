@@ -73,6 +73,9 @@ impl Group {
 pub(crate) struct Settings {
     pub groups: Vec<Group>,
     pub lr_factor: f64,
+    /// Whether the caller set that factor, and so has taken it over from any run's schedule.
+    #[cfg_attr(feature = "io", serde(skip))]
+    pub is_factor_callers: bool,
     pub guard: Guard,
     pub zero_gradients: bool,
     pub average_decay: Option<f64>,
@@ -99,6 +102,7 @@ impl Settings {
         Self {
             groups: vec![Group::new("default", rule)],
             lr_factor: 1.0,
+            is_factor_callers: false,
             guard: Guard::NONE,
             zero_gradients: false,
             average_decay: None,

@@ -161,21 +161,24 @@ impl<'a> Rows<'a> {
     }
 
     fn append(&self, run: Range<usize>, to: &mut Vec<f32>, room: &mut Vec<u8>) -> Result<()> {
-        let Range { start: mut row, end } = run;
+        let (Range { start: mut row, end }, width) = (run, self.width());
         while row < end {
+            // Rows that are left out are read with the rest, since many small reads cost more.
             let number = self.number(row);
-            let end = self.gaps.get(number - row).map_or(end, |&gap| gap.min(end));
             let part = self.starts.partition_point(|&start| start <= number) - 1;
             let len = (end - row).min(self.starts[part + 1] - number);
-            let (first, start) = (number - self.starts[part], to.len());
+            let first = number - self.starts[part];
             let rows = first..first + len;
-            to.extend_from_slice(&match &self.parts[part].1 {
+            let values = match &self.parts[part].1 {
                 Part::File(reader) => reader.read(rows, room)?.to_f32(),
                 Part::Memory(matrix) => matrix.slice(rows)?.to_f32(),
                 Part::Picture(patches) => patches.read(rows).into(),
-            });
-            self.require_finite(part, first, &to[start..])?;
-            row += len;
+            };
+            self.require_finite(part, first, &values)?;
+            while let Some(at) = Some(self.number(row) - number).filter(|&at| at < len) {
+                to.extend_from_slice(&values[at * width..][..width]);
+                row += 1;
+            }
         }
         Ok(())
     }

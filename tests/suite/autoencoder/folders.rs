@@ -105,6 +105,17 @@ fn a_schedule_that_has_ended_is_stretched_or_taken_over(rig: &Rig) -> Result<()>
         assert!(step(&mut again)? > 5e-4);
     }
     assert_fails!(super::sized(4, 6, 1).build(rig.engine())?.set_steps(9), Setting, "steps");
+
+    // Any factor takes it over, even the schedule's last, and the run then goes on from those steps.
+    let mut pinned = trainer(rig, folder.path())?;
+    let last = wgfuse::Schedule::cosine(STEPS).warm_up(3).factor(STEPS - 1);
+    pinned.optimizer_mut().set_lr_factor(last)?;
+    step(&mut pinned)?;
+    pinned.save(folder.path().join("checkpoint.safetensors"), &[])?;
+    step(&mut trainer(rig, folder.path())?)?;
+    let rows = rows();
+    let resumed = Run::new(Folder::resuming(&folder)?, Matrix::new(&rows, 6)?.into());
+    assert_eq!(resumed.fit(rig.engine(), |_| Continue(()))?.steps, STEPS + 1);
     Ok(())
 }
 
@@ -122,7 +133,7 @@ fn a_bad_checkpoint_beside_a_good_model_does_not_replace_it(rig: &Rig) -> Result
 
 fn a_folder_has_one_run_at_a_time(rig: &Rig) -> Result<()> {
     let parent = tempfile::tempdir().unwrap();
-    let (path, lock) = (parent.path().join("run"), parent.path().join("run/.lock"));
+    let (path, lock) = (parent.path().join("run"), parent.path().join("run/.wgfuse.lock"));
     let kind = |folder: Result<Folder>| match folder {
         Err(Error::Io { cause, .. }) => cause.kind(),
         other => panic!("{other:?}"),
