@@ -10,5 +10,6 @@ with_pytorch() {
     [ -x target/tools/bin/uv ] || pip_install uv
     [ -x "$PYTHON" ] || python3 -m venv --without-pip "$folder"
     target/tools/bin/uv pip install --quiet --python "$PYTHON" \
-        "torch==${TORCH:-2.16.0}" numpy pytest expecttest safetensors lightning accelerate mypy
+        "torch==${TORCH:-2.16.0}" numpy pytest expecttest setuptools safetensors lightning \
+        accelerate mypy
 }

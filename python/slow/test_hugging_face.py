@@ -52,8 +52,10 @@ with safetensors.safe_open(path, "numpy") as file:
     atoms = file.get_tensor("wte.weight")
 rows = atoms[::1000]
 scores, ids = wgfuse.Dictionary(atoms).search(rows, 10)
-exact = rows.astype(float) @ atoms.T.astype(float)
+# Some tokens tie to within f32's rounding, so this sums as a score is defined: column by column.
+exact = sum(numpy.outer(*columns) for columns in zip(rows.T, atoms.T))
 assert (ids == numpy.argsort(-exact, kind="stable")[:, :10]).all()
+assert (scores == numpy.take_along_axis(exact, ids, 1)).all()
 
 import torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")

@@ -95,7 +95,11 @@ def test_tensors_come_go_and_move(name, settings):
     for step in range(6):
         for optimizer in pair:
             if step == 3:
-                optimizer.add_param_group({"params": tensors((3,), seed=9), "lr": 0.5})
+                new = tensors((3,), seed=9)
+                optimizer.add_param_group({"params": new, "lr": 0.5})
+                if type(optimizer) is torch.optim.Adagrad:
+                    # PyTorch 2.10's makes its state only in the constructor.
+                    optimizer.state.update(torch.optim.Adagrad(new, **settings).state)
             give_gradients(optimizer, step)
             params = params_of(optimizer)
             params[step % 5].grad = None
