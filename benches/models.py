@@ -18,17 +18,15 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
 import torch
 from peers import WGFUSE
 from timed import sparsify_run
-from transformers import AutoModel, AutoTokenizer
+from vectors import DISTILGPT2, MINILM, activations, token_embeddings
 
-ATOMS, BATCH, TOKENS = 2048, 512, 128
-DISTILGPT2, MINILM = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
+ATOMS, BATCH = 2048, 512
 
 
 def split(items: Any) -> tuple[Any, Any]:
@@ -37,23 +35,12 @@ def split(items: Any) -> tuple[Any, Any]:
     return items[order[len(items) // 10 :]], items[order[: len(items) // 10]]
 
 
-def activations(name: str, layer: int) -> Any:
-    """The residual stream after so many layers, as sequences of tokens."""
-    text = " ".join(" ".join(dict.fromkeys(topics.values())).split())
-    ids = AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids
-    sequences = torch.tensor(ids[: len(ids) // TOKENS * TOKENS]).reshape(-1, TOKENS)
-    model = AutoModel.from_pretrained(name, num_hidden_layers=layer + 1).requires_grad_(False)
-    states = (model(part, output_hidden_states=True).hidden_states for part in sequences.split(32))
-    return torch.cat([layers[layer] for layers in states])
-
-
 def data_sets() -> Iterator[tuple[str, Any, Any]]:
     train, held_out = split(activations(DISTILGPT2, 3))
     yield "distilgpt2, layer 3, without first tokens", train[:, 1:], held_out[:, 1:]
     yield "the same, trained with them and scored without", train, held_out[:, 1:]
     yield "MiniLM, layer 3", *split(activations(MINILM, 3))
-    table = AutoModel.from_pretrained(MINILM).get_input_embeddings().weight.detach()
-    yield "MiniLM's word embeddings", *split(table)
+    yield "MiniLM's word embeddings", *split(token_embeddings(MINILM))
 
 
 def ours(folder: Path, steps: int, seed: int) -> tuple[Any, float]:

@@ -14,6 +14,7 @@ import argparse
 import itertools
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -175,22 +176,17 @@ def steps() -> Iterator[Comparison]:
     )
 
 
-def searches(gpt2: str | None) -> Iterator[Comparison]:
+def searches() -> Iterator[Comparison]:
+    """From Rust."""
     wide, narrow, single = (256, 32_768, 768, 32), (1024, 49_152, 128, 8), (1, 100_000, 384, 10)
 
-    def peers(sizes: Sizes, *libraries: str, model: str | None = None) -> dict[str, Side]:
+    def peers(sizes: Sizes, *libraries: str) -> dict[str, Side]:
         names = {"faiss": "FAISS", "torch": "PyTorch", "numpy": "NumPy's bare product"}
-        return {
-            names[name]: peer("peer_search", name, sizes, model, blas_of=name) for name in libraries
-        }
+        return {names[name]: peer("peer_search", name, sizes, blas_of=name) for name in libraries}
 
-    for sizes, other in ((wide, "torch"), (narrow, "torch"), (single, "numpy")):
+    for sizes, other in ((wide, "torch"), (single, "numpy")):
         ours = Side(search("cpu", sizes))
         yield Comparison(f"cpu search {titled(sizes)}", ours, peers(sizes, "faiss", other))
-    if gpt2:
-        sizes = (256, 50_257, 768, 32)
-        ours = Side(search("cpu", sizes, "--data", f"{gpt2}:wte.weight"))
-        yield Comparison("cpu search, GPT-2's embedding", ours, peers(sizes, "faiss", model=gpt2))
     ours = Side(search("cpu", wide, "--no-screen"))
     yield Comparison(f"cpu search, no screen, {titled(wide)}", ours, peers(wide, "faiss"))
     for sizes in (wide, narrow):
@@ -200,9 +196,50 @@ def searches(gpt2: str | None) -> Iterator[Comparison]:
             yield Comparison(f"cpu search, {data} scores, {titled(sizes)}", Side(command), plain)
     ours = Side(search("wgpu", wide))
     yield Comparison(f"wgpu search {titled(wide)}", ours, peers(wide, "numpy"))
-    command = search("wgpu", few := (8, 131_072, 256, 10))
-    plain = {"no screen": Side([*command, "--no-screen"])}
-    yield Comparison(f"wgpu search {titled(few)}", Side(command), plain)
+    for sizes in ((8, 131_072, 256, 10), (256, 65_536, 384, 10)):
+        command = search("wgpu", sizes)
+        plain = {"no screen": Side([*command, "--no-screen"])}
+        yield Comparison(f"wgpu search {titled(sizes)}", Side(command), plain)
+
+
+def beside_faiss(folder: Path | None, flags: list[str]) -> Iterator[Comparison]:
+    """Both from Python. PyTorch's bf16, which is not exact, joins where it has instructions."""
+    gaussian = (256, 32_768, 768, 32), (1024, 49_152, 128, 8), (512, 200_000, 384, 10)
+    sets: list[tuple[str, Sizes, str | None]] = [("Gaussian", sizes, None) for sizes in gaussian]
+    for file in sorted(folder.glob("*.npy")) if folder else []:
+        count, width = np.load(file, mmap_mode="r").shape
+        sets.append((file.stem, (256, count - 256, width, 32 if width > 512 else 10), str(file)))
+    for name, sizes, data in sets:
+        ours, bf16 = (peer("held_out", it, sizes, data, "dot") for it in ("wgfuse", "bf16"))
+        peers = {"FAISS": peer("held_out", "faiss", sizes, data, "dot", blas_of="faiss")}
+        if {"avx512_bf16", "amx_bf16", "bf16"} & set(flags):
+            peers["PyTorch in bf16"] = bf16
+        yield Comparison(f"batch search, {name}, {titled(sizes)}", ours, peers)
+
+
+def awkward_shapes() -> Iterator[Comparison]:
+    def alone(function: str, *arguments: object) -> Side:
+        pools = [f"{pool}_NUM_THREADS=1" for pool in ("RAYON", "OMP", "OPENBLAS")]
+        return Side(["env", *pools, *peer(function, *arguments).command])
+
+    def both(title: str, function: str, *arguments: object) -> Comparison:
+        ours, theirs = (alone(function, it, *arguments) for it in ("wgfuse", "faiss"))
+        return Comparison(f"one thread, {title}", ours, {"FAISS": theirs})
+
+    for atoms, width in ((8, 2), (8, 50), (64, 16), (256, 32), (1024, 2), (1024, 8), (1024, 50)):
+        sizes = (30_000, atoms, width, 1)
+        yield both(f"k-means' assignment, {titled(sizes)}", "held_out", sizes, None, "distance")
+    table, large = (1, 30_522, 384, 10), (1, 100_000, 384, 10)
+    yield both(f"build and search, {titled(table)}", "awkward", "build", table)
+    yield both("2,000 adds of one vector, P=384", "awkward", "add", (1, 2000, 384, 1))
+    yield both(f"half the vectors identical, {titled(large)}", "awkward", "identical", large)
+    long = (1, 30_522, 384, 1000)
+    yield both(titled(long), "held_out", long, None, "dot")
+    matches = "a range search that finds a tenth, B=1 K=100,000 P=128"
+    yield both(matches, "awkward", "range", (1, 100_000, 128, 1))
+    graphs = (alone("awkward", "wgfuse", it, (1, 30_000, 2, 15)) for it in ("sorted", "shuffled"))
+    title = "one thread, a graph of 30,000 sorted points, P=2 s=15"
+    yield Comparison(title, next(graphs), {"shuffled": next(graphs)})
 
 
 def collections(data: str | None) -> Iterator[Comparison]:
@@ -296,10 +333,10 @@ def measure(sides: list[Side], rounds: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpt2", metavar="FILE", help="GPT-2's model.safetensors")
     parser.add_argument("--minilm", metavar="FILE", help="all-MiniLM-L6-v2's model.safetensors")
     parser.add_argument("--embeddings", metavar="FILE", help="sentence embeddings, as an npy file")
-    parser.add_argument("--only", default="", metavar="TEXT", help="rows whose titles hold this")
+    parser.add_argument("--vectors", metavar="FOLDER", type=Path, help="from vectors.py")
+    parser.add_argument("--only", default="", metavar="REGEX", help="rows whose titles match")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
@@ -309,28 +346,31 @@ def main() -> None:
     engine = run((str(WGFUSE), "--json", "--backend=cpu", "devices"))["engine"]
     model = f"family {cpu.get('family')}, model {cpu.get('model')}"
     print(f"{os.cpu_count()} cores of {cpu.get('brand_raw')} ({model}); wgfuse on {engine}")
-    folder = tempfile.TemporaryDirectory()
+    folder, flags = tempfile.TemporaryDirectory(), cpu.get("flags", [])
     real = collections(options.embeddings) if options.embeddings else ()
     tables = {
         "Steps": steps(),
-        "Searches": searches(options.gpt2),
+        "Batches": beside_faiss(options.vectors, flags),
+        "Awkward shapes": awkward_shapes(),
+        "Searches": searches(),
         "Collections": itertools.chain(collections(None), real),
         "From Python": from_python(),
         "Training": training(options.minilm, folder.name),
     }
     for heading, table in tables.items():
-        if chosen := [comparison for comparison in table if options.only in comparison.title]:
+        if chosen := [
+            comparison for comparison in table if re.search(options.only, comparison.title)
+        ]:
             print(
                 f"\n### {heading}\n\n| Workload | wgfuse | Beside | Speed-up |\n|---|--:|---|--:|"
             )
         for comparison in chosen:
-            flags = cpu.get("flags", [])
             peers = dict(at_its_best(name, side, flags) for name, side in comparison.peers.items())
             ours, *times = measure([comparison.ours, *peers.values()], options.rounds)
             beside = "; ".join(f"{name} {shown(ms)}" for name, ms in zip(peers, times))
             ratios = "; ".join(f"{ms / ours:.2f}" for ms in times)
             print(f"| {comparison.title} | {shown(ours)} | {beside} | {ratios} |", flush=True)
-    if options.only in "cpu collection, memory":
+    if re.search(options.only, "cpu collection, memory"):
         print(f"\n{memory()}")
 
 

@@ -120,24 +120,10 @@ def torch_sparse_step(rows: int, width: int, share: float) -> Callable[[], objec
     return step
 
 
-def peer_search(library: str, sizes: Sizes, model: str | None) -> Callable[[], object]:
-    rows, atoms, width, top = sizes
-    if model:
-        from safetensors import safe_open
-
-        d = safe_open(model, "numpy").get_tensor("wte.weight").copy()
-        x = d[:rows]
-    else:
-        random = np.random.default_rng(0)
-        d = random.standard_normal((atoms, width), dtype=np.float32)
-        x = random.standard_normal((rows, width), dtype=np.float32)
-
+def peer_search(library: str, sizes: Sizes) -> Callable[[], object]:
+    (x, d), (rows, _, _, top) = vectors(sizes, None), sizes
     if library == "faiss":
-        import faiss
-
-        index = faiss.IndexFlatIP(width)
-        index.add(d)
-        return lambda: index.search(x, top)
+        return searching(library, x, d, top)
     if library == "torch":
         import torch
 
@@ -174,8 +160,7 @@ def faiss_flat(
     import faiss
 
     (x, d), top = vectors(sizes, data), sizes[3]
-    index = (faiss.IndexFlatL2 if distance else faiss.IndexFlatIP)(d.shape[1])
-    index.add(d)
+    index = flat("faiss", d, "distance" if distance else "dot")
     if share == 1:
         return lambda: index.search(x, top)
     bits = np.packbits(allowed(len(d), share), bitorder="little")
@@ -198,6 +183,63 @@ def faiss_halves(sizes: Sizes, data: str | None, opening: str | None) -> Callabl
     faiss.write_index(index, f"{folder.name}/index")
     flags = faiss.IO_FLAG_MMAP_IFC if opening == "mapped" else 0
     return lambda: faiss.read_index(f"{folder.name}/index", flags).search(x, top)
+
+
+def flat(library: str, atoms: Any, metric: str = "dot") -> Any:
+    """An exact index of wgfuse's or of FAISS's. Their methods are alike."""
+    if library == "wgfuse":
+        import wgfuse
+
+        return wgfuse.Dictionary(atoms, "dot" if metric == "dot" else "distance", "cpu")
+    import faiss
+
+    index = (faiss.IndexFlatIP if metric == "dot" else faiss.IndexFlatL2)(atoms.shape[1])
+    index.add(atoms)
+    return index
+
+
+def searching(library: str, x: Any, d: Any, top: int, metric: str = "dot") -> Callable[[], object]:
+    if library == "bf16":
+        import torch
+
+        rows, atoms = (torch.from_numpy(array).bfloat16() for array in (x, d))
+        return lambda: (rows @ atoms.T).topk(top)
+    index = flat(library, d, metric)
+    # wgfuse makes its codes only for a dictionary that goes on being searched.
+    for _ in range(-(-192 // (len(x) + 16))):
+        index.search(x, top)
+    return lambda: index.search(x, top)
+
+
+def held_out(library: str, sizes: Sizes, data: str | None, metric: str) -> Callable[[], object]:
+    """A search of Gaussian vectors, or of a file's for its last rows."""
+    if not data:
+        return searching(library, *vectors(sizes, None), sizes[3], metric)
+    array = np.load(data)
+    return searching(library, array[-sizes[0] :], array[: -sizes[0]], sizes[3], metric)
+
+
+def awkward(library: str, work: str, sizes: Sizes) -> Callable[[], object]:
+    (x, d), top = vectors(sizes, None), sizes[3]
+    if work == "build":
+        return lambda: flat(library, d).search(x, top)
+    if work == "add":
+
+        def add_each() -> None:
+            index = flat(library, d[:0])
+            for atom in d[:, None]:
+                index.add(atom)
+
+        return add_each
+    if work == "range":
+        # A tenth of a unit row's scores are above this.
+        index, x = flat(library, d), x / np.linalg.norm(x, axis=1, keepdims=True)
+        return lambda: index.range_search(x, 1.28)
+    if work == "identical":
+        d[::2] = x[0]
+        return searching(library, x, d, top)
+    points = d[d[:, 0].argsort()] if work == "sorted" else d
+    return searching(library, points, points, top, "distance")
 
 
 def sparsify_run(data: Any, atoms: int, batch: int) -> tuple[Any, Callable[[], None]]:

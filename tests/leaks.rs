@@ -68,6 +68,12 @@ fn searches(engine: &Engine) -> Result<()> {
     assert_flat(engine, FEWER, |_| search(1, 3).map(drop))?;
     assert_flat(engine, FEWER, |_| search(9, 1).map(drop))?;
     assert_flat(engine, (60, [128, 50_000]), |_| search(70, 1).map(drop))?;
+    for (rows, top) in [(9, 1), (12, 2)] {
+        let screened = Scorer::by_value(top).tile(rows, 1100);
+        assert_flat(engine, (60, [128, 50_000]), |_| {
+            screened.search(&dictionary, atoms.slice(0..rows)?).map(drop)
+        })?;
+    }
     // No call is like any of the last few, so whatever they cached must be let go. The turnover
     // doubles the cache's hash tables once, at a random moment, which a short run takes for a leak.
     assert_flat(engine, (800, FEWER.1), |call| search(1, 40 - call % 20).map(drop))

@@ -17,7 +17,7 @@ pub fn run(options: &Options) -> Outcome {
     if !options.json {
         note(format_args!("on {engine}"));
     }
-    let Tuning { chosen, speeds, saved_in, .. } = engine.tune()?;
+    let Tuning { chosen, speeds, screen_speed_up, screens, saved_in, .. } = engine.tune()?;
     let Some(file) = saved_in else {
         return Err(Failure::Message(
             "there is no folder to save the choice in: pass --cache".into(),
@@ -31,11 +31,17 @@ pub fn run(options: &Options) -> Outcome {
             "engine": engine.to_string(),
             "chosen": chosen.to_string(),
             "gflop_per_s": serde_json::Map::from_iter(speeds),
+            "screen_speed_up": screen_speed_up,
+            "screens": screens,
             "saved_in": file.to_string_lossy(),
         }));
     }
     for (kernel, speed) in speeds {
         print_line(format_args!("{kernel:<12} {speed:>9.1} GFLOP/s"))?;
     }
-    print_line(format_args!("\nchose {chosen}, and saved that in {file:?}"))
+    if let Some(speed_up) = screen_speed_up {
+        print_line(format_args!("{:<12} {speed_up:>9.2} times as fast as {chosen}", "the screen"))?;
+    }
+    let with = if screens { "with" } else { "without" };
+    print_line(format_args!("\nchose {chosen} {with} the screen, and saved that in {file:?}"))
 }

@@ -86,18 +86,38 @@ pub type Lists<'py> = (Bound<'py, PyByteArray>, Bound<'py, PyByteArray>, usize);
 pub fn lists<'py>(py: Python<'py>, found: &[Shortlists], unused: f32) -> PyResult<Lists<'py>> {
     let slots = found.iter().map(Shortlists::top).fold(1, usize::max);
     let len = slots.saturating_mul(found.iter().map(Shortlists::rows).sum());
-    let rows = || found.iter().flat_map(Shortlists::iter);
-    let scores = array(py, len, |to: &mut [f32]| {
-        for (to, (_, scores)) in to.chunks_mut(slots).zip(rows()) {
-            to[..scores.len()].copy_from_slice(scores);
-            to[scores.len()..].fill(unused);
-        }
+    let scores = array(py, len, |to| {
+        spread(found, to, (slots, unused), |_, score| score);
     })?;
-    let atoms = array(py, len, |to: &mut [i64]| {
-        for (to, (atoms, _)) in to.chunks_mut(slots).zip(rows()) {
-            to.iter_mut().zip(atoms).for_each(|(to, &atom)| *to = atom.into());
-            to[atoms.len()..].fill(-1);
-        }
+    let atoms = array(py, len, |to| {
+        spread(found, to, (slots, -1_i64), |atom, _| atom.into());
     })?;
     Ok((scores, atoms, slots))
+}
+
+/// Writes so many slots for each row: what `value` makes of each used one, and then `unused`.
+fn spread<T: Copy>(
+    found: &[Shortlists],
+    mut to: &mut [T],
+    (slots, unused): (usize, T),
+    value: impl Fn(u32, f32) -> T,
+) {
+    for lists in found {
+        let own = to.split_off_mut(..lists.rows() * slots).unwrap_or_default();
+        let stride = lists.stride();
+        // Short rows are best taken all in one loop.
+        let is_full =
+            stride == slots && lists.counts().iter().all(|&count| count as usize == slots);
+        if is_full {
+            let all = lists.atoms().iter().zip(lists.scores());
+            own.iter_mut().zip(all).for_each(|(to, (&atom, &score))| *to = value(atom, score));
+            continue;
+        }
+        own.fill(unused);
+        for (row, own) in own.chunks_mut(slots).enumerate() {
+            own.iter_mut()
+                .zip(lists.row(row))
+                .for_each(|(to, (atom, score))| *to = value(atom, score));
+        }
+    }
 }

@@ -67,7 +67,7 @@ impl Dictionary {
         change: impl FnOnce(&mut wgfuse::Dictionary) -> Result<T> + Send,
     ) -> Result<T> {
         let _turn = self.turn(py, Access::Alone)?;
-        pool::run(py, || change(&mut self.inner.get()?.write()))
+        pool::run_promptly(py, self.inner.backend(), 0, || change(&mut self.inner.get()?.write()))
     }
 
     /// Each batch's results, all from one state of the dictionary.

@@ -68,8 +68,8 @@ impl Turns {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let Some(turns) = self.0 else { return };
-        let (mut places, process, id) = (turns.places(), process::id(), thread::current().id());
-        places.retain(|place| place.process == process && place.thread.id() != id);
+        let (mut places, id) = (turns.places(), thread::current().id());
+        places.retain(|place| place.thread.id() != id);
         places.iter().for_each(|place| place.thread.unpark());
     }
 }

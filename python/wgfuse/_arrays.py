@@ -19,6 +19,7 @@ Floats: TypeAlias = NDArray[np.float32]
 Ids: TypeAlias = NDArray[np.int64]
 
 _DLPACK_CPU = 1
+_DTYPES: dict[str, type] = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16}
 
 
 class _Export:
@@ -63,7 +64,7 @@ def _contiguous(array: NDArray[Any], dtype: type) -> NDArray[Any]:
     return array.astype(dtype, order="C", copy=not array.flags.aligned)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Rows:
     """An array whose last axis is its rows. Halves are held as their bits."""
 
@@ -75,20 +76,20 @@ class Rows:
     @classmethod
     def of(cls, name: str, given: Array) -> Self:
         array, is_bf16 = _real(name, given)
-        if array.ndim == 0 or array.shape[-1] == 0:
-            raise ValueError(
-                f"{name} must have a last axis to hold each row, not shape {array.shape}"
-            )
+        shape = array.shape
+        if not shape or shape[-1] == 0:
+            raise ValueError(f"{name} must have a last axis to hold each row, not shape {shape}")
         precision = "bf16" if is_bf16 else "f16" if array.dtype.char == "e" else "f32"
-        return cls(array.reshape(-1, array.shape[-1]), precision, array.shape[:-1] or (1,))
+        values = array if len(shape) == 2 else array.reshape(-1, shape[-1])
+        return cls(values, precision, shape[:-1] or (1,))
 
     def __len__(self) -> int:
         return len(self.values)
 
     def native(self, first: int = 0, end: int | None = None) -> tuple[NDArray[Any], int, str]:
         """Some rows, copied only if they are of another type, or are not laid out row by row."""
-        dtype = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16}[self.precision]
-        return _contiguous(self.values[first:end], dtype), self.values.shape[1], self.precision
+        values = self.values if first == 0 and end is None else self.values[first:end]
+        return _contiguous(values, _DTYPES[self.precision]), values.shape[1], self.precision
 
 
 def floats(name: str, given: Array) -> Floats:

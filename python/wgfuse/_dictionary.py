@@ -100,7 +100,7 @@ class Dictionary:
         `exclude` has an id for each row that the row may not get, or −1.
         """
         given, k = _matrix("rows", rows), _arrays.at_least(1, "k", k)
-        atoms = len(self)
+        atoms = 0 if allow is None and exclude is None else len(self)
         narrowing = *_allowed(allow, atoms), _excluded(exclude, atoms, len(given)), None, None
         return _arrays.lists(self._native.search(given, k, narrowing), given.outer)
 

@@ -10,7 +10,7 @@
 struct FourAtoms {
     numbers: vec4u,
     terms: Terms,
-    is_cosine: bool,
+    finish: Finish,
     // For a first tile: a bit for each that is not past the end, and their places.
     present: u32,
     places: vec4u,
@@ -19,30 +19,18 @@ struct FourAtoms {
 fn describe(scored: Scored, indices: vec4u) -> FourAtoms {
     let i = scored_atoms(scored, indices);
     let present = indices < vec4(scored.count);
-    let is_cosine = present.x & (args.metric == COSINE);
-    return FourAtoms(args.first_atom + i, terms_of(i, present), is_cosine, lane_bits(present), scored.before + indices);
-}
-
-// To between −1 and 1. A NaN stays as it is.
-fn clamped(x: vec4f) -> vec4f {
-    const ONE = 0x3f800000u;
-    let bits = bitcast<vec4u>(x);
-    let is_beyond = magnitude_bits(x) - ONE <= vec4(INFINITY - ONE);
-    return bitcast<vec4f>(select(bits, (bits & vec4(SIGN)) | vec4(ONE), is_beyond));
+    return FourAtoms(args.first_atom + i, terms_of(i, present), finish_of(i, present.x), lane_bits(present), scored.before + indices);
 }
 
 // Appends to a row's candidates those of four atoms that beat its floor, with one atomic for all.
 // In a first tile there is no floor yet, so each atom has a place of its own and needs no atomic.
-fn offer(row: u32, four: FourAtoms, dots: vec4f) {
-    if row >= args.rows {
+fn offer(index: u32, four: FourAtoms, dots: Dots) {
+    if index >= row_count() {
         return;
     }
+    let row = scored_rows(vec4(index)).x;
     let first_tile = args.first_tile != 0;
-    var sums = dots;
-    if four.is_cosine {
-        sums = clamped(dots);
-    }
-    let scores = bitcast<vec4u>(sums + bitcast<vec4f>(four.terms.bias));
+    let scores = scores_of(row, four.finish, four.terms.bias, dots);
     let keys = keys_of(scores, args.by_magnitude);
     let bars = four.terms.bars;
     var left = select(lane_bits(keys > max(bars, vec4(states[row].floor))), four.present, first_tile);
@@ -61,7 +49,7 @@ fn offer(row: u32, four: FourAtoms, dots: vec4f) {
     }
 }
 
-fn offer_block(own_rows: vec4u, four: FourAtoms, sums: mat4x4f) {
+fn offer_block(own_rows: vec4u, four: FourAtoms, sums: Block) {
     offer(own_rows.x, four, sums[0]);
     offer(own_rows.y, four, sums[1]);
     offer(own_rows.z, four, sums[2]);

@@ -20,7 +20,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let own_atoms = atom_starts(scored, indices);
     var sums = mat4x4f();
     for (var quad = member; quad < scored.quads; quad += TEAM) {
-        sums = add_block(sums, own_rows, quad, transpose(four_atoms(own_atoms, quad)));
+        sums = add_block(sums, four_rows(own_rows, quad), turned(four_atoms(own_atoms, quad)));
     }
 
     partial_sums[thread] = sums;

@@ -8,25 +8,30 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let first_row = index % row_blocks * BLOCK_ROWS;
     let indices = index / row_blocks * BLOCK_ATOMS + 4 * thread + LANES;
     let scored = find_scored();
-    if indices.x >= scored.count {
+    if indices.x >= scored.count || is_idle(first_row) {
         return;
     }
 
     let own_atoms = atom_starts(scored, indices);
-    let rows_0 = row_starts(first_row + LANES);
-    let rows_1 = row_starts(first_row + 4 + LANES);
-    let rows_2 = row_starts(first_row + 8 + LANES);
-    let rows_3 = row_starts(first_row + 12 + LANES);
-    var sums_0 = mat4x4f();
-    var sums_1 = mat4x4f();
-    var sums_2 = mat4x4f();
-    var sums_3 = mat4x4f();
+    let rows_0 = row_starts(scored_rows(first_row + LANES));
+    let rows_1 = row_starts(scored_rows(first_row + 4 + LANES));
+    let rows_2 = row_starts(scored_rows(first_row + 8 + LANES));
+    let rows_3 = row_starts(scored_rows(first_row + 12 + LANES));
+    var sums_0 = Block();
+    var sums_1 = Block();
+    var sums_2 = Block();
+    var sums_3 = Block();
     for (var quad = 0u; quad < scored.quads; quad++) {
-        let columns = transpose(four_atoms(own_atoms, quad));
-        sums_0 = add_block(sums_0, rows_0, quad, columns);
-        sums_1 = add_block(sums_1, rows_1, quad, columns);
-        sums_2 = add_block(sums_2, rows_2, quad, columns);
-        sums_3 = add_block(sums_3, rows_3, quad, columns);
+        // Each load is a branch on lavapipe, which would spill any product that came before it.
+        let columns = turned(four_atoms(own_atoms, quad));
+        let four_0 = four_rows(rows_0, quad);
+        let four_1 = four_rows(rows_1, quad);
+        let four_2 = four_rows(rows_2, quad);
+        let four_3 = four_rows(rows_3, quad);
+        sums_0 = add_block(sums_0, four_0, columns);
+        sums_1 = add_block(sums_1, four_1, columns);
+        sums_2 = add_block(sums_2, four_2, columns);
+        sums_3 = add_block(sums_3, four_3, columns);
     }
 
     let four = describe(scored, indices);

@@ -10,8 +10,8 @@ const DEPTH = THREADS / BLOCK_ROWS;
 const FETCHES = BLOCK_ATOMS / BLOCK_ROWS;
 
 // Indexed by quad, then by `swizzled` row or atom.
-var<workgroup> staged_rows: array<array<vec4f, BLOCK_ROWS>, DEPTH>;
-var<workgroup> staged_atoms: array<array<vec4f, BLOCK_ATOMS>, DEPTH>;
+var<workgroup> staged_rows: array<array<Quad, BLOCK_ROWS>, DEPTH>;
+var<workgroup> staged_atoms: array<array<Quad, BLOCK_ATOMS>, DEPTH>;
 
 // Neighbouring threads store a line's quads, which would all fall in the same banks. This spreads
 // them as padding would, where the smallest devices have no room for any.
@@ -19,7 +19,7 @@ fn swizzled(depth: u32, line: u32) -> u32 {
     return line ^ (depth * (8 / DEPTH));
 }
 
-fn stage_atoms(depth: u32, line: u32, four: mat4x4f) {
+fn stage_atoms(depth: u32, line: u32, four: Quads) {
     let at = swizzled(depth, line);
     staged_atoms[depth][at] = four[0];
     if FETCHES > 1 {
@@ -32,19 +32,19 @@ fn stage_atoms(depth: u32, line: u32, four: mat4x4f) {
 }
 
 // Here and below, the remainder changes nothing. It lets a compiler drop the bounds checks.
-fn atoms_in(depth: u32, own: u32, first: u32) -> mat4x4f {
+fn atoms_in(depth: u32, own: u32, first: u32) -> Quads {
     let i = swizzled(depth, own) % ACROSS + first + ACROSS * LANES;
-    return mat4x4(
+    return Quads(
         staged_atoms[depth][i.x], staged_atoms[depth][i.y],
         staged_atoms[depth][i.z], staged_atoms[depth][i.w],
     );
 }
 
 // Of four rows, against a thread's low and high four atoms.
-struct Sums { low: mat4x4f, high: mat4x4f }
+struct Sums { low: Block, high: Block }
 
 // Rows are loaded one at a time, or else a tall block would not fit Apple's registers.
-fn add_rows(sums: Sums, depth: u32, own: u32, first: u32, low: mat4x4f, high: mat4x4f) -> Sums {
+fn add_rows(sums: Sums, depth: u32, own: u32, first: u32, low: Quads, high: Quads) -> Sums {
     // Rows that are 8 or more apart share one swizzle.
     let at = swizzled(depth, own) % max(DOWN, 8u) + first;
     let i = select(at + DOWN * LANES, vec4(at) ^ (DOWN * LANES), DOWN < 8);
@@ -71,14 +71,14 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let first_row = index % row_blocks * BLOCK_ROWS;
     let first_atom = index / row_blocks * BLOCK_ATOMS;
     let scored = find_scored();
-    if first_atom >= scored.count {
+    if first_atom >= scored.count || is_idle(first_row) {
         return;
     }
 
     // DEPTH threads fetch consecutive quads of one row, and of up to eight atoms.
     let line = thread / DEPTH;
     let depth = thread % DEPTH;
-    let fetched_row = row_starts(vec4(first_row + line)).x;
+    let fetched_row = row_starts(scored_rows(vec4(first_row + line))).x;
     let fetched_atoms = atom_starts(scored, first_atom + line + BLOCK_ROWS * LANES);
     let more_atoms = atom_starts(scored, first_atom + line + BLOCK_ROWS * (4 + LANES));
 
@@ -97,8 +97,8 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         staged_rows[depth][swizzled(depth, line)] = row;
         workgroupBarrier();
         for (var q = 0u; q < min(DEPTH, scored.quads - first_quad); q++) {
-            let low = transpose(atoms_in(q, own_atom, 0u));
-            let high = transpose(atoms_in(q, own_atom, 4 * ACROSS));
+            let low = turned(atoms_in(q, own_atom, 0u));
+            let high = turned(atoms_in(q, own_atom, 4 * ACROSS));
             upper = add_rows(upper, q, own_row, 0u, low, high);
             if TALL {
                 lower = add_rows(lower, q, own_row, 4 * DOWN, low, high);

@@ -1,4 +1,4 @@
-// Makes the copy that the screen reads. A team of threads for each atom.
+// Makes the records that the screens read. A team of threads for each vector.
 
 @group(0) @binding(0) var<uniform> args: QuantiseArgs;
 @group(0) @binding(1) var<storage, read> given: array<u32>;
@@ -70,10 +70,10 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let lengths = PADDING * scale * vec2(root(sums.x), root(sums.y));
     let norm = lengths.x + lengths.y;
     let error = bitcast<u32>(lengths.y + args.rounding * norm);
-    records[record] = bitcast<u32>(scale);
-    records[record + 1] = bitcast<u32>(norm);
-    records[record + 2] = bitcast<u32>(lengths.y);
-    records[record + 3] = select(INFINITY, error, has_codes | (bits == 0));
+    records[record + SCALE] = bitcast<u32>(scale);
+    records[record + NORM] = bitcast<u32>(norm);
+    records[record + SQUARES] = bitcast<u32>((1 - args.rounding) * (scale * scale) * sums.x);
+    records[record + ERROR] = select(INFINITY, error, has_codes | (bits == 0));
 }
 
 // WGSL promises nothing of `sqrt` below the normal numbers, where nothing matters here.

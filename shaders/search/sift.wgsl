@@ -45,21 +45,14 @@ fn add_quad(sums: Sums, starts: vec4u, quad: u32, words: vec4u) -> Sums {
     return next;
 }
 
-// One cell of each of four records, turned so that a vector holds the same word of all four.
-fn four_cells(at: vec4u) -> array<vec4u, 4> {
-    let a = records[at.x];
-    let b = records[at.y];
-    let c = records[at.z];
-    let d = records[at.w];
-    return array(vec4(a.x, b.x, c.x, d.x), vec4(a.y, b.y, c.y, d.y), vec4(a.z, b.z, c.z, d.z), vec4(a.w, b.w, c.w, d.w));
+fn four_cells(at: vec4u) -> Cells {
+    return turned_cells(records[at.x], records[at.y], records[at.z], records[at.w]);
 }
 
 // Which of a team's atoms, whose first thread this is, may enter any row's list.
 fn judge(thread: u32, records_at: vec4u, terms: Terms) -> vec4<bool> {
-    let offsets = terms.bias;
     let bounds = four_cells(records_at);
-    let margin = 0x1p-20f * bitcast<vec4f>(min(offsets & vec4(MAGNITUDE), vec4(INFINITY - 1)));
-    var survives = bounds[3] == vec4(INFINITY);
+    var survives = bounds[ERROR] == vec4(INFINITY);
     for (var row = 0u; row < BLOCK_ROWS; row++) {
         var dots = vec4f();
         var squares = 0.0;
@@ -67,10 +60,8 @@ fn judge(thread: u32, records_at: vec4u, terms: Terms) -> vec4<bool> {
             dots += shared_dots[row][other];
             squares += shared_squares[other][row];
         }
-        let norm = PADDING * sqrt(squares);
-        let estimates = bitcast<vec4u>(dots * bitcast<vec4f>(bounds[0]) + bitcast<vec4f>(offsets));
-        let merits = bitcast<vec4f>(estimates & vec4(select(~0u, MAGNITUDE, args.by_magnitude != 0)));
-        let uppers = bitcast<vec4u>(merits + (norm * bitcast<vec4f>(bounds[3]) + margin));
+        let slack = PADDING * sqrt(squares) * bitcast<vec4f>(bounds[ERROR]);
+        let uppers = upper_bounds(dots * bitcast<vec4f>(bounds[SCALE]), slack, terms.bias);
         survives |= keys_of(uppers, 0u) > max(terms.bars, vec4(states[min(row, args.rows - 1)].floor));
         survives |= vec4(bitcast<u32>(squares) - LEAST_SQUARES > MOST_SQUARES - LEAST_SQUARES);
     }

@@ -1,5 +1,5 @@
-// What the product kernels have in common: their inputs, and their arithmetic.
-// The files of `loads` supply `row_quad` and `atom_quad`.
+// What the product kernels have in common: their inputs, and the order of their arithmetic.
+// `floats.wgsl` and the files of `loads` supply its steps, or else `codes.wgsl` does.
 //
 // No branch or loop in a product may depend on the arguments alone. For such a shader lavapipe 22.3
 // may compile a special version at every dispatch, and leak it.
@@ -7,7 +7,8 @@
 @group(0) @binding(0) var<uniform> args: ProductArgs;
 @group(0) @binding(1) var<storage, read> rows: array<Cell>;
 @group(0) @binding(2) var<storage, read> atoms: array<AtomCell>;
-// A list of the subset's atoms, perhaps after counts of them. The arguments say where.
+// A list of the subset's atoms, perhaps after counts of them. The arguments say where. For a retry it
+// is the screening, which lists rows.
 @group(0) @binding(3) var<storage, read> subset: array<u32>;
 
 // The tile's atoms that are scored: all of them, or those of the subset. Workgroups are laid over
@@ -16,7 +17,6 @@ struct Scored {
     // How many were scored before the tile, and how many are in it.
     before: u32,
     count: u32,
-    // Columns come in fours; the last four may be padded with zeros.
     quads: u32,
 }
 
@@ -24,7 +24,7 @@ fn find_scored() -> Scored {
     let counted = vec2(subset[args.before_at], subset[args.after_at]);
     let before = select(vec2(args.before, args.after), counted, args.is_counted != 0);
     let count = before.y - before.x;
-    return Scored(before.x, count, select(0u, (args.width + 3) / 4, count > 0));
+    return Scored(before.x, count, select(0u, quad_count(), count > 0));
 }
 
 // Which of the tile's atoms these are. Indices past the end repeat the last, and `offer` ignores them.
@@ -37,23 +37,49 @@ fn scored_atoms(scored: Scored, indices: vec4u) -> vec4u {
     return vec4(subset[at.x], subset[at.y], subset[at.z], subset[at.w]) - args.first_atom;
 }
 
+// The rows that are scored: all of them, or those that the screen could not certify.
+fn row_count() -> u32 {
+    if IS_RETRY != 0 {
+        return subset[LISTED];
+    }
+    return args.rows;
+}
+
+// Which of the tile's rows these are.
+fn scored_rows(indices: vec4u) -> vec4u {
+    if IS_RETRY == 0 {
+        return indices;
+    }
+    let at = LIST + min(indices, vec4(row_count() - 1));
+    return vec4(subset[at.x], subset[at.y], subset[at.z], subset[at.w]);
+}
+
+fn is_idle(first_row: u32) -> bool {
+    return IS_RETRY != 0 && first_row >= row_count();
+}
+
 fn atom_starts(scored: Scored, indices: vec4u) -> vec4u {
     return (args.atoms_at + scored_atoms(scored, indices) * args.record_words) / ATOM_CELL_WORDS;
 }
 
-fn four_atoms(starts: vec4u, quad: u32) -> mat4x4f {
-    return mat4x4(
+fn four_atoms(starts: vec4u, quad: u32) -> Quads {
+    return Quads(
         atom_quad(starts.x, quad), atom_quad(starts.y, quad),
         atom_quad(starts.z, quad), atom_quad(starts.w, quad),
     );
 }
 
-// Adds four columns' terms to the scores of four rows against four atoms.
-fn add_block(sums: mat4x4f, starts: vec4u, quad: u32, columns: mat4x4f) -> mat4x4f {
-    return mat4x4(
-        add_row(sums[0], row_quad(starts.x, quad), columns),
-        add_row(sums[1], row_quad(starts.y, quad), columns),
-        add_row(sums[2], row_quad(starts.z, quad), columns),
-        add_row(sums[3], row_quad(starts.w, quad), columns),
+fn four_rows(starts: vec4u, quad: u32) -> Quads {
+    return Quads(
+        row_quad(starts.x, quad), row_quad(starts.y, quad),
+        row_quad(starts.z, quad), row_quad(starts.w, quad),
+    );
+}
+
+// Adds a quad's terms to the scores of four rows against four atoms.
+fn add_block(sums: Block, four: Quads, columns: Quads) -> Block {
+    return Block(
+        add_row(sums[0], four[0], columns), add_row(sums[1], four[1], columns),
+        add_row(sums[2], four[2], columns), add_row(sums[3], four[3], columns),
     );
 }

@@ -8,10 +8,7 @@ use crate::{
         Search, Tally, Target, TrainOp, Unit, View,
     },
     memory::{Size, split},
-    plan::search::{
-        Format,
-        tiles::{Request, Workload},
-    },
+    plan::search::{Format, Workload, tiles::Request},
     shader::Shared,
 };
 

@@ -14,6 +14,16 @@ use crate::{
 pub(crate) struct Placement {
     pub alignment: Alignment,
     pub huge_pages: bool,
+    /// Whether it is filled at once and then read whole, again and again. In small pages, the faults
+    /// would take longer than the filling.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a choice"))]
+    pub is_streamed: bool,
+}
+
+impl Placement {
+    pub fn streamed() -> Self {
+        Self { is_streamed: true, ..Self::default() }
+    }
 }
 
 /// A shared handle to one allocation. Handles are equal if they name the same one.
@@ -142,8 +152,22 @@ impl Array {
 
     /// One array of zeros, cut only between rows if a row fits a binding.
     pub fn matrix(backend: &dyn Backend, label: &str, rows: usize, width: usize) -> Result<Self> {
+        Self::matrix_in(backend, label, (rows, width), Placement::default())
+    }
+
+    /// The same for what a search reads of each atom.
+    pub fn streamed(backend: &dyn Backend, label: &str, rows: usize, width: usize) -> Result<Self> {
+        Self::matrix_in(backend, label, (rows, width), Placement::streamed())
+    }
+
+    fn matrix_in(
+        backend: &dyn Backend,
+        label: &str,
+        (rows, width): (usize, usize),
+        placement: Placement,
+    ) -> Result<Self> {
         let size = Size { len: rows.saturating_mul(width), width, packing: Packing::F32 };
-        Ok(Self::arena(backend, label, &[size], Placement::default())?.remove(0))
+        Ok(Self::arena(backend, label, &[size], placement)?.remove(0))
     }
 
     /// Its words, and then another's.

@@ -21,6 +21,7 @@ pub(crate) mod wgpu;
 use std::{fmt::Display, sync::Arc};
 
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
+pub(crate) use device::search::FEW_ROWS;
 pub(crate) use device::train::MAX_WALK;
 pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};

@@ -8,8 +8,8 @@ use super::{Array, MatrixView, Op, Readback, Scratch, Target, View, host::Codes}
 use crate::{
     Result,
     plan::search::{
-        Format, screen,
-        tiles::{Request, Tiling, Workload},
+        Format, Workload, screen,
+        tiles::{Request, Tiling},
     },
     results::{Rank, Statistics},
 };
@@ -23,8 +23,8 @@ pub(crate) trait Searcher: WasmNotSendSync {
 
     fn search(&self, batches: &[Search<'_>], passing: &[View], target: Target<'_>) -> Result<()>;
 
-    /// As `search`, and then reads [`Results::views`], with no submit of the read's own. They come
-    /// with those of the statistics that no plan can know.
+    /// As `search`, but gives the words of [`Results::views`], with no submit of the read's own. They
+    /// come with those of the statistics that no plan can know.
     fn search_and_read(
         &self,
         batch: &Search<'_>,
@@ -71,6 +71,8 @@ pub(crate) struct Atoms {
     /// Set for each atom that may not be chosen. It is in bits; or else in words, beside a subset
     /// that a device goes by instead.
     pub mask: Option<Array>,
+    /// The dictionary's mask, in bits, without what one search's filter adds to it.
+    pub own_mask: Option<Array>,
     /// The atoms that are not masked, so that the others can be passed by.
     pub subset: Option<Chosen>,
     /// What every merit must exceed.
@@ -116,6 +118,7 @@ impl Atoms {
             records: MatrixView::new(records, count, format.words()),
             bias: None,
             mask: None,
+            own_mask: None,
             subset: None,
             threshold: None,
             thresholds: None,
@@ -142,6 +145,10 @@ impl Atoms {
     /// Whether a searcher may screen them for shortlists of this length, and can.
     pub fn suit_a_screen(&self, top: usize) -> bool {
         self.screen && self.subset.is_none() && screen::suits(self.count, self.width(), top)
+    }
+
+    pub fn has_threshold(&self) -> bool {
+        self.threshold.is_some() || self.thresholds.is_some()
     }
 
     /// The records, and whatever else it has for each atom.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Outcome, Random};
 use crate::{
     Dictionary, Engine, Filter, Matrix, Metric, Precision, Rank, Result, Routing, Scorer,
-    Shortlists,
+    Shortlists, backend::FEW_ROWS,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,8 @@ enum Data {
     /// The same with a bias, a mask, and some NaN.
     Obstacles,
     Cosine,
+    /// So many copies of each atom that a screen for many rows must hand the rows back.
+    Duplicates,
 }
 
 pub(super) fn all() -> Vec<(&'static str, Search)> {
@@ -68,6 +70,14 @@ pub(super) fn all() -> Vec<(&'static str, Search)> {
         ("search, strict filter", filtered(9, [4, 3000, 24, 40])),
         ("screen, few rows", screened([3, 4000, 72, 10], Rank::Magnitude)),
         ("screen, many rows", screened([40, 2000, 72, 10], Rank::Value)),
+        (
+            "screen, duplicates",
+            Search { data: Data::Duplicates, ..screened([12, 2000, 72, 5], Rank::Value) },
+        ),
+        (
+            "screen, distance",
+            Search { data: Data::Integers, ..screened([12, 2000, 72, 5], Rank::Distance) },
+        ),
     ]
 }
 
@@ -93,6 +103,9 @@ impl Search {
         });
         if self.tile.is_some() {
             outcome.note = Some(describe_screen(engine, &got));
+        }
+        // WGSL may round a rescored score differently, which the bound below allows for.
+        if self.tile.is_some() && !(engine.has_packed_screen() && got.rows() > FEW_ROWS) {
             let plain = self.search(engine, &inputs, top, false).await?;
             let is_same = (got.atoms(), got.scores()) == (plain.atoms(), plain.scores());
             outcome.require(is_same, || "the screen changed a shortlist".into());
@@ -147,11 +160,14 @@ impl Search {
     fn inputs(&self) -> Inputs {
         let ([rows, atoms, width, _], mut random) = (self.sizes, Random::new(2));
         let mut draw = |len| match self.data {
-            Data::Normal | Data::Cosine => random.normal(len),
+            Data::Normal | Data::Cosine | Data::Duplicates => random.normal(len),
             Data::Integers | Data::Obstacles => random.integers(len, 4),
         };
         let mut inputs =
             Inputs { rows: draw(rows * width), atoms: draw(atoms * width), bias_and_mask: None };
+        if self.data == Data::Duplicates {
+            inputs.atoms = inputs.atoms[..atoms / 200 * width].repeat(200);
+        }
         if self.data == Data::Obstacles {
             inputs.bias_and_mask =
                 Some((draw(atoms), (0..atoms).map(|atom| atom % 3 == 0).collect()));

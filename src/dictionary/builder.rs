@@ -106,8 +106,9 @@ impl<'a> DictionaryBuilder<'a> {
     }
 
     /// Whether it may keep quantised copies of the atoms, with which to rule most of them out. They
-    /// take 2 bytes for each number on the CPU, and up to 3 on a GPU. It is on by default,
-    /// and changes no bit of any result.
+    /// take 2 bytes for each number on the CPU, and up to 3 on a GPU, and are made once searches will
+    /// gain by them. It is on by default, and changes no result, except that wgpu's driver may round a
+    /// score's last bits differently.
     pub fn screen(self, screen: bool) -> Self {
         Self { screen, ..self }
     }

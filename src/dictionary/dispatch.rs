@@ -3,7 +3,7 @@
 use super::{Dictionary, Routing, resident::Resident, routing::cores};
 use crate::{
     Error, Result,
-    plan::search::tiles::Workload,
+    plan::search::Workload,
     results::{Reason, Route},
 };
 

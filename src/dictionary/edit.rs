@@ -38,7 +38,9 @@ impl Dictionary {
         self.require_storable(atoms)?;
         let (first, count) = (self.count, self.count.saturating_add(atoms.rows()));
         Self::require_numbers(count)?;
-        self.replace(&|copy| copy.reserve(count))?;
+        if self.copies().any(|copy| !copy.has_room_for(count)) {
+            self.replace(&|copy| copy.reserve(count))?;
+        }
         let written = self.change(&|copy| {
             copy.atoms.count = count;
             copy.write(first, atoms)
@@ -129,6 +131,12 @@ impl Dictionary {
 }
 
 impl Resident {
+    fn has_room_for(&self, count: usize) -> bool {
+        let holds = |array: &Option<Array>, words| array.iter().all(|it| it.len() >= words);
+        let Atoms { bias, mask, .. } = &self.atoms;
+        self.atoms.capacity() >= count && holds(bias, count) && holds(mask, count.div_ceil(32))
+    }
+
     /// Makes room for so many atoms in all.
     fn reserve(&mut self, count: usize) -> Result<()> {
         let Atoms { records, bias, mask, .. } = &self.atoms;
@@ -137,6 +145,7 @@ impl Resident {
         let bias = bias.as_ref().map(|bias| self.with_room("bias", bias, count, 1));
         let mask = mask.as_ref().map(|mask| self.with_room("mask", mask, count.div_ceil(32), 1));
         (self.atoms.bias, self.atoms.mask) = (bias.transpose()?, mask.transpose()?);
+        self.atoms.own_mask = self.atoms.mask.clone();
         let capacity = records.len() / words;
         self.atoms.records = MatrixView::new(records, capacity, words);
         Ok(())
@@ -151,7 +160,7 @@ impl Resident {
         }
         // On a device each piece costs launches of its own, in every search.
         if self.engine.device().is_none() || rows > backend.limits().rows_per_binding(width)? {
-            return Ok(old.followed_by(&Array::matrix(backend, label, rows - held, width)?));
+            return Ok(old.followed_by(&Array::streamed(backend, label, rows - held, width)?));
         }
         let new = Array::matrix(backend, label, rows, width)?.packed(old.packing);
         let copy = Op::Copy { from: old.clone(), to: new.slice(0..old.len()) };
@@ -171,7 +180,7 @@ impl Resident {
     /// Some rows of an array, given in ascending order.
     fn gathered(&self, label: &str, old: &Array, width: usize, rows: &[u32]) -> Result<Array> {
         let (backend, batch) = (self.engine.as_backend(), Self::BATCH.div_ceil(width));
-        let new = Array::matrix(backend, label, rows.len(), width)?;
+        let new = Array::streamed(backend, label, rows.len(), width)?;
         let within = Vec::from_iter(rows.iter().map(|&row| row % batch as u32));
         let sources = self.array("kept atoms", &within)?;
         for span in split(0..old.len() / width, batch) {

@@ -187,7 +187,7 @@ enum Gate {
 impl Narrowing {
     fn apply(&self, copy: &mut Resident) -> Result<()> {
         match &self.gate {
-            Gate::Mask(words) => copy.set_mask(Some(words))?,
+            Gate::Mask(words) => copy.atoms.mask = Some(copy.mask(words)?),
             Gate::Thresholds(words) => {
                 (copy.atoms.mask, copy.atoms.thresholds) =
                     (None, Some(copy.array("thresholds", words)?));

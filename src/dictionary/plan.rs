@@ -1,7 +1,7 @@
 use super::resident::Method;
 use crate::{
     Error, Result,
-    plan::search::tiles::Workload,
+    plan::search::Workload,
     results::{Reason, Route, Statistics},
 };
 

@@ -2,13 +2,19 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Dictionary, Scorer, resident::Waiting};
-use crate::{Error, Limit, Matches, Matrix, Result, plan::search::screen, results::Statistics};
+use super::{Dictionary, Scorer, resident::Waiting, routing::cores};
+use crate::{
+    Error, Limit, Matches, Matrix, Result,
+    plan::search::{host, screen},
+    results::{Route, Statistics},
+};
 
 /// The most numbers in the rows of one pass, or slots in its shortlists, unless it has just one row.
 const PASS: usize = 1 << 22;
 /// How much longer a full shortlist is the next time.
 const GROWTH: usize = 8;
+/// The fewest rows that are searched apart, to see how long the others' shortlists should be.
+const TRIAL_ROWS: usize = 96;
 
 impl Scorer {
     /// Finds each row's atoms that pass a [threshold](crate::Filter::threshold), best first. It takes
@@ -52,6 +58,24 @@ impl Scorer {
         self.search_in_passes(dictionary, rows, cap, Waiting::Yield).await
     }
 
+    /// The length of the first pass's shortlists.
+    fn first_length(&self, dictionary: &Dictionary, rows: usize, route: &Route) -> usize {
+        // A place is left for an excluded atom.
+        let screened = screen::most_places(dictionary.count).clamp(17, 257) - 1;
+        if route.backend.is_device() || self.budget.is_some() {
+            return screened;
+        }
+        // On the host an unused slot costs next to nothing, and another pass as much as the first.
+        let listed = dictionary.copies().find_map(|copy| copy.listed.as_ref());
+        let atoms = listed.map_or(dictionary.count, |listed| listed.scored());
+        let elements = atoms.saturating_mul(dictionary.width());
+        screened.max(match rows {
+            ..=host::FEW_HOST_ROWS => (elements / 512).min(PASS / 4),
+            // Each thread's rows are planned for as if they would fill them.
+            _ => (elements / 4096).min((1 << 15) / cores().max(8)),
+        })
+    }
+
     async fn search_in_passes(
         &self,
         dictionary: &Dictionary,
@@ -62,14 +86,21 @@ impl Scorer {
         dictionary.require_width("rows", rows.width())?;
         let mut route = dictionary.route(&self.workload(dictionary, rows.rows())?)?.1;
         let most = self.top.min(dictionary.count.max(1)).min(cap.saturating_add(1));
-        // A place is left for an excluded atom.
-        let mut top = (screen::most_places(dictionary.count).clamp(17, 257) - 1).min(most);
+        let mut top = self.first_length(dictionary, rows.rows(), &route).min(most);
 
         let (mut found, mut total) = (Found::new(rows.rows()), 0);
         let (mut open, mut view) = (Vec::from_iter(0..rows.rows()), dictionary.share());
         while !open.is_empty() {
-            let mut full = Vec::new();
-            for some in open.chunks((PASS / top.max(rows.width())).max(1)) {
+            let (mut full, mut rest) = (Vec::new(), &open[..]);
+            // If most of the first rows fill their shortlists, the others wait for longer ones.
+            while !rest.is_empty() && 2 * full.len() <= open.len() - rest.len() {
+                let is_first = found.statistics == Statistics::default();
+                let len = match is_first && !route.backend.is_device() {
+                    true => (rest.len() / 4).max(TRIAL_ROWS),
+                    false => rest.len(),
+                };
+                let len = len.min(rest.len()).min((PASS / top.max(rows.width())).max(1));
+                let some = rest.split_off(..len).unwrap_or_default();
                 let mut values = Vec::with_capacity(some.len() * rows.width());
                 for run in some.chunk_by(|a, b| a + 1 == *b) {
                     values.extend_from_slice(&rows.slice(run[0]..run[0] + run.len())?.to_f32());
@@ -78,7 +109,7 @@ impl Scorer {
                 view.excluded = dictionary.excluded.as_ref().map(excluded);
                 let (scorer, values) = (Self { top, ..*self }, Matrix::new(&values, rows.width())?);
                 let lists = scorer.route_and_search(&view, values, waiting).await?;
-                if found.statistics == Statistics::default() {
+                if is_first {
                     route = lists.route().clone();
                 }
                 found.statistics += lists.statistics();
@@ -95,6 +126,7 @@ impl Scorer {
                     return Err(Error::Limit(Limit::Matches { cap }));
                 }
             }
+            full.extend(rest);
             (open, top) = (full, top.saturating_mul(GROWTH).min(most));
         }
 

@@ -49,7 +49,7 @@ impl Scorer {
     /// Records a search into an encoder of the engine's device. `rows` has a row for each first
     /// index, or is one row. It always runs on the device, and nothing is read back.
     ///
-    /// The first search of a few rows in a large dictionary also makes the
+    /// The first search of a large dictionary also makes the
     /// [screen's](crate::DictionaryBuilder::screen) copy, in a submit of its own.
     ///
     /// The whole search goes into the one encoder, so split a very large one over several submits

@@ -78,7 +78,7 @@ impl Resident {
         backend.limits().rows_per_binding(format.width.max(format.words()))?;
         let records = match viewed.filter(|_| !cosine) {
             Some(array) => array.clone(),
-            None => Array::matrix(backend, "atoms", count, format.words())?,
+            None => Array::streamed(backend, "atoms", count, format.words())?,
         };
         let atoms =
             Atoms { screen, is_viewed: viewed.is_some(), ..Atoms::new(format, records, count) };
@@ -125,9 +125,13 @@ impl Resident {
 
     /// Takes a bit for each atom.
     pub fn set_mask(&mut self, words: Option<&[u32]>) -> Result<()> {
-        let mask = words.map(|words| self.array("mask", words)).transpose()?;
-        self.atoms.mask = mask.map(|mask| mask.packed(Packing::Bits));
+        self.atoms.mask = words.map(|words| self.mask(words)).transpose()?;
+        self.atoms.own_mask = self.atoms.mask.clone();
         Ok(())
+    }
+
+    pub fn mask(&self, words: &[u32]) -> Result<Array> {
+        Ok(self.array("mask", words)?.packed(Packing::Bits))
     }
 
     /// Memory for a batch of rows, if they must be normalised before they are scored.

@@ -5,10 +5,7 @@ use super::{
 use crate::{
     Error, Result, Tensor,
     numbers::Matrix,
-    plan::search::{
-        Metric,
-        tiles::{Request, Workload},
-    },
+    plan::search::{Metric, Workload, tiles::Request},
     results::{Rank, Reason, Route, Shortlists},
 };
 
@@ -111,8 +108,8 @@ impl Scorer {
     }
 
     /// Uses tiles of this many rows and atoms. They shrink to fit the search and the device's
-    /// limits, but not the budget; the CPU rounds the atoms up to a multiple of 16. A GPU then
-    /// [screens](crate::DictionaryBuilder::screen) even a search that is too small to gain by it.
+    /// limits, but not the budget; the CPU rounds the atoms up to a multiple of 16. The search is then
+    /// [screened](crate::DictionaryBuilder::screen) even if it is too small to gain by that.
     pub fn tile(mut self, rows: usize, atoms: usize) -> Self {
         self.tile = Some((rows, atoms));
         self

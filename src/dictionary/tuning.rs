@@ -1,13 +1,13 @@
-//! Timing the product's variants on one device, and the device beside the CPU.
+//! Timing the product's variants and the screen on one device, and the device beside the CPU.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use web_time::Instant;
 
 use super::{Dictionary, Routing, Scorer, routing::cores};
 use crate::{
     Engine, Error, Result,
-    backend::wgpu::Gpu,
+    backend::wgpu::{Gpu, adapter},
     hardware::ProductKernel,
     numbers::{Matrix, Random},
     plan::search::Rates,
@@ -19,6 +19,8 @@ const WIDTH: usize = 1024;
 /// Rows and atoms. The first size that keeps the device busy for `LONG_ENOUGH` is timed.
 const SIZES: [(usize, usize); 6] =
     [(128, 256), (128, 1024), (256, 2048), (512, 4096), (1024, 16_384), (4096, 16_384)];
+/// The least size at which the screen is timed.
+const SCREENED: (usize, usize) = (64, 4096);
 /// The sizes that time a round trip to the device, and the CPU.
 const TINY: (usize, usize) = (1, 16);
 const ON_HOST: (usize, usize) = (256, 4096);
@@ -36,13 +38,17 @@ pub struct Tuning {
     pub chosen: ProductKernel,
     /// Each variant's speed over a whole search, in GFLOP/s.
     pub speeds: Vec<(ProductKernel, f64)>,
+    /// How many times as fast as that variant the screen for many rows was, if it can run.
+    pub screen_speed_up: Option<f64>,
+    /// Whether the engine now [uses that screen](crate::EngineBuilder::packed_screen).
+    pub screens: bool,
     /// The file that holds the choice, if the engine has a cache folder.
     pub saved_in: Option<PathBuf>,
 }
 
 impl Engine {
-    /// Times each [`ProductKernel`] for a few seconds in all, and uses the fastest from now on. It
-    /// times the CPU too, and [`Routing::Auto`] then goes by both speeds. With a
+    /// Times each [`ProductKernel`] and the screen for many rows, for a few seconds in all, and uses the
+    /// fastest from now on. It times the CPU too, and [`Routing::Auto`] then goes by both speeds. With a
     /// [cache folder](crate::EngineBuilder::cache_folder), so do later engines on this adapter and
     /// driver. Other work on the machine meanwhile is still right, but spoils the timing.
     ///
@@ -69,8 +75,10 @@ impl Engine {
     pub async fn tune_async(&self) -> Result<Tuning> {
         let gpu = self.require_wgpu("tuning")?;
         let _turn = gpu.tuning.lock().await;
-        let mut choice = Choice { gpu, kernel: gpu.product() };
-        let speeds = Trial::sized_for(self).await?.race(gpu).await?;
+        let mut choice = Choice { gpu, kernel: gpu.product(), packs: gpu.packs() };
+        gpu.set_packs(false);
+        let trial = Trial::sized_for(self).await?;
+        let speeds = trial.race(ProductKernel::ALL, |kernel| gpu.set_product(kernel)).await?;
 
         let merit = |&(kernel, speed): &(ProductKernel, f64)| match kernel == choice.kernel {
             true => speed * MARGIN,
@@ -78,6 +86,10 @@ impl Engine {
         };
         let fastest = speeds.iter().max_by(|a, b| merit(a).total_cmp(&merit(b)));
         let &(chosen, speed) = fastest.expect("there are variants");
+        gpu.set_product(chosen);
+        let screen_speed_up = trial.time_the_screen(self, gpu).await?;
+        let needed = if choice.packs { MARGIN.recip() } else { MARGIN };
+        let screens = screen_speed_up.is_some_and(|speed_up| speed_up > needed);
 
         let (_, round_trip) = Trial::new(self, TINY, Routing::Required)?.median(9).await?;
         let (flops, on_host) = Trial::new(self, ON_HOST, Routing::Off)?.median(3).await?;
@@ -85,21 +97,23 @@ impl Engine {
         let core_flops = flops / on_host / cores() as f64;
         let measured = Rates { flops: 1e9 * speed, round_trip, core_flops, ..*rates };
 
-        let saved_in = gpu.save_tuning(chosen, measured)?;
-        (choice.kernel, *rates) = (chosen, measured);
-        Ok(Tuning { chosen, speeds, saved_in })
+        let saved_in = gpu.save_tuning((chosen, screens), measured)?;
+        (choice.kernel, choice.packs, *rates) = (chosen, screens, measured);
+        Ok(Tuning { chosen, speeds, screen_speed_up, screens, saved_in })
     }
 }
 
-/// The variant that the engine is left with, even if the tuning fails or is dropped.
+/// What the engine is left with, even if the tuning fails or is dropped.
 struct Choice<'a> {
     gpu: &'a Gpu,
     kernel: ProductKernel,
+    packs: bool,
 }
 
 impl Drop for Choice<'_> {
     fn drop(&mut self) {
         self.gpu.set_product(self.kernel);
+        self.gpu.set_packs(self.packs);
     }
 }
 
@@ -107,13 +121,14 @@ impl Drop for Choice<'_> {
 struct Trial {
     dictionary: Dictionary,
     rows: Vec<f32>,
+    scorer: Scorer,
 }
 
 impl Trial {
     fn new(engine: &Engine, (rows, atoms): (usize, usize), routing: Routing) -> Result<Self> {
         let [rows, atoms] = [rows, atoms].map(|n| Random::new(n as u64).integers(n * WIDTH, 9));
         let builder = Dictionary::builder(Matrix::new(&atoms, WIDTH)?).routing(routing);
-        Ok(Self { dictionary: builder.build(engine)?, rows })
+        Ok(Self { dictionary: builder.build(engine)?, rows, scorer: Scorer::by_magnitude(4) })
     }
 
     async fn sized_for(engine: &Engine) -> Result<Self> {
@@ -131,7 +146,7 @@ impl Trial {
 
     async fn run(&self) -> Result<(Shortlists, Duration)> {
         let (rows, start) = (Matrix::new(&self.rows, WIDTH)?, Instant::now());
-        let found = Scorer::by_magnitude(4).search_async(&self.dictionary, rows).await?;
+        let found = self.scorer.search_async(&self.dictionary, rows).await?;
         Ok((found, start.elapsed()))
     }
 
@@ -144,23 +159,40 @@ impl Trial {
         Ok((flops as f64, median_seconds(&times)))
     }
 
-    async fn race(&self, gpu: &Gpu) -> Result<Vec<(ProductKernel, f64)>> {
+    /// Its speed-up, on a search of at least this one's size.
+    async fn time_the_screen(self, engine: &Engine, gpu: &Gpu) -> Result<Option<f64>> {
+        if !adapter::has_packed_products() {
+            return Ok(None);
+        }
+        let (rows, atoms) = match (self.rows.len() / WIDTH, self.dictionary.atoms()) {
+            (_, atoms) if atoms < SCREENED.1 => SCREENED,
+            size => size,
+        };
+        let trial = Self::new(engine, (rows, atoms), Routing::Required)?;
+        // With a tile of its own, a search is screened however small it is.
+        let trial = Self { scorer: trial.scorer.tile(rows.min(1024), atoms), ..trial };
+        let speeds = trial.race(&[false, true], |packs| gpu.set_packs(packs)).await?;
+        Ok(Some(speeds[1].1 / speeds[0].1))
+    }
+
+    /// Each variant's speed in GFLOP/s. They take turns, as `choose` has the engine use them.
+    async fn race<T: Copy + Debug>(&self, all: &[T], choose: impl Fn(T)) -> Result<Vec<(T, f64)>> {
         let (want, start) = (self.run().await?.0, Instant::now());
-        let mut times = Vec::from_iter(ProductKernel::ALL.iter().map(|&kernel| (kernel, vec![])));
+        let mut times = Vec::from_iter(all.iter().map(|&variant| (variant, vec![])));
         while times[0].1.len() < 3 || start.elapsed() < PATIENCE {
-            for (kernel, times) in &mut times {
-                gpu.set_product(*kernel);
+            for (variant, times) in &mut times {
+                choose(*variant);
                 let (got, time) = self.run().await?;
                 if (got.atoms(), got.scores()) != (want.atoms(), want.scores()) {
-                    return Err(Error::Device(format!(
-                        "{kernel} disagrees with the variant in use"
-                    )));
+                    let problem =
+                        format!("of the variants {all:?}, {variant:?} disagrees with another");
+                    return Err(Error::Device(problem));
                 }
                 times.push(time);
             }
         }
-        let speeds = times.into_iter().map(|(kernel, times)| {
-            (kernel, want.statistics().flops as f64 / median_seconds(&times) / 1e9)
+        let speeds = times.into_iter().map(|(variant, times)| {
+            (variant, want.statistics().flops as f64 / median_seconds(&times) / 1e9)
         });
         Ok(speeds.collect())
     }

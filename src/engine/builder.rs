@@ -31,6 +31,7 @@ pub struct EngineBuilder {
     adapter: Option<wgpu::AdapterInfo>,
     profile: Option<Profile>,
     product: Option<ProductKernel>,
+    packed_screen: Option<bool>,
     cache_folder: Option<PathBuf>,
     instruction_set: Option<InstructionSet>,
     #[cfg(feature = "cudarc")]
@@ -88,6 +89,13 @@ impl EngineBuilder {
     /// Has wgpu score with this variant, whatever the default or a saved tuning says.
     pub fn product_kernel(self, kernel: ProductKernel) -> Self {
         Self { product: Some(kernel), ..self }
+    }
+
+    /// Says whether wgpu may [screen](crate::DictionaryBuilder::screen) more than eight rows, whatever
+    /// the default or a saved tuning says. That pays on a GPU with an instruction for the dot product of
+    /// four bytes. A browser that lacks WGSL's `dot4I8Packed` does without.
+    pub fn packed_screen(self, is_used: bool) -> Self {
+        Self { packed_screen: Some(is_used), ..self }
     }
 
     /// Keeps wgpu's [tuning](Engine::tune) in a folder and, on Vulkan, its compiled pipelines. Files
@@ -280,6 +288,7 @@ impl EngineBuilder {
         let limits = adapter::usable(&device.limits())?;
         let mut gpu = Gpu::new(device, queue, limits, profile);
         gpu.is_on_host = info.is_some_and(adapter::is_on_host);
+        gpu.set_packs(adapter::gains_by_packing(info));
         #[cfg(all(feature = "io", not(target_family = "wasm")))]
         let gpu = match self.folder().zip(info) {
             Some((folder, info)) => gpu.with_cache_folder(&folder, info),
@@ -287,6 +296,9 @@ impl EngineBuilder {
         };
         if let Some(kernel) = self.product {
             gpu.set_product(kernel);
+        }
+        if let Some(packs) = self.packed_screen {
+            gpu.set_packs(packs);
         }
 
         let name = info.map_or_else(|| "the caller's device".into(), adapter::describe);

@@ -162,6 +162,11 @@ impl Engine {
         self.gpu().map(Gpu::product)
     }
 
+    /// Whether it is a wgpu engine that may [screen many rows](EngineBuilder::packed_screen).
+    pub fn has_packed_screen(&self) -> bool {
+        self.gpu().is_some_and(Gpu::packs)
+    }
+
     /// Compiles now the kernels that would otherwise be compiled when first needed: every rule, with
     /// and without active rows, and every search and stage of the trainer. Variants for an average,
     /// for any precision but f32 or for the caller's buffers are compiled when their

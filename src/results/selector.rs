@@ -106,8 +106,9 @@ impl Selector {
         }
     }
 
-    fn prune(&mut self) {
-        if self.keys.len() > self.top {
+    /// Forgets all but the best.
+    pub(crate) fn prune(&mut self) {
+        if self.keys.len() >= self.top.max(1) {
             let (_, &mut worst, _) =
                 self.keys.select_nth_unstable_by_key(self.top - 1, |&key| Reverse(key));
             self.worst = Some(worst);
@@ -120,12 +121,14 @@ impl Selector {
         other.keys.iter().for_each(|&key| self.offer_key(key));
     }
 
-    /// The least value, or magnitude, with which an atom above all offered so far could be kept.
+    /// The least value, or magnitude, with which an atom from `first` on could be kept. It lags behind
+    /// the offers, until they are [pruned](Self::prune).
     #[inline]
-    pub(crate) fn floor(&self) -> f32 {
+    pub(crate) fn floor(&self, first: usize) -> f32 {
         let Some(worst) = self.worst else { return f32::NEG_INFINITY };
-        let (_, score) = self.rank.unpack(worst);
-        if self.rank == Rank::Magnitude { score.abs().next_up() } else { score.next_up() }
+        let (atom, score) = self.rank.unpack(worst);
+        let merit = if self.rank == Rank::Magnitude { score.abs() } else { score };
+        if atom as usize <= first { merit.next_up() } else { merit }
     }
 
     /// The atoms kept and their scores, best first.

@@ -57,10 +57,11 @@ impl Shortlists {
         let (atoms, rest) = words.split_at(rows * stride);
         let (scores, counts) = rest.split_at(rows * stride);
         for (row, &count) in counts.iter().enumerate() {
-            let used = &atoms[row * stride..][..count as usize];
-            self.atoms[(first + row) * stride..][..used.len()].copy_from_slice(used);
+            for slot in row * stride..row * stride + count as usize {
+                self.atoms[first * stride + slot] = atoms[slot];
+                self.scores[first * stride + slot] = f32::from_bits(scores[slot]);
+            }
         }
-        self.scores[first * stride..][..scores.len()].copy_from_slice(bytemuck::cast_slice(scores));
         self.counts[first..][..rows].copy_from_slice(counts);
     }
 

@@ -51,7 +51,20 @@ fn one_row_against_a_million_atoms_is_a_few_dispatches(rig: &Rig) -> Result<()> 
 
 /// They are recorded and dropped, since a software adapter would take minutes over them.
 fn a_large_search_and_a_large_training_step_are_few_dispatches(rig: &Rig) -> Result<()> {
-    let engine = rig.builder.clone().profile(Profile::Hardware).build()?;
+    let [plain, screened] = [false, true].map(|packs| {
+        large_dispatches(
+            rig.builder.clone().profile(Profile::Hardware).packed_screen(packs).build()?,
+        )
+    });
+    let (plain, screened) = (plain?, screened?);
+    assert!(plain[0] <= 120 && plain[1] <= 48, "{plain:?}");
+    assert!(screened[0] <= 140 && screened[1] <= 64, "{screened:?}");
+    assert!(screened[0] > plain[0] && screened[1] > plain[1], "both take the screen");
+    Ok(())
+}
+
+/// Those of a training step, and of a search.
+fn large_dispatches(engine: Engine) -> Result<[u64; 2]> {
     let builder = Trainer::builder().atoms(32_768).width(768).top(32).auxiliary_weight(0.03);
     let (mut trainer, rows) = (builder.build(&engine)?, zeros(&engine, 4096, 768)?);
     let [step, ..] = cost(&engine, || trainer.record(&mut gpu::encoder(&engine), &rows))?;
@@ -63,8 +76,7 @@ fn a_large_search_and_a_large_training_step_are_few_dispatches(rig: &Rig) -> Res
         let mut encoder = gpu::encoder(&engine);
         Scorer::by_value(32).record(&mut encoder, &dictionary, &rows, &results).map(drop)
     })?;
-    assert!(step <= 120 && search <= 48, "{step} and {search} dispatches");
-    Ok(())
+    Ok([step, search])
 }
 
 fn repeated_work_creates_nothing(rig: &Rig) -> Result<()> {

@@ -62,8 +62,9 @@ impl Rig {
             }
         };
         // An adapter's own limits are looser than the defaults, and hide mistakes of alignment.
-        let defaults = Engine::builder().limits(wgpu::Limits::default());
-        let tight = Engine::builder().limits(wgpu::Limits {
+        let screening = Engine::builder().packed_screen(true);
+        let defaults = screening.clone().limits(wgpu::Limits::default());
+        let tight = screening.limits(wgpu::Limits {
             max_buffer_size: 4 * TIGHT as u64,
             max_storage_buffer_binding_size: 4 * TIGHT as u64,
             max_compute_workgroups_per_dimension: 24,

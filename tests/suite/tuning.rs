@@ -51,6 +51,21 @@ fn a_tuning_is_used_saved_and_found_again(rig: &Rig) -> Result<()> {
     );
     assert_eq!(engine.product_kernel(), Some(tuning.chosen));
     assert_eq!(cached(rig, folder.path())?.product_kernel(), Some(tuning.chosen));
+    assert_eq!(tuning.screens, tuning.screen_speed_up.unwrap() > 1.0 / 1.03);
+    assert_eq!(engine.has_packed_screen(), tuning.screens);
+
+    // The rig insists on the screen, and an engine that does not takes the saved choice.
+    let file = tuning.saved_in.as_ref().unwrap().with_extension("screen");
+    let saved = fs::read(&file).unwrap();
+    assert_eq!(saved[saved.len() - 5], u8::from(tuning.screens));
+    let profile = if rig.tight { Profile::Hardware } else { Profile::Software };
+    let builder = Engine::builder().backend(rig.kind).profile(profile).cache_folder(folder.path());
+    for screens in [false, true] {
+        let mut other = [&saved[..saved.len() - 5], &[screens.into()]].concat();
+        other.extend(crc32fast::hash(&other).to_le_bytes());
+        fs::write(&file, &other).unwrap();
+        assert_eq!(builder.clone().build()?.has_packed_screen(), screens);
+    }
 
     // Whichever won, a file that names another shows that files are read, and checked.
     let (file, chosen) = (tuning.saved_in.unwrap(), tuning.chosen.to_string());

@@ -32,8 +32,9 @@ async function index(engine: Engine, picture: ImageData) {
   for (let first = 0; first < corners.length; first += 32 * PLACES) {
     await patches.append(cut(picture, corners.slice(first, first + 32 * PLACES)).rows);
   }
-  // The first search compiles kernels and copies atoms, which would mislead if it were timed.
-  await patches.search(new Float32Array(WIDTH), { top: TOP, by: "distance" });
+  // The first searches compile kernels and make the screen, which would mislead if they were timed.
+  const [first, searches] = [cut(picture, corners.slice(0, 1)).rows, engine.device ? 1 : 12];
+  for (let done = 0; done < searches; done++) await patches.search(first, { top: TOP });
   return { picture, patches };
 }
 

@@ -75,7 +75,9 @@ export class Engine extends Handle<wasm.Engine> {
     // wgpu traps where there is no `navigator.gpu` to ask, as in Node.
     if (!hasWebGpu() && named === "wgpu")
       throw refusal("unavailable", `wgpu found no adapter: ${await whyNoGpu()}`);
-    const raw = await wasm.Engine.open(named || (hasWebGpu() ? undefined : "cpu"), features);
+    const kind = named || (hasWebGpu() ? undefined : "cpu");
+    const packs = (kind ?? "wgpu") === "wgpu" && (await multipliesBytes());
+    const raw = await wasm.Engine.open(kind, features, packs);
     const engine = new Engine(raw, named || raw.device() ? undefined : await whyNoGpu());
     const lack = needsDevice && lacking(engine.device, features, requiredLimits ?? {});
     if (lack) {
@@ -163,6 +165,14 @@ export class DeviceBuffer extends Handle<wasm.Buffer> {
 
 function hasWebGpu(): boolean {
   return typeof navigator !== "undefined" && "gpu" in navigator;
+}
+
+/** Whether the GPU has an instruction for `dot4I8Packed`. Only the page is told who made it. */
+async function multipliesBytes(): Promise<boolean> {
+  // Metal has none, whatever the GPU.
+  if (navigator.userAgent.includes("Macintosh")) return false;
+  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+  return ["amd", "intel", "nvidia"].includes(adapter?.info.vendor ?? "");
 }
 
 async function whyNoGpu(): Promise<string> {

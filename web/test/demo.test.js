@@ -55,7 +55,10 @@ for (const backend of ["cpu", "wgpu"]) {
     // Noise, in which the patch at (40, 48) appears once more, off the grid of tiles.
     const paint = (canvas) => {
       const pixels = new ImageData(256, 256);
-      pixels.data.forEach((_, at) => (pixels.data[at] = at % 4 === 3 ? 255 : 255 * Math.random()));
+      // It is always the same, or another neighbour's outline might cross the copy's.
+      let state = 1;
+      const next = () => (state = (state * 48271) % 2147483647) % 256;
+      pixels.data.forEach((_, at) => (pixels.data[at] = at % 4 === 3 ? 255 : next()));
       canvas.putImageData(pixels, 0, 0);
       canvas.putImageData(canvas.getImageData(40, 48, 8, 8), 201, 150);
     };

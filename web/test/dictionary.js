@@ -111,8 +111,11 @@ export function dictionaryEverywhere(run, backend) {
       return [...(await Dictionary.fromBytes(engine, again).toBytes())];
     }, file.toString("latin1"));
     // It has two removed atoms, each with 108 bytes of values, codes and bias. The checksums are last.
-    const changed = again.slice(0, -8).filter((byte, at) => byte !== file[at]);
-    assert.equal(again.length, file.length);
+    const [before, after] = [file, Buffer.from(again)].map((it) =>
+      it.subarray(8 + it.readUInt32LE(), -8),
+    );
+    const changed = after.filter((byte, at) => byte !== before[at]);
+    assert.equal(after.length, before.length);
     assert.ok(changed.length > 100 && changed.length <= 216 && changed.every((byte) => byte === 0));
   });
 

@@ -73,6 +73,28 @@ describe("on WebGPU", () => {
     assert.deepEqual(complaints, []);
   });
 
+  test("many rows are screened only on a GPU that multiplies bytes", async () => {
+    const [apple, nvidia] = await run(async ({ Dictionary, Engine }) => {
+      const { prototype } = globalThis.GPUAdapterInfo;
+      const real = Object.getOwnPropertyDescriptor(prototype, "vendor");
+      const numbers = (length, seed) =>
+        Float32Array.from({ length }, () => ((seed = (seed * 48271) % 2147483647) % 19) - 9);
+      const results = [];
+      for (const vendor of ["apple", "nvidia"]) {
+        Object.defineProperty(prototype, "vendor", { get: () => vendor });
+        const engine = await Engine.create({ backend: "wgpu" });
+        Object.defineProperty(prototype, "vendor", real);
+        const dictionary = new Dictionary(engine, numbers(16384 * 256, 1), { width: 256 });
+        const found = await dictionary.search(numbers(256 * 256, 2), { top: 3 });
+        results.push([engine.counters().dispatches, [...found.atoms, ...found.scores]]);
+        engine.dispose();
+      }
+      return results;
+    });
+    assert.deepEqual(nvidia[1], apple[1]);
+    assert.ok(nvidia[0] > apple[0], "only the screen has further dispatches");
+  });
+
   test("tensors interleaved in the page's buffer", async () => {
     const values = await run(
       async ({ engine, DeviceBuffer, Dictionary, Optimizer, Params, Tensor }) => {

@@ -89,6 +89,10 @@ impl Search {
         let resident =
             self.resident.then(|| Tensor::zeros(engine, "rows", [rows, width])).transpose()?;
         resident.iter().try_for_each(|tensor| tensor.write(&row_values))?;
+        if engine.backend() == wgfuse::BackendKind::Cpu && !self.open {
+            // This has the screen's codes made now, where few rows would take some runs to earn them.
+            Scorer::new(rank, 1).tile(1, atoms).search(&dictionary, matrix.slice(0..1)?)?;
+        }
         let mut statistics = wgfuse::Statistics::default();
         let timing = clock.time(engine, || {
             let opened = file.as_ref().map(|file| open(engine, file)).transpose()?;

@@ -74,6 +74,22 @@ impl<S: Simd> Squares<S> {
         );
         squares.total()
     }
+
+    /// The same for the products of two vectors.
+    #[inline(always)]
+    pub fn dot(simd: S, a: &[f32], b: &[f32]) -> f64 {
+        let mut sum = Self::new(simd);
+        Lanes::sweep(
+            simd,
+            a.len(),
+            #[inline(always)]
+            |at| {
+                let (a, b) = (at.load(a).widen(), at.load(b).widen());
+                sum.0 += a.0 * b.0 + a.1 * b.1;
+            },
+        );
+        sum.total()
+    }
 }
 
 /// `x` with its subnormals, and −0, set to 0.

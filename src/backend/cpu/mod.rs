@@ -8,19 +8,23 @@
 //! instruction set that was chosen at run time.
 
 mod active;
+mod assignment;
 mod average;
 mod format;
 mod formula;
+mod halves;
 mod instruction_set;
 mod lanes;
 mod lines;
 mod normalise;
+mod order;
 mod parallel;
 mod prepare;
 mod product;
 mod rules;
 mod screen;
 mod search;
+mod single;
 mod source;
 mod state;
 mod step;
@@ -37,13 +41,12 @@ use screen::{Dots, ScreenCache};
 use super::{
     Atoms, Backend, Buffer, Learner, Op, Pass, Placement, Readback, Search, Searcher, StepJob,
     Stepper, Target, Trains, View,
-    host::{self, Codes, HostBuffer, Kernels, Searches, Timer},
+    host::{self, Codes, Found, HostBuffer, Kernels, Searches, Timer},
 };
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    plan::search::tiles::Workload,
-    results::Statistics,
+    plan::search::Workload,
 };
 
 pub(crate) struct Cpu {
@@ -56,7 +59,7 @@ pub(crate) struct Cpu {
 impl Cpu {
     /// Takes one of [`InstructionSet::levels`].
     pub fn new(set: InstructionSet, level: Level, limits: Limits) -> Self {
-        Self { level, dots: Dots::new(set), limits, timer: Timer::default() }
+        Self { level, dots: Dots::new(set, level), limits, timer: Timer::default() }
     }
 }
 
@@ -116,12 +119,12 @@ impl Kernels for Cpu {
         rayon::current_num_threads()
     }
 
-    fn search(&self, cache: &ScreenCache, search: &Search<'_>) -> Result<Statistics> {
+    fn search(&self, cache: &ScreenCache, search: &Search<'_>) -> Result<Found> {
         search::search(self.level, self.dots, cache, search)
     }
 
-    fn refresh(&self, cache: &ScreenCache, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
-        screen::refresh(self.level, cache, atoms, changed)
+    fn note_change(cache: &ScreenCache, atoms: &Atoms, changed: Range<usize>) {
+        cache.note_change(atoms, changed);
     }
 
     fn screen_gain(atoms: &Atoms, work: &Workload) -> f32 {
@@ -129,11 +132,11 @@ impl Kernels for Cpu {
     }
 
     fn codes(&self, cache: &ScreenCache, atoms: &Atoms) -> Result<Option<Arc<Codes>>> {
-        screen::codes(self.level, cache, atoms)
+        cache.codes(self.level, atoms)
     }
 
     fn adopt(cache: &ScreenCache, codes: Codes) {
-        cache.keep(codes);
+        cache.adopt(codes);
     }
 
     fn bytes(cache: &ScreenCache) -> u64 {

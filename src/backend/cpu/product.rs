@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::source::{Column, Source};
+use super::{
+    order::scattered,
+    source::{Column, Source},
+};
 use crate::{
-    memory::split,
     plan::search::{Metric, tiles::PANEL},
     results::{Rank, Selector},
 };
@@ -55,7 +57,7 @@ fn sums_of<S: Simd, const R: usize, const DISTANCE: bool>(
     sums
 }
 
-/// Offers `atoms`, which are above all offered before, to each of `rows`.
+/// Offers `atoms` to each of `rows`.
 #[inline(always)]
 pub(super) fn search<S: Simd, const R: usize>(
     simd: S,
@@ -70,39 +72,55 @@ pub(super) fn search<S: Simd, const R: usize>(
         let columns = packed[index / R * width..].iter_mut();
         columns.zip(row.values).for_each(|(column, &x)| column[index % R] = x);
     }
-    let mut floors: Vec<_> = rows.iter().map(|row| row.best.floor()).collect();
-    let mut panel = source.panel();
+    let (mut panel, mut floors, mut end) = (source.panel(), vec![0.0; rows.len()], usize::MAX);
 
-    for atoms in split(atoms, PANEL) {
+    for atoms in scattered(atoms, PANEL, 4 * source.format.words(), rows.len()) {
+        if atoms.start < end {
+            // These atoms may win ties that the last ones could not.
+            floors.iter_mut().zip(&*rows).for_each(|(it, row)| *it = row.best.floor(atoms.start));
+        }
+        end = atoms.end;
         let bias = source.panel_bias(simd, atoms.clone());
         if bias.is_nan().all_true() {
             continue;
         }
         let thresholds = source.panel_thresholds(simd, atoms.clone());
-        source.pack(simd, |lane| (atoms.start + lane).min(atoms.end - 1), &mut panel);
+        source.pack(simd, &source.records_of(&atoms), &mut panel);
         let tiles = rows.chunks_mut(R).zip(floors.chunks_mut(R));
         for (packed, (rows, floors)) in packed.chunks_exact(width).zip(tiles) {
             let sums = sums(simd, source.format.metric, packed, &panel.columns);
             for (sum, (row, floor)) in sums.iter().zip(rows.iter_mut().zip(floors)) {
                 let scores = source.scores(*sum, bias);
-                let merits = if rank == Rank::Magnitude { scores.abs() } else { scores };
-                let mut winners = merits.simd_ge(*floor);
-                if let Some(thresholds) = thresholds {
-                    winners &= merits.simd_gt(thresholds);
-                }
-                if winners.any_true() {
-                    *floor = offer(&mut row.best, atoms.start, &scores, winners.to_bitmask());
-                }
+                offer(scores, thresholds, rank, atoms.start, &mut row.best, floor);
             }
         }
     }
 }
 
-/// Offers the scores in some lanes, and returns the new floor.
-#[inline(never)]
-fn offer(best: &mut Selector, first_atom: usize, scores: &[f32; PANEL], lanes: u64) -> f32 {
-    set_bits(lanes).for_each(|lane| best.offer((first_atom + lane) as u32, scores[lane]));
-    best.floor()
+/// Offers those of a panel's scores that reach `floor`, and raises that for the atoms after them.
+#[inline(always)]
+pub(super) fn offer<S: Simd>(
+    scores: f32x16<S>,
+    thresholds: Option<f32x16<S>>,
+    rank: Rank,
+    first_atom: usize,
+    best: &mut Selector,
+    floor: &mut f32,
+) {
+    #[inline(never)]
+    fn offer_lanes(best: &mut Selector, first: usize, scores: &[f32; PANEL], lanes: u64) -> f32 {
+        set_bits(lanes).for_each(|lane| best.offer((first + lane) as u32, scores[lane]));
+        best.floor(first + PANEL)
+    }
+
+    let merits = if rank == Rank::Magnitude { scores.abs() } else { scores };
+    let mut winners = merits.simd_ge(*floor);
+    if let Some(thresholds) = thresholds {
+        winners &= merits.simd_gt(thresholds);
+    }
+    if winners.any_true() {
+        *floor = offer_lanes(best, first_atom, &scores, winners.to_bitmask());
+    }
 }
 
 pub(super) fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{f32x4, f32x16, prelude::*, u32x16};
 
-use super::normalise::rescale;
+use super::{halves::widen, normalise::rescale};
 use crate::{
     Result,
     backend::{
@@ -24,8 +24,11 @@ pub(super) struct Column(pub [f32; PANEL]);
 pub(super) struct Panel {
     pub columns: Vec<Column>,
     /// Room for halves in f32, before they are turned.
-    widened: Vec<f32>,
+    pub widened: Vec<f32>,
 }
+
+/// Sixteen atoms as they are stored.
+pub(super) type Records<'a> = [&'a [u32]; PANEL];
 
 /// The kernels take atoms by their *places* among those that are scored, which are in the order of
 /// their numbers.
@@ -37,6 +40,7 @@ pub(super) struct Source<'a> {
     list: Option<&'a [u32]>,
     bias: Option<Rows<'a, f32>>,
     mask: Option<(Rows<'a, u32>, Packing)>,
+    own_mask: Option<Rows<'a, u32>>,
     thresholds: Option<Rows<'a, f32>>,
 }
 
@@ -52,6 +56,7 @@ impl<'a> Source<'a> {
             list: atoms.subset.as_ref().and_then(Chosen::numbers),
             bias: floats(&atoms.bias)?,
             mask: mask.transpose()?,
+            own_mask: atoms.own_mask.as_ref().map(|mask| reading.rows(mask, 1)).transpose()?,
             thresholds: floats(&atoms.thresholds)?,
         })
     }
@@ -66,18 +71,72 @@ impl<'a> Source<'a> {
         self.list.map_or(place, |list| list[place] as usize)
     }
 
+    #[inline(always)]
+    pub fn record(&self, place: usize) -> &'a [u32] {
+        self.records.get(self.number(place))
+    }
+
+    /// The words of a whole panel, if they lie together as most do.
+    #[inline(always)]
+    pub fn run_of(&self, places: &Range<usize>) -> Option<&'a [u32]> {
+        let is_whole = self.list.is_none() && places.len() == PANEL;
+        is_whole.then(|| self.records.run_from(places.start))?.get(..PANEL * self.format.words())
+    }
+
+    /// The records of up to 16 atoms, and then the last one's again.
+    #[inline(always)]
+    pub fn records_of(&self, places: &Range<usize>) -> Records<'a> {
+        let (Some(run), words) = (self.run_of(places), self.format.words()) else {
+            return self.records_at(places.len(), |lane| places.start + lane);
+        };
+        let mut records = [run; PANEL];
+        for (lane, record) in records.iter_mut().enumerate() {
+            *record = &run[lane * words..][..words];
+        }
+        records
+    }
+
+    /// The same for so many atoms from anywhere.
+    #[inline(always)]
+    pub fn records_at(&self, count: usize, place: impl Fn(usize) -> usize) -> Records<'a> {
+        let mut records = [self.record(place(count - 1)); PANEL];
+        for (lane, record) in records[..count - 1].iter_mut().enumerate() {
+            *record = self.record(place(lane));
+        }
+        records
+    }
+
     /// An atom as it is scored. Halves are widened into `room`.
     #[inline(always)]
-    pub fn values<'s>(&'s self, place: usize, room: &'s mut [f32]) -> &'s [f32] {
-        let record = self.records.get(self.number(place));
+    pub fn values<'s, S: Simd>(
+        &self,
+        simd: S,
+        record: &'s [u32],
+        room: &'s mut [f32],
+    ) -> &'s [f32] {
         if !self.format.packing.is_packed() {
             return bytemuck::cast_slice(record);
         }
-        self.format.widen(record, room);
+        widen(simd, self.format, record, room);
         if let (true, Some(factors)) = (self.format.has_factors(), record.last_chunk()) {
             rescale(room, factors.map(f32::from_bits));
         }
         room
+    }
+
+    /// The same for 16.
+    #[inline(always)]
+    pub fn values_of<'s, S: Simd>(
+        &self,
+        simd: S,
+        records: &Records<'s>,
+        room: &'s mut [f32],
+    ) -> [&'s [f32]; PANEL] {
+        let (mut atoms, mut rooms) = ([&[][..]; PANEL], room.chunks_exact_mut(self.format.width));
+        for (atom, record) in atoms.iter_mut().zip(records) {
+            *atom = self.values(simd, record, rooms.next().unwrap_or_default());
+        }
+        atoms
     }
 
     #[inline(always)]
@@ -86,6 +145,11 @@ impl<'a> Source<'a> {
             Packing::Bits => mask.get(atom / 32)[0] >> (atom % 32) & 1 == 1,
             _ => mask.get(atom)[0] != 0,
         })
+    }
+
+    /// Whether any search could choose an atom, whatever this one's filter says.
+    pub fn is_live(&self, atom: usize) -> bool {
+        self.own_mask.as_ref().is_none_or(|mask| mask.get(atom / 32)[0] >> (atom % 32) & 1 == 0)
     }
 
     /// What is added to an atom's dot product. A mask is a NaN, which is never chosen; and no bias
@@ -150,39 +214,20 @@ impl<'a> Source<'a> {
         Panel { columns: vec![Column::default(); width], widened }
     }
 
-    /// Fills `panel` with the atoms at `place(0)` to `place(15)`.
+    /// Fills `panel` with some atoms.
     #[inline(always)]
-    pub fn pack<S: Simd>(&self, simd: S, place: impl Fn(usize) -> usize, panel: &mut Panel) {
-        let (width, mut atoms): (_, [&[f32]; PANEL]) = (panel.columns.len(), [&[]; PANEL]);
-        if self.format.packing.is_packed() {
-            let rooms = panel.widened.chunks_exact_mut(width);
-            for (lane, (values, room)) in atoms.iter_mut().zip(rooms).enumerate() {
-                *values = &self.values(place(lane), room)[..width];
-            }
-        } else {
-            // Most panels lie together, and then need only one look-up.
-            let first = self.number(place(0));
-            let run: &[f32] = bytemuck::cast_slice(self.records.run_from(first));
-            if (0..PANEL).all(|lane| self.number(place(lane)) == first + lane)
-                && run.len() >= PANEL * width
-            {
-                atoms = std::array::from_fn(|lane| &run[lane * width..][..width]);
-            } else {
-                for (lane, values) in atoms.iter_mut().enumerate() {
-                    *values =
-                        &bytemuck::cast_slice(self.records.get(self.number(place(lane))))[..width];
-                }
-            }
-        }
-        transpose(simd, atoms, &mut panel.columns);
+    pub fn pack<S: Simd>(&self, simd: S, records: &Records<'_>, panel: &mut Panel) {
+        transpose(simd, self.values_of(simd, records, &mut panel.widened), &mut panel.columns);
     }
 }
 
+/// Writes the columns of 16 vectors.
 #[inline(always)]
-fn transpose<S: Simd>(simd: S, atoms: [&[f32]; PANEL], panel: &mut [Column]) {
+pub(super) fn transpose<S: Simd>(simd: S, mut atoms: [&[f32]; PANEL], panel: &mut [Column]) {
+    atoms.iter_mut().for_each(|values| *values = &values[..panel.len()]);
     // Where a register holds a whole column, 16 columns are turned at once.
-    let turned = if S::f32s::LEN == PANEL { panel.len() / PANEL * PANEL } else { 0 };
-    for (square, columns) in panel[..turned].as_chunks_mut::<PANEL>().0.iter_mut().enumerate() {
+    let done = if S::f32s::LEN == PANEL { panel.len() / PANEL * PANEL } else { 0 };
+    for (square, columns) in panel[..done].as_chunks_mut::<PANEL>().0.iter_mut().enumerate() {
         let mut lines = [f32x16::splat(simd, 0.0); PANEL];
         for (line, values) in lines.iter_mut().zip(atoms) {
             *line = f32x16::from_slice(simd, &values[PANEL * square..][..PANEL]);
@@ -193,22 +238,28 @@ fn transpose<S: Simd>(simd: S, atoms: [&[f32]; PANEL], panel: &mut [Column]) {
         }
     }
     let (quads, rest) = panel.as_chunks_mut::<4>();
-    for (quad, columns) in quads.iter_mut().enumerate().skip(turned / 4) {
-        for lane in [0, 4, 8, 12] {
-            let a = f32x4::from_slice(simd, &atoms[lane][4 * quad..][..4]);
-            let b = f32x4::from_slice(simd, &atoms[lane + 1][4 * quad..][..4]);
-            let c = f32x4::from_slice(simd, &atoms[lane + 2][4 * quad..][..4]);
-            let d = f32x4::from_slice(simd, &atoms[lane + 3][4 * quad..][..4]);
-            let ((ac_low, ac_high), (bd_low, bd_high)) = (a.interleave(c), b.interleave(d));
-            let ((w, x), (y, z)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
-            for (column, values) in columns.iter_mut().zip([w, x, y, z]) {
-                values.store_slice(&mut column.0[lane..lane + 4]);
+    for (four, atoms) in atoms.as_chunks::<4>().0.iter().enumerate() {
+        let [a, b, c, d] = atoms.map(|values| &values.as_chunks::<4>().0[..quads.len()]);
+        for quad in done / 4..quads.len() {
+            let load = |values: &[[f32; 4]]| f32x4::load_array_ref(simd, &values[quad]);
+            let columns = turned([load(a), load(b), load(c), load(d)]);
+            for (Column(to), column) in quads[quad].iter_mut().zip(&columns) {
+                to.as_chunks_mut().0[four] = column.to_array();
             }
         }
     }
-    for (index, column) in (4 * quads.len()..).zip(rest) {
-        column.0 = atoms.map(|values| values[index]);
+    for (index, Column(column)) in (4 * quads.len()..).zip(rest) {
+        for (to, values) in column.iter_mut().zip(&atoms) {
+            *to = values[index];
+        }
     }
+}
+
+#[inline(always)]
+pub(super) fn turned<S: Simd>([a, b, c, d]: [f32x4<S>; 4]) -> [f32x4<S>; 4] {
+    let ((ac_low, ac_high), (bd_low, bd_high)) = (a.interleave(c), b.interleave(d));
+    let ((w, x), (y, z)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
+    [w, x, y, z]
 }
 
 /// A perfect shuffle of a square's 256 numbers. Four of them transpose it.

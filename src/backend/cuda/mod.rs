@@ -171,7 +171,11 @@ impl Device for Cuda {
     }
 
     fn offers(&self, screen: Screen) -> bool {
-        screen == Screen::Bytes || (self.driver.has_tensor_cores && self.screen_fault().is_none())
+        match screen {
+            Screen::Bytes => true,
+            Screen::Halves => self.driver.has_tensor_cores && self.screen_fault().is_none(),
+            Screen::Packed => false,
+        }
     }
 
     fn distrust_tensor_cores(&self) {

@@ -139,6 +139,7 @@ pub(super) fn launch(driver: &Driver, Plan { lists, launches }: &Plan) -> Result
             uncertified = screening;
             driver.launch("rescore", args, op.args.rows as usize)
         }
+        Launch::Retry(_) => unreachable!("CUDA offers no packed screen"),
         &Launch::List { stage, args: base, ref from, ref to } => {
             let (from, to) = (from.address(), to.address());
             let args = PageArgs { from, to, states, uncertified, candidates, counts, subset, base };

@@ -2,7 +2,7 @@
 
 pub(super) mod constants;
 pub(super) mod rows;
-pub(super) mod search;
+pub(crate) mod search;
 mod searches;
 pub(super) mod step;
 pub(super) mod table;

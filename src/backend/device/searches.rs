@@ -16,8 +16,8 @@ use crate::{
     },
     hardware::Profile,
     plan::search::{
-        Screen,
-        tiles::{Request, SCREENING_HEAD, Tiling, Workload},
+        Screen, Workload,
+        tiles::{Request, SCREENING_HEAD, Tiling},
     },
     results::Statistics,
 };

@@ -7,23 +7,21 @@ use crate::{
     Result,
     backend::Placement,
     memory::grown,
-    plan::search::{Format, Metric, tiles::PANEL},
+    plan::search::{Format, tiles::PANEL},
 };
 
-/// Each atom as a scale times 13-bit codes, in two planes of bytes. Many rows are bound by
-/// arithmetic and use both, for the fewest candidates; a few are bound by memory and read only the
-/// coarse plane. A third plane has the scales, and bounds on the errors.
+/// Each atom as a scale times 13-bit codes, in two planes of bytes. Most searches read only the coarse
+/// plane. A third plane has the scales, and bounds on the errors.
 pub(crate) struct Codes {
     /// Growing adds a block, so that nothing is moved.
     pub blocks: Vec<Block>,
-    /// For distances, what was subtracted from each atom first. Otherwise it is empty.
+    /// What was taken out of each atom first. For distances it is a point, which was subtracted.
+    /// Otherwise it is an axis, along which the atom is kept in f32; or it is empty.
     pub centre: Vec<f32>,
     /// The atoms that have been written since that was chosen.
     pub written: usize,
     /// No atom's codes are longer than this, so a row knows how long its own may be.
     pub longest: f64,
-    /// Of the values that it was made from.
-    pub version: u64,
 }
 
 pub(crate) struct Block {
@@ -34,24 +32,27 @@ pub(crate) struct Block {
 
 impl Codes {
     /// The words of a panel in each plane.
-    pub fn panel_words(format: Format) -> [usize; 3] {
-        let (quads, bounds) =
-            (format.width.div_ceil(4), 4 + usize::from(format.metric == Metric::Distance));
-        [quads, quads, bounds].map(|lines| lines * PANEL)
+    pub fn panel_words(width: usize, has_centre: bool) -> [usize; 3] {
+        let quads = width.div_ceil(4);
+        [quads, quads, 4 + usize::from(has_centre)].map(|lines| lines * PANEL)
     }
 
-    pub fn new(blocks: Vec<Block>, centre: Vec<f32>, longest: f64) -> Self {
-        Self { blocks, centre, written: 0, longest, version: 0 }
+    pub fn own_panel_words(&self, format: Format) -> [usize; 3] {
+        Self::panel_words(format.width, !self.centre.is_empty())
+    }
+
+    pub fn empty() -> Self {
+        Self { blocks: Vec::new(), centre: Vec::new(), written: 0, longest: 1.0 }
     }
 
     /// Makes room for so many atoms in all.
     pub fn reserve(&mut self, format: Format, atoms: usize) -> Result<()> {
         let (held, words) =
-            (self.blocks.last().map_or(0, |last| last.panels.end), Self::panel_words(format));
+            (self.blocks.last().map_or(0, |last| last.panels.end), self.own_panel_words(format));
         let panels = held..grown(held, atoms.div_ceil(PANEL), words[0]);
         if !panels.is_empty() {
             let [coarse, remainders, bounds] =
-                words.map(|words| Pages::allocate(panels.len() * words, Placement::default()));
+                words.map(|words| Pages::allocate(panels.len() * words, Placement::streamed()));
             self.blocks.push(Block { panels, planes: [coarse?, remainders?, bounds?] });
         }
         Ok(())

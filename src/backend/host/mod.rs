@@ -2,6 +2,7 @@
 
 mod buffer;
 mod codes;
+mod found;
 mod huge_pages;
 mod lend;
 mod lent;
@@ -14,6 +15,7 @@ mod train;
 
 pub(crate) use buffer::{HostBuffer, away};
 pub(crate) use codes::{Block, Codes};
+pub(crate) use found::{Found, Slots};
 pub(crate) use huge_pages::huge_page_bytes;
 pub(crate) use lend::{Loan, lend};
 pub(crate) use lent::Words;
@@ -23,7 +25,7 @@ pub(crate) use reading::{Reading, Rows};
 pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
 
-use super::{Array, Results, View};
+use super::{Array, View};
 use crate::{Result, memory::zeroed, plan::step::GuardState, shader::Shared};
 
 pub(super) fn write(to: &View, words: &[u32]) -> Result<()> {
@@ -53,21 +55,4 @@ pub(super) fn write_array<T: bytemuck::Pod>(to: &Array, values: &[T]) -> Result<
 
 pub(super) fn guard_state(guard: &View) -> Result<GuardState> {
     Ok(GuardState::from_words(&read(std::slice::from_ref(guard))?))
-}
-
-pub(super) fn write_results(
-    results: &Results,
-    shortlists: impl IntoIterator<Item = Vec<(u32, f32)>>,
-) -> Result<()> {
-    let (mut atoms, mut scores) = (zeroed(results.atoms.len())?, zeroed(results.scores.len())?);
-    let mut counts = Vec::with_capacity(results.counts.len());
-    for (row, shortlist) in shortlists.into_iter().enumerate() {
-        counts.push(shortlist.len() as u32);
-        for (slot, entry) in (row * results.stride..).zip(shortlist) {
-            (atoms[slot], scores[slot]) = entry;
-        }
-    }
-    write_array::<u32>(&results.atoms, &atoms)?;
-    write_array::<f32>(&results.scores, &scores)?;
-    write_array(&results.counts, &counts)
 }

@@ -19,6 +19,13 @@ enum Source {
 impl Pages {
     /// Zeros.
     pub fn allocate(len: usize, placement: Placement) -> Result<Self> {
+        #[cfg(target_os = "linux")]
+        if placement.is_streamed && len >= 1 << 20 {
+            let map = anonymous(4 * len)?;
+            // Where the advice is refused, the pages are merely small.
+            _ = map.advise(memmap2::Advice::HugePage);
+            return Ok(Self { source: Source::Mapped(map), used: 0..len });
+        }
         let (source, alignment) = if placement.huge_pages {
             huge(len)?
         } else {
@@ -28,17 +35,6 @@ impl Pages {
         let address = source.words().as_ptr().addr();
         let start = (address.next_multiple_of(alignment) - address) / 4;
         Ok(Self { source, used: start..start + len })
-    }
-
-    /// Zeros that are about to be filled from a file. In small pages, the faults would take longer than
-    /// the reading.
-    #[cfg(all(feature = "io", not(target_family = "wasm")))]
-    pub fn to_fill(len: usize) -> Result<Self> {
-        let map = anonymous(4 * len)?;
-        #[cfg(target_os = "linux")]
-        // Where the advice is refused, the pages are merely small.
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(Self { source: Source::Mapped(map), used: 0..len })
     }
 
     /// Whole words of a file, each page of which is copied when it is first written.
@@ -77,7 +73,7 @@ impl Source {
     }
 }
 
-#[cfg(any(target_os = "linux", all(feature = "io", not(target_family = "wasm"))))]
+#[cfg(target_os = "linux")]
 fn anonymous(bytes: usize) -> Result<memmap2::MmapMut> {
     memmap2::MmapMut::map_anon(bytes)
         .map_err(|cause| Error::OutOfMemory(format!("mapping {bytes} bytes: {cause}")))

@@ -2,11 +2,14 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Codes, Timer, train};
+use super::{Codes, Found, Timer, train};
 use crate::{
     Result,
     backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
-    plan::search::tiles::{Request, Tiling, Workload},
+    plan::search::{
+        Workload,
+        tiles::{Request, Tiling},
+    },
     results::Statistics,
 };
 
@@ -19,13 +22,11 @@ pub(crate) trait Kernels: Backend {
 
     fn threads(&self) -> usize;
 
-    /// As [`Searcher::search`], once the search's earlier operations have run. Gives what its
-    /// screen did.
-    fn search(&self, cache: &Self::Cache, search: &Search<'_>) -> Result<Statistics>;
+    /// As [`Searcher::search`], once the search's earlier operations have run. It leaves the
+    /// results unwritten.
+    fn search(&self, cache: &Self::Cache, search: &Search<'_>) -> Result<Found>;
 
-    fn refresh(&self, _: &Self::Cache, _: &Atoms, _changed: Range<usize>) -> Result<()> {
-        Ok(())
-    }
+    fn note_change(_: &Self::Cache, _: &Atoms, _changed: Range<usize>) {}
 
     fn screen_gain(_: &Atoms, _: &Workload) -> f32 {
         1.0
@@ -58,7 +59,11 @@ impl<K: Kernels> Searches<K> {
         Box::new(Self { backend, cache: K::Cache::default() })
     }
 
-    fn run(&self, search: &Search<'_>) -> Result<Statistics> {
+    fn run(&self, search: &Search<'_>) -> Result<()> {
+        self.find(search)?.write(&search.results)
+    }
+
+    fn find(&self, search: &Search<'_>) -> Result<Found> {
         self.backend.run(&search.before, None)?;
         self.backend.timer().time("search", || self.backend.search(&self.cache, search))
     }
@@ -70,7 +75,7 @@ impl<K: Kernels> Searcher for Searches<K> {
     }
 
     fn search(&self, batches: &[Search<'_>], _: &[View], _: Target<'_>) -> Result<()> {
-        batches.iter().try_for_each(|batch| self.run(batch).map(drop))
+        batches.iter().try_for_each(|batch| self.run(batch))
     }
 
     fn search_and_read(
@@ -78,12 +83,12 @@ impl<K: Kernels> Searcher for Searches<K> {
         batch: &Search<'_>,
         _: &[View],
     ) -> Result<Readback<(Vec<u32>, Statistics)>> {
-        let statistics = self.run(batch)?;
-        Ok(self.backend.read(&batch.results.views())?.map(move |words| Ok((words, statistics))))
+        self.find(batch).map(|found| Readback::ready(Ok((found.words, found.statistics))))
     }
 
     fn refresh(&self, atoms: &Atoms, changed: Range<usize>) -> Result<()> {
-        self.backend.timer().time("quantise", || self.backend.refresh(&self.cache, atoms, changed))
+        K::note_change(&self.cache, atoms, changed);
+        Ok(())
     }
 
     fn screen_gain(&self, atoms: &Atoms, work: &Workload, _: Request) -> f32 {
@@ -108,7 +113,7 @@ impl<K: Kernels> Learner for Searches<K> {
         let (backend, timer) = (&self.backend, self.backend.timer());
         ops.iter().try_for_each(|op| match op {
             TrainOp::Centre(pass) => timer.time("centre", || backend.centre(pass)),
-            TrainOp::Search(search) => self.run(search).map(drop),
+            TrainOp::Search(search) => self.run(search),
             TrainOp::Backward(pass) => timer.time("backward", || backend.backward(pass)),
             TrainOp::Step(pass, stepper, settings) => {
                 train::in_unit(pass, &|| stepper.step(settings, &Default::default(), None))

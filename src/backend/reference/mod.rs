@@ -18,7 +18,6 @@ use super::{
 use crate::{
     Result,
     hardware::{KernelTime, Limits},
-    results::Statistics,
 };
 
 pub(crate) struct Reference {
@@ -85,8 +84,8 @@ impl Kernels for Reference {
         1
     }
 
-    fn search(&self, (): &(), search: &Search<'_>) -> Result<Statistics> {
-        search::search(search).map(|()| Statistics::default())
+    fn search(&self, (): &(), search: &Search<'_>) -> Result<host::Found> {
+        search::search(search)
     }
 
     fn centre(&self, pass: &Pass) -> Result<()> {

@@ -5,14 +5,14 @@ use crate::{
     Result,
     backend::{
         Array, Chosen, Search,
-        host::{self, Reading},
+        host::{Found, Reading},
     },
     numbers::Packing,
     plan::search::{Format, Metric},
     results::Rank,
 };
 
-pub(super) fn search(op: &Search<'_>) -> Result<()> {
+pub(super) fn search(op: &Search<'_>) -> Result<Found> {
     let (atoms, format) = (op.atoms, op.atoms.format);
     let reading = Reading::lock(atoms.arrays().chain([&op.rows.array]));
     let rows = reading.matrix(&op.rows)?;
@@ -50,7 +50,11 @@ pub(super) fn search(op: &Search<'_>) -> Result<()> {
             best.truncate(op.top());
         }
     }
-    host::write_results(&op.results, shortlists)
+    let mut found = Found::new(&op.results)?;
+    for (row, (mut slots, shortlist)) in found.blocks(1).zip(shortlists).enumerate() {
+        slots.set(row, shortlist);
+    }
+    Ok(found)
 }
 
 /// An atom in f32. Cosine atoms were normalised when they were stored, unless they are halves.

@@ -148,6 +148,26 @@ pub(crate) fn profile(info: &wgpu::AdapterInfo) -> Profile {
     if info.device_type == DeviceType::Cpu { Profile::Software } else { Profile::Hardware }
 }
 
+/// Whether shaders may use `dot4I8Packed`. Natively, wgpu supplies it where a driver does not.
+pub(crate) fn has_packed_products() -> bool {
+    let language = || {
+        let descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        wgpu::Instance::new(descriptor).wgsl_language_features()
+    };
+    !cfg!(target_family = "wasm")
+        || language().contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct)
+}
+
+/// Whether that is likely to be one instruction. It is not on Apple's GPUs, OpenGL or SwiftShader, nor on
+/// DX12 with the compiler that comes with Windows. wgpu does not say whose GPU a browser has.
+pub(crate) fn gains_by_packing(info: Option<&wgpu::AdapterInfo>) -> bool {
+    let gains = |info: &wgpu::AdapterInfo| {
+        let is_slow = ["Apple", "SwiftShader"].iter().any(|name| info.name.contains(name));
+        info.backend == wgpu::Backend::Vulkan && !is_slow
+    };
+    cfg!(not(any(target_vendor = "apple", target_family = "wasm"))) && info.is_none_or(gains)
+}
+
 /// Other integrated GPUs may have memory set aside, which the host's total leaves out. A browser's
 /// adapter is in another process.
 pub(crate) fn is_on_host(info: &wgpu::AdapterInfo) -> bool {

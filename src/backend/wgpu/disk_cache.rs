@@ -9,6 +9,7 @@ use crate::{Result, hardware::ProductKernel, io::SealedFile, plan::search::Rates
 
 pub(super) struct DiskCache {
     tuning: SealedFile,
+    screen: SealedFile,
     rates: SealedFile,
     pipelines: SealedFile,
     /// What that file is known to hold.
@@ -22,7 +23,8 @@ impl Gpu {
         let wgpu::AdapterInfo { backend, vendor, device, name, .. } = info;
         let adapter = format!("{backend} {vendor:x}:{device:x} {name} as {:?}", self.profile);
         let key = format!("{adapter}; {} {}", info.driver, info.driver_info);
-        let [tuning, rates, pipelines] = ["tuning", "rates", "pipelines"].map(|kind| {
+        let kinds = ["tuning", "screen", "rates", "pipelines"];
+        let [tuning, screen, rates, pipelines] = kinds.map(|kind| {
             let name = format!("{backend}-{:08x}.{kind}", crc32fast::hash(adapter.as_bytes()));
             SealedFile::new(folder.join(name), &key)
         });
@@ -30,6 +32,9 @@ impl Gpu {
         let name = tuning.read().unwrap_or_default();
         let tuned = ProductKernel::ALL.iter().find(|kernel| kernel.to_string().as_bytes() == name);
         tuned.into_iter().for_each(|&kernel| self.set_product(kernel));
+        if let Some(&[packs]) = screen.read().as_deref() {
+            self.set_packs(packs != 0);
+        }
 
         let saved = pipelines.read();
         if self.device.features().contains(wgpu::Features::PIPELINE_CACHE) {
@@ -41,15 +46,23 @@ impl Gpu {
             let create = || Ok(unsafe { self.device.create_pipeline_cache(&descriptor) });
             self.driver_cache = self.guarded(create).ok();
         }
-        self.disk_cache = Some(DiskCache { tuning, rates, pipelines, saved: Mutex::new(saved) });
+        self.disk_cache =
+            Some(DiskCache { tuning, screen, rates, pipelines, saved: Mutex::new(saved) });
         self
     }
 
     /// The file that now holds the choice, if there is a folder.
-    pub fn save_tuning(&self, kernel: ProductKernel, measured: Rates) -> Result<Option<PathBuf>> {
-        let Some(DiskCache { tuning, rates, .. }) = &self.disk_cache else { return Ok(None) };
+    pub fn save_tuning(
+        &self,
+        (kernel, packs): (ProductKernel, bool),
+        measured: Rates,
+    ) -> Result<Option<PathBuf>> {
+        let Some(DiskCache { tuning, screen, rates, .. }) = &self.disk_cache else {
+            return Ok(None);
+        };
         let measured = [measured.flops, measured.round_trip, measured.core_flops];
         rates.write(measured.map(f64::to_le_bytes).as_flattened())?;
+        screen.write(&[packs.into()])?;
         tuning.write(kernel.to_string().as_bytes())?;
         Ok(Some(tuning.path().into()))
     }

@@ -28,9 +28,30 @@ pub(super) enum Kernel {
     Fill,
     Gather,
     Normalise,
-    Product { product: Product, vector: bool, records: Records },
+    Product {
+        product: Product,
+        vector: bool,
+        records: Records,
+    },
+    /// The three of the screen for many rows.
+    Estimate {
+        product: Product,
+        is_distance: bool,
+    },
+    Rescore {
+        vector: bool,
+        records: Records,
+    },
+    Retry {
+        product: Product,
+        vector: bool,
+        records: Records,
+    },
     Quantise(Records),
-    Sift { one_row: bool, vector: bool },
+    Sift {
+        one_row: bool,
+        vector: bool,
+    },
     List(ListStage),
     Emit,
     Train(Stage),
@@ -54,7 +75,15 @@ impl Kernel {
             {
                 64
             }
-            (Self::Product { product, .. }, _) => product.threads(profile),
+            (
+                Self::Product { product, .. }
+                | Self::Estimate { product, .. }
+                | Self::Retry { product, .. },
+                _,
+            ) => product.threads(profile),
+            // A row's atoms are rescored this many at a time.
+            (Self::Rescore { .. }, Profile::Software) => 32,
+            (Self::Rescore { .. }, Profile::Hardware) => 64,
             (Self::Sift { .. }, _) => Product::FewRows.threads(profile),
             (
                 Self::Guard | Self::List(_) | Self::Train(Stage::GradientTerms),
@@ -93,6 +122,9 @@ impl Kernel {
             Self::Normalise => "normalise",
             Self::Product { product: Product::FewRows, .. } => "product_few",
             Self::Product { .. } => "product",
+            Self::Estimate { .. } => "estimate",
+            Self::Rescore { .. } => "rescore",
+            Self::Retry { .. } => "retry",
             Self::Quantise(_) => "quantise",
             Self::Sift { .. } => "sift",
             Self::List(stage) => stage.name(),
@@ -112,7 +144,8 @@ impl Kernel {
             Self::BeginAverage(memory) | Self::Update(_, memory) => (&[Read], memory.count()),
             Self::Fill | Self::Normalise | Self::Quantise(_) => (&[Read, Write], 0),
             Self::Sift { .. } => (&[Read; 5], 1),
-            Self::Product { .. } => (&[Read; 6], 2),
+            Self::Product { .. } | Self::Estimate { .. } | Self::Retry { .. } => (&[Read; 6], 2),
+            Self::Rescore { .. } => (&[Read; 5], 3),
             Self::List(ListStage::Select) => (&[Read; 3], 3),
             Self::List(ListStage::Sort | ListStage::Merge) => (&[Read; 2], 1),
             Self::Emit => (&[Read; 2], 3),
@@ -122,6 +155,19 @@ impl Kernel {
             }
         };
         first.iter().copied().chain(std::iter::repeat_n(Write, then_written)).collect()
+    }
+
+    /// Those that the screen for many rows adds to the [common](Self::common) ones.
+    pub fn packed(chosen: ProductKernel) -> impl Iterator<Item = Self> {
+        let (product, records) = (Product::for_retry(chosen), Records::default());
+        let estimate = move |rows| Self::Estimate {
+            product: Product::for_rows(rows, chosen),
+            is_distance: false,
+        };
+        let others = [false, true].map(|vector| {
+            [Self::Rescore { vector, records }, Self::Retry { product, vector, records }]
+        });
+        [16, 32, 64, 128].map(estimate).into_iter().chain(others.into_iter().flatten())
     }
 
     /// The variants that a device needs for memory that wgfuse allocated, all in f32 and

@@ -57,7 +57,9 @@ pub(crate) struct Gpu {
     /// Whether its buffers are known to take the host's memory.
     pub is_on_host: bool,
     product: Mutex<ProductKernel>,
-    /// Held by a tuning, which changes `product` as it goes.
+    /// Whether it screens many rows.
+    packs: Mutex<bool>,
+    /// Held by a tuning, which changes those two as it goes.
     pub tuning: futures::lock::Mutex<()>,
     pipelines: pipelines::Cache,
     driver_cache: Option<wgpu::PipelineCache>,
@@ -84,6 +86,7 @@ impl Gpu {
             profile,
             is_on_host: false,
             product: Mutex::new(ProductKernel::default_for(profile)),
+            packs: Mutex::new(false),
             tuning: Default::default(),
             pipelines: pipelines::Cache::default(),
             driver_cache: None,
@@ -106,6 +109,15 @@ impl Gpu {
 
     pub fn set_product(&self, kernel: ProductKernel) {
         *self.product.lock() = kernel;
+    }
+
+    pub fn packs(&self) -> bool {
+        *self.packs.lock()
+    }
+
+    /// It stays off where the shaders would not compile.
+    pub fn set_packs(&self, packs: bool) {
+        *self.packs.lock() = packs && adapter::has_packed_products();
     }
 
     /// Runs `calls` on the device, turning what would be an uncaptured error into a result.
@@ -162,7 +174,7 @@ mod no_disk_cache {
     impl super::Gpu {
         pub fn save_tuning(
             &self,
-            _: ProductKernel,
+            _: (ProductKernel, bool),
             _: Rates,
         ) -> Result<Option<std::path::PathBuf>> {
             Ok(None)
@@ -228,7 +240,8 @@ impl Backend for Gpu {
     }
 
     fn warm_up(&self) -> Result<()> {
-        Kernel::common(self.product()).try_for_each(|kernel| self.pipeline(kernel).map(drop))
+        let packed = Kernel::packed(self.product()).filter(|_| self.packs());
+        Kernel::common(self.product()).chain(packed).try_for_each(|it| self.pipeline(it).map(drop))
     }
 
     fn counters(&self) -> Counters {
@@ -254,7 +267,7 @@ impl Device for Gpu {
     }
 
     fn offers(&self, screen: Screen) -> bool {
-        screen == Screen::Bytes
+        screen == Screen::Bytes || (screen == Screen::Packed && self.packs())
     }
 
     fn launch(

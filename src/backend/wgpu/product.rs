@@ -39,6 +39,11 @@ impl Product {
         }
     }
 
+    /// Few rows are retried, but how few is not known on the host.
+    pub fn for_retry(chosen: ProductKernel) -> Self {
+        Self::for_rows(32, chosen)
+    }
+
     pub fn threads(self, profile: Profile) -> usize {
         match self {
             Self::FewRows if profile == Profile::Hardware => 128,

@@ -1,7 +1,9 @@
+use encase::ShaderType;
+
 use super::{
     commands::{Command, Commands},
     kernel::Kernel,
-    product::Product,
+    product::{Product, Records},
 };
 use crate::{
     Result,
@@ -9,16 +11,43 @@ use crate::{
         Scratch, View,
         device::search::{
             ABSENT, EmitArgs, Launch, ListStage, Lists, Operands, Plan, ProductArgs, Quantise,
-            QuantiseArgs,
+            QuantiseArgs, Rescore,
         },
     },
     memory::split,
+    shader::layout,
 };
+
+layout! {
+    #[derive(ShaderType)]
+    pub(super) struct RescoreArgs {
+        /// A shortlist's length, the places in a row's list, and the room for those.
+        top: u32,
+        places: u32,
+        room: u32,
+        /// Whether no atoms follow these.
+        is_last: u32,
+        /// The rest are as in [`ProductArgs`].
+        rows: u32,
+        atoms: u32,
+        width: u32,
+        first_atom: u32,
+        metric: u32,
+        record_words: u32,
+        rows_at: u32,
+        atoms_at: u32,
+        bias_at: u32,
+        mask_at: u32,
+        thresholds_at: u32,
+        bar: u32,
+        by_magnitude: u32,
+    }
+}
 
 pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: Plan) -> Result<()> {
     // So that a longer shortlist than any before does not stall to compile it.
     commands.gpu.pipeline(Kernel::List(ListStage::Merge))?;
-    let lists = &plan.lists;
+    let (lists, chosen) = (&plan.lists, commands.gpu.product());
     plan.launches.into_iter().try_for_each(|launch| match launch {
         Launch::Flush => {
             commands.push(Command::Flush);
@@ -28,10 +57,24 @@ pub(super) fn launch(commands: &mut Commands<'_>, scratch: &mut Scratch, plan: P
             commands.push(Command::Clear(view));
             Ok(())
         }
-        Launch::Product(operands, subset) => product(commands, lists, operands, subset),
+        Launch::Product(operands, subset) => {
+            let product = Product::for_rows(operands.args.rows as usize, chosen);
+            let kernel = |vector, records| Kernel::Product { product, vector, records };
+            multiply(commands, lists, (operands, subset), product, kernel)
+        }
+        Launch::Estimate(operands) => {
+            let product = Product::for_rows(operands.args.rows as usize, chosen);
+            let kernel = |_, Records { is_distance, .. }| Kernel::Estimate { product, is_distance };
+            multiply(commands, lists, (operands, None), product, kernel)
+        }
+        Launch::Retry(operands) => {
+            let product = Product::for_retry(chosen);
+            let kernel = |vector, records| Kernel::Retry { product, vector, records };
+            multiply(commands, lists, (operands, lists.screening.clone()), product, kernel)
+        }
+        Launch::Rescore(op) => rescore(commands, lists, *op),
         Launch::Sift(operands) => sift(commands, lists, operands),
         Launch::Quantise(op) => quantise(commands, op),
-        Launch::Estimate(_) | Launch::Rescore(_) => unreachable!("wgpu offers no tensor cores"),
         Launch::List { stage, args, from, to } => {
             let Lists { states, counts, candidates, subset, .. } = lists;
             let bindings = match stage {
@@ -66,23 +109,51 @@ fn bind(commands: &Commands<'_>, operands: Operands) -> (ProductArgs, [View; 4],
     (args, [rows, atoms, bias, if thresholds_at == ABSENT { mask } else { thresholds }], vector)
 }
 
-fn product(
+/// Launches a kernel of a product's shape, whose variant is for the loads and the records.
+fn multiply(
     commands: &mut Commands<'_>,
     Lists { states, counts, candidates, .. }: &Lists,
-    operands: Operands,
-    subset: Option<View>,
+    (operands, subset): (Operands, Option<View>),
+    product: Product,
+    kernel: impl Fn(bool, Records) -> Kernel,
 ) -> Result<()> {
     let records = operands.format.into();
     let (args, [rows, atoms, bias, mask], vector) = bind(commands, operands);
     let subset = subset.as_ref().unwrap_or(&atoms);
     let bindings = [&rows, &atoms, subset, &bias, &mask, states, counts, candidates];
 
-    let product = Product::for_rows(args.rows as usize, commands.gpu.product());
     let (block_rows, block_atoms) = product.block(commands.gpu.profile);
     let workgroups =
         (args.rows as usize).div_ceil(block_rows) * args.scored().div_ceil(block_atoms);
-    let kernel = Kernel::Product { product, vector, records };
-    commands.launch(kernel, args, bindings.into_iter().cloned().collect(), workgroups)
+    let bindings = bindings.into_iter().cloned().collect();
+    commands.launch(kernel(vector, records), args, bindings, workgroups)
+}
+
+fn rescore(commands: &mut Commands<'_>, lists: &Lists, op: Rescore) -> Result<()> {
+    let records = op.operands.format.into();
+    let (tile, inputs, vector) = bind(commands, op.operands);
+    let args = RescoreArgs {
+        top: op.top as u32,
+        places: op.args.page,
+        room: op.args.room,
+        is_last: op.is_last.into(),
+        rows: tile.rows,
+        atoms: tile.atoms,
+        width: tile.width,
+        first_atom: tile.first_atom,
+        metric: tile.metric,
+        record_words: tile.record_words,
+        rows_at: tile.rows_at,
+        atoms_at: tile.atoms_at,
+        bias_at: tile.bias_at,
+        mask_at: tile.mask_at,
+        thresholds_at: tile.thresholds_at,
+        bar: tile.bar,
+        by_magnitude: tile.by_magnitude,
+    };
+    let shared = [lists.states.clone()].into_iter().chain(lists.screening.clone());
+    let bindings = inputs.into_iter().chain(op.kept).chain(shared).collect();
+    commands.launch(Kernel::Rescore { vector, records }, args, bindings, args.rows as usize)
 }
 
 /// Its workgroups are as those of the product for few rows.
@@ -103,7 +174,8 @@ pub(super) fn quantise(commands: &mut Commands<'_>, op: Quantise) -> Result<()> 
             .map(|(all, words)| commands.window(&all.slice(part.start * words..part.end * words)));
         let args = QuantiseArgs { count: part.len() as u32, from_at, to_at, ..op.args };
         let threads = part.len() * Product::team(commands.gpu.profile);
-        commands.launch_threads(Kernel::Quantise(op.format.into()), args, vec![from, to], threads)
+        let kernel = Kernel::Quantise(Records { is_distance: false, ..op.format.into() });
+        commands.launch_threads(kernel, args, vec![from, to], threads)
     })
 }
 

@@ -10,6 +10,7 @@ use super::{
     memory::Memory,
     normalise::NormaliseArgs,
     product::{Product, Records},
+    search::RescoreArgs,
     table::{ChunkRecord, StepArgs},
 };
 use crate::{
@@ -75,7 +76,13 @@ impl Kernel {
             Self::Fill => vec![FillArgs::LAYOUT],
             Self::Gather => vec![GatherArgs::LAYOUT],
             Self::Normalise => vec![NormaliseArgs::LAYOUT],
-            Self::Product { .. } | Self::Sift { .. } => vec![ProductArgs::LAYOUT],
+            Self::Product { .. }
+            | Self::Estimate { .. }
+            | Self::Retry { .. }
+            | Self::Sift { .. } => {
+                vec![ProductArgs::LAYOUT]
+            }
+            Self::Rescore { .. } => vec![RescoreArgs::LAYOUT],
             Self::Quantise(_) => vec![QuantiseArgs::LAYOUT],
             Self::List(_) => vec![ListArgs::LAYOUT],
             Self::Emit => vec![EmitArgs::LAYOUT],
@@ -103,8 +110,9 @@ impl Kernel {
         let (table, table_mut) = (wgsl!("step/table"), wgsl!("step/table_mut"));
         let (norm, partials) = (wgsl!("step/norm"), wgsl!("step/partials"));
         let (coefficients, formula) = (wgsl!("step/coefficients"), wgsl!("step/formula"));
-        let (lists, fours, bounds) =
-            (wgsl!("search/lists"), wgsl!("search/fours"), wgsl!("search/bounds"));
+        let (lists, floats) = (wgsl!("search/lists"), wgsl!("search/floats"));
+        let fours = wgsl!("search/lists", "search/fours", "search/terms");
+        let bounds = wgsl!("search/bounds", "search/uppers");
         match self {
             Self::Exclude => vec![table, table_mut, wgsl!("step/exclude")],
             Self::Measure(_) => vec![table, norm, wgsl!("step/measure")],
@@ -131,38 +139,29 @@ impl Kernel {
             Self::Fill => vec![wgsl!("memory/fill")],
             Self::Gather => vec![wgsl!("memory/gather")],
             Self::Normalise => vec![wgsl!("memory/normalise")],
-            Self::Product { product, vector, records } => {
-                let atom_loads = match vector {
-                    _ if records.packing.is_packed() => {
-                        wgsl!("common/packing", "search/halves", "search/loads/half_atoms")
-                    }
-                    true => wgsl!("search/loads/vector_atoms"),
-                    false => wgsl!("search/loads/scalar_atoms"),
-                };
-                let product = match product {
-                    Product::FewRows => wgsl!("search/product_few"),
-                    Product::Registers => wgsl!("search/product_registers"),
-                    Product::Tiles(_) => wgsl!("search/product_workgroup"),
-                };
-                vec![
-                    lists,
-                    fours,
-                    wgsl!("search/tile", "search/terms", "search/offer"),
-                    row_loads(vector),
-                    atom_loads,
-                    product,
-                ]
+            Self::Product { product, vector, records }
+            | Self::Retry { product, vector, records } => {
+                let [shared, own] = product_files(product);
+                vec![fours, floats, row_loads(vector), atom_loads(vector, records), shared, own]
+            }
+            Self::Estimate { product, .. } => {
+                let [shared, own] = product_files(product);
+                vec![fours, bounds, wgsl!("search/codes"), shared, own]
+            }
+            Self::Rescore { vector, records } => {
+                let own = wgsl!("search/sorting", "search/rescore");
+                vec![fours, floats, row_loads(vector), atom_loads(vector, records), own]
             }
             Self::Quantise(_) => {
-                vec![bounds, wgsl!("common/packing", "search/halves", "search/quantise")]
+                vec![wgsl!("search/bounds", "common/packing", "search/halves", "search/quantise")]
             }
             Self::Sift { vector, .. } => {
-                vec![lists, fours, bounds, row_loads(vector), wgsl!("search/terms", "search/sift")]
+                vec![fours, floats, bounds, row_loads(vector), wgsl!("search/sift")]
             }
             Self::List(stage) => {
                 let stage = match stage {
                     ListStage::Select => wgsl!("common/prefix_sum", "search/select_page"),
-                    ListStage::Sort => wgsl!("search/sort_runs"),
+                    ListStage::Sort => wgsl!("search/sorting", "search/sort_runs"),
                     ListStage::Merge => wgsl!("search/merge_runs"),
                 };
                 vec![lists, stage]
@@ -183,8 +182,11 @@ impl Kernel {
             ("ROWS_WORDS", RowsRecord::WORDS),
         ];
         match self {
-            Self::Product { product, .. } => {
+            Self::Product { product, .. }
+            | Self::Estimate { product, .. }
+            | Self::Retry { product, .. } => {
                 let ((rows, atoms), team) = (product.block(profile), Product::team(profile));
+                own.push(("IS_RETRY", matches!(self, Self::Retry { .. }).into()));
                 own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
             }
             Self::Sift { one_row, .. } => {
@@ -199,7 +201,13 @@ impl Kernel {
             _ => {}
         }
         let records = match self {
-            Self::Product { records, .. } | Self::Quantise(records) => Some(records),
+            Self::Product { records, .. }
+            | Self::Rescore { records, .. }
+            | Self::Retry { records, .. }
+            | Self::Quantise(records) => Some(records),
+            Self::Estimate { is_distance, .. } => {
+                Some(Records { is_distance, ..Records::default() })
+            }
             Self::Sift { .. } => Some(Records::default()),
             _ => None,
         };
@@ -232,6 +240,25 @@ fn chunk_files(memory: Memory, profile: Profile) -> Vec<&'static str> {
 
 fn row_loads(vector: bool) -> &'static str {
     if vector { wgsl!("search/loads/vector_rows") } else { wgsl!("search/loads/scalar_rows") }
+}
+
+fn atom_loads(vector: bool, records: Records) -> &'static str {
+    match vector {
+        _ if records.packing.is_packed() => {
+            wgsl!("common/packing", "search/halves", "search/loads/half_atoms")
+        }
+        true => wgsl!("search/loads/vector_atoms"),
+        false => wgsl!("search/loads/scalar_atoms"),
+    }
+}
+
+fn product_files(product: Product) -> [&'static str; 2] {
+    let own = match product {
+        Product::FewRows => wgsl!("search/product_few"),
+        Product::Registers => wgsl!("search/product_registers"),
+        Product::Tiles(_) => wgsl!("search/product_workgroup"),
+    };
+    [wgsl!("search/tile", "search/offer"), own]
 }
 
 fn train_files(stage: Stage) -> &'static str {

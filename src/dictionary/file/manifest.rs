@@ -10,7 +10,7 @@ use crate::{
     plan::search::{Format, screen, tiles::PANEL},
 };
 
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 pub(super) const METADATA: &str = crate::io::DICTIONARY;
 /// The data start at a multiple of this, so that the codes can be read where they lie.
 pub(super) const ALIGNMENT: usize = 64;
@@ -26,7 +26,10 @@ pub(super) struct Manifest {
     pub screen: bool,
     pub has_bias: bool,
     pub has_mask: bool,
-    /// For distances, the atoms that have been written since the screen's centre was chosen.
+    /// Whether the screen's centre is an axis. Version 1 has none.
+    #[serde(default)]
+    pub has_axis: bool,
+    /// The atoms that have been written since the screen's centre was chosen.
     pub newer_than_centre: u32,
     /// If it has the screen's codes, a bound on their length.
     pub longest_codes: Option<f64>,
@@ -106,12 +109,20 @@ impl Manifest {
         Format { width: self.width as usize, packing: self.precision.into(), metric: self.metric }
     }
 
+    fn has_centre(&self) -> bool {
+        self.has_axis || self.metric == Metric::Distance
+    }
+
+    pub fn panel_words(&self) -> [usize; 3] {
+        Codes::panel_words(self.width as usize, self.has_centre())
+    }
+
     /// In the order of their data, each with its type and shape.
     pub fn parts(&self) -> Vec<(Part, Dtype, Vec<usize>)> {
         let (atoms, format, mut parts) = (self.atoms as usize, self.format(), Vec::new());
         let (panels, has_codes) = (atoms.div_ceil(PANEL), self.longest_codes.is_some());
         if has_codes {
-            let [quads, _, bounds] = Codes::panel_words(format).map(|words| words / PANEL);
+            let [quads, _, bounds] = self.panel_words().map(|words| words / PANEL);
             parts.extend(
                 [0, 1].map(|plane| (Part::Plane(plane), Dtype::U8, vec![panels, quads, PANEL, 4])),
             );
@@ -125,7 +136,7 @@ impl Manifest {
         parts.push((Part::Atoms, dtype, vec![atoms, format.packing.room(format.words())]));
         let rest = [
             (self.has_bias, Part::Bias, Dtype::F32, atoms),
-            (has_codes && self.metric == Metric::Distance, Part::Centre, Dtype::F32, format.width),
+            (has_codes && self.has_centre(), Part::Centre, Dtype::F32, format.width),
             (self.has_mask, Part::Masked, Dtype::U32, atoms.div_ceil(32)),
             (self.has_mask, Part::Removed, Dtype::U32, atoms.div_ceil(32)),
             (true, Part::Checksums, Dtype::U32, 2),

@@ -214,7 +214,7 @@ impl<'a> Contents<'a> {
         let panels = 0..(self.manifest.atoms as usize).div_ceil(PANEL);
         let block = Block { panels, planes: [coarse?, remainders?, bounds?] };
         let written = self.manifest.newer_than_centre as usize;
-        Ok(Some(Codes { written, ..Codes::new(vec![block], self.centre.clone(), longest) }))
+        Ok(Some(Codes { blocks: vec![block], centre: self.centre.clone(), written, longest }))
     }
 
     /// A part that has rows of this many words, in an engine's memory.

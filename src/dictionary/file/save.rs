@@ -81,6 +81,7 @@ impl Dictionary {
             let mut copy =
                 Resident::of(&cpu, Atoms { screen, ..Atoms::new(format, records, count) });
             copy.set_bias(has_bias.then(|| &words[len..]))?;
+            copy.set_mask(barred.mask(count).as_deref())?;
             drop(words);
             Snapshot::new(&copy, barred)
         })))
@@ -111,14 +112,14 @@ struct Snapshot {
 impl Snapshot {
     fn new(copy: &Resident, barred: Arc<Barred>) -> Result<Self> {
         let Atoms { count, format, screen, .. } = copy.atoms;
-        let codes = if format.metric == Metric::Distance && barred.removed.count() > 0 {
+        let are_older = copy.searcher.bytes() > 0;
+        let mut codes = copy.searcher.codes(&copy.atoms)?;
+        let has_centre = |codes: &Option<Arc<Codes>>| codes.iter().any(|it| !it.centre.is_empty());
+        if are_older && has_centre(&codes) && barred.removed.count() > 0 {
             // The screen's centre is made of atoms' own numbers, and must have none of a removed one's.
-            let mut afresh = Resident::of(&copy.engine, copy.atoms.clone());
-            afresh.set_mask(barred.mask(count).as_deref())?;
-            afresh.searcher.codes(&afresh.atoms)?
-        } else {
-            copy.searcher.codes(&copy.atoms)?
-        };
+            let afresh = Resident::of(&copy.engine, copy.atoms.clone());
+            codes = afresh.searcher.codes(&afresh.atoms)?;
+        }
         let (records, bias) = arrays(&copy.atoms);
         let manifest = Manifest {
             version: VERSION,
@@ -129,6 +130,7 @@ impl Snapshot {
             screen,
             has_bias: bias.is_some(),
             has_mask: barred.is_used(),
+            has_axis: has_centre(&codes) && format.metric != Metric::Distance,
             newer_than_centre: codes.as_ref().map_or(0, |codes| codes.written as u32),
             longest_codes: codes.as_ref().map(|codes| codes.longest),
         };
@@ -149,7 +151,7 @@ impl Snapshot {
         const BATCH: usize = 1 << 18;
         let reading = Reading::lock(self.bias.iter().chain([&self.records]));
         let (mut small, mut bulk) = (Checksum::new(&outline.header), Checksum::new(&[]));
-        let (count, format) = (self.manifest.atoms as usize, self.manifest.format());
+        let count = self.manifest.atoms as usize;
         let whole = |bits: &Bits| Vec::from_iter((0..count.div_ceil(32)).map(|at| bits.word(at)));
         let (masked, removed) = (whole(&self.barred.masked), whole(&self.barred.removed));
 
@@ -159,7 +161,7 @@ impl Snapshot {
                 (Part::Plane(plane), Some(codes), _) => {
                     Vec::from_iter(codes.blocks.iter().map(|block| {
                         let panels = block.share_of(&(0..count)).len().div_ceil(PANEL);
-                        &block.planes[plane].words()[..panels * Codes::panel_words(format)[plane]]
+                        &block.planes[plane].words()[..panels * self.manifest.panel_words()[plane]]
                     }))
                 }
                 (Part::Centre, Some(codes), _) => vec![bytemuck::cast_slice(&codes.centre)],
@@ -187,7 +189,7 @@ impl Snapshot {
         let (format, mut words) = (self.manifest.format(), Cow::from(words));
         // The part is in groups of `size` words, in which so many atoms take turns.
         let (size, atoms) = match part {
-            Part::Plane(plane) => (Codes::panel_words(format)[plane], PANEL),
+            Part::Plane(plane) => (self.manifest.panel_words()[plane], PANEL),
             Part::Atoms => (format.words(), 1),
             Part::Bias => (1, 1),
             _ => return words,

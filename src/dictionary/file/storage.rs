@@ -18,7 +18,7 @@ pub(super) trait Storage: ReadAt {
 
 impl Storage for &[u8] {
     fn pages(&self, bytes: Range<usize>, sum: Option<&mut Checksum>) -> Result<Pages> {
-        let mut pages = Pages::allocate(bytes.len() / 4, Placement::default())?;
+        let mut pages = Pages::allocate(bytes.len() / 4, Placement::streamed())?;
         bytemuck::cast_slice_mut(pages.words_mut()).copy_from_slice(&self[bytes.clone()]);
         if let Some(sum) = sum {
             sum.add(&self[bytes]);
@@ -31,7 +31,7 @@ impl Storage for &[u8] {
 impl Storage for OnDisk {
     fn pages(&self, bytes: Range<usize>, sum: Option<&mut Checksum>) -> Result<Pages> {
         let Some(sum) = sum else { return self.with(|file| Pages::map(file, bytes)) };
-        let mut pages = Pages::to_fill(bytes.len() / 4)?;
+        let mut pages = Pages::allocate(bytes.len() / 4, Placement::streamed())?;
         self.read_summing(bytes.start, bytemuck::cast_slice_mut(pages.words_mut()), sum)?;
         Ok(pages)
     }

@@ -1,6 +1,6 @@
 //! Whether a search is worth sending to the device.
 
-use super::tiles::Workload;
+use super::Workload;
 
 /// Bytes a second that one core can draw from memory, and that all can together.
 const CORE_MEMORY: f64 = 10e9;

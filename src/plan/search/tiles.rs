@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use super::Screen;
+use super::{Screen, Workload};
 use crate::{
     Error, Result,
     hardware::{Limits, Profile},
-    results::Selector,
 };
 
 /// The widest rows that a device scores: four columns a pass stay under any driver's loop cap.
@@ -25,30 +24,6 @@ pub(crate) const SCREENING_HEAD: usize = 5;
 pub(crate) const PANEL: usize = 16;
 /// The work that a slow GPU does well within its driver's watchdog.
 pub(crate) const MAX_FLOPS_AT_ONCE: u64 = 1 << 35;
-
-/// The sizes of a search: B, the atoms that are scored, P, and s, which is no more than K.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Workload {
-    pub rows: usize,
-    pub atoms: usize,
-    pub width: usize,
-    pub top: usize,
-}
-
-impl Workload {
-    pub fn scores(&self) -> u64 {
-        (self.rows as u64).saturating_mul(self.atoms as u64)
-    }
-
-    pub fn flops(&self) -> u64 {
-        self.scores().saturating_mul(2 * self.width as u64)
-    }
-
-    /// Bytes of one row and its results.
-    fn row_bytes(&self) -> u64 {
-        4 * (self.width as u64 + 2 * self.top as u64 + 1)
-    }
-}
 
 /// What the caller asks of a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +55,14 @@ pub(crate) struct Tiling {
     pub splits: usize,
     /// A device's. The CPU decides on its own for each batch.
     pub screen: Option<Screen>,
+    /// The upper bounds that the screen keeps for each row.
+    pub places: usize,
+    /// Whether the CPU may find each row's best atom from a copy of them all in f32.
+    pub assigns: bool,
+    /// The rows of all the batches.
+    pub all_rows: usize,
+    /// Whether the caller chose the tile. The search is then screened however little that pays.
+    pub is_requested: bool,
     pub peak_bytes: u64,
 }
 
@@ -121,6 +104,10 @@ impl Tiling {
                 first_atoms: (4 * page).max(512).max(first_scores / rows).min(atoms),
                 splits: 1,
                 screen: None,
+                places: 0,
+                all_rows: work.rows,
+                is_requested: request.tile.is_some(),
+                assigns: false,
                 peak_bytes: 0,
             };
             tiling.with_device_peak(work)
@@ -142,8 +129,7 @@ impl Tiling {
         }
     }
 
-    /// The same search through a screen, if that fits too. It changes no row's kernel, and so no
-    /// score's last bits.
+    /// The same search through a screen, if that fits too. It changes no row's plain kernel.
     pub fn screened(
         self,
         screen: Screen,
@@ -151,16 +137,18 @@ impl Tiling {
         budget: u64,
         limits: &Limits,
     ) -> Option<Self> {
+        let places = screen.places(work.top, work.width);
         let (rows, first_atoms) = match screen {
             // The first tile is scored plainly. This balances it with what its floor lets through.
             Screen::Bytes => {
                 let balance = (work.atoms as u64 * work.top as u64).isqrt();
                 (self.rows.min(Screen::SIFTED_ROWS), balance.max(512) as usize)
             }
-            Screen::Halves => (self.rows, self.first_atoms.max(4 * Screen::places(work.top))),
+            Screen::Halves | Screen::Packed => (self.rows, self.first_atoms.max(4 * places)),
         };
         let (first_atoms, screen) = (first_atoms.min(self.atoms), Some(screen));
-        let plan = Self { batch: rows, rows, first_atoms, screen, ..self }.with_device_peak(work);
+        let plan =
+            Self { batch: rows, rows, first_atoms, screen, places, ..self }.with_device_peak(work);
         let longest = (2 * plan.kept()).saturating_mul(rows).max(plan.screening_words(work.width));
         (longest <= limits.binding && plan.peak_bytes <= budget).then_some(plan)
     }
@@ -177,58 +165,10 @@ impl Tiling {
         match self.screen {
             None => 0,
             Some(Screen::Bytes) => SCREENING_HEAD + self.atoms,
-            Some(halves) => {
-                halves.words(self.rows, width).saturating_add(SCREENING_HEAD + self.rows)
+            Some(screen) => {
+                screen.words(self.rows, width).saturating_add(SCREENING_HEAD + self.rows)
             }
         }
-    }
-
-    pub fn for_host(
-        work: &Workload,
-        request: Request,
-        limits: &Limits,
-        threads: usize,
-    ) -> Result<Self> {
-        /// Elements of rows that stay in a core's second-level cache while the atoms stream by.
-        const CACHED: usize = 100_000;
-        /// Fewer rows than this do not repay unpacking a panel; threads share the atoms instead.
-        const MIN_ROWS: usize = 48;
-        /// Multiplications that repay waking a thread, counting a row's worth for each atom read.
-        const MIN_WORK: u64 = 1 << 20;
-
-        let per_binding = limits.rows_per_binding(work.width)?;
-        let effort = (work.rows as u64)
-            .saturating_add(4)
-            .saturating_mul(work.atoms as u64 * work.width as u64);
-        let threads = (effort / MIN_WORK).clamp(1, threads as u64) as usize;
-        let most = (CACHED / work.width).clamp(MIN_ROWS, 256);
-        let share = work.rows.div_ceil(work.rows.div_ceil(most * threads).max(1) * threads);
-        let rows = request.tile.map_or(share.max(MIN_ROWS), |(rows, _)| rows);
-
-        let tiling = |rows: usize, threads: usize| {
-            let rows = rows.min(work.rows).min(per_binding).max(1);
-            let blocks = work.rows.div_ceil(rows).min(per_binding / rows).clamp(1, threads);
-            let atoms =
-                request.tile.map_or(work.atoms.div_ceil(threads / blocks), |(_, atoms)| atoms);
-            let atoms = atoms.min(work.atoms).max(1).next_multiple_of(PANEL);
-            let splits = work.atoms.div_ceil(atoms).clamp(1, threads / blocks);
-            let (batch, page) = ((blocks * rows).min(work.rows).max(1), work.top.max(1));
-            let peak_bytes = (blocks * splits) as u64 * host_task_bytes(work, rows)
-                + 3 * batch as u64 * work.row_bytes();
-            Self { batch, rows, atoms, page, first_atoms: atoms, splits, screen: None, peak_bytes }
-        };
-        let (mut plan, mut threads) = (tiling(rows, threads), threads);
-        while plan.peak_bytes > request.budget {
-            if plan.rows > 1 && request.tile.is_none() {
-                plan = tiling(plan.rows / 2, threads);
-            } else if threads > 1 {
-                threads /= 2;
-                plan = tiling(plan.rows, threads);
-            } else {
-                break;
-            }
-        }
-        Ok(plan)
     }
 
     /// The workgroups that share a row's selection after a tile of so many atoms. Each keeps a
@@ -246,10 +186,7 @@ impl Tiling {
     /// list can overflow.
     pub fn kept(&self) -> usize {
         let room = |page| page * Self::parts(self.atoms, page);
-        match self.screen {
-            Some(Screen::Halves) => room(self.page).max(room(Screen::places(self.page))),
-            _ => room(self.page),
-        }
+        room(self.page).max(room(self.places.max(1)))
     }
 
     /// The tiles of one walk over `atoms` atoms.
@@ -270,19 +207,6 @@ impl Tiling {
         let walks = blocks.saturating_mul(work.top.div_ceil(self.page) as u64);
         walks.saturating_mul(self.walk(work.atoms).count() as u64)
     }
-}
-
-/// The most candidates that the CPU's screen holds for a row.
-pub(crate) fn max_candidates(top: usize) -> usize {
-    top.saturating_mul(4).saturating_add(1024)
-}
-
-/// What a CPU task holds: two panels in f32 and two in 16 bits, and for each row two copies, its
-/// candidates and its selector.
-fn host_task_bytes(work: &Workload, rows: usize) -> u64 {
-    let width = work.width as u64 + 1;
-    let lists = 12 * max_candidates(work.top) as u64 + 8 * Selector::capacity(work.top) as u64;
-    12 * PANEL as u64 * (width + PANEL as u64) + (rows as u64) * (6 * width + lists + 256)
 }
 
 #[cfg(test)]
@@ -312,6 +236,12 @@ mod tests {
 
     proptest! {
         #[test]
+        fn the_assignments_copy_never_breaks_a_budget(atoms in 1..40_000_usize, budget in 1_u64 << 16..1 << 20) {
+            let (work, request) = (Workload { rows: 1000, atoms, width: 3, top: 1 }, Request { tile: None, budget });
+            prop_assert!(Tiling::for_host(&work, request, &Limits::HOST, 2).unwrap().peak_bytes <= budget);
+        }
+
+        #[test]
         fn plans_keep_to_the_limits_and_the_budget(
             work in workloads(), budget in 1_u64 << 20..1 << 28, threads in 1..40_usize,
         ) {
@@ -320,7 +250,7 @@ mod tests {
             prop_assert!(2 * device.rows * device.atoms.max(device.kept()) <= TINY.binding);
             prop_assert!(device.rows * ROW_STATE <= TINY.binding);
             prop_assert!(device.atoms * work.width <= TINY.reach());
-            let screened = [Screen::Bytes, Screen::Halves].map(|screen| device.screened(screen, &work, budget, &TINY));
+            let screened = [Screen::Bytes, Screen::Halves, Screen::Packed].map(|screen| device.screened(screen, &work, budget, &TINY));
             for plan in screened.iter().flatten() {
                 prop_assert!(2 * plan.rows * plan.atoms.max(plan.kept()) <= TINY.binding);
             }

@@ -23,6 +23,7 @@ suite! {
     Cpu: [threads_and_instruction_sets_change_no_bit,],
     Gpu: [what_a_gpu_cannot_walk_is_refused_at_once,],
     Wgpu: [recorded_steps_equal_submitted_ones, a_step_that_fails_records_nothing,],
+    RoomyWgpu: [the_screen_changes_no_step,],
 }
 
 fn it_starts_tied_and_at_the_first_batchs_mean(rig: &Rig) -> Result<()> {
@@ -253,5 +254,21 @@ fn a_step_that_fails_records_nothing(rig: &Rig) -> Result<()> {
     gpu::submit(engine, encoder);
     assert_fails!(trainer.step_on(&batch), Limit, "600 workgroups");
     assert!(snapshot(&trainer)? == before);
+    Ok(())
+}
+
+/// The least sizes that are screened. The rows take two batches, and the second step a renewed copy.
+fn the_screen_changes_no_step(rig: &Rig) -> Result<()> {
+    let rows = Random::new(0).normal(1040 * 256);
+    let [plain, screened] = [false, true].map(|packs| {
+        let engine = rig.builder.clone().packed_screen(packs).build()?;
+        let optimizer = Optimizer::builder(Adam::new(0.02));
+        let mut trainer = sized(4096, 256, 2).optimizer(optimizer).build(&engine)?;
+        (0..2).try_for_each(|_| step(&mut trainer, &rows))?;
+        Result::<_>::Ok((weights(&trainer)?.concat(), engine.counters().dispatches))
+    });
+    let (plain, screened) = (plain?, screened?);
+    assert_same_bits(&screened.0, &plain.0);
+    assert!(screened.1 > plain.1);
     Ok(())
 }

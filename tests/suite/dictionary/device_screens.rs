@@ -1,11 +1,11 @@
-//! The screens of a GPU: bytes for a few rows, and on CUDA halves for many.
+//! The screens of a GPU: bytes for a few rows; and for many, packed bytes on wgpu and halves on CUDA.
 
 use wgfuse::{
-    BackendKind, Dictionary, DictionaryBuilder, Matrix, Optimizer, Result, Scorer, Sgd,
-    ShortlistBuffers, Statistics, Tensor, check::Random,
+    BackendKind, Dictionary, DictionaryBuilder, Matrix, Metric, Optimizer, ProductKernel, Result,
+    Scorer, Sgd, ShortlistBuffers, Statistics, Tensor, check::Random,
 };
 
-use super::{assert_same_shortlists, search_in};
+use super::{METRICS, assert_same_shortlists, best_by, search_in};
 use crate::{gpu, rig::Rig};
 
 suite! {
@@ -15,7 +15,14 @@ suite! {
         the_bytes_recover_from_a_masked_start,
         an_update_reaches_every_copy,
     ],
-    Wgpu: [a_recorded_search_needs_no_other_encoder_and_sees_later_updates,],
+    Wgpu: [
+        a_recorded_search_needs_no_other_encoder_and_sees_later_updates,
+        the_packed_bytes_certify_every_row_by_every_metric,
+        errors_of_the_packed_bytes_that_point_one_way_lose_nothing,
+        only_the_rows_with_many_ties_are_retried,
+        a_tensors_copy_follows_its_values,
+    ],
+    RoomyWgpu: [the_packed_screen_is_chosen_where_it_pays,],
     Cuda: [
         the_halves_certify_every_row_and_say_so,
         errors_of_the_halves_that_point_one_way_lose_nothing,
@@ -94,18 +101,21 @@ fn an_update_reaches_every_copy(rig: &Rig) -> Result<()> {
     for count in [2, 12] {
         let found = search(&dictionary, count)?;
         assert_eq!(found.atoms(), Vec::from_iter(1501..1501 + count as u32));
-        let is_screened = count == 2 || halves > 0;
-        assert_eq!(found.statistics().certified_rows, if is_screened { count as u64 } else { 0 });
+        assert_eq!(found.statistics().certified_rows, count as u64);
     }
     Ok(())
 }
 
 fn a_recorded_search_needs_no_other_encoder_and_sees_later_updates(rig: &Rig) -> Result<()> {
+    [1, 9].into_iter().try_for_each(|rows| record_and_update(rig, rows))
+}
+
+fn record_and_update(rig: &Rig, count: usize) -> Result<()> {
     let (engine, values) = (rig.engine(), Random::new(0).normal(2000 * 16));
     let mut dictionary = Dictionary::new(engine, Matrix::new(&values, 16)?)?;
-    let rows = Tensor::zeros(engine, "rows", [1, 16])?;
-    rows.write(&[1.0; 16])?;
-    let [atoms, scores, counts] = [2, 2, 1].map(|len| gpu::buffer(engine, &vec![0.0; len]));
+    let rows = Tensor::zeros(engine, "rows", [count, 16])?;
+    rows.write(&vec![1.0; count * 16])?;
+    let [atoms, scores, counts] = [2, 2, 1].map(|len| gpu::buffer(engine, &vec![0.0; count * len]));
     let results = ShortlistBuffers::new(&atoms, &scores, &counts);
 
     dictionary.update(1700, Matrix::new(&[8.0; 16], 16)?)?;
@@ -117,7 +127,7 @@ fn a_recorded_search_needs_no_other_encoder_and_sees_later_updates(rig: &Rig) ->
     dictionary.update(1900, Matrix::new(&[9.0; 16], 16)?)?;
     let [_dropped, second] = encoders;
     gpu::submit(engine, second);
-    assert_eq!(gpu::read(engine, &scores)?, [144.0, 128.0]);
+    assert_eq!(gpu::read(engine, &scores)?, [144.0, 128.0].repeat(count));
 
     // On the tight rig these come to need more buffers, and the copy that was recorded must follow.
     for (round, score) in (10..16).map(|x| (x as f32, 16.0 * x as f32)) {
@@ -125,7 +135,7 @@ fn a_recorded_search_needs_no_other_encoder_and_sees_later_updates(rig: &Rig) ->
         let mut encoder = gpu::encoder(engine);
         best(2).record(&mut encoder, &dictionary, &rows, &results)?;
         gpu::submit(engine, encoder);
-        assert_eq!(gpu::read(engine, &scores)?, [score, score - 16.0]);
+        assert_eq!(gpu::read(engine, &scores)?, [score, score - 16.0].repeat(count));
     }
     Ok(())
 }
@@ -165,7 +175,16 @@ fn errors_of_the_halves_that_point_one_way_lose_nothing(rig: &Rig) -> Result<()>
 }
 
 fn only_the_rows_with_many_ties_are_scored_again(rig: &Rig) -> Result<()> {
-    let mut atoms = Random::new(0).normal(3000 * 16);
+    tie_some_rows(rig, 3000)
+}
+
+/// On the tight rig these atoms are in two pieces.
+fn only_the_rows_with_many_ties_are_retried(rig: &Rig) -> Result<()> {
+    tie_some_rows(rig, 6000)
+}
+
+fn tie_some_rows(rig: &Rig, count: usize) -> Result<()> {
+    let mut atoms = Random::new(0).normal(count * 16);
     for atom in atoms.chunks_mut(16).step_by(50) {
         atom.fill(0.0);
         atom[0] = 1000.0;
@@ -198,6 +217,84 @@ fn a_tensors_copy_follows_its_values(rig: &Rig) -> Result<()> {
             assert_same_shortlists(&found, &search_in(rig, scorer, &without, &rows)?);
             assert_eq!(found.statistics().certified_rows, certified);
         }
+    }
+    Ok(())
+}
+
+/// Each metric takes another kernel. The last rows fill more than a block, and on the tight rig the wider
+/// atoms are in several pieces.
+fn the_packed_bytes_certify_every_row_by_every_metric(rig: &Rig) -> Result<()> {
+    let shapes = [(20, 17, 1), (9, 257, 30), (140, 100, 8)];
+    for ((metric, (rows, width, top)), &kernel) in
+        METRICS.into_iter().zip(shapes).zip(ProductKernel::ALL)
+    {
+        let engine = rig.builder.clone().product_kernel(kernel).build()?;
+        let (atoms, values) =
+            (Random::new(0).normal(2100 * width), Random::new(1).normal(rows * width));
+        let [got, want] = [true, false].map(|screen| {
+            let builder = Dictionary::builder(Matrix::new(&atoms, width)?).metric(metric);
+            let scorer = best_by(metric, top).tile(rows, 1000);
+            search_in(rig, scorer, &builder.screen(screen).build(&engine)?, &values)
+        });
+        let (got, want) = (got?, want?);
+        assert_same_shortlists(&got, &want);
+        let (done, rows) = (got.statistics(), rows as u64);
+        assert_eq!(
+            (done.certified_rows, done.screened_scores + done.rescored_atoms),
+            (rows, done.scores)
+        );
+        assert!((rows * top as u64..done.scores / 10).contains(&done.rescored_atoms), "{done:?}");
+    }
+    Ok(())
+}
+
+/// The winner's estimate is below those of more rivals than are rescored at once: first for how it is
+/// rounded, and then for how the row is.
+fn errors_of_the_packed_bytes_that_point_one_way_lose_nothing(rig: &Rig) -> Result<()> {
+    let sides =
+        |first: f32, low: f32, high: f32| [vec![first], vec![low; 32], vec![high; 32]].concat();
+    let mut uneven = sides(127.0, 9.49, 9.51);
+    uneven[64] = 8.51;
+    let (rounded_down, close) = (sides(127.0, 49.49, 49.49), sides(127.0, 49.0, 49.9));
+    for (metric, winner, rival, row) in [
+        (Metric::Dot, rounded_down.clone(), close.clone(), sides(0.0, 1.0, 1.0)),
+        (Metric::Distance, rounded_down, close, sides(127.0, 60.0, 60.0)),
+        (Metric::Dot, sides(0.0, 1.0, 0.0), sides(0.0, 0.0, 1.0), uneven),
+    ] {
+        for rivals in [65, 200] {
+            let atoms =
+                [vec![rival.clone(); rivals], vec![vec![0.0; 65]; 1100], vec![winner.clone()]];
+            let atoms = atoms.concat().concat();
+            let builder = Dictionary::builder(Matrix::new(&atoms, 65)?).metric(metric);
+            let scorer = best_by(metric, 1).tile(9, 5000);
+            let (done, found) = compare(rig, scorer, builder, &row.repeat(9))?;
+            assert!(
+                found == [1100 + rivals as u32; 9] && done.rescored_atoms > 0,
+                "{found:?} {done:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// By whether a search that is recorded, and dropped, makes the copy.
+fn the_packed_screen_is_chosen_where_it_pays(rig: &Rig) -> Result<()> {
+    let atoms = Random::new(0).normal(16_384 * 256);
+    for (is_allowed, count, top, is_chosen) in [
+        (true, 256, 4, true),
+        (true, 16, 4, false),
+        (true, 256, 100, false),
+        (false, 256, 4, false),
+    ] {
+        let engine = rig.builder.clone().packed_screen(is_allowed).build()?;
+        assert_eq!(engine.has_packed_screen(), is_allowed);
+        let dictionary = Dictionary::new(&engine, Matrix::new(&atoms, 256)?)?;
+        let [found, scores, counts] =
+            [top, top, 1].map(|len| gpu::buffer(&engine, &vec![0.0; count * len]));
+        let results = ShortlistBuffers::new(&found, &scores, &counts);
+        let rows = Tensor::zeros(&engine, "rows", [count, 256])?;
+        Scorer::by_value(top).record(&mut gpu::encoder(&engine), &dictionary, &rows, &results)?;
+        assert_eq!(dictionary.bytes() > 4 * atoms.len() as u64, is_chosen, "{count} rows, s={top}");
     }
     Ok(())
 }

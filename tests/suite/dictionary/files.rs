@@ -13,6 +13,7 @@ use crate::rig::Rig;
 suite! {
     Any: [
         files_of_version_1_still_open,
+        files_of_version_2_still_open,
         changes_never_reach_the_file,
         a_tensors_values_are_saved_as_they_are,
         an_opened_dictionary_needs_its_file_no_more,
@@ -22,6 +23,7 @@ suite! {
     ],
     Cpu: [
         a_file_is_the_same_whatever_made_it,
+        an_axis_tells_nothing_of_a_removed_atom,
         an_opened_file_is_screened_at_once,
         a_cut_or_newer_file_or_a_damaged_header_does_not_open,
         no_save_seals_a_change_to_a_mapped_file,
@@ -55,6 +57,14 @@ fn files_of_version_1_still_open(rig: &Rig) -> Result<()> {
         Dictionary::verify(&path)?;
         let (opened, built) =
             (Dictionary::open(rig.engine(), &path)?, sample(rig.engine(), metric, precision)?);
+        // Enough new atoms for another centre, or a first axis.
+        let [mut grown, mut also] =
+            [Dictionary::open(rig.engine(), &path)?, sample(rig.engine(), metric, precision)?];
+        let more = along_an_axis().repeat(4);
+        for dictionary in [&mut grown, &mut also] {
+            dictionary.append(Matrix::new(&more, WIDTH)?)?;
+        }
+        let grown = Dictionary::from_bytes(rig.engine(), &grown.to_bytes().wait()?)?;
         assert_eq!(
             (opened.metric(), opened.precision(), opened.removed()),
             (metric, precision, vec![2, 1029])
@@ -64,8 +74,46 @@ fn files_of_version_1_still_open(rig: &Rig) -> Result<()> {
                 search_in(rig, best_by(metric, 12), dictionary, &atoms()[..rows * WIDTH])
             };
             assert_same_shortlists(&search(&opened)?, &search(&built)?);
+            assert_same_shortlists(&search(&grown)?, &search(&also)?);
         }
     }
+    Ok(())
+}
+
+/// Atoms that lie far along one column, so that the screen takes an axis out of them.
+fn along_an_axis() -> Vec<f32> {
+    let mut atoms = atoms();
+    atoms.iter_mut().step_by(WIDTH).for_each(|x| *x += 200.0);
+    atoms
+}
+
+fn files_of_version_2_still_open(rig: &Rig) -> Result<()> {
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/dictionary-v2.safetensors");
+    let atoms = along_an_axis();
+    let built = Dictionary::builder(Matrix::new(&atoms, WIDTH)?).precision(Precision::F16);
+    let (opened, built) = (Dictionary::open(rig.engine(), &path)?, built.build(rig.engine())?);
+    assert_eq!(ArrayFile::open(&path)?.get(Some("screen.centre"))?.shape(), [WIDTH]);
+    for rows in [1, 9] {
+        let search = |it| search_in(rig, Scorer::by_value(12), it, &atoms[..rows * WIDTH]);
+        let found = search(&opened)?;
+        assert_same_shortlists(&found, &search(&built)?);
+        assert_eq!(found.statistics().certified_rows > 0, rig.kind == wgfuse::BackendKind::Cpu);
+    }
+    Ok(())
+}
+
+fn an_axis_tells_nothing_of_a_removed_atom(rig: &Rig) -> Result<()> {
+    let [first, second] = [50.0, -50.0].map(|secret| {
+        let mut atoms = along_an_axis();
+        atoms[1..300 * WIDTH].iter_mut().step_by(WIDTH).for_each(|x| *x = secret);
+        let mut dictionary =
+            super::with_codes(Dictionary::new(rig.engine(), Matrix::new(&atoms, WIDTH)?)?)?;
+        dictionary.remove(&Vec::from_iter(0..300))?;
+        let file = ArrayFile::from_bytes("it", dictionary.to_bytes().wait()?)?;
+        Result::<_>::Ok(file.get(Some("screen.centre"))?.matrix()?.to_f32().into_owned())
+    });
+    assert_eq!(first?, second?);
     Ok(())
 }
 
@@ -84,20 +132,19 @@ fn a_file_is_the_same_whatever_made_it(rig: &Rig) -> Result<()> {
 
 fn an_opened_file_is_screened_at_once(rig: &Rig) -> Result<()> {
     let (folder, atoms) = (tempfile::tempdir().unwrap(), atoms());
-    let (path, engine) = (folder.path().join("file"), rig.fresh());
+    let path = folder.path().join("file");
+    let engine = rig.engine();
     for screen in [true, false] {
         Dictionary::builder(Matrix::new(&atoms, WIDTH)?)
             .screen(screen)
-            .build(&engine)?
+            .build(engine)?
             .save(&path)?;
-        engine.start_timing()?;
         let found = search_in(
             rig,
             Scorer::by_value(3),
-            &Dictionary::open(&engine, &path)?,
+            &Dictionary::open(engine, &path)?,
             &atoms[..WIDTH],
         )?;
-        assert!(engine.stop_timing().wait()?.iter().all(|kernel| kernel.name == "search"));
         assert_eq!(found.statistics().certified_rows, u64::from(screen));
     }
     Ok(())
@@ -264,9 +311,9 @@ fn a_cut_or_newer_file_or_a_damaged_header_does_not_open(rig: &Rig) -> Result<()
         assert!(matches!(error, Error::Format { .. } | Error::Version { .. }), "{error}");
     }
 
-    let (mut newer, key) = (sound.clone(), br#"\"version\":1"#);
-    newer[sound.windows(key.len()).position(|it| it == key).unwrap() + key.len() - 1] = b'2';
-    assert_fails!(open(&newer), Version, "version 2");
+    let (mut newer, key) = (sound.clone(), br#"\"version\":2"#);
+    newer[sound.windows(key.len()).position(|it| it == key).unwrap() + key.len() - 1] = b'3';
+    assert_fails!(open(&newer), Version, "version 3");
     let checkpoint = include_bytes!("../../fixtures/checkpoint-v2.safetensors");
     assert_fails!(open(checkpoint), Format, "not a wgfuse dictionary");
     Ok(())

@@ -103,7 +103,7 @@ fn the_screen_follows_atoms_far_from_the_origin(rig: &Rig) -> Result<()> {
         grown.append(Matrix::new(more, 32)?)?;
         grown = Dictionary::from_bytes(rig.engine(), &grown.to_bytes().wait()?)?;
     }
-    for dictionary in [of(rig, Metric::Distance, &atoms, 32)?, grown] {
+    for dictionary in [super::with_codes(of(rig, Metric::Distance, &atoms, 32)?)?, grown] {
         let done =
             search_in(rig, Scorer::by_distance(5), &dictionary, &atoms[..20 * 32])?.statistics();
         assert!(done.certified_rows == 20 && done.rescored_atoms < 20 * 50, "{done:?}");
@@ -213,7 +213,10 @@ fn halves_take_half_the_memory(rig: &Rig) -> Result<()> {
         let builder = Dictionary::builder(atoms).precision(Precision::F16).metric(metric);
         assert!(builder.clone().screen(false).build(rig.engine())?.bytes() <= bytes * 105 / 100);
         let least = if rig.kind == BackendKind::Cpu { 2 * bytes } else { bytes };
-        assert!((least..=bytes * 21 / 10).contains(&builder.build(rig.engine())?.bytes()));
+        assert!(
+            (least..=bytes * 21 / 10)
+                .contains(&super::with_codes(builder.build(rig.engine())?)?.bytes())
+        );
     }
     Ok(())
 }

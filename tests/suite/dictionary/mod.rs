@@ -13,7 +13,7 @@ mod searches;
 mod tensors;
 
 use wgfuse::{
-    Dictionary, Matches, Matrix, Metric, Precision, Rank, Result, Scorer, Shortlists,
+    BackendKind, Dictionary, Matches, Matrix, Metric, Precision, Rank, Result, Scorer, Shortlists,
     half::{bf16, f16},
 };
 
@@ -60,6 +60,15 @@ fn search_in(
 fn search(rig: &Rig, scorer: Scorer, atoms: &[f32], rows: &[f32], width: usize) -> Result<Lists> {
     let dictionary = Dictionary::new(rig.engine(), Matrix::new(atoms, width)?)?;
     search_in(rig, scorer, &dictionary, rows).map(|found| lists(&found))
+}
+
+/// A dictionary that has the CPU screen's codes already, as a search with a tile of its own leaves it.
+fn with_codes(dictionary: Dictionary) -> Result<Dictionary> {
+    let scorer = dictionary.scorer(1).tile(1, 1 << 16);
+    if scorer.plan(&dictionary, 1)?.route().backend == BackendKind::Cpu {
+        scorer.search_row(&dictionary, &vec![1.0; dictionary.width()])?;
+    }
+    Ok(dictionary)
 }
 
 fn lists(found: &Shortlists) -> Lists {

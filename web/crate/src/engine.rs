@@ -9,7 +9,11 @@ pub struct Engine(pub(crate) wgfuse::Engine);
 
 #[wasm_bindgen]
 impl Engine {
-    pub async fn open(backend: Option<String>, features: Vec<String>) -> Result<Engine> {
+    pub async fn open(
+        backend: Option<String>,
+        features: Vec<String>,
+        packs: bool,
+    ) -> Result<Engine> {
         let kind: Option<BackendKind> = backend.map(|name| name.parse()).transpose()?;
         let features =
             features.iter().try_fold(wgpu::Features::empty(), |all, name| match name.parse() {
@@ -18,7 +22,7 @@ impl Engine {
                 }
                 _ => Err(invalid(format!("wgpu cannot ask for the feature {name:?}"))),
             });
-        let builder = wgfuse::Engine::builder().backend(kind);
+        let builder = wgfuse::Engine::builder().backend(kind).packed_screen(packs);
         Ok(Self(builder.features(features?).build_async().await?))
     }
 

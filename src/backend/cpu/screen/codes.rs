@@ -6,13 +6,13 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{Level, dispatch, i32x16, prelude::*};
 
 use super::{
-    candidates::nth_largest,
-    quantise::{UNIT, centred, largest_in_range, padded, quantise, whole},
+    centre::{self, Rest},
+    quantise::{AXIS_REACH, UNIT, padded, quantise, whole},
 };
 use crate::{
     Result,
     backend::{
-        cpu::{lanes::Squares, parallel, source::Source},
+        cpu::{parallel, source::Source},
         host::Codes,
     },
     plan::search::{Metric, tiles::PANEL},
@@ -44,7 +44,8 @@ impl Line {
 
 /// The scales and bounds of a panel's atoms. An atom that is out of range has infinite errors.
 ///
-/// For distances one more line follows: half of each atom's squared distance from the centre.
+/// With a centre one more line follows: half of each atom's squared distance from it, or else how far
+/// each goes along the axis.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Bounds {
@@ -62,26 +63,39 @@ impl Bounds {
 }
 
 impl Codes {
-    /// Quantises every panel that holds one of `atoms`.
+    /// Quantises every panel that holds one of the `changed` atoms.
     pub(super) fn quantise(
         &mut self,
         level: Level,
         source: &Source<'_>,
-        mut atoms: Range<usize>,
+        changed: &[Range<usize>],
     ) -> Result<()> {
-        let format = source.format;
-        self.reserve(format, source.count)?;
-        if format.metric == Metric::Distance {
-            self.written = self.written.saturating_add(atoms.len());
-        }
+        let all = 0..source.count;
+        self.written = changed.iter().map(Range::len).fold(self.written, usize::saturating_add);
         // Once most atoms are newer than the centre, a new one costs no more than they did.
+        let mut is_moved = false;
         if self.written >= source.count - source.count / 4 {
-            (self.centre, self.written, atoms) = (centre(source), 0, 0..source.count);
+            let centre = dispatch!(level, simd => centre::choose(simd, source));
+            if centre.len() != self.centre.len() {
+                self.blocks.clear();
+            }
+            is_moved = centre != self.centre;
+            (self.centre, self.written) = (centre, 0);
         }
+        self.reserve(source.format, source.count)?;
+        for atoms in if is_moved { std::slice::from_ref(&all) } else { changed } {
+            self.quantise_run(level, source, &(atoms.start..atoms.end.min(source.count)));
+        }
+        Ok(())
+    }
 
-        let (words, mut panels) = (Self::panel_words(format), Vec::new());
+    fn quantise_run(&mut self, level: Level, source: &Source<'_>, atoms: &Range<usize>) {
+        /// Panels that share one thread's working memory.
+        const TASK: usize = 8;
+        let (format, mut panels) = (source.format, Vec::new());
+        let words = self.own_panel_words(format);
         for block in &mut self.blocks {
-            let (own, first) = (block.share_of(&atoms), block.panels.start);
+            let (own, first) = (block.share_of(atoms), block.panels.start);
             if own.is_empty() {
                 continue;
             }
@@ -95,57 +109,41 @@ impl Codes {
                 );
             panels.extend(own.zip(coarse.zip(remainders).zip(bounds)));
         }
-        let centre = &self.centre[..];
-        let lengths = parallel::map(panels.into_iter(), |(index, ((coarse, rest), bounds))| {
-            let [coarse, remainders] = [coarse, rest].map(bytemuck::cast_slice_mut::<_, Line>);
-            let (bounds, half_squares) = bounds.split_at_mut(Bounds::WORDS);
-            let mut panel = Panel {
-                codes: &mut vec![0.0; 8 * coarse.len()],
-                words: &mut vec![0; 2 * coarse.len()],
-                bounds: &mut bytemuck::cast_slice_mut(bounds)[0],
-                half_squares: bytemuck::cast_slice_mut(half_squares),
-                coarse,
-                remainders,
-            };
-            let mut rooms = vec![0.0; 2 * format.width];
-            let (widened, room) = rooms.split_at_mut(format.width);
-            let atoms = index * PANEL..source.count.min((index + 1) * PANEL);
-            let lengths = atoms.enumerate().map(|(lane, atom)| {
-                dispatch!(level, simd => {
-                    panel.set(simd, lane, centred(source.values(atom, widened), centre, room))
-                })
-            });
-            lengths.fold(0.0, f64::max)
+        let (centre, quads) = (&self.centre[..], words[0] / PANEL);
+        let lengths = parallel::map(panels.chunks_mut(TASK), |task| {
+            let (codes, words) = (&mut vec![0.0; 8 * quads], &mut vec![0; 2 * quads]);
+            let (widened, room) = (&mut vec![0.0; format.width], &mut vec![0.0; centre.len()]);
+            let mut longest = 0.0_f64;
+            for (index, ((coarse, remainders), bounds)) in task {
+                let (bounds, terms) = bounds.split_at_mut(Bounds::WORDS);
+                let mut panel = Panel {
+                    coarse: bytemuck::cast_slice_mut(coarse),
+                    remainders: bytemuck::cast_slice_mut(remainders),
+                    bounds: &mut bytemuck::cast_slice_mut(bounds)[0],
+                    terms: bytemuck::cast_slice_mut(terms),
+                    codes,
+                    words,
+                };
+                for atom in *index * PANEL..source.count.min((*index + 1) * PANEL) {
+                    longest = longest.max(dispatch!(level, simd => {
+                        let values = source.values(simd, source.record(atom), widened);
+                        let rest = Rest::of(simd, format.metric, [values, centre], room);
+                        panel.set(simd, atom % PANEL, format.metric, rest)
+                    }));
+                }
+            }
+            longest
         });
         self.longest = lengths.into_iter().fold(self.longest, f64::max);
-        self.version = source.version();
-        Ok(())
     }
-}
-
-/// Each column's median in a sample of the unmasked atoms, which no outlier can drag away.
-fn centre(source: &Source<'_>) -> Vec<f32> {
-    const SAMPLE: usize = 127;
-    let width = source.format.width;
-    let (mut columns, mut room) = (vec![[0.0; SAMPLE]; width], vec![0.0; width]);
-    let live = || (0..source.count).filter(|&atom| !source.is_masked(atom));
-    let (count, mut ranked) = (live().count() as u64, (0..).zip(live()).peekable());
-    for index in 0..SAMPLE {
-        while ranked.next_if(|&(rank, _)| rank < index as u64 * count / SAMPLE as u64).is_some() {}
-        let Some(&(_, atom)) = ranked.peek() else { break };
-        let atom = source.values(atom, &mut room);
-        for (column, &x) in columns.iter_mut().zip(atom) {
-            column[index] = if x.is_finite() { x } else { 0.0 };
-        }
-    }
-    columns.iter().map(|column| nth_largest(column, SAMPLE.div_ceil(2))).collect()
 }
 
 struct Panel<'a> {
     coarse: &'a mut [Line],
     remainders: &'a mut [Line],
     bounds: &'a mut Bounds,
-    half_squares: &'a mut [f32],
+    /// The line after the bounds, if there is one.
+    terms: &'a mut [f32],
     /// Room for one atom's fine and coarse codes, and for its words in both planes.
     codes: &'a mut [f32],
     words: &'a mut [i32],
@@ -154,13 +152,21 @@ struct Panel<'a> {
 impl Panel<'_> {
     /// Quantises one atom, and returns a bound on the length of its codes.
     #[inline(always)]
-    fn set<S: Simd>(&mut self, simd: S, lane: usize, atom: &[f32]) -> f64 {
+    fn set<S: Simd>(
+        &mut self,
+        simd: S,
+        lane: usize,
+        metric: Metric,
+        rest: Option<Rest<'_>>,
+    ) -> f64 {
         let bounds = &mut *self.bounds;
-        let (largest, squares) = (largest_in_range(atom), Squares::of(simd, atom));
-        if let Some(half_square) = self.half_squares.get_mut(lane) {
-            *half_square = largest.map_or(0.0, |_| (squares / 2.0) as f32);
+        if let Some(term) = self.terms.get_mut(lane) {
+            *term = rest.as_ref().map_or(0.0, |rest| match metric {
+                Metric::Distance => (rest.squares / 2.0) as f32,
+                _ => rest.along,
+            });
         }
-        let Some(largest) = largest else {
+        let Some(Rest { values: atom, largest, squares, whole_norm, .. }) = rest else {
             // Whatever codes it had before now count for nothing.
             (bounds.scale[lane], bounds.norm[lane]) = (0.0, 0.0);
             (bounds.fine_error[lane], bounds.coarse_error[lane]) = (f32::INFINITY, f32::INFINITY);
@@ -183,7 +189,8 @@ impl Panel<'_> {
         let norm = norm + fine_lost.max(coarse_lost);
         let terms = atom.len() as f64 * UNIT;
         let rounding = (terms / (1.0 - terms) + 8.0 * UNIT) * norm;
-        (bounds.scale[lane], bounds.norm[lane]) = (scale, padded(norm));
+        (bounds.scale[lane], bounds.norm[lane]) =
+            (scale, padded(norm.max(whole_norm / AXIS_REACH)));
         bounds.fine_error[lane] = padded(fine_lost + rounding);
         bounds.coarse_error[lane] = padded(coarse_lost + rounding);
         if scale == 0.0 { 0.0 } else { norm / f64::from(scale) }

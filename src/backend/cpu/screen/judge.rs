@@ -2,33 +2,17 @@
 
 use std::ops::Range;
 
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{f32x16, mask32x16, prelude::*};
 
 use super::{
-    candidates::Candidates,
     codes::{Bounds, FINE_BITS, Line},
-    quantise::distance_rounding,
+    probe::Probe,
 };
 use crate::{
     backend::cpu::{product::set_bits, source::Source},
-    plan::search::tiles::PANEL,
+    plan::search::{Metric, screen::distance_rounding, tiles::PANEL},
     results::Rank,
 };
-
-/// A row as the screen sees it.
-pub(super) struct Probe {
-    pub scale: f32,
-    /// At least the length of the row, and of its approximation.
-    pub norm: f32,
-    /// At least the distance between those.
-    pub error: f32,
-    /// What the kernels' sums for it have in excess.
-    pub excess: i32,
-    /// Distances are bounded as `x·d − ‖d‖²/2`, about the centre. That is at least this much more
-    /// than half the merit. It is 0 for other metrics.
-    pub shift: f32,
-    pub candidates: Candidates,
-}
 
 /// A panel as the screen sees it.
 #[derive(Clone, Copy)]
@@ -37,11 +21,12 @@ pub(super) struct Judge<S: Simd> {
     scale: f32x16<S>,
     norm: f32x16<S>,
     error: f32x16<S>,
+    along: f32x16<S>,
     /// What is added to the lower bounds on the dot products, and to the upper.
     bias: [f32x16<S>; 2],
     thresholds: Option<f32x16<S>>,
-    /// The lanes whose atoms can be chosen at all.
-    pub allowed: u64,
+    /// The lanes whose atoms cannot be chosen at all.
+    pub barred: mask32x16<S>,
 }
 
 impl<S: Simd> Judge<S> {
@@ -53,7 +38,7 @@ impl<S: Simd> Judge<S> {
         coarse: bool,
         atoms: Range<usize>,
     ) -> Self {
-        let (bounds, half_squares) = bounds.split_at(Bounds::WORDS / PANEL);
+        let (bounds, terms) = bounds.split_at(Bounds::WORDS / PANEL);
         let bounds: &Bounds = &bytemuck::cast_slice(bounds)[0];
         let (step, error) = match coarse {
             true => (f32::from(1_u8 << FINE_BITS), bounds.coarse_error),
@@ -65,12 +50,17 @@ impl<S: Simd> Judge<S> {
             scale: f32x16::load_array(simd, bounds.scale) * step,
             norm: bounds.norm.simd_into(simd),
             error: error.simd_into(simd),
+            along: f32x16::splat(simd, 0.0),
             bias: [bias; 2],
             thresholds: source.panel_thresholds(simd, atoms),
-            allowed: (!bias.is_nan()).to_bitmask(),
+            barred: bias.is_nan(),
         };
-        if let [half_squares] = half_squares {
-            let half_squares: f32x16<S> = half_squares.load(simd).bitcast();
+        let [terms] = terms else { return judge };
+        let terms: f32x16<S> = terms.load(simd).bitcast();
+        if source.format.metric != Metric::Distance {
+            judge.along = terms;
+        } else {
+            let half_squares = terms;
             let slack = half_squares * (2.0 * distance_rounding(source.format.width)) as f32;
             judge.bias = [-half_squares - slack, slack - half_squares];
             judge.thresholds = judge.thresholds.map(|thresholds| thresholds * 0.5);
@@ -81,29 +71,36 @@ impl<S: Simd> Judge<S> {
     /// Takes the sums of up to 64 rows.
     #[inline(always)]
     pub fn judge(&self, sums: &[Line], probes: &mut [Probe], rank: Rank) {
-        // Few rows have a candidate here, and a loop that calls nothing keeps the panel in registers.
-        let mut rows = 0;
-        if self.thresholds.is_none() {
-            for (sums, probe) in sums.iter().zip(&*probes).rev() {
-                rows = 2 * rows + u64::from(self.bounds(sums, probe, rank, None).2 != 0);
-            }
-        } else {
-            rows = u64::MAX >> (64 - probes.len());
-        }
+        let rows = match (self.thresholds, rank) {
+            (Some(_), _) => u64::MAX >> (64 - probes.len()),
+            (None, Rank::Magnitude) => self.open_rows(sums, probes, Rank::Magnitude),
+            (None, _) => self.open_rows(sums, probes, Rank::Value),
+        };
         for row in set_bits(rows) {
             self.judge_one(&sums[row], &mut probes[row], rank);
         }
     }
 
+    /// A bit for each row that has a candidate here. Few have, and a loop that calls nothing keeps the
+    /// panel in registers.
+    #[inline(always)]
+    fn open_rows(&self, sums: &[Line], probes: &[Probe], rank: Rank) -> u64 {
+        let mut rows = 0;
+        for (sums, probe) in sums.iter().zip(probes).rev() {
+            rows = 2 * rows + u64::from(!self.bounds(sums, probe, rank, None).2.all_true());
+        }
+        rows
+    }
+
     #[inline(always)]
     pub fn judge_one(&self, sums: &Line, probe: &mut Probe, rank: Rank) {
-        let (low, high, open) = self.bounds(sums, probe, rank, self.thresholds);
-        if open != 0 {
-            probe.candidates.add(low.simd, self.first_atom, &low, &high, open);
+        let (low, high, shut) = self.bounds(sums, probe, rank, self.thresholds);
+        if !shut.all_true() {
+            probe.candidates.add(low.simd, self.first_atom, &low, &high, (!shut).to_bitmask());
         }
     }
 
-    /// Bounds on a row's scores, and the lanes that they leave open.
+    /// Bounds on a row's scores, and the lanes that are ruled out.
     #[inline(always)]
     fn bounds(
         &self,
@@ -111,13 +108,14 @@ impl<S: Simd> Judge<S> {
         probe: &Probe,
         rank: Rank,
         thresholds: Option<f32x16<S>>,
-    ) -> (f32x16<S>, f32x16<S>, u64) {
+    ) -> (f32x16<S>, f32x16<S>, mask32x16<S>) {
         let simd = self.scale.simd;
         let dots = sums.load(simd) - probe.excess;
-        let estimate = dots.to_float::<f32x16<S>>() * (self.scale * probe.scale);
-        let slack = self.error * probe.norm + self.norm * probe.error;
+        let (dots, scale) = (dots.to_float::<f32x16<S>>(), self.scale * probe.scale);
+        let slack = self.error.mul_add(probe.norm, self.norm * probe.error);
         // Rounding never reverses an order, so the bias needs no slack of its own.
-        let (low, high) = (estimate - slack + self.bias[0], estimate + slack + self.bias[1]);
+        let low = dots.mul_add(scale, self.along.mul_add(probe.along, -slack)) + self.bias[0];
+        let high = dots.mul_add(scale, self.along.mul_add(probe.along, slack)) + self.bias[1];
         let mut floor = f32x16::splat(simd, probe.candidates.floor);
         if let Some(thresholds) = thresholds {
             floor = floor.max(thresholds + probe.shift);
@@ -126,6 +124,6 @@ impl<S: Simd> Judge<S> {
         if rank == Rank::Magnitude {
             beaten &= low.simd_gt(-floor);
         }
-        (low, high, !beaten.to_bitmask() & self.allowed)
+        (low, high, beaten | self.barred)
     }
 }

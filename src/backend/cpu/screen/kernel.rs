@@ -1,163 +1,114 @@
-//! Screens a tile, then rescores what is left.
+//! Screens a tile with the fewest bits that pay, and then with more for the rows that those fail.
 
 use std::ops::Range;
 
-use fearless_simd::{dispatch, f32x16, prelude::*};
+use fearless_simd::{dispatch, prelude::*};
 
 use super::{
-    candidates::Candidates,
-    dots::{MAX_ROW_CODE, PackedRows},
-    judge::Probe,
-    quantise::{UNIT, centred, distance_rounding, largest_in_range, padded, quantise},
+    candidates::Policy,
+    dots::{PackedRows, Resolution},
+    probe::Probe,
+    rescore::rescore,
     scan::Scan,
     walk::Walk,
 };
 use crate::{
-    backend::{
-        cpu::{
-            lanes::Squares,
-            product::{self, Row},
-            source::Panel,
-        },
-        host::Codes,
-    },
-    plan::search::{
-        Metric, screen,
-        tiles::{PANEL, max_candidates},
-    },
-    results::{Rank, Statistics},
+    backend::{cpu::product::Row, host::Codes},
+    plan::search::host::{FEW_HOST_ROWS, max_candidates, most_host_places},
+    results::Statistics,
 };
 
-/// Up to this many rows read only the coarse plane, one after another.
-pub(super) const FEW_ROWS: usize = 3;
-
-/// What the screen leaves to the plain kernel: these rows, from this atom on.
-pub(crate) struct Rest<'r, 'a> {
-    pub rows: Vec<&'r mut Row<'a>>,
-    pub from: usize,
-    /// The scores that it ruled out, and those that it computed.
-    pub statistics: Statistics,
-}
-
 impl Codes {
-    pub(in crate::backend::cpu) fn search<'r, 'a>(
+    /// Leaves in `rows` those that the plain kernel must take.
+    pub(in crate::backend::cpu) fn search(
         &self,
         walk: &Walk<'_>,
-        rows: &'r mut [Row<'a>],
+        rows: &mut Vec<&mut Row<'_>>,
         atoms: Range<usize>,
-    ) -> Rest<'r, 'a> {
-        let probes = dispatch!(walk.level, simd => self.probe(simd, walk, rows, atoms.clone()));
-
-        let abandoned = probes.iter().filter_map(|probe| probe.candidates.abandoned_at);
-        let mut from = abandoned.fold(atoms.end, usize::min);
-        // Rescoring a full list costs more than scoring several times as many atoms plainly.
-        if from - atoms.start < 8 * max_candidates(walk.top) {
-            from = atoms.start;
+    ) -> Statistics {
+        let mut statistics = Statistics::default();
+        if rows.len() > FEW_HOST_ROWS && walk.expected_list() <= walk.affordable_list(&atoms) {
+            statistics += self.pass(walk, Resolution::Bytes, rows, atoms.clone());
         }
-        let mut rest = Rest { rows: Vec::new(), from, statistics: Statistics::default() };
-        let mut panel = walk.source.panel();
-        for (row, Probe { candidates, .. }) in rows.iter_mut().zip(probes) {
-            let abandoned = candidates.abandoned_at.is_some();
-            let end = if abandoned { from } else { atoms.end };
-            let rescored = dispatch!(walk.level, simd => {
-                let survivors = candidates.finish(end);
-                rescore(simd, walk, row, &survivors, &mut panel);
-                survivors.len()
-            });
-            rest.statistics.screened_scores += (end - atoms.start - rescored) as u64;
-            rest.statistics.rescored_atoms += rescored as u64;
-            if abandoned {
-                row.is_certified = false;
-                rest.rows.push(row);
-            }
-        }
-        rest
+        statistics += match rows.len() {
+            0 => Statistics::default(),
+            1..=FEW_HOST_ROWS => self.pass(walk, Resolution::Coarse, rows, atoms),
+            _ => self.pass(walk, Resolution::Fine, rows, atoms),
+        };
+        statistics
     }
 
-    /// Finds each row's candidates.
+    fn pass(
+        &self,
+        walk: &Walk<'_>,
+        resolution: Resolution,
+        rows: &mut Vec<&mut Row<'_>>,
+        atoms: Range<usize>,
+    ) -> Statistics {
+        let probes =
+            dispatch!(walk.level, simd => self.probe(simd, walk, resolution, rows, atoms.clone()));
+        let (mut probes, mut panel) = (probes.into_iter(), walk.source.panel());
+        let mut statistics = Statistics::default();
+        rows.retain_mut(|row| {
+            let Some(mut probe) = probes.next().filter(|it| !it.candidates.is_abandoned) else {
+                return true;
+            };
+            let (scored, is_done) =
+                dispatch!(walk.level, simd => rescore(simd, walk, row, &mut probe, &mut panel));
+            statistics.rescored_atoms += scored as u64;
+            statistics.screened_scores += if is_done { (atoms.len() - scored) as u64 } else { 0 };
+            !is_done
+        });
+        statistics
+    }
+
+    /// Finds each row's candidates, if there is a kernel for the resolution.
     #[inline(always)]
     fn probe<S: Simd>(
         &self,
         simd: S,
         walk: &Walk<'_>,
-        rows: &[Row<'_>],
+        resolution: Resolution,
+        rows: &[&mut Row<'_>],
         atoms: Range<usize>,
     ) -> Vec<Probe> {
-        let (format, dots, few) = (walk.source.format, walk.dots, rows.len() <= FEW_ROWS);
-        let quads = format.width.div_ceil(4);
-        let mut packed = match few {
-            true => PackedRows::coarse(dots.multiplies_bytes(), quads),
-            false => PackedRows::fine(dots.shape::<S>(), quads),
-        };
-        packed.reserve(rows.len());
-        let (mut codes, mut probes) = (vec![0.0; 4 * quads], Vec::with_capacity(rows.len()));
-        let mut room = vec![0.0; self.centre.len()];
+        let Some(shape) = walk.dots.shape::<S>(resolution) else { return Vec::new() };
+        let (&Walk { source, rank, top, .. }, is_bytes) = (walk, resolution == Resolution::Bytes);
+        let (width, quads) = (source.format.width, source.format.width.div_ceil(4));
+        // A bound is about √P times the usual error, so this still allows for six times that.
+        let hope = if is_bytes { (0.5 - 3.0 / (width as f32).sqrt()).max(0.0) } else { 0.0 };
+        let most = most_host_places(rows.len(), source.count);
+        let policy = Policy { rank, top, room: max_candidates(top.min(most)), hope };
+
+        let mut packed = PackedRows::new(shape, quads, rows.len());
+        let (mut room, mut rounded) = (vec![0.0; self.centre.len()], vec![0.0; 4 * quads]);
+        let mut probes = Vec::with_capacity(rows.len());
         for row in rows {
-            let probe = self.quantise_row(simd, walk, row, atoms.start, [&mut room, &mut codes]);
-            probes.push(Probe { excess: packed.push(&codes), ..probe });
+            let rooms = [&mut room[..], &mut rounded];
+            probes.push(Probe::new(simd, (walk, self, policy), row, &mut packed, rooms));
         }
-
-        Scan { walk, rows: &packed, probes: &mut probes, strips: 0 }.run(simd, self, atoms, few);
+        // A list that only a threshold limits grows with the atoms, so it can be seen to be too long.
+        let foreseen = (top > most).then_some(policy.room / 16);
+        let affordable =
+            is_bytes.then(|| walk.affordable_list(&atoms)).into_iter().chain(foreseen).min();
+        Scan::new(walk, &packed, &mut probes, affordable, &atoms)
+            .run(simd, self, atoms, resolution);
         probes
-    }
-
-    /// Writes a row's codes, as fine as they can be without overflowing a 32-bit dot product.
-    #[inline(always)]
-    fn quantise_row<S: Simd>(
-        &self,
-        simd: S,
-        walk: &Walk<'_>,
-        row: &Row<'_>,
-        first_atom: usize,
-        [room, codes]: [&mut [f32]; 2],
-    ) -> Probe {
-        let (format, mut floor) = (walk.source.format, row.best.floor());
-        let values = centred(row.values, &self.centre, room);
-        let Some(largest) = largest_in_range(values) else {
-            let mut candidates =
-                Candidates::new(walk.rank, walk.top, [f32::INFINITY, 0.0], first_atom);
-            candidates.abandoned_at = Some(first_atom);
-            return Probe { scale: 0.0, norm: 0.0, error: 0.0, excess: 0, shift: 0.0, candidates };
-        };
-        let squares = Squares::of(simd, values);
-        let (norm, mut shift, mut margin) = (squares.sqrt(), 0.0, 0.0);
-        if format.metric == Metric::Distance {
-            let slack = distance_rounding(format.width) * squares;
-            (shift, margin) = ((squares / 2.0 - slack) as f32, (2.0 * slack) as f32);
-            floor = 0.5 * floor + shift;
-        }
-        if walk.source.has_thresholds() {
-            // An atom with a high score may still miss its threshold, so none vouches for a floor.
-            margin = f32::INFINITY;
-        }
-        let candidates = Candidates::new(walk.rank, walk.top, [floor, margin], first_atom);
-
-        // Rounding lengthens the codes by at most half the root of their number.
-        let longest = 0.999 * f64::from(i32::MAX) / self.longest;
-        let longest = longest - 0.5 * (values.len() as f64).sqrt();
-        let scale = (largest / MAX_ROW_CODE).max((norm / longest) as f32);
-        let error = quantise(simd, values, norm, scale, codes);
-        let clamping = f64::from(screen::clamping(format)) * (values.len() + 16) as f64 * UNIT;
-        let (norm, error) = (padded(norm + error), padded(error + clamping * norm));
-        Probe { scale, norm, error, excess: 0, shift, candidates }
     }
 }
 
-/// Offers a row the exact scores of `atoms`.
-#[inline(always)]
-fn rescore<S: Simd>(simd: S, walk: &Walk<'_>, row: &mut Row<'_>, atoms: &[u32], panel: &mut Panel) {
-    let source = walk.source;
-    for atoms in atoms.chunks(PANEL) {
-        let atom = |lane: usize| atoms[lane.min(atoms.len() - 1)] as usize;
-        source.pack(simd, atom, panel);
-        let [sums] =
-            product::sums(simd, source.format.metric, row.values.as_chunks().0, &panel.columns);
-        let bias = f32x16::load_array(simd, std::array::from_fn(|lane| source.bias(atom(lane))));
-        for (&atom, score) in atoms.iter().zip(source.scores(sums, bias).to_array()) {
-            let merit = if walk.rank == Rank::Magnitude { score.abs() } else { score };
-            if source.threshold(atom as usize).is_none_or(|threshold| merit > threshold) {
-                row.best.offer(atom, score);
-            }
-        }
+impl Walk<'_> {
+    /// About how many candidates bytes leave a row, if the vectors are Gaussian.
+    fn expected_list(&self) -> usize {
+        if self.has_threshold { 0 } else { self.top * (100 + self.source.format.width) / 100 }
+    }
+
+    /// How many they may leave it and still beat the fine codes, which leave hardly any to spare. Each
+    /// costs a read of the atom in f32, and some time in the list.
+    fn affordable_list(&self, atoms: &Range<usize>) -> usize {
+        let (width, kept) =
+            (self.source.format.width, if self.has_threshold { 0 } else { self.top });
+        let spare = (atoms.len() as u64 * width as u64 / (width as u64 + 320) / 64) as usize;
+        if self.insists { usize::MAX } else { kept + spare }
     }
 }

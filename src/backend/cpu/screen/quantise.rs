@@ -11,6 +11,9 @@ use crate::{
 /// The relative error of one rounding in f32.
 pub(super) const UNIT: f64 = 1.0 / (1 << 24) as f64;
 
+/// An atom's stored norm is never less than its whole length over this, however much an axis takes.
+pub(super) const AXIS_REACH: f64 = 4.0;
+
 /// A vector's largest magnitude, if the vector is in [`RANGE`].
 #[inline(always)]
 pub(super) fn largest_in_range(values: &[f32]) -> Option<f32> {
@@ -44,19 +47,6 @@ pub(super) fn quantise<S: Simd>(
     // The residual was itself computed with two roundings.
     let lost = lost.total().sqrt();
     lost + 4.0 * UNIT * (norm + lost)
-}
-
-/// `values − centre`, written to `room`; or the values, if the centre is empty.
-#[inline(always)]
-pub(super) fn centred<'a>(values: &'a [f32], centre: &[f32], room: &'a mut [f32]) -> &'a [f32] {
-    room.iter_mut().zip(values.iter().zip(centre)).for_each(|(to, (x, c))| *to = x - c);
-    if centre.is_empty() { values } else { room }
-}
-
-/// The share of `‖x‖² + ‖d‖²`, once both are centred, by which rounding can move half a distance.
-#[inline(always)]
-pub(super) fn distance_rounding(width: usize) -> f64 {
-    1.01 * (width + 24) as f64 * UNIT
 }
 
 /// An f32 far enough above `bound` to cover the roundings that made it and those that will use it.

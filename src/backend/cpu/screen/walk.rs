@@ -11,4 +11,8 @@ pub(in crate::backend::cpu) struct Walk<'a> {
     /// Of the kernels' scores, in which distances are negated.
     pub rank: Rank,
     pub top: usize,
+    /// If it has, `top` says nothing of how many atoms a row will keep.
+    pub has_threshold: bool,
+    /// Whether to try the fewest bits even where they will not pay.
+    pub insists: bool,
 }

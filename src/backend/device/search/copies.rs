@@ -41,6 +41,7 @@ impl Copies {
         atoms: &Atoms,
         fill: impl FnOnce(Vec<Quantise>) -> Result<()>,
     ) -> Result<Option<MatrixView>> {
+        let screen = screen.copy();
         let slot = &mut self.0[screen as usize];
         if let Slot::Empty = slot {
             let (records, faults) = (atoms.capacity().div_ceil(screen.group()), backend.faults());
@@ -61,7 +62,7 @@ impl Copies {
     }
 
     pub fn is_refused(&self, screen: Screen) -> bool {
-        matches!(self.0[screen as usize], Slot::Refused)
+        matches!(self.0[screen.copy() as usize], Slot::Refused)
     }
 
     pub fn note_recorded(&mut self) {

@@ -4,14 +4,14 @@ use encase::ShaderType;
 
 use crate::{
     backend::View,
-    plan::search::{Format, screen, tiles::SCREENING_HEAD},
+    plan::search::{Format, Screen, screen, tiles::SCREENING_HEAD},
     shader::layout,
 };
 
 /// Up to this many rows, reading the atoms is all that matters.
 pub(crate) const FEW_ROWS: usize = 8;
 /// The entries that one workgroup sorts in its own memory.
-pub(crate) const RUN: usize = 1024;
+pub(crate) const RUN: usize = Screen::MOST_PLACES;
 /// An offset that says there is no such array.
 pub(crate) const ABSENT: u32 = u32::MAX;
 
@@ -150,7 +150,7 @@ pub(crate) enum Screening {
     Violated,
     /// The list's length. The bytes use this word and the next in turns.
     Listed,
-    /// The bytes list the atoms that they let through, and the halves the uncertified rows.
+    /// The bytes list the atoms that they let through, and the other screens the uncertified rows.
     List = SCREENING_HEAD as isize,
 }
 
@@ -200,14 +200,16 @@ pub(crate) struct Operands {
     pub thresholds: Option<View>,
 }
 
-/// Turns lists of upper bounds into sorted shortlists, in both kept lists.
-#[cfg_attr(not(feature = "cudarc"), expect(dead_code, reason = "only CUDA has tensor cores"))]
+/// Turns lists of upper bounds into true scores. For the halves they are sorted shortlists, in both
+/// kept lists. Otherwise they go from the first to the second.
 pub(crate) struct Rescore {
     pub args: ListArgs,
     pub top: usize,
-    /// Of all the atoms.
+    /// Of atoms that lie together, and whether none follow.
     pub operands: Operands,
+    pub is_last: bool,
     /// Of the rows, and of the atoms.
+    #[cfg_attr(not(feature = "cudarc"), expect(dead_code, reason = "only CUDA checks its bounds"))]
     pub codes: [View; 2],
     pub kept: [View; 2],
 }
@@ -241,7 +243,6 @@ impl ListStage {
     }
 }
 
-#[cfg_attr(not(feature = "cudarc"), expect(dead_code, reason = "only CUDA has tensor cores"))]
 pub(crate) enum Launch {
     /// A good place to end a submit, so that none outlasts a driver's patience.
     Flush,
@@ -251,10 +252,12 @@ pub(crate) enum Launch {
     /// Lists in the screening the atoms that the bytes let through.
     Sift(Operands),
     Quantise(Quantise),
-    /// Offers the halves' upper bounds as a product offers scores.
+    /// Offers upper bounds as a product offers scores.
     Estimate(Operands),
-    /// From here on, all but `Emit` are only for the rows that this could not certify.
+    /// After that of the halves, all but `Emit` are only for the rows that it could not certify.
     Rescore(Box<Rescore>),
+    /// A product for only the rows that the packed screen could not certify.
+    Retry(Operands),
     List {
         stage: ListStage,
         args: ListArgs,

@@ -51,9 +51,11 @@ pub(crate) fn plan(
     let mut pass = Pass::Plain;
     match screen.zip(lists.screening.as_ref()) {
         Some(((Screen::Bytes, codes), screening)) => pass = Pass::Sift { codes, screening },
-        Some(((halves, codes), _)) => {
-            let room = scratch.get(backend, "rows' codes", halves.words(rows, op.rows.width()))?;
-            batch.screen_in_halves([room, codes.view(0..codes.rows())]);
+        Some(((screen, codes), _)) => {
+            let room = scratch.get(backend, "rows' codes", screen.words(rows, op.rows.width()))?;
+            let most = backend.limits().rows_per_binding(op.atoms.records.width())?;
+            batch.screen(Codes { screen, rows: &room, atoms: codes }, most);
+            pass = if screen == Screen::Packed { Pass::Retry } else { Pass::Plain };
         }
         None => {}
     }
@@ -83,8 +85,25 @@ enum Pass<'a> {
         codes: &'a MatrixView,
         screening: &'a View,
     },
-    /// It keeps upper bounds, from these codes of the rows and of the atoms.
-    Estimate(&'a [View; 2]),
+    /// It keeps upper bounds.
+    Estimate(Codes<'a>),
+    /// It carries on from the rescored lists, and scores only the rows that are not certified.
+    Retry,
+}
+
+#[derive(Clone, Copy)]
+struct Codes<'a> {
+    screen: Screen,
+    rows: &'a View,
+    atoms: &'a MatrixView,
+}
+
+impl Codes<'_> {
+    /// Those of the rows, and those that a launch over some atoms takes.
+    fn views(&self, atoms: Range<usize>) -> [View; 2] {
+        let records = if self.screen == Screen::Halves { 0..self.atoms.rows() } else { atoms };
+        [self.rows.clone(), self.atoms.view(records)]
+    }
 }
 
 struct Batch<'a> {
@@ -110,16 +129,28 @@ impl Batch<'_> {
         self.emit(page);
     }
 
-    /// Finds the shortlists of all the rows that the halves can certify.
-    fn screen_in_halves(&mut self, codes: [View; 2]) {
-        let Search { atoms, .. } = self.op;
-        let (top, operands) = (self.op.top(), operands::of(self.op, 0..atoms.count));
-        let (format, rows) = (Format::plain(atoms.width()), operands.rows.clone());
-        let quantise = Quantise::new(Form::RowHalves, format, rows, codes[0].clone());
+    /// Finds the best atoms of all the rows that a screen for many can certify. A launch reaches at
+    /// `most` so many atoms.
+    fn screen(&mut self, codes: Codes<'_>, most: usize) {
+        let (op @ Search { atoms, .. }, rows) =
+            (self.op, self.op.rows.view(0..self.op.rows.rows()));
+        let form = if codes.screen == Screen::Halves { Form::RowHalves } else { Form::Bytes };
+        let quantise = Quantise::new(form, Format::plain(atoms.width()), rows, codes.rows.clone());
         self.launches.push(Launch::Quantise(quantise));
-        let args = self.walk(0..Screen::places(top), Pass::Estimate(&codes));
-        let rescore = Rescore { args, top, operands, codes, kept: self.kept.clone() };
-        self.launches.push(Launch::Rescore(Box::new(rescore)));
+        let args = self.walk(0..op.tiling.places, Pass::Estimate(codes));
+
+        let mut rest = 0..atoms.count;
+        while !rest.is_empty() {
+            let most =
+                if codes.screen == Screen::Halves { rest.len() } else { rest.len().min(most) };
+            let places = operands::together(atoms, rest.start..rest.start + most);
+            rest.start = places.end;
+            let (operands, is_last) = (operands::of(op, places), rest.is_empty());
+            let (top, codes, kept) = (op.top(), codes.views(0..1), self.kept.clone());
+            let rescore = Rescore { args, top, operands, is_last, codes, kept };
+            self.launches.push(Launch::Rescore(Box::new(rescore)));
+            self.kept.reverse();
+        }
     }
 
     /// Leaves these places of each row's list in the kept list, unsorted.
@@ -133,7 +164,10 @@ impl Batch<'_> {
             room: tiling.kept() as u32,
             ..ListArgs::default()
         };
-        for tile in tiling.walk(atoms) {
+        // A retry seldom has any row, so what counts is the number of its launches.
+        let is_retry = matches!(pass, Pass::Retry);
+        let first_atoms = if is_retry { tiling.atoms } else { tiling.first_atoms };
+        for tile in (Tiling { first_atoms, ..tiling }).walk(atoms) {
             let pass = match pass {
                 Pass::Sift { .. } if tile.start == 0 => Pass::Plain,
                 pass => pass,
@@ -143,14 +177,14 @@ impl Batch<'_> {
                 let places = self.share(rest.clone(), pass);
                 rest.start = places.end;
                 let mut operands = operands::of(self.op, places);
-                operands.args.first_tile = (tile.start == 0).into();
+                operands.args.first_tile = (tile.start == 0 && !is_retry).into();
                 operands.args.later_page = (page.start > 0).into();
                 self.product(operands, pass);
             }
-            self.select(args, tile);
+            self.select(args, tile, is_retry);
         }
         if atoms == 0 {
-            self.select(args, 0..0);
+            self.select(args, 0..0, false);
         }
         args
     }
@@ -160,7 +194,9 @@ impl Batch<'_> {
         // A tile that the caller chose may be more than a driver will wait for.
         let mut most =
             (MAX_FLOPS_AT_ONCE / self.flops_each()).clamp(1, places.len() as u64) as usize;
-        if let Pass::Sift { codes, .. } = pass {
+        if let Pass::Sift { codes, .. }
+        | Pass::Estimate(Codes { screen: Screen::Packed, atoms: codes, .. }) = pass
+        {
             most = most.min(codes.run_from(places.start));
         }
         operands::together(self.op.atoms, places.start..places.start + most)
@@ -194,16 +230,19 @@ impl Batch<'_> {
                 Launch::Product(operands, Some(screening.clone()))
             }
             Pass::Estimate(codes) => {
-                let [rows, atoms] = codes.clone();
+                let [rows, atoms] = codes.views(first..first + count);
+                operands.args.record_words = codes.atoms.width() as u32;
                 Launch::Estimate(Operands { rows, atoms, ..operands })
             }
+            Pass::Retry => Launch::Retry(operands),
         };
         self.launches.push(launch);
     }
 
     /// Keeps the best of a tile's candidates and of all before it.
-    fn select(&mut self, args: ListArgs, tile: Range<usize>) {
+    fn select(&mut self, args: ListArgs, tile: Range<usize>, is_retry: bool) {
         let (kept, counted_by) = match (tile.start, &self.op.atoms.subset) {
+            (0, _) if is_retry => (self.op.tiling.places as u32, CountedBy::Product),
             (0, Some(Chosen::Counted(_))) => (0, CountedBy::Subset),
             (0, _) => (0, CountedBy::Host),
             _ => (args.page, CountedBy::Product),

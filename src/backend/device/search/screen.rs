@@ -1,12 +1,12 @@
 //! Which screen a search gets, and what that did.
 
-use super::launch::{FEW_ROWS, RUN, Screening};
+use super::launch::{FEW_ROWS, Screening};
 use crate::{
     backend::{Atoms, Search},
     hardware::Limits,
     plan::search::{
-        Metric, Screen,
-        tiles::{Request, Tiling, Workload},
+        Metric, Screen, Workload,
+        tiles::{Request, Tiling},
     },
     results::Statistics,
 };
@@ -19,7 +19,12 @@ pub(crate) fn choose_screen(
     limits: &Limits,
     offers: impl Fn(Screen) -> bool,
 ) -> Option<Tiling> {
-    let screen = if work.rows <= FEW_ROWS { Screen::Bytes } else { Screen::Halves };
+    /// The columns that a row's workgroup may have to rescore, within any driver's cap on loops.
+    const MOST_RESCORED: usize = 3 << 19;
+    let screens: &[_] =
+        if work.rows <= FEW_ROWS { &[Screen::Bytes] } else { &[Screen::Halves, Screen::Packed] };
+    let screen = screens.iter().copied().find(|&screen| offers(screen))?;
+    let places = screen.places(work.top, work.width);
     let is_whole = || {
         atoms.arrays().all(|array| array.views().len() == 1)
             && screen.words(atoms.capacity(), work.width) <= limits.reach()
@@ -27,14 +32,16 @@ pub(crate) fn choose_screen(
     let can_serve = match screen {
         // Making the copy takes longer than a plain search.
         Screen::Bytes => !atoms.is_viewed && work.top <= plain.page,
-        // Rescoring sorts a row's list in one run, and reaches any atom.
-        Screen::Halves => plain.rows > FEW_ROWS && Screen::places(work.top) <= RUN && is_whole(),
+        // Rescoring sorts a row's list in one run.
+        _ if plain.rows <= FEW_ROWS || places > Screen::MOST_PLACES => false,
+        Screen::Halves => is_whole(),
+        Screen::Packed => places.next_multiple_of(64) * work.width <= MOST_RESCORED,
     };
     // Whoever chooses the tile has taken over the plan.
-    let elements = work.atoms as u64 * work.width as u64;
-    let pays = request.tile.is_some() || screen.pays(plain.rows, elements, atoms.is_viewed);
-    let suits = atoms.suit_a_screen(work.top) && atoms.format.metric != Metric::Distance;
-    let is_wanted = suits && offers(screen) && can_serve && pays;
+    let batch = Workload { rows: plain.rows, ..*work };
+    let pays = plain.is_requested || screen.pays(&batch, atoms.is_viewed);
+    let has_bounds = screen == Screen::Packed || atoms.format.metric != Metric::Distance;
+    let is_wanted = atoms.suit_a_screen(work.top) && has_bounds && can_serve && pays;
     is_wanted.then(|| plain.screened(screen, work, request.budget, limits))?
 }
 
@@ -53,8 +60,8 @@ impl Screened {
         let (screen, atoms) = match batch.tiling.screen? {
             Screen::Bytes => (Screen::Bytes, count - batch.tiling.first_atoms),
             // A last batch of a few rows is scored in an order that rescoring does not follow.
-            Screen::Halves if rows <= FEW_ROWS => return None,
-            Screen::Halves => (Screen::Halves, count),
+            _ if rows <= FEW_ROWS => return None,
+            screen => (screen, count),
         };
         Some(Self { screen, rows: rows as u64, atoms: atoms as u64 })
     }
@@ -67,7 +74,7 @@ impl Screened {
         let (certified_rows, rescored) = match self.screen {
             Screen::Bytes => (self.rows, self.rows * rescored),
             Screen::Halves if violated != 0 => (0, rescored),
-            Screen::Halves => (self.rows - listed, rescored),
+            Screen::Halves | Screen::Packed => (self.rows - listed, rescored),
         };
         Statistics {
             screened_scores: (certified_rows * self.atoms).saturating_sub(rescored),

@@ -15,7 +15,7 @@ use crate::{backend::wgpu::kernel::Kernel, hardware::Profile};
 /// The bindings that a kernel both loads and stores without atomics. In each, a word that is stored
 /// is loaded by no other invocation. Data that must pass between invocations goes through workgroup
 /// memory, an atomic or another dispatch: on AMD's cards a storage barrier is not enough.
-const IN_PLACE: [(&str, &str); 23] = [
+const IN_PLACE: [(&str, &str); 24] = [
     // A thread has its own elements.
     ("begin_average", "memory"),
     ("decode", "errors"),
@@ -41,6 +41,7 @@ const IN_PLACE: [(&str, &str); 23] = [
     ("guard", "state"),
     ("lamb_trust", "table"),
     ("normalise_decoder", "patience"),
+    ("rescore", "states"),
     ("total", "tally"),
 ];
 

@@ -48,6 +48,9 @@ fn options(kernel: Kernel) -> Vec<u64> {
             let loads = hash(&(records.packing, records.has_factors));
             return vec![hash(&(product, records.is_distance)), hash(&vector), loads];
         }
+        // Each of its options is covered among the products.
+        Kernel::Retry { records, .. } => return vec![hash(&("retry", records.is_distance))],
+        Kernel::Rescore { records, .. } => return vec![hash(&("rescore", records))],
         _ => return vec![hash(&kernel)],
     };
     let bindings = memory.bindings.iter().enumerate().map(|slot| hash(&("binding", slot)));

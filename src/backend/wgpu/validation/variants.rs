@@ -63,7 +63,8 @@ fn memories(slots: &[usize]) -> Vec<Memory> {
 
 /// Those that a device may need for f32 memory that wgfuse allocated.
 pub fn common() -> impl Iterator<Item = Kernel> {
-    ProductKernel::ALL.iter().flat_map(|&product| Kernel::common(product))
+    let both = |&product| Kernel::common(product).chain(Kernel::packed(product));
+    ProductKernel::ALL.iter().flat_map(both)
 }
 
 /// One of each distinct source, for the [sample](super::sample::of) of the kernels.
@@ -125,6 +126,11 @@ fn other_records(kernel: Kernel) -> impl Iterator<Item = Kernel> {
         Kernel::Product { product, vector, .. } => {
             Some(Kernel::Product { product, vector, records })
         }
+        Kernel::Retry { product, vector, .. } => Some(Kernel::Retry { product, vector, records }),
+        Kernel::Rescore { vector, .. } => Some(Kernel::Rescore { vector, records }),
+        Kernel::Estimate { product, .. } => {
+            Some(Kernel::Estimate { product, is_distance: records.is_distance })
+        }
         Kernel::Quantise(_) if !records.is_distance => Some(Kernel::Quantise(records)),
         _ => None,
     })
@@ -175,6 +181,7 @@ pub fn largest() -> impl Iterator<Item = Kernel> {
     let is_large = |kernel: &Kernel| {
         matches!(kernel, Kernel::Product { vector: true, records, .. }
             if records.packing == Packing::F16 && (records.has_factors || records.is_distance))
+            || matches!(kernel, Kernel::Estimate { is_distance: true, .. })
     };
     let products = common().flat_map(other_records).filter(is_large);
     dense.flat_map(|kernel| [Some(kernel), with_active_rows(kernel)]).flatten().chain(products)

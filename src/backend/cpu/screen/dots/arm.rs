@@ -6,11 +6,13 @@ use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
 use bytemuck::cast;
 
-use super::operands::{FineStrip, RowQuad, Shape, Sums};
+use super::operands::{Form, Shape, Strip, Sums};
 use crate::backend::cpu::screen::codes::{Line, OFFSET};
 
 /// Only half of a Neoverse core's pipes multiply, so Winograd's additions keep the others busy.
-pub const SHAPE: Shape = Shape { rows: 2, panels: 1, winograd: 2 };
+pub const FINE: Shape = Shape { winograd: 2, ..Shape::new(Form::Fine, 2, 1) };
+/// A quad of each of four rows is one register, of which `sdot` takes any lane.
+pub const BYTES: Shape = Shape::new(Form::SignedBytes, 4, 1);
 
 /// Proof that the CPU has NEON.
 #[derive(Clone, Copy, Debug)]
@@ -24,17 +26,23 @@ impl Neon {
         present.then(|| Self { dot_product: is_aarch64_feature_detected!("dotprod") })
     }
 
-    pub fn multiplies_bytes(self) -> bool {
+    pub fn has_dot_product(self) -> bool {
         self.dot_product
     }
 
-    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: Sums<'_>) {
+    pub fn fine(self, rows: &[i32], strip: &Strip, sums: Sums<'_>) {
         // SAFETY: `self` is made only once NEON has been detected.
         unsafe { fine(rows, strip, sums) }
     }
 
-    /// `None` unless it [multiplies bytes](Self::multiplies_bytes).
-    pub fn coarse(self, row: &[RowQuad], panel: &[Line]) -> Option<Line> {
+    pub fn bytes(self, rows: &[i32], strip: &Strip, sums: Sums<'_>) {
+        assert!(self.dot_product);
+        // SAFETY: the feature was detected.
+        unsafe { bytes(rows, strip, sums) }
+    }
+
+    /// `None` unless it [has the dot product](Self::has_dot_product).
+    pub fn coarse(self, row: &[[i32; 2]], panel: &[Line]) -> Option<Line> {
         // SAFETY: the feature was detected.
         self.dot_product.then(|| unsafe { coarse(row, panel) })
     }
@@ -43,9 +51,10 @@ impl Neon {
 /// Winograd's inner product, as in [`tile::fine`](super::tile::fine). `smlal` does not add
 /// neighbouring products, so each atom has two sums until the end.
 #[target_feature(enable = "neon")]
-fn fine(rows: &[RowQuad], strip: &FineStrip, out: Sums<'_>) {
-    let mut sums = [[[vdupq_n_s32(0); 2]; 4]; SHAPE.rows];
-    for (rows, &lines) in rows.as_chunks::<{ SHAPE.rows }>().0.iter().zip(&strip.codes) {
+fn fine(rows: &[i32], strip: &Strip, out: Sums<'_>) {
+    let mut sums = [[[vdupq_n_s32(0); 2]; 4]; FINE.rows];
+    let rows = rows.as_chunks::<2>().0.as_chunks::<{ FINE.rows }>().0;
+    for (rows, &lines) in rows.iter().zip(strip.lines.as_chunks::<2>().0) {
         let [d0, d1]: [[int16x8_t; 4]; 2] = cast(lines);
         for (sums, &[x0, x1]) in sums.iter_mut().zip(rows) {
             let (x0, x1) = (cast(vdupq_n_s32(x0)), cast(vdupq_n_s32(x1)));
@@ -66,7 +75,35 @@ fn fine(rows: &[RowQuad], strip: &FineStrip, out: Sums<'_>) {
 }
 
 #[target_feature(enable = "neon,dotprod")]
-fn coarse(row: &[RowQuad], panel: &[Line]) -> Line {
+fn bytes(rows: &[i32], strip: &Strip, out: Sums<'_>) {
+    let mut sums = [[vdupq_n_s32(0); BYTES.rows]; 4];
+    for (&quads, &line) in rows.as_chunks::<{ BYTES.rows }>().0.iter().zip(&strip.lines) {
+        for ([a, b, c, d], codes) in sums.iter_mut().zip(cast::<_, [int8x16_t; 4]>(line)) {
+            // SAFETY: the feature is enabled, and the instructions touch only these registers.
+            unsafe {
+                asm!(
+                    "sdot {a:v}.4s, {codes:v}.16b, {rows:v}.4b[0]",
+                    "sdot {b:v}.4s, {codes:v}.16b, {rows:v}.4b[1]",
+                    "sdot {c:v}.4s, {codes:v}.16b, {rows:v}.4b[2]",
+                    "sdot {d:v}.4s, {codes:v}.16b, {rows:v}.4b[3]",
+                    a = inout(vreg) *a,
+                    b = inout(vreg) *b,
+                    c = inout(vreg) *c,
+                    d = inout(vreg) *d,
+                    codes = in(vreg) codes,
+                    rows = in(vreg) cast::<_, int32x4_t>(quads),
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+        }
+    }
+    for (row, out) in out.panels[0][out.first..][..BYTES.rows].iter_mut().enumerate() {
+        *out = cast(sums.map(|sums| sums[row]));
+    }
+}
+
+#[target_feature(enable = "neon,dotprod")]
+fn coarse(row: &[[i32; 2]], panel: &[Line]) -> Line {
     let (mut sums, mut offsets) = ([[vdupq_n_s32(0); 2]; 4], [vdupq_n_s32(0); 2]);
     let sign = vdupq_n_u8(OFFSET);
     for (&quad, &line) in row.iter().zip(panel) {

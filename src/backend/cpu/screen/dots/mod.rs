@@ -1,17 +1,17 @@
 //! Integer dot products of rows with panels of codes, by the best instructions that a CPU has.
 //!
-//! All arithmetic wraps and each true result fits, so every kernel gives the same sums.
+//! All arithmetic wraps and each true result fits, so every kernel's sums are exact.
 
 #[cfg(target_arch = "aarch64")]
 mod arm;
+mod known_answer;
 mod operands;
 mod tile;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86;
 
-use fearless_simd::prelude::*;
-pub(super) use operands::{BAND, FineStrip, MAX_ROW_CODE, PackedRows, Sums};
-use operands::{RowQuad, Shape};
+use fearless_simd::{Level, prelude::*};
+pub(super) use operands::{BAND, Form, PackedRows, Shape, Strip, Sums};
 use tile::Portable;
 
 use super::codes::Line;
@@ -27,65 +27,78 @@ pub(crate) enum Dots {
     Neon(arm::Neon),
 }
 
+/// The bits that a scan takes of each side.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Resolution {
+    /// 16 of each row and 13 of each atom.
+    Fine,
+    /// 16 and 8, for so few rows that reading the atoms is all that matters.
+    Coarse,
+    /// 8 and 8.
+    Bytes,
+}
+
 impl Dots {
-    /// The best within `set`.
-    pub fn new(set: InstructionSet) -> Self {
-        let special = match set {
+    /// The best within `set` that give the [known answers](known_answer).
+    pub fn new(set: InstructionSet, level: Level) -> Self {
+        let is_right = |&dots: &Self| known_answer::is_given(level, dots, 3);
+        Self::special(set).filter(is_right).unwrap_or(Self::Portable)
+    }
+
+    fn special(set: InstructionSet) -> Option<Self> {
+        match set {
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             InstructionSet::Avx512 => x86::X86::wide().next().map(Self::X86),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
             InstructionSet::AvxVnni => x86::X86::narrow().map(Self::X86),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            InstructionSet::Avx2 => x86::X86::avx2().map(Self::X86),
             #[cfg(target_arch = "aarch64")]
             InstructionSet::Neon => arm::Neon::new().map(Self::Neon),
             _ => None,
+        }
+    }
+
+    /// The tile for a resolution, unless that is of bytes, and they would be no faster.
+    #[inline(always)]
+    pub(super) fn shape<S: Simd>(self, resolution: Resolution) -> Option<Shape> {
+        let (fine, bytes, splits_rows) = match self {
+            Self::Portable => (Portable::<S>::SHAPE, None, false),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            Self::X86(x86) => (x86.fine_shape(), Some(x86.bytes_shape()), x86.has_vnni()),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(neon) => {
+                (arm::FINE, neon.has_dot_product().then_some(arm::BYTES), neon.has_dot_product())
+            }
         };
-        special.unwrap_or(Self::Portable)
-    }
-
-    /// The tile that `fine` takes.
-    #[inline(always)]
-    pub(super) fn shape<S: Simd>(self) -> Shape {
-        match self {
-            Self::Portable => Portable::<S>::SHAPE,
-            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::X86(x86) => x86.shape(),
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon(_) => arm::SHAPE,
+        match resolution {
+            Resolution::Fine => Some(fine),
+            Resolution::Coarse if splits_rows => Some(Shape::new(Form::CoarseBytes, 1, 1)),
+            Resolution::Coarse => Some(Shape::new(Form::Coarse, 1, 1)),
+            Resolution::Bytes => bytes,
         }
     }
 
-    /// Whether `coarse` takes a row's codes as bytes.
-    pub(super) fn multiplies_bytes(self) -> bool {
-        match self {
-            Self::Portable => false,
-            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::X86(x86) => x86.multiplies_bytes(),
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon(neon) => neon.multiplies_bytes(),
-        }
-    }
-
-    /// Writes the sums of a tile of rows with a strip's fine codes.
+    /// Writes the sums of a tile of rows with a strip. Both are in a form that it has a shape for.
     #[inline(always)]
-    pub(super) fn fine<S: Simd>(
-        self,
-        simd: S,
-        rows: &[RowQuad],
-        strip: &FineStrip,
-        sums: Sums<'_>,
-    ) {
-        match self {
-            Self::Portable => Portable(simd).fine(rows, strip, sums),
+    pub(super) fn tile<S: Simd>(self, simd: S, rows: &[i32], strip: &Strip, sums: Sums<'_>) {
+        match (self, strip.shape.form) {
+            (Self::Portable, _) => Portable(simd).fine(rows, strip, sums),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Self::X86(x86) => x86.fine(rows, strip, sums),
+            (Self::X86(x86), Form::Fine) => x86.fine(rows, strip, sums),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            (Self::X86(x86), _) => x86.bytes(rows, strip, sums),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(neon) => neon.fine(rows, strip, sums),
+            (Self::Neon(neon), Form::Fine) => neon.fine(rows, strip, sums),
+            #[cfg(target_arch = "aarch64")]
+            (Self::Neon(neon), _) => neon.bytes(rows, strip, sums),
         }
     }
 
     /// The sums of one row with a panel's coarse codes, straight from memory.
     #[inline(always)]
-    pub(super) fn coarse<S: Simd>(self, simd: S, row: &[RowQuad], panel: &[Line]) -> Line {
+    pub(super) fn coarse<S: Simd>(self, simd: S, row: &[i32], panel: &[Line]) -> Line {
+        let row = row.as_chunks().0;
         let by_bytes = match self {
             Self::Portable => None,
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
@@ -102,75 +115,22 @@ impl Dots {
 
 #[cfg(test)]
 mod tests {
-    use fearless_simd::dispatch;
-
-    use super::{super::codes::OFFSET, *};
-    use crate::{numbers::Random, plan::search::tiles::PANEL};
+    use super::*;
 
     /// Also those that this CPU can run but would not choose.
     fn kernels(set: InstructionSet) -> Vec<Dots> {
-        let all = [Dots::Portable, Dots::new(set)].into_iter();
+        let all = Dots::special(set).into_iter().chain([Dots::Portable]);
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
         let all = all.chain(x86::X86::wide().map(Dots::X86));
         all.collect()
-    }
-
-    #[inline(always)]
-    fn check<S: Simd>(simd: S, dots: Dots, quads: usize) {
-        let (shape, mut random) = (dots.shape::<S>(), Random::new(quads as u64));
-        // A third of the numbers are at the ends of their range.
-        let mut draw = |len, most: f32| -> Vec<i32> {
-            random.normal(len).iter().map(|x| (x.clamp(-1.0, 1.0) * most) as i32).collect()
-        };
-        let codes = shape.panels * quads * 4 * PANEL;
-        let (coarse, remainders) = (draw(codes, 127.0), draw(codes, 17.0));
-        // The last tile is not full.
-        let rows = draw((BAND - 1) * 4 * quads, MAX_ROW_CODE);
-        let plane = |codes: &[i32]| {
-            let bytes = Vec::from_iter(codes.iter().map(|code| (code + i32::from(OFFSET)) as u8));
-            Vec::from_iter(
-                bytes.chunks(size_of::<Line>()).map(bytemuck::pod_read_unaligned::<Line>),
-            )
-        };
-        let expected = |row: usize, panel: usize, code: &dyn Fn(usize) -> i32| {
-            std::array::from_fn::<_, PANEL, _>(|lane| {
-                (0..4 * quads).fold(0_i32, |sum, column| {
-                    let at = ((panel * quads + column / 4) * PANEL + lane) * 4 + column % 4;
-                    sum.wrapping_add(rows[row * 4 * quads + column] * code(at))
-                })
-            })
-        };
-
-        let (mut tile, mut singly) =
-            (PackedRows::fine(shape, quads), PackedRows::coarse(dots.multiplies_bytes(), quads));
-        let mut strip = FineStrip::new(shape, quads);
-        strip.unpack(simd, &plane(&coarse), &plane(&remainders));
-        let floats = Vec::from_iter(rows.iter().map(|&code| code as f32));
-        let excess =
-            Vec::from_iter(floats.chunks(4 * quads).map(|row| [tile.push(row), singly.push(row)]));
-        let mut sums = vec![[Line::default(); BAND]; shape.panels];
-        for (index, rows) in tile.tiles().enumerate() {
-            dots.fine(simd, rows, &strip, Sums { panels: &mut sums, first: index * shape.rows });
-        }
-
-        for (row, (alone, excess)) in singly.tiles().zip(excess).enumerate() {
-            for (panel, sums) in sums.iter().enumerate() {
-                let got = sums[row].0.map(|sum| sum.wrapping_sub(excess[0]));
-                let want = expected(row, panel, &|at| 32 * coarse[at] + remainders[at]);
-                assert_eq!(got, want, "fine, {dots:?}");
-            }
-            let got = dots.coarse(simd, alone, &plane(&coarse)[..quads]);
-            let got = got.0.map(|sum| sum.wrapping_sub(excess[1]));
-            assert_eq!(got, expected(row, 0, &|at| coarse[at]), "coarse, {dots:?}");
-        }
     }
 
     #[test]
     fn every_kernel_gives_the_plain_sums() {
         for (set, level) in InstructionSet::levels() {
             for dots in kernels(set) {
-                for quads in [1, 4, 7, 300] {
-                    dispatch!(level, simd => check(simd, dots, quads));
+                for quads in [1, 3, 4, 7, 300] {
+                    assert!(known_answer::is_given(level, dots, quads), "{dots:?}, {quads} quads");
                 }
             }
         }

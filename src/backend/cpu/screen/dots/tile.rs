@@ -2,10 +2,10 @@
 
 use fearless_simd::{i16x32, i32x16, prelude::*};
 
-use super::operands::{BAND, FineStrip, RowQuad, Shape, Sums, widened};
+use super::operands::{BAND, Form, Shape, Strip, Sums, widened};
 use crate::backend::cpu::screen::codes::Line;
 
-/// Instructions on vectors of 16 words, each of which is a sum or a pair of 16-bit codes.
+/// Instructions on vectors of 16 words, each of which is a sum, a pair of 16-bit codes, or four bytes.
 pub trait Instructions: Copy {
     type Vector: Copy;
 
@@ -17,7 +17,7 @@ pub trait Instructions: Copy {
     fn dot_pairs(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 }
 
-/// The sums of `R` rows with `N` panels.
+/// The sums of `R` rows with `N` panels of fine codes.
 ///
 /// The first `W` rows use Winograd's inner product, `x₀·d₀ + x₁·d₁ = (x₀+d₁)·(x₁+d₀) − x₀·x₁ − d₀·d₁`,
 /// which is exact in integers. It trades a multiplication for two additions, so it pays on a core
@@ -25,22 +25,49 @@ pub trait Instructions: Copy {
 #[inline(always)]
 pub fn fine<I: Instructions, const R: usize, const N: usize, const W: usize>(
     simd: I,
-    rows: &[RowQuad],
-    strip: &FineStrip,
+    rows: &[i32],
+    strip: &Strip,
     out: Sums<'_>,
 ) {
-    const { assert!(R <= 12 && BAND.is_multiple_of(R)) };
     let mut sums = [[simd.splat(0); N]; R];
     for (panel, cross_terms) in strip.cross_terms[..N].iter().enumerate() {
         let start = simd.load(cross_terms);
         sums[..W].iter_mut().for_each(|sums| sums[panel] = start);
     }
-    for (rows, panels) in rows.as_chunks::<R>().0.iter().zip(strip.codes.as_chunks::<N>().0) {
+    walk(
+        simd,
+        sums,
+        (rows, strip, out),
+        #[inline(always)]
+        |row, sum, [x0, x1], [d0, d1]| match row < W {
+            true => simd.dot_pairs(sum, simd.add_pairs(x0, d1), simd.add_pairs(x1, d0)),
+            false => simd.dot_pairs(simd.dot_pairs(sum, x0, d0), x1, d1),
+        },
+    );
+}
+
+/// Has `add` give each sum its next `K` words: of a row, whose number it is told, and of a panel.
+#[inline(always)]
+pub fn walk<I: Instructions, const R: usize, const N: usize, const K: usize>(
+    simd: I,
+    mut sums: [[I::Vector; N]; R],
+    (rows, strip, out): (&[i32], &Strip, Sums<'_>),
+    add: impl Fn(usize, I::Vector, [I::Vector; K], [I::Vector; K]) -> I::Vector,
+) {
+    const { assert!(R <= 12 && BAND.is_multiple_of(R)) };
+    let rows = rows.as_chunks::<K>().0.as_chunks::<R>().0;
+    for (rows, panels) in rows.iter().zip(strip.lines.as_chunks::<K>().0.as_chunks::<N>().0) {
         // Unrolled by hand, or the sums would not stay in registers.
         macro_rules! each {
             ($($row:literal)*) => {$(
                 if const { $row < R } {
-                    add_quad(simd, &mut sums[$row], &rows[$row], panels, $row < W);
+                    let (mut x, mut d) = ([simd.splat(0); K], [simd.splat(0); K]);
+                    for panel in 0..N {
+                        for k in 0..K {
+                            (x[k], d[k]) = (simd.splat(rows[$row][k]), simd.load(&panels[panel][k]));
+                        }
+                        sums[$row][panel] = add($row, sums[$row][panel], x, d);
+                    }
                 }
             )*};
         }
@@ -54,25 +81,6 @@ pub fn fine<I: Instructions, const R: usize, const N: usize, const W: usize>(
     }
 }
 
-#[inline(always)]
-fn add_quad<I: Instructions, const N: usize>(
-    simd: I,
-    sums: &mut [I::Vector; N],
-    [x0, x1]: &RowQuad,
-    panels: &[[Line; 2]; N],
-    winograd: bool,
-) {
-    let (x0, x1) = (simd.splat(*x0), simd.splat(*x1));
-    for (sum, [d0, d1]) in sums.iter_mut().zip(panels) {
-        let (d0, d1) = (simd.load(d0), simd.load(d1));
-        *sum = if winograd {
-            simd.dot_pairs(*sum, simd.add_pairs(x0, d1), simd.add_pairs(x1, d0))
-        } else {
-            simd.dot_pairs(simd.dot_pairs(*sum, x0, d0), x1, d1)
-        };
-    }
-}
-
 /// Whatever `fearless_simd` has.
 #[derive(Clone, Copy)]
 pub struct Portable<S>(pub S);
@@ -81,11 +89,11 @@ impl<S: Simd> Portable<S> {
     /// As many rows as leave registers for the operands.
     pub const SHAPE: Shape = {
         let rows = if S::f32s::LEN == 4 { 2 } else { 4 };
-        Shape { rows, panels: 1, winograd: rows }
+        Shape { winograd: rows, ..Shape::new(Form::Fine, rows, 1) }
     };
 
     #[inline(always)]
-    pub fn fine(self, rows: &[RowQuad], strip: &FineStrip, sums: Sums<'_>) {
+    pub fn fine(self, rows: &[i32], strip: &Strip, sums: Sums<'_>) {
         match Self::SHAPE.rows {
             2 => fine::<_, 2, 1, 2>(self, rows, strip, sums),
             _ => fine::<_, 4, 1, 4>(self, rows, strip, sums),
@@ -93,7 +101,7 @@ impl<S: Simd> Portable<S> {
     }
 
     #[inline(always)]
-    pub fn coarse(self, row: &[RowQuad], panel: &[Line]) -> Line {
+    pub fn coarse(self, row: &[[i32; 2]], panel: &[Line]) -> Line {
         let mut sums = self.splat(0);
         for (&[x0, x1], line) in row.iter().zip(panel) {
             let [d0, d1] = widened(self.0, line);
