@@ -11,7 +11,7 @@ use super::{
     lanes::prefetch,
     order::scattered,
     product::{self, Row},
-    source::{Panel, Records, Source, turned},
+    source::{Panel, Records, Source, turned, turned_square},
 };
 use crate::{
     plan::search::{Metric, tiles::PANEL},
@@ -93,19 +93,31 @@ fn sums_of<S: Simd, const DISTANCE: bool>(
     atoms: &[&[f32]; PANEL],
     next: &Records<'_>,
 ) -> f32x16<S> {
+    let (mut sums, mut ahead) = (f32x16::splat(simd, 0.0), Ahead { next, atom: 0, word: 0 });
+    // Where a register holds a whole column, 16 columns are turned at once.
+    let squares = if S::f32s::LEN == PANEL { row.as_chunks::<PANEL>().0 } else { &[] };
+    for (square, x) in squares.iter().enumerate() {
+        ahead.fetch(PANEL);
+        let x = f32x16::load_array_ref(simd, x);
+        let mut lines = [x; PANEL];
+        for (line, values) in lines.iter_mut().zip(atoms) {
+            let d = f32x16::load_array_ref(simd, &values.as_chunks().0[square]);
+            *line = if DISTANCE { (d - x) * (d - x) } else { d * x };
+        }
+        for terms in &turned_square(lines) {
+            sums = if DISTANCE { sums - *terms } else { sums + *terms };
+        }
+    }
+
     let (quads, rest) = row.as_chunks::<4>();
     let mut by_quad = [quads; PANEL];
     for (by_quad, values) in by_quad.iter_mut().zip(atoms) {
         *by_quad = &values.as_chunks().0[..quads.len()];
     }
-    let (mut sums, mut fetched, words) = ([f32x4::splat(simd, 0.0); 4], (0, 0), next[0].len());
-    for (quad, x) in quads.iter().enumerate() {
-        // As much as it reads, but in the order of memory.
-        for _ in 0..4 {
-            let (atom, word) = fetched;
-            prefetch(next[atom % PANEL].as_ptr().wrapping_add(word));
-            fetched = if word + 16 < words { (atom, word + 16) } else { (atom + 1, 0) };
-        }
+    let (low, high) = sums.split();
+    let mut sums = [low.split().0, low.split().1, high.split().0, high.split().1];
+    for (quad, x) in quads.iter().enumerate().skip(4 * squares.len()) {
+        ahead.fetch(4);
         let x = f32x4::load_array_ref(simd, x);
         // Unrolled by hand, since WebAssembly is built for size.
         macro_rules! each {
@@ -129,6 +141,25 @@ fn sums_of<S: Simd, const DISTANCE: bool>(
         sums = add_column(sums, DISTANCE, x, f32x16::load_array(simd, d));
     }
     sums
+}
+
+/// Fetches the next records as fast as the present ones are read, but in the order of memory.
+struct Ahead<'a> {
+    next: &'a Records<'a>,
+    atom: usize,
+    word: usize,
+}
+
+impl Ahead<'_> {
+    #[inline(always)]
+    fn fetch(&mut self, lines: usize) {
+        for _ in 0..lines {
+            let Self { next, atom, word } = *self;
+            prefetch(next[atom % PANEL].as_ptr().wrapping_add(word));
+            (self.atom, self.word) =
+                if word + 16 < next[0].len() { (atom, word + 16) } else { (atom + 1, 0) };
+        }
+    }
 }
 
 #[inline(always)]

@@ -232,8 +232,7 @@ pub(super) fn transpose<S: Simd>(simd: S, mut atoms: [&[f32]; PANEL], panel: &mu
         for (line, values) in lines.iter_mut().zip(atoms) {
             *line = f32x16::from_slice(simd, &values[PANEL * square..][..PANEL]);
         }
-        let lines = shuffled(shuffled(shuffled(shuffled(lines))));
-        for (column, line) in columns.iter_mut().zip(lines) {
+        for (column, line) in columns.iter_mut().zip(turned_square(lines)) {
             column.0 = line.to_array();
         }
     }
@@ -260,6 +259,11 @@ pub(super) fn turned<S: Simd>([a, b, c, d]: [f32x4<S>; 4]) -> [f32x4<S>; 4] {
     let ((ac_low, ac_high), (bd_low, bd_high)) = (a.interleave(c), b.interleave(d));
     let ((w, x), (y, z)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
     [w, x, y, z]
+}
+
+#[inline(always)]
+pub(super) fn turned_square<S: Simd>(lines: [f32x16<S>; PANEL]) -> [f32x16<S>; PANEL] {
+    shuffled(shuffled(shuffled(shuffled(lines))))
 }
 
 /// A perfect shuffle of a square's 256 numbers. Four of them transpose it.

@@ -1,8 +1,8 @@
 //! The atoms that may still be among a row's best.
 
-use fearless_simd::Simd;
+use fearless_simd::{f32x16, mask32x16, prelude::*, u32x16};
 
-use crate::{backend::cpu::product::set_bits, plan::search::tiles::PANEL, results::Rank};
+use crate::{plan::search::tiles::PANEL, results::Rank};
 
 /// What the lists of a scan have in common.
 #[derive(Clone, Copy)]
@@ -38,9 +38,9 @@ impl Candidates {
     pub fn new(policy: Policy, floor: f32, margin: f32) -> Self {
         Self {
             policy,
-            atoms: Vec::with_capacity(policy.room),
-            lowers: Vec::with_capacity(policy.room),
-            uppers: Vec::with_capacity(policy.room),
+            atoms: Vec::with_capacity(policy.room + PANEL),
+            lowers: Vec::with_capacity(policy.room + PANEL),
+            uppers: Vec::with_capacity(policy.room + PANEL),
             prune_at: policy.top.saturating_mul(2).min(policy.room - PANEL),
             floor,
             margin,
@@ -53,40 +53,35 @@ impl Candidates {
         (self.is_abandoned, self.floor) = (true, f32::INFINITY);
     }
 
-    /// Adds some lanes of a panel, given bounds on their scores.
-    #[inline(never)]
-    pub fn add<S: Simd>(
-        &mut self,
-        simd: S,
-        first_atom: usize,
-        low: &[f32; PANEL],
-        high: &[f32; PANEL],
-        lanes: u64,
-    ) {
-        let Policy { rank, top, room, hope } = self.policy;
+    /// Adds the `open` lanes of a panel, given bounds on their scores.
+    #[inline(always)]
+    pub fn add<S: Simd>(&mut self, first_atom: usize, bounds: [f32x16<S>; 2], open: mask32x16<S>) {
+        let (Policy { rank, top, room, hope }, [low, high]) = (self.policy, bounds);
         if self.is_abandoned {
             return;
         }
-        for lane in set_bits(lanes) {
-            let (low, high) = (low[lane], high[lane]);
-            let (mut lower, upper) = match rank {
-                // An atom that is out of range may score anything, even NaN, so it vouches for nothing.
-                _ if low.is_nan() || high.is_nan() => (f32::NEG_INFINITY, f32::INFINITY),
-                Rank::Value | Rank::Distance => (low, high),
-                Rank::Magnitude => (low.max(-high), high.max(-low)),
-            };
-            if self.has_hoped && (upper - lower).is_finite() {
-                lower += hope * (upper - lower);
-            }
-            self.atoms.push((first_atom + lane) as u32);
-            self.lowers.push(lower);
-            self.uppers.push(upper);
+        let (simd, infinity) = (low.simd, f32x16::splat(low.simd, f32::INFINITY));
+        let (lower, upper) = match rank {
+            Rank::Value | Rank::Distance => (low, high),
+            Rank::Magnitude => (low.max(-high), high.max(-low)),
+        };
+        // An atom that is out of range may score anything, even NaN, so it vouches for nothing.
+        let is_wild = low.is_nan() | high.is_nan();
+        let (mut lower, upper) =
+            (is_wild.select(-infinity, lower), is_wild.select(infinity, upper));
+        if self.has_hoped {
+            let gap = upper - lower;
+            lower = gap.abs().simd_lt(infinity).select(lower + gap * hope, lower);
         }
-        if self.atoms.len() >= self.prune_at {
-            let len = simd.vectorize(
-                #[inline(always)]
-                || self.pruned_len(),
-            );
+        let atoms = u32x16::from_fn(simd, |lane| lane as u32) + first_atom as u32;
+        let len = self.atoms.len() + open.to_bitmask().count_ones() as usize;
+        self.atoms.extend_from_slice(&atoms.compress(open).to_array());
+        self.lowers.extend_from_slice(&lower.compress(open).to_array());
+        self.uppers.extend_from_slice(&upper.compress(open).to_array());
+        self.resize(len);
+
+        if len >= self.prune_at {
+            let len = self.pruned_len(simd);
             self.prune_at = (2 * len.max(top)).min(room - PANEL);
             self.has_hoped |= hope > 0.0 && len > top + top / 2 + PANEL / 2;
             if 2 * len + PANEL > room {
@@ -95,34 +90,51 @@ impl Candidates {
         }
     }
 
-    /// Drops the atoms that are now ruled out, and counts the others.
+    /// Any new places have bounds that pass no comparison.
     #[inline(always)]
-    pub fn pruned_len(&mut self) -> usize {
-        let (len, top) = (self.atoms.len(), self.policy.top);
-        if len <= top || self.is_abandoned {
-            return len;
+    fn resize(&mut self, len: usize) {
+        self.atoms.resize(len, 0);
+        self.lowers.resize(len, f32::NAN);
+        self.uppers.resize(len, f32::NAN);
+    }
+
+    /// Drops the atoms that are now ruled out, and counts the others.
+    #[inline(never)]
+    pub fn pruned_len<S: Simd>(&mut self, simd: S) -> usize {
+        if self.atoms.len() > self.policy.top && !self.is_abandoned {
+            simd.vectorize(
+                #[inline(always)]
+                || self.prune(simd),
+            );
         }
-        self.floor = self.floor.max(nth_largest(&self.lowers, top) - self.margin);
-        let (atoms, lowers, uppers) =
-            (&mut self.atoms[..len], &mut self.lowers[..len], &mut self.uppers[..len]);
-        // No branch, since which atoms stay cannot be predicted.
+        self.atoms.len()
+    }
+
+    #[inline(always)]
+    fn prune<S: Simd>(&mut self, simd: S) {
+        self.resize(self.atoms.len().next_multiple_of(PANEL));
+        let vouched = nth_largest(simd, self.lowers.as_chunks().0, self.policy.top);
+        self.floor = self.floor.max(vouched - self.margin);
         let mut kept = 0;
-        for at in 0..len {
-            let upper = uppers[at];
-            (atoms[kept], lowers[kept], uppers[kept]) = (atoms[at], lowers[at], upper);
-            kept += usize::from(upper >= self.floor);
+        for first in (0..self.atoms.len()).step_by(PANEL) {
+            let (from, to) = (first..first + PANEL, kept..kept + PANEL);
+            let stays = f32x16::from_slice(simd, &self.uppers[from.clone()]).simd_ge(self.floor);
+            for bounds in [&mut self.lowers, &mut self.uppers] {
+                let staying = f32x16::from_slice(simd, &bounds[from.clone()]).compress(stays);
+                staying.store_slice(&mut bounds[to.clone()]);
+            }
+            let staying = u32x16::from_slice(simd, &self.atoms[from]).compress(stays);
+            staying.store_slice(&mut self.atoms[to]);
+            kept += stays.to_bitmask().count_ones() as usize;
         }
-        self.atoms.truncate(kept);
-        self.lowers.truncate(kept);
-        self.uppers.truncate(kept);
-        kept
+        self.resize(kept);
     }
 
     /// The atoms that may have to be scored exactly, each after its upper bound. If they are more than a
     /// shortlist holds, the highest come first.
     #[inline(always)]
-    pub fn survivors(&mut self) -> Vec<(f32, u32)> {
-        self.pruned_len();
+    pub fn survivors<S: Simd>(&mut self, simd: S) -> Vec<(f32, u32)> {
+        self.pruned_len(simd);
         let mut all = Vec::from_iter(self.uppers.iter().copied().zip(self.atoms.iter().copied()));
         if all.len() > self.policy.top.max(PANEL) {
             all.sort_unstable_by_key(|&(upper, _)| !ordered(upper.to_bits() as i32));
@@ -137,26 +149,40 @@ fn ordered(bits: i32) -> i32 {
     bits ^ ((bits >> 31) & i32::MAX)
 }
 
-/// The `top`-th largest of at least so many numbers, none of them NaN.
+/// The `top`-th largest of at least so many numbers, among which a NaN does not count.
 ///
 /// It bisects their range, since counting is done in vectors and has no branch to mispredict.
 #[inline(always)]
-pub(super) fn nth_largest(values: &[f32], top: usize) -> f32 {
-    let keys = || values.iter().map(|x| ordered(x.to_bits() as i32));
-    let (mut low, mut high) =
-        keys().fold((i32::MAX, i32::MIN), |(low, high), key| (low.min(key), high.max(key)));
+pub(super) fn nth_largest<S: Simd>(simd: S, values: &[[f32; PANEL]], top: usize) -> f32 {
+    let number = |key: i32| f32::from_bits(ordered(key) as u32);
+    let ends = [
+        least_from(simd, values, 1.0, f32::NEG_INFINITY),
+        -least_from(simd, values, -1.0, f32::NEG_INFINITY),
+    ];
+    let [mut low, mut high] = ends.map(|end| ordered(end.to_bits() as i32));
     while low < high {
-        let middle = ((i64::from(low) + i64::from(high) + 1) >> 1) as i32;
-        let above = keys().map(|key| u32::from(key >= middle)).sum::<u32>() as usize;
+        let (middle, mut above) = (((i64::from(low) + i64::from(high) + 1) >> 1) as i32, 0);
+        for values in values {
+            let reaches = f32x16::load_array_ref(simd, values).simd_ge(number(middle));
+            above += reaches.to_bitmask().count_ones() as usize;
+        }
         if above == top {
-            low = keys()
-                .map(|key| if key >= middle { key } else { i32::MAX })
-                .fold(i32::MAX, i32::min);
-            break;
+            return least_from(simd, values, 1.0, number(middle));
         }
         (low, high) = if above > top { (middle, high) } else { (low, middle - 1) };
     }
-    f32::from_bits(ordered(low) as u32)
+    number(low)
+}
+
+/// The least of `sign` times each value, among those that reach `floor`.
+#[inline(always)]
+fn least_from<S: Simd>(simd: S, values: &[[f32; PANEL]], sign: f32, floor: f32) -> f32 {
+    let mut least = f32x16::splat(simd, f32::INFINITY);
+    for values in values {
+        let values = f32x16::load_array_ref(simd, values) * sign;
+        least = values.simd_ge(floor).select(least.min(values), least);
+    }
+    least.reduce_min()
 }
 
 #[cfg(test)]
@@ -168,10 +194,13 @@ proptest::proptest! {
             1..70,
         ),
     ) {
-        let mut sorted = values.clone();
+        let (mut sorted, mut padded) = (values.clone(), values.clone());
+        padded.resize(values.len().next_multiple_of(PANEL), f32::NAN);
         sorted.sort_by(|a, b| b.total_cmp(a));
         for (index, expected) in sorted.into_iter().enumerate() {
-            proptest::prop_assert_eq!(nth_largest(&values, index + 1), expected);
+            let (level, padded) = (fearless_simd::Level::new(), padded.as_chunks().0);
+            let found = fearless_simd::dispatch!(level, simd => nth_largest(simd, padded, index + 1));
+            proptest::prop_assert_eq!(found, expected);
         }
     }
 }

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use super::{candidates::nth_largest, quantise::largest_in_range};
 use crate::{
     backend::cpu::{lanes::Squares, source::Source},
-    plan::search::Metric,
+    plan::search::{Metric, tiles::PANEL},
 };
 
 const SAMPLE: usize = 127;
@@ -28,17 +28,21 @@ pub(super) fn choose<S: Simd>(simd: S, source: &Source<'_>) -> Vec<f32> {
         sample.push(source.values(simd, source.record(atom), &mut room).to_vec());
     }
     match source.format.metric {
-        Metric::Distance => medians(&sample, room.len()),
+        Metric::Distance => medians(simd, &sample, room.len()),
         _ => main_axis(simd, sample),
     }
 }
 
-fn medians(sample: &[Vec<f32>], width: usize) -> Vec<f32> {
-    Vec::from_iter((0..width).map(|column| {
+#[inline(always)]
+fn medians<S: Simd>(simd: S, sample: &[Vec<f32>], width: usize) -> Vec<f32> {
+    let mut medians = Vec::with_capacity(width);
+    for column in 0..width {
         let finite = |at: usize| sample.get(at).map(|atom| atom[column]).filter(|x| x.is_finite());
-        let values: [f32; SAMPLE] = std::array::from_fn(|at| finite(at).unwrap_or(0.0));
-        nth_largest(&values, SAMPLE.div_ceil(2))
-    }))
+        let mut values = [f32::NAN; SAMPLE.next_multiple_of(PANEL)];
+        values[..SAMPLE].iter_mut().enumerate().for_each(|(at, x)| *x = finite(at).unwrap_or(0.0));
+        medians.push(nth_largest(simd, values.as_chunks().0, SAMPLE.div_ceil(2)));
+    }
+    medians
 }
 
 /// The unit vector along which the sample's directions lie most, by the power method; or nothing.

@@ -96,7 +96,7 @@ impl<S: Simd> Judge<S> {
     pub fn judge_one(&self, sums: &Line, probe: &mut Probe, rank: Rank) {
         let (low, high, shut) = self.bounds(sums, probe, rank, self.thresholds);
         if !shut.all_true() {
-            probe.candidates.add(low.simd, self.first_atom, &low, &high, (!shut).to_bitmask());
+            probe.candidates.add(self.first_atom, [low, high], !shut);
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) fn rescore<S: Simd>(
     probe: &mut Probe,
     panel: &mut Panel,
 ) -> (usize, bool) {
-    let (source, survivors) = (walk.source, probe.candidates.survivors());
+    let (source, survivors) = (walk.source, probe.candidates.survivors(simd));
     let before = probe.candidates.has_hoped.then(|| row.best.clone());
     let records = |some: &[(f32, u32)]| source.records_at(some.len(), |at| some[at].1 as usize);
 

@@ -91,7 +91,7 @@ impl<'a> Scan<'a> {
         let Walk { source, dots, rank, .. } = *self.walk;
         let rows = Vec::from_iter(self.rows.tiles());
         for atoms in panels {
-            if self.gives_up(atoms.len()) {
+            if self.gives_up(simd, atoms.len()) {
                 return;
             }
             let [codes, _, bounds] = planes.of(&atoms);
@@ -119,7 +119,7 @@ impl<'a> Scan<'a> {
         let mut judges = Vec::with_capacity(shape.panels);
         let lines_per_tile = (shape.panels * planes.lines[0]).div_ceil(self.rows.tiles().len());
         while let Some(atoms) = strips.next() {
-            if self.gives_up(atoms.len()) {
+            if self.gives_up(simd, atoms.len()) {
                 return;
             }
             let ([coarse, remainders, bounds], [next_coarse, next_remainders, next_bounds]) =
@@ -160,7 +160,7 @@ impl<'a> Scan<'a> {
     /// Abandons all rows once most are, or once their lists are too long, since going on would cost more
     /// than it saves. It is asked before each so many atoms.
     #[inline(always)]
-    fn gives_up(&mut self, atoms: usize) -> bool {
+    fn gives_up<S: Simd>(&mut self, simd: S, atoms: usize) -> bool {
         self.scanned += atoms;
         if self.scanned < self.ask_at {
             return false;
@@ -170,7 +170,7 @@ impl<'a> Scan<'a> {
         let (rows, mut abandoned, mut listed) = (lists.len(), 0, 0);
         for list in lists {
             abandoned += usize::from(list.is_abandoned);
-            listed += if review.is_some() { list.pruned_len() } else { 0 };
+            listed += if review.is_some() { list.pruned_len(simd) } else { 0 };
         }
         if 2 * abandoned > rows || review.is_some_and(|(_, most)| listed / rows > most) {
             self.probes.iter_mut().for_each(|probe| probe.candidates.abandon());
