@@ -73,6 +73,7 @@ mod engine;
 mod tensor;
 
 mod dictionary;
+mod matmul;
 mod optimizer;
 
 mod autoencoder;
@@ -104,11 +105,12 @@ pub use crate::{
     engine::{Engine, EngineBuilder},
     error::{Error, Limit, Result},
     hardware::{BackendKind, Counters, KernelTime, ProductKernel, Profile},
+    matmul::{Matmul, MatmulBuilder},
     memory::Alignment,
     numbers::{Element, Matrix, Precision},
     optimizer::{
-        ActiveRows, Advice, ArenaLayout, Decay, Edit, Layout, Optimizer, OptimizerBuilder, Params,
-        ParamsBuilder, Report, RowSet, RowSource, Schedule, stateless,
+        ActiveRows, Advice, ArenaLayout, Decay, Edit, Layout, Offsets, Optimizer, OptimizerBuilder,
+        Params, ParamsBuilder, Report, RowSet, RowSource, Schedule, Whole, scatter_wgsl, stateless,
     },
     plan::{search::Metric, step::LossScale},
     results::{Matches, Rank, Reason, Route, Selector, Shortlists, Statistics},

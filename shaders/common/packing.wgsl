@@ -1,5 +1,10 @@
-// Numbers in fewer than 32 bits, as `src/numbers/packing.rs` defines them. It is all done on the bits,
+// Numbers in other forms than f32, as `src/numbers/packing.rs` defines them. It is all done on the bits,
 // since WGSL's own conversions may do anything with infinities and subnormals.
+
+fn from_fixed(sums: vec4u) -> vec4f {
+    let bits = bitcast<vec4u>(vec4f(bitcast<vec4i>(sums)));
+    return bitcast<vec4f>(select(bits, vec4(INFINITY), sums == vec4(SIGN)));
+}
 
 fn split_halves(words: vec2u) -> vec4u {
     return (words.xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu);

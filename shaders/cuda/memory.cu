@@ -60,9 +60,13 @@ KERNEL(gather, GatherArgs, THREADS) {
         // Positions before a part wrap around, and so fail the same tests as those after it.
         const u64 source = (args.to_first + i) / args.width - args.sources_first;
         if (source >= args.sources_len) continue;
-        const u64 at = (args.sources[source] & args.source_mask) * args.width +
-                       (args.to_first + i) % args.width - args.from_first;
-        if (at >= args.from_len) continue;
+        u64 place = (args.to_first + i) % args.width;
+        if (args.columns)
+            place = (args.columns[place / args.depth] & args.source_mask) * args.depth +
+                    place % args.depth;
+        const u64 at =
+            (args.sources[source] & args.source_mask) * args.from_width + place - args.from_first;
+        if (place >= args.from_width || at >= args.from_len) continue;
         const u32 shift = i % in_a_word * args.bits, field = low_bits(args.bits) << shift;
         const u32 number = args.from[at / in_a_word] >> at % in_a_word * args.bits;
         args.to[index] = (args.to[index] & ~field) | (number << shift & field);

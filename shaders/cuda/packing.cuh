@@ -1,4 +1,4 @@
-// Numbers in fewer than 32 bits, as `src/numbers/packing.rs` defines them.
+// Numbers in other forms than f32, as `src/numbers/packing.rs` defines them.
 //
 // A thread handles elements i to i+3 of an array of `len`, and its neighbour the next four. Threads
 // past the end take part too, since a block's eight find its largest together.
@@ -24,6 +24,15 @@ struct Noise {
         return x ^ x >> 16;
     }
 };
+
+__device__ inline Quad from_fixed(Quad words) {
+#pragma unroll
+    for (float& x : words.x) {
+        const u32 sum = __float_as_uint(x);
+        x = sum == SIGN ? __uint_as_float(INFINITE) : float(int(sum));
+    }
+    return words;
+}
 
 // The low bits of a position that its code drops, and the last code.
 __device__ inline u32 dropped_bits(Packing packing) { return packing == SIGNED_BYTES ? 6 : 5; }

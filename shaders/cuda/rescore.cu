@@ -1,6 +1,7 @@
 // Ends the screen for many rows: scores the atoms with the best upper bounds in f32, and certifies
 // the rows for which no other atom can matter.
 #include "bounds.cuh"
+#include "product.cuh"
 #include "tile.cuh"
 
 // The atoms that a block rescores together, and the quads of each that it stages at a time.

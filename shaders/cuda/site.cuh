@@ -14,13 +14,19 @@ struct Site {
 
     __device__ bool has(Slot slot) const { return arrays[slot] != nullptr; }
 
+    __device__ bool is_fixed(Slot slot) const {
+        return slot == GRADIENT && chunk.packings[slot] == I32;
+    }
+
+    // Words in fixed point are moved as those of f32 are.
     __device__ Packing packing(Slot slot) const {
-        return slot == AVERAGE ? F32 : Packing(chunk.packings[slot]);
+        return slot == AVERAGE || is_fixed(slot) ? F32 : Packing(chunk.packings[slot]);
     }
 
     // Elements from `len` on are neither read nor written.
     __device__ Quad read(Slot slot, u32 i, u32 len) const {
-        return has(slot) ? load(packing(slot), arrays[slot], i, len) : Quad{};
+        const Quad quad = has(slot) ? load(packing(slot), arrays[slot], i, len) : Quad{};
+        return is_fixed(slot) ? from_fixed(quad) : quad;
     }
 
     __device__ void write(Slot slot, u32 i, u32 len, Quad quad,

@@ -25,6 +25,18 @@ KERNEL(exclude, StepArgs, THREADS) {
     if (thread_index() < args.count) args.tensors[args.excluded[thread_index()]].excluded = 1;
 }
 
+// Sets the bit of each row in which a gradient is not all ±0. A thread takes a few numbers in turn.
+KERNEL(mark, MarkingArgs, THREADS) {
+    const u32 first = thread_index() * MARKED, in_a_word = 32 / args.bits;
+    for (u32 i = first; i < least(first + MARKED, args.len); i++) {
+        if (!(args.gradient[i / in_a_word] >> i % in_a_word * args.bits & args.magnitude)) continue;
+        const u32 row = args.first_row + (args.first_column + i) / args.width;
+        // The threads of a wide row would otherwise all queue to write.
+        if (!(args.marks[row / 32] >> row % 32 & 1))
+            atomicOr(&args.marks[row / 32], 1u << row % 32);
+    }
+}
+
 // The first stage of the gradients' norm.
 KERNEL(measure, StepArgs, THREADS) {
     const Site& site = enter(args);

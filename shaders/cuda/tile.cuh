@@ -3,9 +3,6 @@
 #include "lists.cuh"
 #include "records.cuh"
 
-// The columns that the product for many rows stages at a time. It pads rows to a multiple of this.
-constexpr u32 DEPTH = 8;
-
 // The atoms of a tile that are scored: all of them, or those of a subset. Blocks are laid over
 // these, and any past the last have nothing to do.
 struct Scored {

@@ -1,5 +1,5 @@
-// The arithmetic of the screen for many rows, in place of `floats.wgsl` and the loads. Both sides are
-// records of bytes, and a product then offers an upper bound on each merit.
+// The arithmetic of the screen for many rows, in place of `product/floats.wgsl`, `scores.wgsl` and the
+// loads. Both sides are records of bytes, and a product then offers an upper bound on each merit.
 
 alias Cell = vec4u;
 alias AtomCell = Cell;

@@ -5,11 +5,10 @@ var<workgroup> partial_sums: array<mat4x4f, THREADS>;
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here.id, here.grid);
+    let scored = find_scored(workgroup_index(here.id, here.grid));
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
-    let first_row = index % row_blocks * BLOCK_ROWS;
-    let first_atom = index / row_blocks * BLOCK_ATOMS;
-    let scored = find_scored();
+    let first_row = scored.block % row_blocks * BLOCK_ROWS;
+    let first_atom = scored.block / row_blocks * BLOCK_ATOMS;
     if first_atom >= scored.count {
         return;
     }

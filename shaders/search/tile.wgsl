@@ -1,5 +1,5 @@
-// What the product kernels have in common: their inputs, and the order of their arithmetic.
-// `floats.wgsl` and the files of `loads` supply its steps, or else `codes.wgsl` does.
+// What a search gives the kernels of `product`: the tile that they score. `scores.wgsl` and the files
+// of `loads` say how it is read, or else `codes.wgsl` does.
 //
 // No branch or loop in a product may depend on the arguments alone. For such a shader lavapipe 22.3
 // may compile a special version at every dispatch, and leak it.
@@ -18,13 +18,15 @@ struct Scored {
     before: u32,
     count: u32,
     quads: u32,
+    // Which of the tile's blocks the workgroup takes.
+    block: u32,
 }
 
-fn find_scored() -> Scored {
+fn find_scored(workgroup: u32) -> Scored {
     let counted = vec2(subset[args.before_at], subset[args.after_at]);
     let before = select(vec2(args.before, args.after), counted, args.is_counted != 0);
     let count = before.y - before.x;
-    return Scored(before.x, count, select(0u, quad_count(), count > 0));
+    return Scored(before.x, count, select(0u, quad_count(), count > 0), workgroup);
 }
 
 // Which of the tile's atoms these are. Indices past the end repeat the last, and `offer` ignores them.
@@ -73,13 +75,5 @@ fn four_rows(starts: vec4u, quad: u32) -> Quads {
     return Quads(
         row_quad(starts.x, quad), row_quad(starts.y, quad),
         row_quad(starts.z, quad), row_quad(starts.w, quad),
-    );
-}
-
-// Adds a quad's terms to the scores of four rows against four atoms.
-fn add_block(sums: Block, four: Quads, columns: Quads) -> Block {
-    return Block(
-        add_row(sums[0], four[0], columns), add_row(sums[1], four[1], columns),
-        add_row(sums[2], four[2], columns), add_row(sums[3], four[3], columns),
     );
 }

@@ -80,10 +80,13 @@ fn store_halves(slot: u32, i: u32, halves: vec4u) {
     }
 }
 
-// From an array of f32 or of halves.
+// From an array of f32, of fixed point or of halves.
 fn load_as(packing: u32, slot: u32, i: u32) -> vec4f {
     if packing == F32 {
         return load(slot, i);
+    }
+    if packing == I32 {
+        return from_fixed(load_bits(slot, i));
     }
     return from_halves(packing, load_halves(slot, i));
 }

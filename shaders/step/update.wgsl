@@ -65,7 +65,7 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
             if !visit(i) {
                 continue;
             }
-            if GRADIENT_PACKING == F32 {
+            if GRADIENT_PACKING == F32 || GRADIENT_PACKING == I32 {
                 store(GRADIENT, i, vec4f());
             } else {
                 store_halves(GRADIENT, i, vec4u());

@@ -291,17 +291,26 @@ impl Array {
     }
 }
 
-/// The labels of two views that share a word, if any do.
+/// The labels of two views that share a word, if any do and one of them is written.
 pub(crate) fn find_overlap<'a, L: Copy>(
-    views: impl IntoIterator<Item = (L, &'a View)>,
+    views: impl IntoIterator<Item = (L, &'a View, bool)>,
 ) -> Option<[L; 2]> {
-    let mut numbers = HashMap::new();
-    let mut spans = Vec::new();
-    for (label, view) in views.into_iter().filter(|(_, view)| view.len > 0) {
+    let (mut numbers, mut spans) = (HashMap::new(), Vec::new());
+    for (label, view, is_written) in views.into_iter().filter(|(_, view, _)| view.len > 0) {
         let next = numbers.len();
-        spans.push((*numbers.entry(&view.buffer).or_insert(next), view.range(), label));
+        let buffer = *numbers.entry(&view.buffer).or_insert(next);
+        spans.push(((buffer, view.offset), (buffer, view.range().end), label, is_written));
     }
-    spans.sort_by_key(|(buffer, range, _)| (*buffer, range.start));
-    let [a, b] = spans.array_windows().find(|[a, b]| a.0 == b.0 && b.1.start < a.1.end)?;
-    Some([a.2, b.2])
+    spans.sort_by_key(|&(start, ..)| start);
+    // Of the views that reach a later one's start, one that is written is the only one.
+    let (mut furthest, spans) = (*spans.first()?, &spans[1..]);
+    for &span @ (start, end, label, is_written) in spans {
+        if start < furthest.1 && (is_written || furthest.3) {
+            return Some([furthest.2, label]);
+        }
+        if end > furthest.1 {
+            furthest = span;
+        }
+    }
+    None
 }

@@ -5,6 +5,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod device;
 pub(crate) mod host;
+mod matmul;
 mod matrix_view;
 mod memory;
 mod op;
@@ -20,12 +21,14 @@ pub(crate) mod wgpu;
 
 use std::{fmt::Display, sync::Arc};
 
+pub(crate) use self::wgpu::BindingCache;
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
 pub(crate) use device::search::FEW_ROWS;
 pub(crate) use device::train::MAX_WALK;
+pub(crate) use matmul::Multiply;
 pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};
-pub(crate) use op::{Convert, Copies, Fill, Gather, GatherPart, Op};
+pub(crate) use op::{Columns, Convert, Copies, Fill, Gather, GatherPart, Op};
 pub use readback::Readback;
 pub(crate) use scratch::Scratch;
 pub(crate) use search::{Atoms, Chosen, Results, Search, Searcher};
@@ -36,6 +39,7 @@ pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains, Uni
 use crate::{
     Result,
     hardware::{Counters, KernelTime, Limits},
+    plan::step::Settings,
 };
 
 /// Where commands go: into the caller's encoder or, if there is none, straight to the back end.
@@ -62,6 +66,23 @@ pub(crate) trait Backend: WasmNotSendSync {
     fn read(&self, from: &[View]) -> Result<Readback<Vec<u32>>>;
 
     fn run(&self, ops: &[Op], target: Target<'_>) -> Result<()>;
+
+    /// The same for operations that will be run again, with a cache that is kept beside them.
+    fn run_cached(&self, ops: &[Op], _: &mut BindingCache, target: Target<'_>) -> Result<()> {
+        self.run(ops, target)
+    }
+
+    /// Takes a step between two lists of operations, all in one submit.
+    fn run_around(
+        &self,
+        [before, after]: [&[Op]; 2],
+        (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
+        _: Target<'_>,
+    ) -> Result<()> {
+        self.run(before, None)?;
+        stepper.step(settings, subset, None)?;
+        self.run(after, None)
+    }
 
     /// Does once whatever all steps over these tensors have in common.
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>>;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use super::{Array, Backend, Buffer, MatrixView, Placement, View};
+use super::{Array, Backend, Buffer, MatrixView, Multiply, Placement, View};
 use crate::numbers::{BLOCK, Packing};
 
 /// One operation. No dispatch of it reads from a buffer that it also writes to.
@@ -19,6 +19,8 @@ pub(crate) enum Op {
     Convert(Convert),
     Fill(Fill),
     Gather(Gather),
+    /// Unlike the others, it may write to a buffer that it reads.
+    Multiply(Multiply),
     /// Writes each row at unit length.
     Normalise {
         from: MatrixView,
@@ -34,6 +36,7 @@ impl Op {
             Self::Convert(_) => "convert",
             Self::Fill(_) => "fill",
             Self::Gather(_) => "gather",
+            Self::Multiply(_) => "matmul",
             Self::Normalise { .. } => "normalise",
         }
     }
@@ -129,6 +132,12 @@ impl Fill {
         Self { to: to.clone().packed(Packing::F32), word, numbers: 0..to.len(), rows: None }
     }
 
+    /// Whether it sets every word to 0.
+    pub fn is_clear(&self) -> bool {
+        let is_whole = self.to.packing == Packing::F32 && self.numbers == (0..self.to.len());
+        self.word == 0 && self.rows.is_none() && is_whole
+    }
+
     /// The [parts](Array::parts) that it reaches, each with the first number to set, counted from its start.
     pub fn parts(&self, most_words: usize) -> impl Iterator<Item = (Range<usize>, usize, View)> {
         let parts = self.to.parts(self.numbers.end, most_words);
@@ -147,11 +156,24 @@ pub(crate) struct Gather {
     pub from: Array,
     pub from_rows: usize,
     pub to: Array,
+    /// Of `to`.
     pub width: usize,
     /// For each row of `to`, a word whose bits under `source_mask` give its row of `from`. If there
     /// is no such row, it is left as it is.
     pub sources: Array,
     pub source_mask: u32,
+    /// If not given, each row is copied whole.
+    pub columns: Option<Columns>,
+}
+
+/// Where the columns of a [`Gather`] come from.
+#[derive(Clone)]
+pub(crate) struct Columns {
+    /// As for rows, but in one piece that a binding can reach.
+    pub sources: Array,
+    pub from_count: usize,
+    /// The numbers in each column of a row.
+    pub depth: usize,
 }
 
 /// A dispatch's share of a [`Gather`]: each view follows the numbers that it holds.
@@ -162,6 +184,15 @@ pub(crate) struct GatherPart {
 }
 
 impl Gather {
+    pub fn old_width(&self) -> usize {
+        self.columns.as_ref().map_or(self.width, |columns| columns.from_count * columns.depth)
+    }
+
+    /// For kernels: the columns' sources, and their depth. That is 0 if there are none.
+    pub fn column_sources(&self) -> (Option<&View>, usize) {
+        self.columns.as_ref().map_or((None, 0), |it| (it.sources.views().first(), it.depth))
+    }
+
     /// Any new part may draw on any old one, so each pair takes a dispatch.
     pub fn parts(&self, most_words: usize) -> Vec<GatherPart> {
         let (mut parts, width) = (Vec::new(), self.width);
@@ -169,7 +200,7 @@ impl Gather {
             let rows = to.0.start / width..to.0.end.div_ceil(width);
             for (held, view) in self.sources.slice(rows.clone()).parts(rows.len(), most_words) {
                 let sources = (rows.start + held.start..rows.start + held.end, view);
-                for from in self.from.parts(self.from_rows * width, most_words) {
+                for from in self.from.parts(self.from_rows * self.old_width(), most_words) {
                     parts.push(GatherPart { sources: sources.clone(), from, to: to.clone() });
                 }
             }

@@ -25,7 +25,7 @@ pub(crate) struct StepJob<'a> {
     pub counts: View,
 }
 
-/// One tensor of a [`StepJob`]. No two arrays of a job share a word.
+/// One tensor of a [`StepJob`]. No two arrays of a job share a word, but for gradients that are not zeroed.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct StepTensor {
     /// `None` for a frozen tensor, which has no arrays either.
@@ -49,6 +49,8 @@ pub(crate) struct Subset<'a> {
 pub(crate) enum Selection<'a> {
     /// A word for each row, which is ±0 if it is idle.
     Mask(Array),
+    /// The gradient of the one tensor that it serves. A row is idle if all of that is ±0.
+    Nonzero(Array),
     /// It takes the place of the tensor's own gradient.
     Lookup(Lookup<'a>),
 }
@@ -57,10 +59,15 @@ pub(crate) enum Selection<'a> {
 pub(crate) trait Stepper: WasmNotSendSync {
     fn step(&self, settings: &Settings, subset: &Subset<'_>, target: Target<'_>) -> Result<()>;
 
-    /// A step of all the tensors, for wgpu to put among a training step's other commands. The other
-    /// back ends run their work in turn, and so just call `step`.
-    fn commands(&self, _settings: &Settings) -> Result<Recording> {
+    /// A step for wgpu to put among other commands. The other back ends run their work in turn, and
+    /// so just call `step`.
+    fn commands(&self, _settings: &Settings, _subset: &Subset<'_>) -> Result<Recording> {
         Err(Error::Unsupported("only wgpu records its work".into()))
+    }
+
+    /// Compiles the kernels for active rows.
+    fn warm_up(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Turns to the same tensors at other addresses, and says whether it could without a new plan.

@@ -1,4 +1,5 @@
-//! Checks that an engine gives the right answers on this machine.
+//! Checks that an engine gives the right answers on this machine, and that a backward pass gives the
+//! right [`Gradients`].
 //!
 //! ```
 //! use wgfuse::{Engine, check::Check};
@@ -13,11 +14,14 @@
 
 #[cfg(feature = "io")]
 mod case;
+mod gradients;
+mod matmuls;
 mod outcome;
 mod searches;
 mod steps;
 mod training;
 
+pub use gradients::Gradients;
 pub use outcome::Outcome;
 
 pub use crate::numbers::Random;
@@ -34,20 +38,23 @@ pub struct Check {
 enum Kind {
     Steps(steps::Steps),
     Search(searches::Search),
+    Matmul(matmuls::Matmuls),
     Training(training::Training),
     #[cfg(feature = "io")]
     Case(case::Case),
 }
 
 impl Check {
-    /// Every rule, the guard, searches of many shapes and the trainer, on data that they make.
+    /// Every rule, the guard, searches and matrix products of many shapes, and the trainer, on data that they make.
     pub fn built_in() -> Vec<Self> {
         let steps = steps::all().into_iter().map(|(name, steps)| (name, Kind::Steps(steps)));
         let searches =
             searches::all().into_iter().map(|(name, search)| (name, Kind::Search(search)));
+        let matmuls = matmuls::ALL.map(|(name, matmuls)| (name, Kind::Matmul(matmuls)));
         let training = training::all().into_iter().map(|(name, run)| (name, Kind::Training(run)));
         steps
             .chain(searches)
+            .chain(matmuls)
             .chain(training)
             .map(|(name, kind)| Self { name: name.into(), kind })
             .collect()
@@ -84,6 +91,7 @@ impl Check {
         match &self.kind {
             Kind::Steps(steps) => steps.run(engine).await,
             Kind::Search(search) => search.run(engine).await,
+            Kind::Matmul(matmuls) => matmuls.run(engine).await,
             Kind::Training(training) => training.run(engine).await,
             #[cfg(feature = "io")]
             Kind::Case(case) => case.run(engine).await,

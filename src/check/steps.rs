@@ -26,7 +26,8 @@ pub(super) struct Steps {
     /// How gradients are stored. Halves are given whole numbers, from which any device computes the
     /// same moments, and so rounds those the same way.
     gradients: Precision,
-    /// Whether two tensors have idle rows, one by a mask and one by indices.
+    /// Whether two tensors have idle rows, one by indices. The other's are by a mask, or by its gradient
+    /// if that is in fixed point.
     sparse: bool,
 }
 
@@ -42,6 +43,7 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
     let guarded =
         adamw.clone().clip_norm(1.0).loss_scale(LossScale::dynamic().initial(4.0).growth(2.0, 2));
     let clipped = adamw.clone().clip_norm(1.0).zero_gradients(true);
+    let fixed = adamw.clone().loss_scale(LossScale::dynamic().initial(64.0)).zero_gradients(true);
     let grouped = adamw.group("points", ["points"], Sgd::new(0.01).momentum(0.5));
     let grouped =
         grouped.column_scales("points", [1.0, 0.0, 2.0]).freeze(["bias"]).zero_gradients(true);
@@ -59,6 +61,10 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         ("groups", Steps { uses_norm: false, ..normed(grouped) }),
         ("bf16 state, f16 gradients", compact(Precision::Bf16, Precision::F16)),
         ("int8 state, bf16 gradients", compact(Precision::Int8, Precision::Bf16)),
+        (
+            "i32 gradients, rows with a gradient",
+            Steps { overflows: true, sparse: true, gradients: Precision::I32, ..normed(fixed) },
+        ),
         ("active rows", Steps { sparse: true, ..normed(clipped.clone()) }),
         ("active rows, average", Steps { sparse: true, ..normed(clipped.average(0.5)) }),
         (
@@ -112,6 +118,9 @@ impl Steps {
                 if self.gradients != Precision::F32 {
                     gradient.iter_mut().for_each(|g| *g = (50.0 * *g).round());
                 }
+                if self.gradients == Precision::I32 && name == "table" {
+                    gradient.chunks_mut(259).skip(step).step_by(2).for_each(|row| row.fill(0.0));
+                }
                 if self.overflows && (step, name) == (2, "table") {
                     gradient.pop();
                     gradient.push(f32::INFINITY);
@@ -122,7 +131,11 @@ impl Steps {
             let (looked_up, given) = ([66, step as u32, 66], [1.0, -2.0, 4.0]);
             if self.sparse {
                 mask.write(&Vec::from_iter((0..257).map(|row| f32::from((row + step) % 3 == 0))))?;
-                rows = rows.mask(["table"], &mask).indices("bias", &looked_up, &given);
+                rows = match self.gradients {
+                    Precision::I32 => rows.with_gradient(["table"]),
+                    _ => rows.mask(["table"], &mask),
+                };
+                rows = rows.indices("bias", &looked_up, &given);
             }
             optimizer.step_rows(&mut params, &rows)?;
         }

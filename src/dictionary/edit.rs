@@ -193,6 +193,7 @@ impl Resident {
                 width,
                 sources: sources.slice(start..end),
                 source_mask: u32::MAX,
+                columns: None,
             };
             if start < end {
                 backend.run(&[Op::Gather(gather)], None)?;

@@ -145,7 +145,7 @@ impl Scorer {
             ];
             let views = arrays
                 .into_iter()
-                .flat_map(|(label, array)| array.views().iter().map(move |v| (label, v)));
+                .flat_map(|(label, array)| array.views().iter().map(move |v| (label, v, true)));
             if let Some([a, b]) = find_overlap(views) {
                 return Err(Error::tensor(
                     NAME,

@@ -170,7 +170,7 @@ impl Engine {
     /// Compiles now the kernels that would otherwise be compiled when first needed: every rule, with
     /// and without active rows, and every search and stage of the trainer. Variants for an average,
     /// for any precision but f32 or for the caller's buffers are compiled when their
-    /// [`Optimizer`](crate::Optimizer) is built, and again at its first step with active rows. Those for
+    /// [`Optimizer`](crate::Optimizer) is built, and by its own [`warm_up`](crate::Optimizer::warm_up). Those for
     /// half atoms or distances are compiled at their first search.
     ///
     /// # Errors

@@ -101,7 +101,7 @@ impl<'a> Matrix<'a> {
             Packing::F32 => Some(Scalar::F32),
             Packing::F16 => Some(Scalar::F16),
             Packing::Bf16 => Some(Scalar::Bf16),
-            Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits => None,
+            Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits | Packing::I32 => None,
         };
         if self.layout != Layout::DENSE || as_it_is.map(Encoding::native) != Some(self.encoding) {
             return match packing {

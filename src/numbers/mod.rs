@@ -11,7 +11,8 @@ pub(crate) use encoding::{Encoding, Scalar};
 pub(crate) use matrix::precision_of;
 pub use matrix::{Element, Matrix};
 pub(crate) use packing::{
-    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP, block_noise, noise,
+    BLOCK, BLOCK_WORDS, KNEE, NEAREST, NOISE_STRIDE, Packing, SLIGHT, TOP_STEP, block_noise,
+    from_fixed, noise,
 };
 pub use precision::Precision;
 pub use random::Random;

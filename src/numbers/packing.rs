@@ -1,4 +1,4 @@
-//! Numbers in fewer than 32 bits. This scalar code defines the formats, and `docs/compact.md`
+//! Numbers in other forms than f32. This scalar code defines the formats, and `docs/compact.md`
 //! explains them.
 
 use half::{bf16, f16};
@@ -39,6 +39,8 @@ pub(crate) enum Packing {
     UnsignedBytes,
     /// A word for each block, with a bit set for each number that is not ±0, the first lowest.
     Bits,
+    /// Whole numbers, of which the least stands for any that is out of range.
+    I32,
 }
 
 impl From<Precision> for Packing {
@@ -48,6 +50,7 @@ impl From<Precision> for Packing {
             Precision::F16 => Self::F16,
             Precision::Bf16 => Self::Bf16,
             Precision::Int8 => Self::SignedBytes,
+            Precision::I32 => Self::I32,
         }
     }
 }
@@ -59,12 +62,14 @@ impl Packing {
             Self::F16 => Precision::F16,
             Self::Bf16 => Precision::Bf16,
             Self::SignedBytes | Self::UnsignedBytes => Precision::Int8,
+            Self::I32 => Precision::I32,
             Self::Bits => unreachable!("callers are shown no array of bits"),
         }
     }
 
+    /// Whether its numbers share words.
     pub fn is_packed(self) -> bool {
-        self != Self::F32
+        self.bits() < 32
     }
 
     /// Whether it has blocks of codes, each with a top.
@@ -75,11 +80,16 @@ impl Packing {
     /// The bits in each number or code.
     pub fn bits(self) -> usize {
         match self {
-            Self::F32 => 32,
+            Self::F32 | Self::I32 => 32,
             Self::F16 | Self::Bf16 => 16,
             Self::SignedBytes | Self::UnsignedBytes => 8,
             Self::Bits => 1,
         }
+    }
+
+    /// The bits of a gradient's number that are all clear only if it is ±0.
+    pub fn magnitude(self) -> u32 {
+        if self == Self::I32 { u32::MAX } else { u32::MAX >> (33 - self.bits()) }
     }
 
     /// The word that holds number `i`, and which of its bits do.
@@ -92,7 +102,7 @@ impl Packing {
     #[inline]
     pub fn words(self, len: usize) -> usize {
         match self {
-            Self::F32 => len,
+            Self::F32 | Self::I32 => len,
             Self::F16 | Self::Bf16 => len.div_ceil(2),
             Self::SignedBytes | Self::UnsignedBytes => len.div_ceil(BLOCK) * BLOCK_WORDS,
             Self::Bits => len.div_ceil(BLOCK),
@@ -102,7 +112,7 @@ impl Packing {
     /// The numbers that `words` words have room for.
     pub fn room(self, words: usize) -> usize {
         match self {
-            Self::F32 => words,
+            Self::F32 | Self::I32 => words,
             Self::F16 | Self::Bf16 => words.saturating_mul(2),
             Self::SignedBytes | Self::UnsignedBytes => (words / BLOCK_WORDS).saturating_mul(BLOCK),
             Self::Bits => words.saturating_mul(BLOCK),
@@ -145,6 +155,7 @@ impl Packing {
                     .collect()
             }
             Self::Bits => values.chunks(BLOCK).map(Self::pack_bits).collect(),
+            Self::I32 => values.iter().map(|&x| to_fixed(x) as u32).collect(),
         }
     }
 
@@ -185,6 +196,7 @@ impl Packing {
                 self.unpack_byte(byte, block[BLOCK_WORDS - 1] as u16)
             }
             Self::Bits => (words[i / BLOCK] >> (i % BLOCK) & 1) as f32,
+            Self::I32 => from_fixed(words[i] as i32),
         };
         (0..len).map(number).collect()
     }
@@ -198,6 +210,15 @@ impl Packing {
             u32::from(sign | if is_zero { 0 } else { top.saturating_sub(distance) }) << 16,
         )
     }
+}
+
+fn to_fixed(x: f32) -> i32 {
+    if x.abs() < -(i32::MIN as f32) { libm::rintf(x) as i32 } else { i32::MIN }
+}
+
+#[inline(always)]
+pub(crate) fn from_fixed(sum: i32) -> f32 {
+    if sum == i32::MIN { f32::INFINITY } else { sum as f32 }
 }
 
 /// The noise of a tensor's number `index` at one of its updates.

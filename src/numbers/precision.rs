@@ -3,7 +3,7 @@ use std::{fmt, str::FromStr};
 use crate::Error;
 
 /// How numbers are stored. All arithmetic is in f32, whatever this is. It prints and parses as
-/// `f32`, `f16`, `bf16` or `int8`.
+/// `f32`, `f16`, `bf16`, `int8` or `i32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "io", serde(rename_all = "lowercase"))]
@@ -19,6 +19,10 @@ pub enum Precision {
     Bf16,
     /// 1.125 bytes: logarithmic codes in blocks of 32, each with a scale. For moments.
     Int8,
+    /// 4 bytes: whole numbers, for gradients that a shader [scatters](crate::scatter_wgsl) with
+    /// `atomicAdd`. Their unit is one over the loss scale. `i32::MIN` marks a sum that has
+    /// overflowed, and reads as infinity.
+    I32,
 }
 
 impl Precision {
@@ -28,6 +32,7 @@ impl Precision {
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::Int8 => "int8",
+            Self::I32 => "i32",
         }
     }
 }
@@ -42,9 +47,12 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let all = [Self::F32, Self::F16, Self::Bf16, Self::Int8];
+        let all = [Self::F32, Self::F16, Self::Bf16, Self::Int8, Self::I32];
         all.into_iter().find(|precision| precision.name() == name).ok_or_else(|| {
-            Error::setting("precision", format!("must be f32, f16, bf16 or int8, not {name:?}"))
+            Error::setting(
+                "precision",
+                format!("must be f32, f16, bf16, int8 or i32, not {name:?}"),
+            )
         })
     }
 }

@@ -37,6 +37,7 @@ pub struct ActiveRows<'a> {
 #[derive(Clone, Debug)]
 pub(super) enum Choice<'a> {
     Mask(Tensor),
+    WithGradient,
     Indices(&'a [u32], &'a [f32]),
 }
 
@@ -49,14 +50,14 @@ impl<'a> ActiveRows<'a> {
     /// Steps the rows of `tensors` whose entries in `mask` are not 0. It has one 32-bit entry for each
     /// row, which a shader may write as `f32` or as `u32`; the highest bit is ignored, as in −0. It is
     /// read where it lies, when the step runs.
-    pub fn mask(
-        mut self,
-        tensors: impl IntoIterator<Item = impl AsRef<str>>,
-        mask: &Tensor,
-    ) -> Self {
-        let choice = Some(Choice::Mask(mask.clone()));
-        self.tensors.extend(tensors.into_iter().map(|name| (name.as_ref().into(), choice.clone())));
-        self
+    pub fn mask(self, tensors: impl IntoIterator<Item = impl AsRef<str>>, mask: &Tensor) -> Self {
+        self.choose(tensors, Some(Choice::Mask(mask.clone())))
+    }
+
+    /// Steps the rows of `tensors` in which any of the gradient is not 0, so that a backward pass need
+    /// write no mask. Finding them reads the whole gradient once more, when the step runs.
+    pub fn with_gradient(self, tensors: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.choose(tensors, Some(Choice::WithGradient))
     }
 
     /// Steps these rows of `tensor`, in any order. `gradient` has a row for each of them, and those of
@@ -68,8 +69,16 @@ impl<'a> ActiveRows<'a> {
 
     /// Leaves out tensors that have no gradient, as [`step_except`](crate::Optimizer::step_except) does.
     /// Unlike those with no active row, they do not count the step.
-    pub fn except(mut self, tensors: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.tensors.extend(tensors.into_iter().map(|name| (name.as_ref().into(), None)));
+    pub fn except(self, tensors: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.choose(tensors, None)
+    }
+
+    fn choose(
+        mut self,
+        tensors: impl IntoIterator<Item = impl AsRef<str>>,
+        choice: Option<Choice<'a>>,
+    ) -> Self {
+        self.tensors.extend(tensors.into_iter().map(|name| (name.as_ref().into(), choice.clone())));
         self
     }
 }
@@ -79,6 +88,8 @@ pub(super) struct Chosen<'a> {
     pub index: usize,
     pub name: &'a str,
     pub shape: &'a [usize],
+    /// `None` if it comes with indices.
+    pub gradient: Option<&'a Array>,
     /// `None` if it is frozen.
     pub rule: Option<Rule>,
 }
@@ -100,6 +111,9 @@ impl<'a> Choice<'a> {
         let shape = rows_of(name, tensor.shape)?;
         let selection = match *self {
             Self::Mask(ref mask) => Selection::Mask(mask_of(engine, name, shape, mask)?),
+            Self::WithGradient => {
+                Selection::Nonzero(tensor.gradient.expect("it has no indices").clone())
+            }
             Self::Indices(rows, gradient) => {
                 require_row(name, shape, rows.iter().max().map(|&row| row as usize))?;
                 let (given, count) = (gradient.len(), rows.len());

@@ -6,7 +6,7 @@ use super::{
 use crate::{BufferRange, Tensor};
 
 /// Changes to a model's tensors, which [`Optimizer::edit`](crate::Optimizer::edit) makes together.
-/// Each tensor may have one.
+/// Each tensor may have one, besides a change of its columns.
 ///
 /// ```
 /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params, RowSource};
@@ -25,6 +25,7 @@ use crate::{BufferRange, Tensor};
 #[must_use]
 pub struct Edit {
     pub(super) changes: Vec<(String, Change)>,
+    pub(super) columns: Vec<(String, Sources)>,
     /// New tensors, with their groups.
     pub(super) additions: Vec<(String, ParamsBuilder)>,
 }
@@ -47,12 +48,12 @@ impl Sources {
     /// The bit of a source's word that makes it a [`RowSource::Copy`].
     pub const COPY: u32 = 1 << 31;
 
-    fn listed(rows: impl IntoIterator<Item = impl Into<RowSource>>) -> Self {
+    pub fn listed(rows: impl IntoIterator<Item = impl Into<RowSource>>) -> Self {
         Self::Listed(rows.into_iter().map(Into::into).collect())
     }
 }
 
-/// Where a row of a rebuilt tensor comes from. A bare index converts into [`Self::Keep`].
+/// Where a row or a column of a rebuilt tensor comes from. A bare index converts into [`Self::Keep`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RowSource {
@@ -151,6 +152,37 @@ impl Edit {
     ) -> Self {
         let sources = Sources::InMemory(sources.clone());
         self.change(tensor, Change::Rebuild(sources, Some(Home::buffers(weights, gradient))))
+    }
+
+    /// Gives a tensor one column, along its second dimension, for each of `columns`, as
+    /// [`Self::rebuild`] gives it rows. The same edit may rebuild those too, and must if the tensor is in
+    /// the caller's buffers. A weight then keeps its state only if its row and its column both do.
+    ///
+    /// ```
+    /// use wgfuse::{Adam, Edit, Engine, Optimizer, Params, RowSource::{Copy, Keep, Zero}};
+    ///
+    /// let mut params = Params::builder().add("in", [2, 8]).add("out", [3, 2]).build(&Engine::auto()?)?;
+    /// let mut adam = Optimizer::builder(Adam::new(1e-2)).build(&params)?;
+    ///
+    /// // A third hidden unit, which has no effect until it is trained.
+    /// let wider = Edit::new().rebuild("in", [Keep(0), Keep(1), Copy(1)]);
+    /// adam.edit(&mut params, wider.rebuild_columns("out", [Keep(0), Keep(1), Zero]))?;
+    /// assert_eq!(params.weights("out")?.shape(), [3, 3]);
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    pub fn rebuild_columns(
+        mut self,
+        tensor: &str,
+        columns: impl IntoIterator<Item = impl Into<RowSource>>,
+    ) -> Self {
+        self.columns.push((tensor.into(), Sources::listed(columns)));
+        self
+    }
+
+    /// As [`Self::rebuild_columns`], with sources as for [`Self::rebuild_from`].
+    pub fn rebuild_columns_from(mut self, tensor: &str, sources: &Tensor) -> Self {
+        self.columns.push((tensor.into(), Sources::InMemory(sources.clone())));
+        self
     }
 
     fn change(mut self, tensor: &str, change: Change) -> Self {

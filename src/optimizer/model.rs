@@ -125,7 +125,8 @@ impl Model {
             entries.push(Entry { name, shape, home, weights, gradient });
         }
         refuse_overlaps(entries.iter().flat_map(|entry| {
-            [(&*entry.name, "weights", &entry.weights), (&*entry.name, "gradient", &entry.gradient)]
+            [("weights", &entry.weights), ("gradient", &entry.gradient)]
+                .map(|(role, array)| ((&*entry.name, role), array, true))
         }))?;
 
         let owned: Vec<_> = entries.iter_mut().filter(|e| matches!(e.home, Home::Arena)).collect();
@@ -165,12 +166,14 @@ impl Model {
     }
 }
 
-/// Fails if two arrays, each given with its tensor and role, share a byte.
+/// Fails if an array that is written shares a byte with another. Each comes after its tensor and
+/// role, and before whether it is written.
 pub(super) fn refuse_overlaps<'a>(
-    arrays: impl Iterator<Item = (&'a str, &'a str, &'a Array)>,
+    arrays: impl Iterator<Item = ((&'a str, &'a str), &'a Array, bool)>,
 ) -> Result<()> {
-    let views =
-        arrays.flat_map(|(name, role, array)| array.views().iter().map(move |v| ((name, role), v)));
+    let views = arrays.flat_map(|(label, array, is_written)| {
+        array.views().iter().map(move |view| (label, view, is_written))
+    });
     find_overlap(views).map_or(Ok(()), |[(other, other_role), (name, role)]| {
         Err(Error::tensor(
             name,

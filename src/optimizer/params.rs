@@ -48,9 +48,12 @@ impl Params {
     /// # Errors
     /// [`Error::UnknownTensor`].
     pub fn weights(&self, name: &str) -> Result<Tensor> {
-        let (model, index) = (&self.model, self.model.find(name)?);
-        let role = Role::Weights(model.followers.clone(), index);
-        Ok(Tensor { role, ..model.handle(index, &model.entries[index].weights, &model.lease) })
+        self.model.find(name).map(|index| self.weights_at(index))
+    }
+
+    fn weights_at(&self, index: usize) -> Tensor {
+        let (model, role) = (&self.model, Role::Weights(self.model.followers.clone(), index));
+        Tensor { role, ..model.handle(index, &model.entries[index].weights, &model.lease) }
     }
 
     /// A tensor's gradient.
@@ -58,8 +61,16 @@ impl Params {
     /// # Errors
     /// [`Error::UnknownTensor`].
     pub fn gradient(&self, name: &str) -> Result<Tensor> {
-        let (model, index) = (&self.model, self.model.find(name)?);
-        Ok(model.handle(index, &model.entries[index].gradient, &model.lease))
+        self.model.find(name).map(|index| self.gradient_at(index))
+    }
+
+    fn gradient_at(&self, index: usize) -> Tensor {
+        self.model.handle(index, &self.model.entries[index].gradient, &self.model.lease)
+    }
+
+    /// Each tensor's weights and gradient.
+    pub(crate) fn handles(&self) -> impl Iterator<Item = [Tensor; 2]> {
+        (0..self.model.entries.len()).map(|index| [self.weights_at(index), self.gradient_at(index)])
     }
 
     /// Runs `body` with the caller's slices in place, copying nothing. `slices` holds the weights
@@ -160,8 +171,8 @@ impl ParamsBuilder {
         self
     }
 
-    /// Stores the gradients of the tensors that are declared after this in f16 or bf16, or again in
-    /// f32. Steps read them as they are. A range of the caller's for one is whole words, so an odd
+    /// Stores the gradients of the tensors that are declared after this in f16, bf16 or
+    /// [`i32`](Precision::I32), or again in f32. Steps read them as they are. A range of the caller's for one is whole words, so an odd
     /// number of elements has 2 bytes of padding. Slices are always f32.
     pub fn gradient_precision(self, precision: Precision) -> Self {
         Self { gradient: precision, ..self }

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use super::{
-    Edit, Optimizer, Params, RowSource,
-    active_rows::{require_row, rows_of},
+    Edit, Optimizer, Params,
     edit::{Change, Sources},
-    model::{Declaration, Entry, Home, Model},
+    model::{Declaration, Home, Model},
     reset::Reset,
+    sources::{Rebuild, uploaded},
     state::{self, STATE_SLOTS, TensorState},
 };
 use crate::{
@@ -19,14 +19,16 @@ use crate::{
     plan::step::{Slots, slot},
 };
 
+/// What an edit does to a tensor, and to its columns.
+type Changes = (Option<Change>, Option<Sources>);
+
 /// A tensor as it will be after an edit.
 struct Successor {
     declaration: Declaration,
     state: TensorState,
     /// The old tensor, unless it is new.
     origin: Option<usize>,
-    /// A word for each row, if it is rebuilt.
-    sources: Option<Array>,
+    rebuild: Option<Rebuild>,
     reset: Option<Reset>,
 }
 
@@ -113,23 +115,30 @@ struct Planned {
 impl Planned {
     fn new(old: &Optimizer, params: &Params, edit: Edit) -> Result<Self> {
         old.require_own(params)?;
-        let is_empty = edit.changes.is_empty() && edit.additions.is_empty();
-        let mut changes = vec![None; old.states.len()];
-        for (name, change) in edit.changes {
-            if changes[old.model.find(&name)?].replace(change).is_some() {
-                return Err(Error::tensor(&name, "is changed twice in one edit"));
+        let Edit { changes: listed, columns, additions } = edit;
+        let is_empty = listed.is_empty() && columns.is_empty() && additions.is_empty();
+        let mut changes: Vec<Changes> = vec![(None, None); old.states.len()];
+        let twice = |name: &str| Err(Error::tensor(name, "is changed twice in one edit"));
+        for (name, change) in listed {
+            if changes[old.model.find(&name)?].0.replace(change).is_some() {
+                return twice(&name);
+            }
+        }
+        for (name, sources) in columns {
+            let (change, columns) = &mut changes[old.model.find(&name)?];
+            if columns.replace(sources).is_some() || matches!(change, Some(Change::Remove)) {
+                return twice(&name);
             }
         }
 
         let mut ops = Vec::new();
-        let moves = changes.iter().flatten().any(|change| !matches!(change, Change::Reset(_)));
-        if moves || is_empty || !edit.additions.is_empty() {
+        let stays = |changes: &Changes| matches!(changes, (None | Some(Change::Reset(_)), None));
+        if is_empty || !additions.is_empty() || !changes.iter().all(stays) {
             let mover = Mover(old);
-            let next =
-                mover.moved(&mover.successors(changes, edit.additions)?, is_empty, &mut ops)?;
+            let next = mover.moved(&mover.successors(changes, additions)?, is_empty, &mut ops)?;
             return Ok(Self { ops, next: Some(next) });
         }
-        for (index, change) in changes.iter().enumerate() {
+        for (index, (change, _)) in changes.iter().enumerate() {
             if let Some(Change::Reset(reset)) = change {
                 reset.plan(old, index, &mut ops)?;
             }
@@ -144,75 +153,34 @@ struct Mover<'a>(&'a Optimizer);
 impl Mover<'_> {
     fn successors(
         &self,
-        changes: Vec<Option<Change>>,
+        changes: Vec<Changes>,
         additions: Vec<(String, super::ParamsBuilder)>,
     ) -> Result<Vec<Successor>> {
         let mut all = Vec::new();
-        for (index, (entry, change)) in self.0.model.entries.iter().zip(changes).enumerate() {
-            let (mut declaration, mut sources, mut reset) = (entry.declaration(), None, None);
+        let Model { engine, entries, .. } = &*self.0.model;
+        for (index, (entry, (change, columns))) in entries.iter().zip(changes).enumerate() {
+            let (mut declaration, mut rows, mut reset) = (entry.declaration(), None, None);
             match change {
                 None => {}
                 Some(Change::Remove) => continue,
                 Some(Change::Reset(wanted)) => reset = Some(wanted),
-                Some(Change::Rebuild(rows, home)) => {
-                    let rows = sources.insert(self.sources(entry, rows, home.is_some())?);
-                    (declaration.shape[0], declaration.home) =
-                        (rows.len(), home.unwrap_or(declaration.home));
-                }
+                Some(Change::Rebuild(sources, home)) => rows = Some((sources, home)),
             }
+            let rebuild = (rows.is_some() || columns.is_some())
+                .then(|| Rebuild::new(engine, &mut declaration, rows, columns))
+                .transpose()?;
             let state = TensorState { arrays: Slots::default(), ..self.0.states[index] };
-            all.push(Successor { declaration, state, origin: Some(index), sources, reset });
+            all.push(Successor { declaration, state, origin: Some(index), rebuild, reset });
         }
         for (group, added) in additions {
             let state =
                 TensorState { group: self.0.groups.find(&group)?, ..TensorState::default() };
             for declaration in added.declarations {
-                let (origin, sources, reset) = Default::default();
-                all.push(Successor { declaration, state: state.clone(), origin, sources, reset });
+                let (origin, rebuild, reset) = Default::default();
+                all.push(Successor { declaration, state: state.clone(), origin, rebuild, reset });
             }
         }
         Ok(all)
-    }
-
-    /// A word for each new row of a tensor.
-    fn sources(&self, entry: &Entry, rows: Sources, has_new_buffers: bool) -> Result<Array> {
-        let (engine, name) = (&self.0.model.engine, &*entry.name);
-        let shape = rows_of(name, &entry.shape)?;
-        match (matches!(entry.home, Home::Buffers(_)), has_new_buffers) {
-            (true, false) => {
-                return Err(Error::tensor(
-                    name,
-                    "is in the caller's buffers, so it needs rebuild_buffers",
-                ));
-            }
-            (false, true) => {
-                return Err(Error::tensor(
-                    name,
-                    "is not in the caller's buffers, so it needs rebuild",
-                ));
-            }
-            _ => {}
-        }
-        let rows = match rows {
-            Sources::Listed(rows) => rows,
-            Sources::InMemory(sources) if Shape::of(sources.shape()).width == 1 => {
-                return sources.on(engine).cloned();
-            }
-            Sources::InMemory(sources) => {
-                let problem = format!(
-                    "needs a source for each new row, not a shape of {:?}",
-                    sources.shape()
-                );
-                return Err(Error::tensor(name, problem));
-            }
-        };
-        let old = |row: usize| require_row(name, shape, Some(row)).map(|()| row as u32);
-        let words = rows.into_iter().map(|source| match source {
-            RowSource::Keep(row) => old(row),
-            RowSource::Copy(row) => old(row).map(|row| row | Sources::COPY),
-            RowSource::Zero => Ok(u32::MAX),
-        });
-        uploaded(engine.as_backend(), &words.collect::<Result<Vec<_>>>()?)
     }
 
     /// The optimizer of the new model, which is the old one if that `stays`. It adds to `ops` what fills them.
@@ -237,7 +205,7 @@ impl Mover<'_> {
         )?;
 
         let mut copies = Copies::new(backend, old.placement);
-        for (index, Successor { origin, sources, .. }) in successors.iter().enumerate() {
+        for (index, Successor { origin, rebuild, .. }) in successors.iter().enumerate() {
             let Some(origin) = *origin else { continue };
             let (from, to) = (&old.entries[origin], &next.model.entries[index]);
             let mut pairs = Vec::new();
@@ -250,15 +218,16 @@ impl Mover<'_> {
                     [&self.0.states[origin], &next.states[index]].map(|s| s.arrays[slot].as_ref());
                 pairs.extend(from.zip(to).map(|(from, to)| (from, to, u32::MAX)));
             }
-            let (Shape { rows: from_rows, width }, mut stand_ins) =
-                (Shape::of(&from.shape), [None, None]);
+            let (from_rows, width) = (Shape::of(&from.shape).rows, Shape::of(&to.shape).width);
+            let mut stand_ins = [None, None];
             for (from, to, source_mask) in pairs {
-                let Some(sources) = sources.clone() else {
+                let Some(Rebuild { rows, columns }) = rebuild else {
                     copies.add(from, to);
                     continue;
                 };
-                let (from, to) = (from.clone(), to.clone());
-                let gather = Gather { from, from_rows, to, width, sources, source_mask };
+                let (from, to, sources, columns) =
+                    (from.clone(), to.clone(), rows.clone(), columns.clone());
+                let gather = Gather { from, from_rows, to, width, sources, source_mask, columns };
                 ops.extend(gathering(backend, gather, &mut stand_ins)?);
             }
         }
@@ -276,6 +245,7 @@ impl Mover<'_> {
             width: 2,
             sources,
             source_mask: u32::MAX,
+            columns: None,
         }));
 
         for (index, tensor) in successors.iter().enumerate() {
@@ -288,13 +258,8 @@ impl Mover<'_> {
     }
 }
 
-fn uploaded(backend: &dyn Backend, sources: &[u32]) -> Result<Array> {
-    let array = Array::matrix(backend, "row sources", sources.len(), 1)?;
-    array.write(backend, sources).map(|()| array)
-}
-
 /// A gather, by way of f32 arrays if it is of bytes or between two packings. One tensor's arrays share
-/// those: all skip the same rows, which so stay 0.
+/// those: all skip the same numbers, which so stay 0.
 fn gathering(
     backend: &dyn Backend,
     mut gather: Gather,
@@ -313,7 +278,7 @@ fn gathering(
     };
     let (mut before, mut after) = (None, None);
     if gather.from.packing.is_packed() {
-        let len = gather.from_rows * gather.width;
+        let len = gather.from_rows * gather.old_width();
         let packed = stand_in(&mut gather.from, len, old)?;
         before = Some(Op::Convert(Convert::new(&packed, &gather.from, len)));
     }

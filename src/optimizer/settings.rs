@@ -128,6 +128,7 @@ impl Optimizer {
             return self.replan(Settings { guard, ..self.settings.clone() }, self.states.clone());
         }
         guard.validate()?;
+        guard.require_unit()?;
         self.settings.guard = guard;
         Ok(())
     }

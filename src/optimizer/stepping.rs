@@ -9,6 +9,7 @@ use super::{
 use crate::{
     Error, Result,
     backend::{Array, Buffer, Stepper, Subset, View},
+    numbers::Packing,
     plan::step::{GroupIndex, Settings},
     tensor::{Averages, Lease},
 };
@@ -52,11 +53,14 @@ impl Optimizer {
     /// a whole new optimizer this way before it drops the old, so a failure changes nothing.
     pub(super) fn assemble(
         model: Arc<Model>,
-        settings: Settings,
+        mut settings: Settings,
         mut states: Vec<TensorState>,
         [guard, counts]: [View; 2],
     ) -> Result<Self> {
+        settings.guard.has_fixed_point =
+            model.entries.iter().any(|entry| entry.gradient.packing == Packing::I32);
         settings.validate()?;
+        settings.guard.require_unit()?;
         state::allocate(&model, &settings, &mut states)?;
         let stepper = state::stepper(&model, &settings, &states, [&guard, &counts])?;
         let (groups, lease) = (GroupIndex::of(&settings), model.lease.inner());
@@ -155,6 +159,15 @@ impl Optimizer {
         self.stepper.step(&self.settings, &subset, self.model.engine.recording(encoder)?)
     }
 
+    /// Compiles now the few kernels that a first step with [active rows](ActiveRows) would stall for.
+    /// Those of other steps were compiled when the optimizer was built.
+    ///
+    /// # Errors
+    /// [`Error::Device`] if the driver refuses a kernel.
+    pub fn warm_up(&self) -> Result<()> {
+        self.stepper.warm_up()
+    }
+
     fn subset<'a>(&self, rows: &ActiveRows<'a>) -> Result<Subset<'a>> {
         let named = rows.tensors.iter().map(|(name, choice)| Ok((self.model.find(name)?, choice)));
         let mut named = named.collect::<Result<Vec<_>>>()?;
@@ -167,7 +180,13 @@ impl Optimizer {
                 return Err(Error::tensor(&entry.name, "is named twice in one step's rows"));
             }
             let rule = (!state.frozen).then(|| self.settings.rule(state.group));
-            let tensor = Chosen { index, name: &entry.name, shape: &entry.shape, rule };
+            let tensor = Chosen {
+                index,
+                name: &entry.name,
+                shape: &entry.shape,
+                gradient: Some(&entry.gradient),
+                rule,
+            };
             match choice {
                 Some(choice) => choice.add_to(&mut subset, &self.model.engine, tensor)?,
                 None => subset.excluded.push(index as u32),

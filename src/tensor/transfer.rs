@@ -7,7 +7,7 @@ use wgpu::BufferUsages;
 use super::{Tensor, require_usage};
 use crate::{
     Element, Error, Matrix, Result,
-    backend::{Array, Fill, Op, Readback},
+    backend::{Array, Fill, Op, Readback, Target},
     memory::Shape,
     numbers::BLOCK,
 };
@@ -66,6 +66,29 @@ impl Tensor {
         }
         ops.extend(self.role.after_writing(array, numbers));
         if ops.is_empty() { Ok(()) } else { backend.run(&ops, None) }
+    }
+
+    /// Sets all its values to 0, where they lie.
+    ///
+    /// # Errors
+    /// [`Error::Stale`].
+    pub fn clear(&self) -> Result<()> {
+        self.clear_in(None)
+    }
+
+    /// Records a [`clear`](Self::clear) into an encoder of the engine's device.
+    ///
+    /// # Errors
+    /// As that, and [`Error::Unsupported`] unless the engine is wgpu's.
+    pub fn record_clear(&self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.clear_in(self.engine.recording(encoder)?)
+    }
+
+    fn clear_in(&self, target: Target<'_>) -> Result<()> {
+        let array = self.current()?;
+        let mut ops = vec![Op::Fill(Fill::words(array, 0))];
+        ops.extend(self.role.after_writing(array, 0..self.len()));
+        self.engine.as_backend().run(&ops, target)
     }
 
     /// Fetches all its values. It fails with [`Error::Stale`], or with [`Error::Tensor`] if the

@@ -17,6 +17,7 @@
 // After the definitions that they need.
 #include "../../shaders/cuda/backward.cu"
 #include "../../shaders/cuda/estimate.cu"
+#include "../../shaders/cuda/matmul.cu"
 #include "../../shaders/cuda/memory.cu"
 #include "../../shaders/cuda/product.cu"
 #include "../../shaders/cuda/quantise.cu"

@@ -34,7 +34,10 @@ mod dictionary;
 mod engine;
 mod faults;
 mod gpu;
+mod gradients;
 mod load;
+mod matmul;
+mod neural_field;
 mod optimizer;
 mod rig;
 mod tuning;
@@ -79,7 +82,10 @@ fn main() {
         costs::TESTS,
         engine::TESTS,
         faults::TESTS,
+        gradients::TESTS,
         load::TESTS,
+        matmul::TESTS,
+        neural_field::TESTS,
         tuning::TESTS,
         #[cfg(feature = "cudarc")]
         cuda::TESTS,

@@ -15,7 +15,11 @@ export type { Backend, CheckResult, Counters, EngineOptions, KernelTime } from "
 export { errorKind } from "./errors.js";
 export type { ErrorKind } from "./errors.js";
 export type { Filter } from "./filter.js";
+export { checkGradients, scatterWgsl } from "./gradients.js";
+export type { GradientCheckOptions } from "./gradients.js";
 export type { Handle } from "./handle.js";
+export { Matmul } from "./matmul.js";
+export type { MatmulOptions } from "./matmul.js";
 export { Optimizer } from "./optimizer.js";
 export type { Edit, Report, RowSet, RowSource, StepOptions } from "./optimizer.js";
 export { lrFactor } from "./options.js";
@@ -28,7 +32,7 @@ export type {
   Schedule,
 } from "./options.js";
 export { Params, Tensor } from "./params.js";
-export type { Declaration, InBuffers, Piece, Place, Precision, Shape, Tensors } from "./params.js";
+export type { Declaration, InBuffers, Piece, Place, Precision, Shape, Tensors, Whole } from "./params.js";
 export { Prepared } from "./prepared.js";
 export type { CallOptions, Memory, MomentFormat, Operands, PreparedOptions } from "./prepared.js";
 export type { ActiveRows } from "./rows.js";

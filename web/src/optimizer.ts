@@ -27,7 +27,7 @@ export type RowSet = Uint32Array | readonly number[] | Tensor | "all";
 
 type Sources = readonly RowSource[] | Tensor;
 
-/** Changes to a model's tensors, of which each may have one. */
+/** Changes to a model's tensors, of which each may have one, besides one of its columns. */
 export interface Edit {
   /** New tensors, by their group. */
   add?: Readonly<Record<string, Tensors>>;
@@ -45,6 +45,8 @@ export interface Edit {
    * `i`, `i | 0x80000000` copies it, and any that names no old row, such as `0xffffffff`, is zeros.
    */
   rebuild?: Readonly<Record<string, Sources | ({ rows: Sources } & InBuffers)>>;
+  /** The same along the second dimension. One in the page's buffers needs a `rebuild` too. */
+  rebuildColumns?: Readonly<Record<string, Sources>>;
 }
 
 export interface StepOptions {
@@ -82,6 +84,12 @@ export class Optimizer extends Settings<wasm.Optimizer> {
   step({ except = [], rows = {}, ...rest }: StepOptions = {}): void {
     noMore(rest);
     withRows(rows, (active) => this.raw.step(this.params.raw, names("except", except), active));
+  }
+
+  /** Compiles now the few kernels that a first step with active rows would stall for. */
+  async warmUp(): Promise<void> {
+    this.raw.warmUp();
+    await this.params.engine.done();
   }
 
   setSkipNonFinite(skip: boolean): void {
@@ -173,7 +181,7 @@ export class Optimizer extends Settings<wasm.Optimizer> {
 }
 
 function describe(edit: wasm.Edit, engine: Engine, changes: Edit): void {
-  const { add = {}, remove = [], rebuild = {}, ...resets } = changes;
+  const { add = {}, remove = [], rebuild = {}, rebuildColumns = {}, ...resets } = changes;
   const { reset = [], resetRows = {}, resetMoments = {}, ...rest } = resets;
   noMore(rest);
   for (const [group, tensors] of entries("add", add)) edit.add(group, declare(engine, tensors));
@@ -185,6 +193,10 @@ function describe(edit: wasm.Edit, engine: Engine, changes: Edit): void {
       if (rows instanceof Tensor) edit.resetMasked(tensor, rows.raw, onlyMoments);
       else edit.resetRows(tensor, listed(`the rows of ${tensor}`, rows), onlyMoments);
     }
+  }
+  for (const [tensor, sources] of entries("rebuildColumns", rebuildColumns)) {
+    if (sources instanceof Tensor) edit.rebuildColumnsFrom(tensor, sources.raw);
+    else edit.rebuildColumns(tensor, json(tensor, sources));
   }
   for (const [tensor, change] of entries("rebuild", rebuild)) {
     if (change instanceof Tensor) {

@@ -13,8 +13,11 @@ export interface Place {
   offset?: number;
 }
 
-/** Halves are two to a 32-bit word, the first in its low bits. */
-export type Precision = "f32" | "f16" | "bf16";
+/**
+ * Halves are two to a 32-bit word, the first in its low bits. `i32` is for gradients that a shader
+ * adds to with `scatterWgsl`: their unit is one over the optimizer's `lossScale`, which must be set.
+ */
+export type Precision = "f32" | "f16" | "bf16" | "i32";
 
 export interface Declaration {
   shape: Shape;
@@ -39,6 +42,14 @@ export interface Piece {
   size: number;
   /** The index in the tensor of its first element. */
   first: number;
+}
+
+/** A model in two bindings. */
+export interface Whole {
+  weights: Piece;
+  gradients: Piece;
+  /** Where each tensor starts in those, as an index of an array of 32-bit numbers. */
+  offsets: Record<string, { weights: number; gradient: number }>;
 }
 
 /** A model's named tensors, each with a gradient. */
@@ -70,16 +81,24 @@ export class Params extends Handle<wasm.Params> {
   gradient(name: string): Tensor {
     return new Tensor(this.engine, this.raw.gradient(text("name", name)));
   }
+
+  /** All the tensors in two bindings, since a shader may have as few as eight. It must fit them. */
+  whole(): Whole {
+    return this.raw.whole() as Whole;
+  }
 }
 
 /** One array in an engine's memory. It keeps that memory for as long as it lives. */
 export class Tensor extends Handle<wasm.Tensor> {
   readonly shape: Shape;
   readonly precision: Precision;
+  /** @internal */
+  readonly engine: Engine;
 
   /** @internal */
   constructor(engine: Engine, raw: wasm.Tensor) {
     super("tensor", raw, engine);
+    this.engine = engine;
     this.shape = Array.from(raw.shape());
     this.precision = raw.precision() as Precision;
   }
@@ -108,6 +127,11 @@ export class Tensor extends Handle<wasm.Tensor> {
   /** Replaces the rows from `start` up to, but not including, `end`. */
   writeRows(start: number, end: number, values: Float32Array): void {
     this.raw.writeRows(json("start and end", [start, end]), floats("values", values));
+  }
+
+  /** Sets all its values to 0, where they lie. */
+  clear(): void {
+    this.raw.clear();
   }
 
   async read(): Promise<Float32Array> {

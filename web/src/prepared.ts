@@ -21,7 +21,7 @@ export interface PreparedOptions extends Pick<
 /** One array: a `Tensor` of its length and precision, or where it starts in the page's buffer. */
 export type Memory = Tensor | Place;
 
-/** One tensor's part in one step. No two arrays of a step may overlap. */
+/** One tensor's part in one step. Only gradients that are not zeroed may overlap one another. */
 export interface Operands {
   /**
    * The updates that it has had before this one. Add 1 after each step, unless that was skipped.
@@ -164,7 +164,7 @@ function arraysOf(
   noMore(rest);
   if (!Array.isArray(moments)) throw new TypeError(`the moments of ${name} must be an array`);
   const arrays: [string, Memory | undefined][] = [["weights", weights]];
-  if (rows === undefined || rows instanceof Tensor) arrays.push(["gradient", gradient]);
+  if (rows === undefined || rows === "withGradient" || rows instanceof Tensor) arrays.push(["gradient", gradient]);
   else if (gradient !== undefined)
     throw refusal("setting", `${name} must not have a gradient besides that of its indices`);
   for (const moment of moments as readonly Memory[]) arrays.push(["moments", moment]);

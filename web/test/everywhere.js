@@ -9,6 +9,7 @@ import { test } from "node:test";
 
 import { WEB } from "./browser.js";
 import { dictionaryEverywhere } from "./dictionary.js";
+import { networkEverywhere } from "./network.js";
 import { optimizerEverywhere } from "./optimizer.js";
 
 /** What must hold on WebGPU and on the fallback alike. */
@@ -129,6 +130,7 @@ export function everywhere(run, backend) {
 
   dictionaryEverywhere(run, backend);
   optimizerEverywhere(run);
+  networkEverywhere(run);
 
   test("the trainer learns, resumes bit for bit, and hands over its model", async () => {
     const { first, last, same, counts } = await run(async ({ engine, Trainer, Autoencoder }) => {

@@ -7,6 +7,7 @@ import { after, before, describe, test } from "node:test";
 
 import { open, serve, WEB } from "./browser.js";
 import { everywhere } from "./everywhere.js";
+import { networkOnWebGpu } from "./network.js";
 
 let server;
 before(async () => (server = await serve()));
@@ -52,6 +53,7 @@ function inPage(options, engineOptions) {
 describe("on WebGPU", () => {
   const run = inPage({}, { backend: "wgpu" });
   everywhere(run, "wgpu");
+  networkOnWebGpu(run);
 
   test("the shader variants compile", async () => {
     const folder = join(WEB, "../target/shaders");

@@ -3,6 +3,7 @@
 mod active_rows;
 mod append;
 mod clock;
+mod matmul;
 mod plain_loop;
 mod plain_shader;
 mod search;
@@ -39,6 +40,8 @@ enum Workload {
     Step(step::Step),
     /// A search, from rows on the host to shortlists on the host
     Search(search::Search),
+    /// A matrix product
+    Matmul(matmul::Matmul),
     /// Building a dictionary, some atoms at a time
     Append(append::Append),
     /// A training step, on a batch from the host
@@ -67,6 +70,7 @@ impl Bench {
             let measurement = match workload {
                 Workload::Step(step) => step.measure(&engine, clock)?,
                 Workload::Search(search) => search.measure(&engine, clock)?,
+                Workload::Matmul(matmul) => matmul.measure(&engine, clock)?,
                 Workload::Append(append) => append.measure(&engine, clock)?,
                 Workload::Train(train) => train.measure(&engine, clock)?,
             };

@@ -27,6 +27,7 @@ constexpr u32 TOP_STEP = 64;
 constexpr u32 NEAREST = 32800;
 constexpr u32 NOISE_STRIDE = 40503;
 constexpr u32 SLIGHT = 100663296;
+constexpr u32 MARKED = 8;
 constexpr u32 ABSENT = 4294967295;
 constexpr u32 RUN = 1024;
 constexpr u32 SMALLEST = 729808896;
@@ -43,7 +44,7 @@ enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_
 
 enum Action : u32 { LEAVE = 0, SKIP = 1, APPLY = 2 };
 
-enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4, BITS = 5 };
+enum Packing : u32 { F32 = 0, F16 = 1, BF16 = 2, SIGNED_BYTES = 3, UNSIGNED_BYTES = 4, BITS = 5, I32 = 6 };
 
 enum Metric : u32 { DOT = 0, COSINE = 1, DISTANCE = 2 };
 
@@ -90,9 +91,12 @@ static_assert(sizeof(FillArgs) == 56);
 
 struct GatherArgs {
     const u32* sources;
+    const u32* columns;
     const u32* from;
     u32* to;
     u64 width;
+    u64 from_width;
+    u64 depth;
     u64 from_first;
     u64 from_len;
     u64 to_first;
@@ -102,7 +106,7 @@ struct GatherArgs {
     u32 source_mask;
     u32 bits;
 };
-static_assert(sizeof(GatherArgs) == 88);
+static_assert(sizeof(GatherArgs) == 112);
 
 struct NormaliseArgs {
     const float* from;
@@ -209,6 +213,55 @@ struct StepArgs {
     u64 count;
 };
 static_assert(sizeof(StepArgs) == 96);
+
+struct MarkArgs {
+    u32 len;
+    u32 bits;
+    u32 magnitude;
+    u32 width;
+    u32 first_row;
+    u32 first_column;
+    u32 gradient_at;
+    u32 marks_at;
+};
+static_assert(sizeof(MarkArgs) == 32);
+
+struct MarkingArgs : MarkArgs {
+    const u32* gradient;
+    u32* marks;
+};
+static_assert(sizeof(MarkingArgs) == 48);
+
+struct MatmulArgs {
+    u32 matrices;
+    u32 rows;
+    u32 atoms;
+    u32 terms;
+    u32 shares;
+    u32 share_terms;
+    u32 a_matrix;
+    u32 a_row;
+    u32 a_term;
+    u32 b_matrix;
+    u32 b_atom;
+    u32 b_term;
+    u32 c_matrix;
+    u32 c_row;
+    u32 c_atom;
+    float alpha;
+    float beta;
+    u32 a_at;
+    u32 b_at;
+    u32 c_at;
+};
+static_assert(sizeof(MatmulArgs) == 80);
+
+struct FactorArgs : MatmulArgs {
+    const float* a;
+    const float* b;
+    float* c;
+};
+static_assert(sizeof(FactorArgs) == 104);
 
 struct ProductArgs {
     u32 rows;

@@ -9,10 +9,19 @@ use super::{
     parallel,
     state::{F32, Pair, State},
 };
-use crate::{Result, backend::Array, memory::split, numbers::BLOCK, plan::step::Lookup};
+use crate::{
+    Result,
+    backend::Array,
+    memory::{Shape, split},
+    numbers::BLOCK,
+    plan::step::Lookup,
+};
 
 /// How many blocks ahead a pass asks for memory.
 pub(super) const AHEAD: usize = 16;
+
+/// The numbers that a thread looks through at a time, to find active rows.
+const TASK: usize = 1 << 16;
 
 /// One tensor's active rows in one step.
 #[derive(Clone, Copy)]
@@ -38,7 +47,6 @@ pub(super) fn marks(level: Level, mask: &Array) -> Result<Vec<u32>> {
         }
     }
 
-    const TASK: usize = 1 << 16;
     let mut marks = vec![0; mask.len().div_ceil(BLOCK)];
     for (held, view) in mask.pieces() {
         let memory = view.buffer.host().read();
@@ -47,6 +55,47 @@ pub(super) fn marks(level: Level, mask: &Array) -> Result<Vec<u32>> {
         parallel::for_each(
             tasks,
             |(words, marks)| dispatch!(level, simd => pack(simd, words, marks)),
+        );
+    }
+    Ok(marks)
+}
+
+/// A bit for each row of a gradient that is not all ±0.
+pub(super) fn nonzero_rows(level: Level, gradient: &Array, shape: Shape) -> Result<Vec<u32>> {
+    /// Marks the rows from `first` on that have any of `magnitude`'s bits among the `held` numbers.
+    #[inline(always)]
+    fn mark<T: Copy + Into<u32>>(
+        (held, numbers): (&Range<usize>, &[T]),
+        (first, width): (usize, usize),
+        magnitude: u32,
+        marks: &mut [u32],
+    ) {
+        for row in 0..BLOCK * marks.len() {
+            let [start, end] = [row, row + 1].map(|row| {
+                (first + row).saturating_mul(width).clamp(held.start, held.end) - held.start
+            });
+            let all = numbers[start..end].iter().fold(0, |all, &number| all | number.into());
+            marks[row / BLOCK] |= u32::from(all & magnitude != 0) << (row % BLOCK);
+        }
+    }
+
+    let (Shape { rows, width }, packing) = (shape, gradient.packing);
+    let (mut marks, each) = (vec![0; rows.div_ceil(BLOCK)], (TASK / BLOCK).div_ceil(width));
+    for (held, view) in gradient.parts(shape.len(), usize::MAX) {
+        let (memory, own) = (
+            view.buffer.host().read(),
+            held.start / width / BLOCK..held.end.div_ceil(width).div_ceil(BLOCK),
+        );
+        let (words, magnitude) = (&memory.words()?[view.range()], packing.magnitude());
+        parallel::for_each(
+            split(own.clone(), each).zip(marks[own].chunks_mut(each)),
+            |(task, marks)| {
+                let rows = (BLOCK * task.start, width);
+                dispatch!(level, _simd => match packing.is_packed() {
+                    true => mark::<u16>((&held, bytemuck::cast_slice(words)), rows, magnitude, marks),
+                    false => mark((&held, words), rows, magnitude, marks),
+                });
+            },
         );
     }
     Ok(marks)

@@ -16,6 +16,7 @@ mod halves;
 mod instruction_set;
 mod lanes;
 mod lines;
+mod matmul;
 mod normalise;
 mod order;
 mod parallel;
@@ -81,7 +82,7 @@ impl Backend for Cpu {
     }
 
     fn run(&self, ops: &[Op], _: Target<'_>) -> Result<()> {
-        self.timer.each(ops, |op| host::run(op, &normalise::normalise))
+        self.timer.each(ops, |op| host::run(op, &normalise::normalise, &matmul::multiply))
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {

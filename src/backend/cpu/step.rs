@@ -16,8 +16,9 @@ use crate::{
         Buffer, Selection, StepJob, Stepper, Subset, Target, View,
         host::{self, Words},
     },
+    memory::Shape,
     numbers::largest_bits,
-    plan::step::{Chunks, Settings, slot},
+    plan::step::{Chunk, Chunks, Settings, slot},
     rules::Rule,
     shader::Shared,
 };
@@ -36,7 +37,9 @@ pub(super) struct Steps {
     /// The fewest tasks to give a thread.
     grain: usize,
     groups: Vec<Option<usize>>,
-    widths: Vec<usize>,
+    shapes: Vec<Shape>,
+    /// For each chunk, where the piece of the gradient that holds it ends in its buffer.
+    gradient_ends: Vec<usize>,
     norms: Vec<Option<View>>,
     order: Vec<usize>,
     guard: View,
@@ -50,9 +53,13 @@ impl Steps {
         lock_order.sort_by_key(|&index| buffers[index].host().address());
         let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
         let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
-        let (takes, widths) =
-            (takes(&plan, buffers.len()), job.tensors.iter().map(|t| t.shape.width));
-        let widths = widths.collect();
+        let (takes, shapes) = (takes(&plan, buffers.len()), job.tensors.iter().map(|t| t.shape));
+        let gradient_end = |chunk: &Chunk| {
+            let gradient = job.tensors[chunk.tensor].arrays[slot::GRADIENT].as_ref()?;
+            Some(gradient.run_from(gradient.packing.words(chunk.first)).range().end)
+        };
+        let gradient_ends = plan.chunks.iter().map(|it| gradient_end(it).unwrap_or(0)).collect();
+        let shapes = shapes.collect();
         let (groups, norms) = job.tensors.into_iter().map(|t| (t.group, t.norms)).unzip();
         let StepJob { order, guard, counts, .. } = job;
         Self {
@@ -63,7 +70,8 @@ impl Steps {
             takes,
             grain,
             groups,
-            widths,
+            shapes,
+            gradient_ends,
             norms,
             order,
             guard,
@@ -76,6 +84,7 @@ impl Steps {
         &self,
         buffers: &mut [Option<Remainder<'a>>],
         groups: &[Option<usize>],
+        zeroes_gradients: bool,
     ) -> Result<Vec<Task<'a>>> {
         let mut tasks = Vec::from_iter(self.plan.chunks.iter().map(Task::new));
         for (index, slot) in self.takes.iter().map(|&(index, slot)| (index as usize, slot as usize))
@@ -83,7 +92,12 @@ impl Steps {
             let chunk = &self.plan.chunks[index];
             if let Some(((buffer, offset), _)) = chunk.places[slot].zip(groups[chunk.tensor]) {
                 let buffer = buffers[buffer].as_mut().ok_or_else(host::away)?;
-                tasks[index].give(slot, buffer.take(offset, chunk.packings[slot].words(chunk.len)));
+                let len = chunk.packings[slot].words(chunk.len);
+                let words = match slot == slot::GRADIENT && !zeroes_gradients {
+                    true => buffer.share(offset, len, self.gradient_ends[index]),
+                    false => buffer.take(offset, len),
+                };
+                tasks[index].give(slot, words);
             }
         }
         Ok(tasks)
@@ -158,8 +172,11 @@ impl Steps {
 impl Stepper for Steps {
     fn step(&self, settings: &Settings, subset: &Subset<'_>, _: Target<'_>) -> Result<()> {
         // A mask may share a buffer with a tensor, so it is read before that is locked.
-        let marks = subset.selections.iter().map(|(selection, _)| match selection {
+        let marks = subset.selections.iter().map(|(selection, tensors)| match selection {
             Selection::Mask(mask) => active::marks(self.level, mask),
+            Selection::Nonzero(gradient) => {
+                active::nonzero_rows(self.level, gradient, self.shapes[tensors[0]])
+            }
             Selection::Lookup(_) => Ok(Vec::new()),
         });
         let marks = marks.collect::<Result<Vec<_>>>()?;
@@ -167,7 +184,9 @@ impl Stepper for Steps {
         for ((selection, tensors), marks) in subset.selections.iter().zip(&marks) {
             for &tensor in tensors {
                 rows[tensor] = Some(match selection {
-                    Selection::Mask(_) => Rows::Marked(marks, self.widths[tensor]),
+                    Selection::Mask(_) | Selection::Nonzero(_) => {
+                        Rows::Marked(marks, self.shapes[tensor].width)
+                    }
                     Selection::Lookup(lookup) => Rows::LookedUp(lookup),
                 });
             }
@@ -179,9 +198,11 @@ impl Stepper for Steps {
             self.lock_order.iter().map(|&i| (i, self.buffers[i].host().write())).collect();
         let mut buffers: Vec<_> = self.buffers.iter().map(|_| None).collect();
         for (index, memory) in &mut locks {
-            buffers[*index] = memory.access().ok().map(|words| Remainder { start: 0, words });
+            buffers[*index] =
+                memory.access().ok().map(|words| Remainder { start: 0, words, shared: &[] });
         }
-        let (mut tasks, level) = (self.tasks(&mut buffers, &groups)?, self.level);
+        let (mut tasks, level) =
+            (self.tasks(&mut buffers, &groups, settings.zero_gradients)?, self.level);
 
         let squares = |part: &[f32]| dispatch!(level, simd => Squares::of(simd, part));
         let largest = |part: &[f32]| f32::from_bits(largest_bits(part)).into();
@@ -244,9 +265,19 @@ fn takes(plan: &Chunks, buffers: usize) -> Vec<(u32, u8)> {
 struct Remainder<'a> {
     start: usize,
     words: Words<'a>,
+    /// The last piece that was shared.
+    shared: &'a [u32],
 }
 
 impl<'a> Remainder<'a> {
+    /// Words of a piece that ends at `end`, and that other tensors may read too.
+    fn share(&mut self, offset: usize, len: usize, end: usize) -> Words<'a> {
+        if offset >= self.start {
+            self.shared = self.take(offset, end - offset).into_shared();
+        }
+        Words::Shared(&self.shared[self.shared.len() - (self.start - offset)..][..len])
+    }
+
     /// Splits off `len` words at `offset`, which must be past all that were taken before.
     fn take(&mut self, offset: usize, len: usize) -> Words<'a> {
         let skipped = offset - std::mem::replace(&mut self.start, offset + len);

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     backend::host::Words,
     memory::split,
-    numbers::{BLOCK, Packing},
+    numbers::{BLOCK, Packing, from_fixed},
     plan::step::{Chunk, Packings, slot},
 };
 
@@ -113,11 +113,12 @@ impl<'a> Task<'a> {
             Share::All(None) => {}
             Share::All(Some(given)) => self.gradient = Words::Shared(bytemuck::cast_slice(given)),
             Share::Part(mut active) => {
-                if packing.is_packed() {
+                if packing != Packing::F32 {
                     let wide = active.gradient.insert(vec![0; active.blocks.len() * BLOCK]);
                     for (block, wide) in active.blocks.iter().zip(wide.chunks_mut(BLOCK)) {
-                        let words = &self.gradient.as_slice()[block.index as usize * BLOCK / 2..];
-                        widen(level, packing, &words[..words.len().min(BLOCK / 2)], wide);
+                        let each = packing.words(BLOCK);
+                        let words = &self.gradient.as_slice()[block.index as usize * each..];
+                        widen(level, packing, &words[..words.len().min(each)], wide);
                     }
                 }
                 self.active = Some(active.into());
@@ -131,7 +132,7 @@ impl<'a> Task<'a> {
         let packing = self.packings[slot::GRADIENT];
         let elements = active.blocks.iter().flat_map(|block| block.elements());
         match packing {
-            Packing::F32 => elements.for_each(|i| words[i] = 0),
+            Packing::F32 | Packing::I32 => elements.for_each(|i| words[i] = 0),
             _ => elements.for_each(|i| bytemuck::cast_slice_mut::<_, u16>(words)[i] = 0),
         }
     }
@@ -144,11 +145,11 @@ impl<'a> Task<'a> {
         Manner { moves, takes_halves }: Manner,
         pass: &mut dyn FnMut(Run<'_>),
     ) {
-        /// Halves are converted this many at a time, within the first-level cache.
+        /// Numbers are converted this many at a time, within the first-level cache.
         const STRIP: usize = 1024;
         let (len, whole) = (self.len, self.len - self.len % BLOCK);
         let [gradient, copy] = [slot::GRADIENT, slot::COPY].map(|slot| self.packings[slot]);
-        let converts = gradient.is_packed() && !takes_halves || copy.is_packed();
+        let converts = gradient != Packing::F32 && !takes_halves || copy.is_packed();
         let most = if converts && self.active.is_none() { STRIP } else { usize::MAX };
         let mut widened = Vec::new();
 
@@ -168,8 +169,8 @@ impl<'a> Task<'a> {
                 listed = Some(if is_last { &last_block[..] } else { &blocks[own.clone()] });
                 given = staged.map_or(given, |staged| &staged[own.start * BLOCK..own.end * BLOCK]);
                 packings[slot::GRADIENT] = Packing::F32;
-            } else if gradient.is_packed() && (is_last || !takes_halves) {
-                widened.resize(2 * given.len(), 0);
+            } else if gradient != Packing::F32 && (is_last || !takes_halves) {
+                widened.resize(gradient.room(given.len()), 0);
                 widen(level, gradient, given, &mut widened);
                 (given, packings[slot::GRADIENT]) = (&widened[..part.len()], Packing::F32);
             }
@@ -234,8 +235,11 @@ fn padded(run: Run<'_>, pass: &mut dyn FnMut(Run<'_>)) {
 }
 
 fn widen(level: Level, packing: Packing, words: &[u32], wide: &mut [u32]) {
-    let wide = &mut wide[..2 * words.len()];
-    if packing == Packing::F16 {
+    let wide = &mut wide[..packing.room(words.len())];
+    if packing == Packing::I32 {
+        let pairs = wide.iter_mut().zip(words);
+        dispatch!(level, _simd => pairs.for_each(|(bits, &sum)| *bits = from_fixed(sum as i32).to_bits()));
+    } else if packing == Packing::F16 {
         bytemuck::cast_slice::<_, f16>(words).convert_to_f32_slice(bytemuck::cast_slice_mut(wide));
     } else {
         let pairs = wide.iter_mut().zip(bytemuck::cast_slice::<_, u16>(words));

@@ -4,11 +4,12 @@ use std::fmt::Write;
 
 use super::{
     estimate,
+    matmul::FactorArgs,
     memory::{ConvertArgs, FillArgs, GatherArgs, NormaliseArgs},
     search::{
         CodesArgs, PageArgs, PieceArgs, RescoreArgs, SIFTED_ATOMS, ScreenArgs, TEAM, TileArgs,
     },
-    step::{ChunkRecord, StepArgs},
+    step::{ChunkRecord, MarkingArgs, StepArgs},
     upload::StageArgs,
 };
 use crate::{
@@ -16,7 +17,8 @@ use crate::{
         Tally,
         device::{
             constants,
-            rows::RowsRecord,
+            matmul::MatmulArgs,
+            rows::{MarkArgs, RowsRecord},
             search::{EmitArgs, ListArgs, ProductArgs, QuantiseArgs},
             table::{GroupConstants, TensorRecord},
             train::{Stage, TrainArgs},
@@ -56,6 +58,10 @@ const STRUCTS: &[&Layout] = &[
     ChunkRecord::LAYOUT,
     RowsRecord::LAYOUT,
     StepArgs::LAYOUT,
+    MarkArgs::LAYOUT,
+    MarkingArgs::LAYOUT,
+    MatmulArgs::LAYOUT,
+    FactorArgs::LAYOUT,
     ProductArgs::LAYOUT,
     TileArgs::LAYOUT,
     ScreenArgs::LAYOUT,

@@ -3,7 +3,7 @@
 use super::driver::Driver;
 use crate::{
     Result,
-    backend::{Convert, Fill, Gather, GatherPart, MatrixView},
+    backend::{Convert, Fill, Gather, GatherPart, MatrixView, View},
     shader::layout,
 };
 
@@ -40,9 +40,14 @@ layout! {
     /// A part of each array, with the index of its first number.
     pub(super) struct GatherArgs {
         sources: u64 as "const u32*",
+        /// Null if rows are copied whole.
+        columns: u64 as "const u32*",
         from: u64 as "const u32*",
         to: u64 as "u32*",
         width: u64,
+        from_width: u64,
+        /// The numbers in each of those columns.
+        depth: u64,
         from_first: u64,
         from_len: u64,
         to_first: u64,
@@ -91,6 +96,7 @@ pub(super) fn fill(driver: &Driver, op: &Fill) -> Result<()> {
 }
 
 pub(super) fn gather(driver: &Driver, op: &Gather) -> Result<()> {
+    let (columns, depth) = op.column_sources();
     for GatherPart { sources: (rows, sources), from: (old, from), to: (new, to) } in
         op.parts(usize::MAX)
     {
@@ -98,7 +104,10 @@ pub(super) fn gather(driver: &Driver, op: &Gather) -> Result<()> {
             sources: sources.address(),
             from: from.address(),
             to: to.address(),
+            columns: columns.map_or(0, View::address),
             width: op.width as u64,
+            from_width: op.old_width() as u64,
+            depth: depth as u64,
             from_first: old.start as u64,
             from_len: old.len() as u64,
             to_first: new.start as u64,

@@ -9,6 +9,7 @@ mod estimate;
 #[cfg(test)]
 mod header;
 mod known_answer;
+mod matmul;
 mod memory;
 mod pinned;
 mod search;
@@ -30,7 +31,7 @@ use parking_lot::Mutex;
 use super::{
     Backend, Buffer, Learner, Op, Placement, Readback, Scratch, Searcher, StepJob, Stepper, Target,
     Trains, View,
-    device::{Device, Planned, Searches, Work},
+    device::{self, Device, Planned, Searches, Work},
 };
 use crate::{
     Error, Result,
@@ -79,6 +80,9 @@ impl Cuda {
             Planned::Move(Op::Fill(op)) => memory::fill(driver, op),
             Planned::Move(Op::Gather(op)) => memory::gather(driver, op),
             Planned::Move(Op::Normalise { from, to }) => memory::normalise(driver, [from, to]),
+            Planned::Move(Op::Multiply(op)) => {
+                matmul::launch(driver, device::matmul::plan((self, self.profile()), scratch, op)?)
+            }
             Planned::Quantise(op) => search::quantise(driver, &op),
             Planned::Search(plan) => search::launch(driver, &plan),
             Planned::Train(launches) => train::launch(driver, launches),

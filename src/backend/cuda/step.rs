@@ -11,7 +11,7 @@ use crate::{
     backend::{
         Array, Buffer, StepJob, StepTensor, Stepper, Subset, Target, View,
         device::{
-            rows::RowsTable,
+            rows::{MarkArgs, RowsTable},
             step::{self, Launch, Stage},
             table,
         },
@@ -57,6 +57,11 @@ layout! {
         excluded: u64 as "const u32*",
         /// Of the tensors or chunks that the launch covers.
         count: u64,
+    }
+
+    pub(super) struct MarkingArgs: MarkArgs {
+        gradient: u64 as "const u32*",
+        marks: u64 as "u32*",
     }
 }
 
@@ -163,7 +168,14 @@ impl Steps {
         let place =
             kept.insert(place.map_or_else(|| self.cuda.storage(table.len + table.len / 2), Ok)?);
         self.cuda.upload(&place.slice(0..table.words.len()), &table.words)?;
-        table.converts(place).try_for_each(|op| memory::convert(&self.cuda.driver, &op))?;
+        let driver = &self.cuda.driver;
+        table.unmarked(place).iter().try_for_each(|marks| driver.clear(marks))?;
+        for mark in table.marks(place, usize::MAX) {
+            let [gradient, marks] = [&mark.gradient, &mark.marks].map(View::address);
+            let args = MarkingArgs { base: mark.args, gradient, marks };
+            driver.launch_threads("mark", args, mark.threads())?;
+        }
+        table.converts(place).try_for_each(|op| memory::convert(driver, &op))?;
         Ok(place.address())
     }
 
@@ -194,6 +206,12 @@ impl Stepper for Steps {
                 self.cuda.driver.copy(&self.tensors.slice(words.clone()), to)
             }
         })
+    }
+
+    fn warm_up(&self) -> Result<()> {
+        ["convert", "mark"]
+            .into_iter()
+            .try_for_each(|name| self.cuda.driver.function(name).map(drop))
     }
 
     fn readdress(&mut self, tensors: &[StepTensor]) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! The numbers that Rust, WGSL and CUDA must agree on.
 
 use super::{
+    rows::MARKED,
     search::{ABSENT, CountedBy, Form, RUN, Screening},
     table::FROZEN,
     train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Sums},
@@ -31,6 +32,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("NEAREST", NEAREST as usize),
             ("NOISE_STRIDE", NOISE_STRIDE as usize),
             ("SLIGHT", SLIGHT as usize),
+            ("MARKED", MARKED),
             ("ABSENT", ABSENT as usize),
             ("RUN", RUN),
             ("SMALLEST", (1.0 / RANGE).to_bits() as usize),
@@ -68,6 +70,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("SIGNED_BYTES", Packing::SignedBytes as usize),
             ("UNSIGNED_BYTES", Packing::UnsignedBytes as usize),
             ("BITS", Packing::Bits as usize),
+            ("I32", Packing::I32 as usize),
         ],
     ),
     (

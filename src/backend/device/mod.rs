@@ -1,6 +1,7 @@
 //! What the back ends with a device have in common: all of their planning.
 
 pub(super) mod constants;
+pub(super) mod matmul;
 pub(super) mod rows;
 pub(crate) mod search;
 mod searches;

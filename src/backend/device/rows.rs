@@ -1,6 +1,7 @@
 //! The table that tells a step's kernels which rows are active.
 
 use bytemuck::{Pod, Zeroable};
+use encase::ShaderType;
 
 use crate::{
     Error, Result,
@@ -24,15 +25,47 @@ layout! {
         /// The active rows' gradients, in f32. 0 if the tensor's own is used, and there are no ranks.
         gradient_at: u32,
     }
+
+    #[derive(ShaderType)]
+    pub(crate) struct MarkArgs {
+        /// A part of a gradient, in numbers of so many bits.
+        len: u32,
+        bits: u32,
+        /// A number is ±0 if it has none of these.
+        magnitude: u32,
+        width: u32,
+        first_row: u32,
+        first_column: u32,
+        /// For wgpu, where each array starts in its binding.
+        gradient_at: u32,
+        marks_at: u32,
+    }
+}
+
+/// The numbers for each thread of a [`Mark`].
+pub(crate) const MARKED: usize = 8;
+
+/// Sets the bit of each row that has a gradient in a part of a tensor.
+pub(crate) struct Mark {
+    pub args: MarkArgs,
+    pub gradient: View,
+    pub marks: View,
+}
+
+impl Mark {
+    pub fn threads(&self) -> usize {
+        (self.args.len as usize).div_ceil(MARKED)
+    }
 }
 
 pub(crate) struct RowsTable<'a> {
     /// The part that the host knows, which comes first.
     pub words: Vec<u32>,
-    /// With the masks' bits.
+    /// With the bits that the device finds.
     pub len: usize,
     /// Each with the place of its bits.
     masks: Vec<(&'a Array, usize)>,
+    gradients: Vec<(&'a Array, Shape, usize)>,
 }
 
 impl<'a> RowsTable<'a> {
@@ -54,15 +87,19 @@ impl<'a> RowsTable<'a> {
             lookup.append_sums(&mut words);
         }
 
-        let mut len = words.len();
+        let (mut len, mut gradients) = (words.len(), Vec::new());
         for (selection, tensors) in &subset.selections {
-            let Selection::Mask(mask) = selection else { continue };
+            let shape = shapes[tensors[0]];
+            match selection {
+                Selection::Mask(mask) => masks.push((mask, len)),
+                Selection::Nonzero(gradient) => gradients.push((gradient, shape, len)),
+                Selection::Lookup(_) => continue,
+            }
             for &tensor in tensors {
                 let (width, bits_at) = (shapes[tensor].width as u32, len as u32);
                 records[tensor] = RowsRecord { width, bits_at, ..RowsRecord::default() };
             }
-            masks.push((mask, len));
-            len += mask.len().div_ceil(BLOCK);
+            len += shape.rows.div_ceil(BLOCK);
         }
         if len > room {
             let (needed, room) = (4 * len as u64, 4 * room as u64);
@@ -71,10 +108,34 @@ impl<'a> RowsTable<'a> {
             )));
         }
         words[..RowsRecord::WORDS * shapes.len()].copy_from_slice(bytemuck::cast_slice(&records));
-        Ok(Self { words, len, masks })
+        Ok(Self { words, len, masks, gradients })
     }
 
-    /// What packs the masks into the table, once that has its place.
+    /// What must be cleared before its [marks](Self::marks), once the table has its place.
+    pub fn unmarked(&self, table: &View) -> Option<View> {
+        self.gradients.first().map(|&(.., at)| table.slice(at..self.len))
+    }
+
+    /// Each reads at most `most_words`.
+    pub fn marks(&self, table: &View, most_words: usize) -> impl Iterator<Item = Mark> {
+        self.gradients.iter().flat_map(move |&(gradient, shape @ Shape { rows, width }, at)| {
+            gradient.parts(shape.len(), most_words).map(move |(part, view)| {
+                let args = MarkArgs {
+                    len: part.len() as u32,
+                    bits: gradient.packing.bits() as u32,
+                    magnitude: gradient.packing.magnitude(),
+                    width: width as u32,
+                    first_row: (part.start / width) as u32,
+                    first_column: (part.start % width) as u32,
+                    gradient_at: 0,
+                    marks_at: 0,
+                };
+                Mark { args, gradient: view, marks: table.slice(at..at + rows.div_ceil(BLOCK)) }
+            })
+        })
+    }
+
+    /// What packs the masks into the table, after that clearing.
     pub fn converts(&self, table: &View) -> impl Iterator<Item = Convert> {
         self.masks.iter().map(|&(mask, at)| {
             let bits = Array::from(table.slice(at..at + mask.len().div_ceil(BLOCK)));

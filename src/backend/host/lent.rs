@@ -18,6 +18,13 @@ impl<'a> Words<'a> {
         }
     }
 
+    pub fn into_shared(self) -> &'a [u32] {
+        match self {
+            Self::Shared(words) => words,
+            Self::Unique(words) => words,
+        }
+    }
+
     pub fn into_unique(self) -> &'a mut [u32] {
         match self {
             Self::Unique(words) => words,

@@ -5,7 +5,7 @@ use std::slice::from_ref;
 use super::{read, read_floats, write, write_array};
 use crate::{
     Result,
-    backend::{Convert, Fill, Gather, MatrixView, Op},
+    backend::{Array, Convert, Fill, Gather, MatrixView, Multiply, Op},
     memory::split,
     numbers::{BLOCK, BLOCK_WORDS, Packing},
 };
@@ -13,8 +13,13 @@ use crate::{
 /// Words that are copied out and back at a time.
 const BATCH: usize = 1 << 16;
 
-/// `normalise` scales rows of the given width to unit length, in the back end's own arithmetic.
-pub(crate) fn run(op: &Op, normalise: &dyn Fn(&mut [f32], usize)) -> Result<()> {
+/// Two operations are in the back end's own arithmetic. `normalise` scales rows of the given width to
+/// unit length.
+pub(crate) fn run(
+    op: &Op,
+    normalise: &dyn Fn(&mut [f32], usize),
+    multiply: &dyn Fn(&Multiply) -> Result<()>,
+) -> Result<()> {
     match op {
         Op::Copy { from, to } => {
             from.zip(to, BATCH).try_for_each(|[from, to]| write(&to, &read(&[from])?))
@@ -23,6 +28,7 @@ pub(crate) fn run(op: &Op, normalise: &dyn Fn(&mut [f32], usize)) -> Result<()> 
         Op::Convert(op) => convert(op),
         Op::Fill(op) => fill(op),
         Op::Gather(op) => gather(op),
+        Op::Multiply(op) => multiply(op),
         Op::Normalise { from, to } => map_rows([from, to], normalise),
     }
 }
@@ -78,22 +84,33 @@ fn fill(op: &Fill) -> Result<()> {
     Ok(())
 }
 
-fn gather(Gather { from, from_rows, to, width, sources, source_mask }: &Gather) -> Result<()> {
-    let (old, mut new, packing) = (read(from.views())?, read(to.views())?, to.packing);
-    let sources = read(sources.views())?.into_iter().map(|source| (source & source_mask) as usize);
-    for (row, source) in sources.enumerate().filter(|(_, source)| source < from_rows) {
-        let (to, from) = (row * width, source * width);
-        if packing == Packing::F32 {
-            new[to..][..*width].copy_from_slice(&old[from..][..*width]);
-            continue;
-        }
-        for column in 0..*width {
-            let [(to, field), (from, old_field)] = [to, from].map(|at| packing.field(at + column));
-            let value = old[from] >> old_field.trailing_zeros() << field.trailing_zeros();
-            new[to] = new[to] & !field | value & field;
+fn gather(op: &Gather) -> Result<()> {
+    let (old, mut new, packing) = (read(op.from.views())?, read(op.to.views())?, op.to.packing);
+    // Each new row or column that has a source, with that.
+    let pairs = |sources: &Array, count: usize| {
+        let sources = read(sources.views())?.into_iter().map(|it| (it & op.source_mask) as usize);
+        Result::<_>::Ok(Vec::from_iter(sources.enumerate().filter(|&(_, source)| source < count)))
+    };
+    let (columns, depth) = match &op.columns {
+        Some(columns) => (pairs(&columns.sources, columns.from_count)?, columns.depth),
+        None => (vec![(0, 0)], op.width),
+    };
+    for (row, old_row) in pairs(&op.sources, op.from_rows)? {
+        for &(column, old_column) in &columns {
+            let to = row * op.width + column * depth;
+            let from = old_row * op.old_width() + old_column * depth;
+            if !packing.is_packed() {
+                new[to..][..depth].copy_from_slice(&old[from..][..depth]);
+                continue;
+            }
+            for i in 0..depth {
+                let [(to, field), (from, old_field)] = [to, from].map(|at| packing.field(at + i));
+                let value = old[from] >> old_field.trailing_zeros() << field.trailing_zeros();
+                new[to] = new[to] & !field | value & field;
+            }
         }
     }
-    write_array(to, &new)
+    write_array(&op.to, &new)
 }
 
 /// Rewrites the rows of `from` into `to`, several at a time.

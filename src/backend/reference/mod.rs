@@ -2,6 +2,7 @@
 //!
 //! Its order of operations is normative. It shares no arithmetic with the other back ends.
 
+mod matmul;
 mod normalise;
 mod rules;
 mod search;
@@ -45,7 +46,7 @@ impl Backend for Reference {
     fn run(&self, ops: &[Op], _: Target<'_>) -> Result<()> {
         let normalise =
             |rows: &mut [f32], width| rows.chunks_mut(width).for_each(normalise::normalise);
-        self.timer.each(ops, |op| host::run(op, &normalise))
+        self.timer.each(ops, |op| host::run(op, &normalise, &matmul::multiply))
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {

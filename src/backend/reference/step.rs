@@ -73,6 +73,14 @@ impl Steps {
                     (gradient[i], active[i]) = (values[slot::GRADIENT][i], true);
                 }
             }
+            Some(Selection::Nonzero(_)) => {
+                gradient.clone_from(&values[slot::GRADIENT]);
+                for (row, active) in
+                    gradient.chunks(shape.width).zip(active.chunks_mut(shape.width))
+                {
+                    active.fill(row.iter().any(|&g| g != 0.0));
+                }
+            }
             Some(Selection::Lookup(lookup)) => {
                 for &[row, place] in &lookup.pairs {
                     for (i, &g) in (row as usize * shape.width..).zip(lookup.gradient_at(place)) {

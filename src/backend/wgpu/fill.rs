@@ -1,7 +1,14 @@
 use encase::ShaderType;
 
-use super::{commands::Commands, kernel::Kernel};
-use crate::{Result, backend::Fill, shader::layout};
+use super::{
+    commands::{Command, Commands},
+    kernel::Kernel,
+};
+use crate::{
+    Result,
+    backend::{Fill, View},
+    shader::layout,
+};
 
 layout! {
     #[derive(ShaderType)]
@@ -22,6 +29,11 @@ layout! {
 }
 
 pub(super) fn fill(commands: &mut Commands<'_>, op: &Fill) -> Result<()> {
+    let can_clear = |view: &View| view.buffer.wgpu().usage().contains(wgpu::BufferUsages::COPY_DST);
+    if op.is_clear() && op.to.views().iter().all(can_clear) {
+        op.to.views().iter().for_each(|view| commands.push(Command::Clear(view.clone())));
+        return Ok(());
+    }
     let (width, rows) = match &op.rows {
         Some(rows) => rows.clone(),
         None => (0, commands.gpu.storage("no rows", 0)?),

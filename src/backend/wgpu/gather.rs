@@ -26,17 +26,21 @@ layout! {
         from_row: u32,
         from_rows: u32,
         from_column: u32,
+        from_width: u32,
+        /// The numbers in each column that has a source, or 0 if rows are copied whole.
+        depth: u32,
+        columns_at: u32,
     }
 }
 
 pub(super) fn gather(commands: &mut Commands<'_>, op: &Gather) -> Result<()> {
-    let width = op.width;
+    let (width, old_width, (columns, depth)) = (op.width, op.old_width(), op.column_sources());
     for GatherPart { sources: (rows, sources), from: (old, from), to: (new, to) } in
         op.parts(commands.gpu.limits.reach())
     {
         let words = to.len;
-        let [(sources, sources_at), (from, from_at), (to, to_at)] =
-            [sources, from, to].map(|view| commands.window(&view));
+        let [(sources, sources_at), (columns, columns_at), (from, from_at), (to, to_at)] =
+            [&sources, columns.unwrap_or(&sources), &from, &to].map(|view| commands.window(view));
         let args = GatherArgs {
             width: width as u32,
             bits: op.to.packing.bits() as u32,
@@ -49,11 +53,14 @@ pub(super) fn gather(commands: &mut Commands<'_>, op: &Gather) -> Result<()> {
             to_column: (new.start % width) as u32,
             from_at,
             from_len: old.len() as u32,
-            from_row: (old.start / width) as u32,
-            from_rows: (old.end.div_ceil(width) - old.start / width) as u32,
-            from_column: (old.start % width) as u32,
+            from_row: (old.start / old_width) as u32,
+            from_rows: (old.end.div_ceil(old_width) - old.start / old_width) as u32,
+            from_column: (old.start % old_width) as u32,
+            from_width: old_width as u32,
+            depth: depth as u32,
+            columns_at,
         };
-        commands.launch_threads(Kernel::Gather, args, vec![sources, from, to], words)?;
+        commands.launch_threads(Kernel::Gather, args, vec![sources, columns, from, to], words)?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::{
     memory::Memory,
-    product::{Product, Records},
+    product::{Loads, Product, Records},
 };
 use crate::{
     backend::device::{search::ListStage, step, train::Stage},
@@ -17,6 +17,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kernel {
     Exclude,
+    Mark,
     Measure(Memory),
     Guard,
     Prepare,
@@ -33,6 +34,12 @@ pub(super) enum Kernel {
         vector: bool,
         records: Records,
     },
+    /// With A's loads and B's.
+    Matmul {
+        product: Product,
+        loads: [Loads; 2],
+    },
+    AddShares,
     /// The three of the screen for many rows.
     Estimate {
         product: Product,
@@ -77,6 +84,7 @@ impl Kernel {
             }
             (
                 Self::Product { product, .. }
+                | Self::Matmul { product, .. }
                 | Self::Estimate { product, .. }
                 | Self::Retry { product, .. },
                 _,
@@ -116,6 +124,9 @@ impl Kernel {
             Self::LambTrust => step::Stage::LambTrust.name(),
             Self::BeginAverage(_) => step::Stage::BeginAverage.name(),
             Self::Update(..) => step::Stage::Update.name(),
+            Self::Mark => "mark",
+            Self::Matmul { .. } => "matmul",
+            Self::AddShares => "add_shares",
             Self::Convert => "convert",
             Self::Fill => "fill",
             Self::Gather => "gather",
@@ -139,10 +150,13 @@ impl Kernel {
         let (first, then_written): (&[_], _) = match self {
             Self::Exclude | Self::LambTrust => (&[Write, Read], 0),
             Self::Measure(memory) | Self::LambMoments(memory) => (&[Read, Write], memory.count()),
-            Self::Guard | Self::Gather | Self::Convert => (&[Read, Read, Write], 0),
+            Self::Guard | Self::Convert | Self::Matmul { .. } => (&[Read, Read, Write], 0),
+            Self::Gather => (&[Read; 3], 1),
             Self::Prepare => (&[Write, Read, Write], 0),
             Self::BeginAverage(memory) | Self::Update(_, memory) => (&[Read], memory.count()),
-            Self::Fill | Self::Normalise | Self::Quantise(_) => (&[Read, Write], 0),
+            Self::Mark | Self::Fill | Self::Normalise | Self::Quantise(_) | Self::AddShares => {
+                (&[Read, Write], 0)
+            }
             Self::Sift { .. } => (&[Read; 5], 1),
             Self::Product { .. } | Self::Estimate { .. } | Self::Retry { .. } => (&[Read; 6], 2),
             Self::Rescore { .. } => (&[Read; 5], 3),
@@ -186,7 +200,7 @@ impl Kernel {
                 .filter(move |memory| !(memory.sparse && family == Family::Lamb))
                 .map(move |memory| Self::Update(family, memory))
         });
-        [Self::Exclude, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
+        [Self::Exclude, Self::Mark, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
             .into_iter()
             .chain([
                 Self::Convert,

@@ -13,6 +13,7 @@ mod faults;
 mod fill;
 mod gather;
 mod kernel;
+mod matmul;
 mod memory;
 mod normalise;
 mod pipelines;
@@ -29,7 +30,7 @@ mod validation;
 
 use std::sync::Arc;
 
-use binding_cache::BindingCache;
+pub(crate) use binding_cache::BindingCache;
 pub(crate) use buffer::WgpuBuffer;
 pub(crate) use commands::Recording;
 use commands::{Command, Commands};
@@ -39,14 +40,14 @@ use parking_lot::Mutex;
 
 use super::{
     Backend, Buffer, Learner, Op, Placement, Readback, Scratch, Searcher, Spares, StepJob, Stepper,
-    Target, Trains, View,
+    Subset, Target, Trains, View,
     device::{Device, Planned, Searches, Work},
     waiter::Waiter,
 };
 use crate::{
     Error, Result,
     hardware::{Counters, KernelTime, Limits, ProductKernel, Profile},
-    plan::search::Screen,
+    plan::{search::Screen, step::Settings},
 };
 
 pub(crate) struct Gpu {
@@ -146,13 +147,14 @@ impl Gpu {
                     Planned::Move(Op::Normalise { from, to }) => {
                         normalise::normalise(commands, [from, to])?;
                     }
+                    Planned::Move(Op::Multiply(op)) => matmul::multiply(commands, scratch, op)?,
                     Planned::Quantise(op) => search::quantise(commands, op)?,
                     Planned::Search(plan) => search::launch(commands, scratch, plan)?,
                     Planned::Train(launches) => train::launch(commands, launches)?,
                     Planned::Step(stepper, settings, [before, after]) => {
                         commands.push(Command::Flush);
                         train::launch(commands, before)?;
-                        commands.extend(stepper.commands(settings)?);
+                        commands.extend(stepper.commands(settings, &Subset::default())?);
                         train::launch(commands, after)?;
                     }
                 }
@@ -211,8 +213,24 @@ impl Backend for Gpu {
     }
 
     fn run(&self, ops: &[Op], target: Target<'_>) -> Result<()> {
-        let work = Vec::from_iter(ops.iter().map(Work::Move));
-        self.launch(&work, &mut BindingCache::default(), &[], target)
+        self.run_cached(ops, &mut BindingCache::default(), target)
+    }
+
+    fn run_cached(&self, ops: &[Op], cache: &mut BindingCache, target: Target<'_>) -> Result<()> {
+        self.launch(&Vec::from_iter(ops.iter().map(Work::Move)), cache, &[], target)
+    }
+
+    fn run_around(
+        &self,
+        around: [&[Op]; 2],
+        (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
+        target: Target<'_>,
+    ) -> Result<()> {
+        let [before, after] = around.map(|ops| {
+            let work = Vec::from_iter(ops.iter().map(Work::Move));
+            self.commands(&work, &mut Scratch::default(), (&mut BindingCache::default(), &[]))
+        });
+        self.execute(&[before?, stepper.commands(settings, subset)?.0, after?].concat(), target)
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {

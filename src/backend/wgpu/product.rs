@@ -20,6 +20,17 @@ impl From<Format> for Records {
     }
 }
 
+/// How a matrix product loads one of its factors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Loads {
+    /// Four terms of one row or atom at a time.
+    Along,
+    /// One term of four at a time, for the product whose threads take them in fours.
+    Across,
+    /// A number at a time.
+    Single,
+}
+
 /// A shader that scores a tile, and the shape of its workgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Product {

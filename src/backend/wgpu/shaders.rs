@@ -9,7 +9,7 @@ use super::{
     kernel::Kernel,
     memory::Memory,
     normalise::NormaliseArgs,
-    product::{Product, Records},
+    product::{Loads, Product, Records},
     search::RescoreArgs,
     table::{ChunkRecord, StepArgs},
 };
@@ -18,7 +18,8 @@ use crate::{
         Tally,
         device::{
             constants,
-            rows::RowsRecord,
+            matmul::MatmulArgs,
+            rows::{MarkArgs, RowsRecord},
             search::{EmitArgs, ListArgs, ListStage, ProductArgs, QuantiseArgs},
             table::{GroupConstants, TensorRecord},
             train::{Stage, TrainArgs},
@@ -44,6 +45,10 @@ impl Kernel {
         }
         if let Some(family) = self.family() {
             _ = writeln!(source, "alias Coefficients = {};", family.coefficients().name);
+        }
+        if let Self::Matmul { loads, .. } = self {
+            let [a, b] = loads.map(|loads| if loads == Loads::Single { "f32" } else { "vec4f" });
+            _ = writeln!(source, "alias RowCell = {a};\nalias AtomCell = {b};");
         }
         if let Some(memory) = self.memory() {
             source += &memory.accessors(1 + self.bindings().len() - memory.count());
@@ -72,6 +77,8 @@ impl Kernel {
             | Self::LambTrust
             | Self::BeginAverage(_)
             | Self::Update(..) => vec![StepArgs::LAYOUT, GuardState::LAYOUT],
+            Self::Mark => vec![MarkArgs::LAYOUT],
+            Self::Matmul { .. } | Self::AddShares => vec![MatmulArgs::LAYOUT],
             Self::Convert => vec![ConvertArgs::LAYOUT],
             Self::Fill => vec![FillArgs::LAYOUT],
             Self::Gather => vec![GatherArgs::LAYOUT],
@@ -110,8 +117,9 @@ impl Kernel {
         let (table, table_mut) = (wgsl!("step/table"), wgsl!("step/table_mut"));
         let (norm, partials) = (wgsl!("step/norm"), wgsl!("step/partials"));
         let (coefficients, formula) = (wgsl!("step/coefficients"), wgsl!("step/formula"));
-        let (lists, floats) = (wgsl!("search/lists"), wgsl!("search/floats"));
+        let (lists, floats) = (wgsl!("search/lists"), wgsl!("product/floats", "search/scores"));
         let fours = wgsl!("search/lists", "search/fours", "search/terms");
+        let tile = wgsl!("search/tile", "search/offer");
         let bounds = wgsl!("search/bounds", "search/uppers");
         match self {
             Self::Exclude => vec![table, table_mut, wgsl!("step/exclude")],
@@ -135,18 +143,23 @@ impl Kernel {
                     wgsl!("step/average", "step/update"),
                 ]
             }
+            Self::Mark => vec![wgsl!("step/mark")],
+            Self::Matmul { product, .. } => {
+                let own = wgsl!("matmul/result", "matmul/tile", "matmul/loads");
+                vec![wgsl!("product/floats"), own, product_files(product)]
+            }
+            Self::AddShares => vec![wgsl!("matmul/result", "matmul/add_shares")],
             Self::Convert => vec![wgsl!("common/packing", "memory/convert")],
             Self::Fill => vec![wgsl!("memory/fill")],
             Self::Gather => vec![wgsl!("memory/gather")],
             Self::Normalise => vec![wgsl!("memory/normalise")],
             Self::Product { product, vector, records }
             | Self::Retry { product, vector, records } => {
-                let [shared, own] = product_files(product);
-                vec![fours, floats, row_loads(vector), atom_loads(vector, records), shared, own]
+                let [rows, atoms] = [row_loads(vector), atom_loads(vector, records)];
+                vec![fours, floats, rows, atoms, tile, product_files(product)]
             }
             Self::Estimate { product, .. } => {
-                let [shared, own] = product_files(product);
-                vec![fours, bounds, wgsl!("search/codes"), shared, own]
+                vec![fours, bounds, wgsl!("search/codes"), tile, product_files(product)]
             }
             Self::Rescore { vector, records } => {
                 let own = wgsl!("search/sorting", "search/rescore");
@@ -188,6 +201,15 @@ impl Kernel {
                 let ((rows, atoms), team) = (product.block(profile), Product::team(profile));
                 own.push(("IS_RETRY", matches!(self, Self::Retry { .. }).into()));
                 own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("TEAM", team)]);
+            }
+            Self::Matmul { product, loads: [a, b] } => {
+                let (rows, atoms) = product.block(profile);
+                own.extend([("BLOCK_ROWS", rows), ("BLOCK_ATOMS", atoms), ("IS_DISTANCE", 0)]);
+                own.extend([("ROW_LOADS", a as usize), ("ATOM_LOADS", b as usize)]);
+                own.extend([
+                    ("ALONG", Loads::Along as usize),
+                    ("ACROSS_FOUR", Loads::Across as usize),
+                ]);
             }
             Self::Sift { one_row, .. } => {
                 let rows = if one_row { 1 } else { Screen::SIFTED_ROWS };
@@ -232,7 +254,7 @@ fn chunk_files(memory: Memory, profile: Profile) -> Vec<&'static str> {
         }
         Precision::Int8 => vec![wgsl!("step/state/held_hardware"), int8],
         Precision::Bf16 => vec![wgsl!("step/state/bf16")],
-        Precision::F32 | Precision::F16 => vec![wgsl!("step/state/f32")],
+        _ => vec![wgsl!("step/state/f32")],
     };
     files.extend([wgsl!("common/packing", "step/chunk", "step/state/noise"), loads, rows]);
     files
@@ -252,13 +274,12 @@ fn atom_loads(vector: bool, records: Records) -> &'static str {
     }
 }
 
-fn product_files(product: Product) -> [&'static str; 2] {
-    let own = match product {
-        Product::FewRows => wgsl!("search/product_few"),
-        Product::Registers => wgsl!("search/product_registers"),
-        Product::Tiles(_) => wgsl!("search/product_workgroup"),
-    };
-    [wgsl!("search/tile", "search/offer"), own]
+fn product_files(product: Product) -> &'static str {
+    match product {
+        Product::FewRows => wgsl!("product/block", "search/product_few"),
+        Product::Registers => wgsl!("product/block", "product/registers"),
+        Product::Tiles(_) => wgsl!("product/workgroup"),
+    }
 }
 
 fn train_files(stage: Stage) -> &'static str {

@@ -4,7 +4,7 @@
 //! Steps with active rows have kernels of their own, and a longer copy of the table that ends in those
 //! rows, since an update has no binding to spare.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use parking_lot::Mutex;
 use wgpu::BufferUsages;
@@ -22,7 +22,7 @@ use crate::{
     backend::{
         Buffer, StepJob, Stepper, Subset, Target, View,
         device::{
-            rows::RowsTable,
+            rows::{MarkArgs, RowsTable},
             step::{self, Launch, Stage},
             table::head,
         },
@@ -44,6 +44,8 @@ const MAX_CHUNKS: usize = 1 << 21;
 pub(super) struct Steps {
     gpu: Arc<Gpu>,
     plan: Plan,
+    /// The table as it starts.
+    words: Vec<u32>,
     dense: Bound,
     /// Made when first needed, and again when its table is too short.
     sparse: Mutex<Option<Bound>>,
@@ -87,7 +89,7 @@ impl Steps {
         };
         gpu.pipeline(Kernel::Exclude)?;
         let dense = Bindings { plan: &plan, table: &table, sparse: false }.bind(&gpu)?;
-        Ok(Self { gpu, plan, dense, sparse: Mutex::default() })
+        Ok(Self { gpu, plan, words, dense, sparse: Mutex::default() })
     }
 
     /// Puts the active rows in their table, and gives that with its commands.
@@ -105,13 +107,21 @@ impl Steps {
                 let len = (rows_at + rows.len + rows.len / 2).min(gpu.limits.binding);
                 let table = &gpu.storage("the table of tensors and rows", len)?;
                 let bound = Bindings { plan: &self.plan, table, sparse: true }.bind(gpu)?;
-                let [from, to] = [&self.dense.table, table].map(|table| table.slice(0..rows_at));
-                gpu.execute(&[Command::Copy { from, to }], None)?;
+                gpu.upload(table, &self.words)?;
                 sparse.insert(bound)
             }
         };
         let place = bound.table.slice(rows_at..rows_at + rows.len);
         commands.write(&place, &rows.words)?;
+        if let Some(marks) = rows.unmarked(&place) {
+            commands.push(Command::Clear(marks));
+        }
+        for mark in rows.marks(&place, gpu.limits.reach()) {
+            let [(gradient, gradient_at), (marks, marks_at)] =
+                [&mark.gradient, &mark.marks].map(|view| commands.window(view));
+            let args = MarkArgs { gradient_at, marks_at, ..mark.args };
+            commands.launch_threads(Kernel::Mark, args, vec![gradient, marks], mark.threads())?;
+        }
         rows.converts(&place).try_for_each(|op| convert(commands, &op))?;
         Ok(bound)
     }
@@ -122,8 +132,17 @@ impl Stepper for Steps {
         self.gpu.execute(&self.commands_for(settings, subset)?, target)
     }
 
-    fn commands(&self, settings: &Settings) -> Result<Recording> {
-        self.commands_for(settings, &Subset::default()).map(Recording)
+    fn commands(&self, settings: &Settings, subset: &Subset<'_>) -> Result<Recording> {
+        self.commands_for(settings, subset).map(Recording)
+    }
+
+    fn warm_up(&self) -> Result<()> {
+        let Self { gpu, plan, dense, .. } = self;
+        if plan.segments.iter().all(|segment| segment.family == Family::Lamb) {
+            return Ok(());
+        }
+        gpu.guarded(|| Bindings { plan, table: &dense.table, sparse: true }.bind(gpu))?;
+        [Kernel::Convert, Kernel::Mark].into_iter().try_for_each(|it| gpu.pipeline(it).map(drop))
     }
 }
 
@@ -229,7 +248,7 @@ impl Bindings<'_> {
         commands.launch(kernel, args.covering(0, count), bindings, workgroups)
     }
 
-    /// One dispatch for each segment that has a kernel, binding `fixed` and the arrays in `slots`.
+    /// One dispatch for each run of segments that have the same kernel and bindings, which are `fixed` and the arrays in `slots`.
     fn by_segment(
         &self,
         commands: &mut Commands<'_>,
@@ -237,7 +256,7 @@ impl Bindings<'_> {
         fixed: &[&View],
         kernel: &dyn Fn(&Segment, Memory) -> Option<Kernel>,
     ) -> Result<()> {
-        let mut first = 0;
+        let (mut first, mut runs) = (0, Vec::<(_, Vec<Extent>, Range<usize>)>::new());
         for segment in &self.plan.segments {
             let mut windows: Vec<Extent> = Vec::new();
             let bindings = std::array::from_fn(|slot| {
@@ -251,16 +270,25 @@ impl Bindings<'_> {
             let bound = |slot| slots.contains(&slot).then_some(segment.packings[slot]);
             let packings = std::array::from_fn(|slot| bound(slot).unwrap_or_default());
             let (vector, sparse) = (segment.vector, self.sparse && segment.family != Family::Lamb);
-            if let Some(kernel) = kernel(segment, Memory { vector, sparse, bindings, packings }) {
-                let views = windows.iter().map(|&Extent { buffer, offset, len }| View {
-                    buffer: self.plan.buffers[buffer].clone(),
-                    offset,
-                    len,
-                });
-                let bindings = fixed.iter().copied().cloned().chain(views).collect();
-                commands.launch(kernel, self.plan.args.covering(first, count), bindings, count)?;
+            let kernel = kernel(segment, Memory { vector, sparse, bindings, packings });
+            match runs.last_mut() {
+                Some((same, bound, chunks)) if (&*same, &*bound) == (&kernel, &windows) => {
+                    chunks.end += count;
+                }
+                _ => runs.push((kernel, windows, first..first + count)),
             }
             first += count;
+        }
+        for (kernel, windows, chunks) in runs {
+            let Some(kernel) = kernel else { continue };
+            let views = windows.iter().map(|&Extent { buffer, offset, len }| View {
+                buffer: self.plan.buffers[buffer].clone(),
+                offset,
+                len,
+            });
+            let bindings = fixed.iter().copied().cloned().chain(views).collect();
+            let args = self.plan.args.covering(chunks.start, chunks.len());
+            commands.launch(kernel, args, bindings, chunks.len())?;
         }
         Ok(())
     }

@@ -81,7 +81,7 @@ impl Manifest {
         });
         let has_sound_bias = !manifest.has_bias || manifest.metric != Metric::Distance;
         if !(1..1 << 29).contains(&width)
-            || manifest.precision == Precision::Int8
+            || matches!(manifest.precision, Precision::Int8 | Precision::I32)
             || !has_sound_codes
             || !has_sound_bias
         {

@@ -65,6 +65,18 @@ impl<'a> Call<'a> {
         self.tensor(weights, gradient, moments)
     }
 
+    /// The next tensor, of which only the rows [with a gradient](crate::ActiveRows::with_gradient)
+    /// are active.
+    pub fn with_gradient(
+        &mut self,
+        weights: impl Into<Memory<'a>>,
+        gradient: impl Into<Memory<'a>>,
+        moments: impl IntoIterator<Item = impl Into<Memory<'a>>>,
+    ) -> &mut Self {
+        self.rows.push((self.tensors.len(), Choice::WithGradient));
+        self.tensor(weights, gradient, moments)
+    }
+
     /// The next tensor, with [some rows and their gradient](crate::ActiveRows::indices) in place of a
     /// whole gradient.
     pub fn indexed(

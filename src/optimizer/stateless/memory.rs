@@ -12,7 +12,7 @@ use crate::{
 ///
 /// | Memory | Back ends |
 /// |---|---|
-/// | `&mut [f32]`, `&mut [f16]` or `&mut [bf16]`; `&[_]` too if it is only read; `&mut [u8]` for int8 state | cpu, reference |
+/// | `&mut [f32]`, `&mut [f16]`, `&mut [bf16]` or `&mut [i32]`; `&[_]` too if it is only read; `&mut [u8]` for int8 state | cpu, reference |
 /// | a [`BufferRange`], in whole words | wgpu, cuda |
 /// | a `&Tensor` | all |
 /// | an `f32`, where one number is only read | all |
@@ -129,6 +129,18 @@ impl<'a, T: Element> From<&'a [T]> for Memory<'a> {
 impl<'a> From<&'a mut [u8]> for Memory<'a> {
     fn from(blocks: &'a mut [u8]) -> Self {
         Self(Kind::Slice(Bytes::Unique(blocks), Precision::Int8))
+    }
+}
+
+impl<'a> From<&'a mut [i32]> for Memory<'a> {
+    fn from(sums: &'a mut [i32]) -> Self {
+        Self(Kind::Slice(Bytes::Unique(bytemuck::cast_slice_mut(sums)), Precision::I32))
+    }
+}
+
+impl<'a> From<&'a [i32]> for Memory<'a> {
+    fn from(sums: &'a [i32]) -> Self {
+        Self(Kind::Slice(Bytes::Shared(bytemuck::cast_slice(sums)), Precision::I32))
     }
 }
 

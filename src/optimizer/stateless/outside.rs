@@ -24,6 +24,13 @@ impl Outside<'_> {
         if self.norm.is_some() && !guard.measures() {
             return Err(Error::setting("norm", "needs clip_norm or skip_non_finite"));
         }
+        if self.norm.is_some() && guard.has_fixed_point {
+            let problem = "cannot be given for i32 gradients, whose overflow must be looked for";
+            return Err(Error::setting("norm", problem));
+        }
+        if self.scale.is_none() {
+            guard.require_unit()?;
+        }
         // The host's numbers go in one write, which those in the engine's memory then replace.
         let mut ops = Vec::new();
         let mut number = |tensor, memory: Option<Memory<'_>>, byte: usize| {

@@ -68,7 +68,7 @@ impl OptimizerBuilder {
     /// As [`Self::build`]. [`Error::Setting`] also for what would need state of wgfuse's own: an
     /// average, a half copy, a dynamic loss scale or frozen tensors.
     pub fn prepare(self, engine: &Engine, tensors: ParamsBuilder) -> Result<Prepared> {
-        let (settings, mut index) = (self.settings()?, HashMap::new());
+        let (mut settings, mut index) = (self.settings()?, HashMap::new());
         for (number, tensor) in tensors.declarations.iter().enumerate() {
             tensor.checked_len()?;
             if index.insert(&*tensor.name, number).is_some() {
@@ -84,6 +84,8 @@ impl OptimizerBuilder {
         let find =
             |name: &str| index.get(name).copied().ok_or_else(|| Error::UnknownTensor(name.into()));
         let states = self.states(index.len(), &find)?;
+        settings.guard.has_fixed_point =
+            tensors.declarations.iter().any(|tensor| tensor.gradient == Precision::I32);
         let scale = settings.guard.loss_scale;
         let unsuited = [
             ("average", settings.average_decay.is_some()),
@@ -120,7 +122,7 @@ impl Prepared {
     ///
     /// # Errors
     /// [`Error::Shape`] unless the call has as many tensors and counts as were declared; [`Error::Tensor`]
-    /// for memory that overlaps, lacks a usage, or has the wrong length or precision;
+    /// for memory that is written and overlaps any other, that lacks a usage, or has the wrong length or precision;
     /// [`Error::Unsupported`] for memory that this back end cannot use. Nothing has changed then.
     pub fn step(&mut self, call: Call<'_>) -> Result<()> {
         self.run(call, None)
@@ -185,7 +187,7 @@ impl Prepared {
         Ok((packing.precision(), bytes))
     }
 
-    pub(super) fn run(&mut self, mut call: Call<'_>, mut target: Target<'_>) -> Result<()> {
+    pub(super) fn run(&mut self, mut call: Call<'_>, target: Target<'_>) -> Result<()> {
         let (subset, slices) = self.place(&mut call)?;
         self.settings.guard.norm_is_given = call.outside.norm.is_some();
         let (mut before, mut after) =
@@ -203,11 +205,8 @@ impl Prepared {
 
         let (backend, stepper) =
             (self.engine.as_backend(), self.stepper.as_ref().expect("just planned"));
-        self.addresses.with(slices, || {
-            backend.run(&before, target.as_deref_mut())?;
-            stepper.step(&self.settings, &subset, target.as_deref_mut())?;
-            if after.is_empty() { Ok(()) } else { backend.run(&after, target) }
-        })
+        let step = (&**stepper, &self.settings, &subset);
+        self.addresses.with(slices, || backend.run_around([&before, &after], step, target))
     }
 
     /// Checks the tensors' memory and rows, and notes where they now are.
@@ -267,11 +266,9 @@ impl Prepared {
         }
         for &(index, ref choice) in &call.rows {
             let (Declaration { name, shape, .. }, group) = &declared[index];
-            choice.add_to(
-                &mut subset,
-                engine,
-                Chosen { index, name, shape, rule: Some(settings.rule(*group)) },
-            )?;
+            let gradient = addresses.tensors[index].arrays[slot::GRADIENT].as_ref();
+            let rule = Some(settings.rule(*group));
+            choice.add_to(&mut subset, engine, Chosen { index, name, shape, gradient, rule })?;
         }
         Ok((subset, slices))
     }
@@ -330,7 +327,7 @@ impl Prepared {
             }
             state::require_whole_blocks(&declared.0.name, tensor.arrays.iter().flatten())?;
         }
-        refuse_overlaps(all.iter().map(|(wanted, array)| (wanted.tensor, wanted.role, array)))
+        refuse_overlaps(all.iter().map(|(it, array)| ((it.tensor, it.role), array, it.is_written)))
     }
 }
 

@@ -112,6 +112,9 @@ pub(crate) struct Guard {
     /// Whether the gradients' norm is [`GuardState::given_norm`], in place of a measured one.
     #[cfg_attr(feature = "io", serde(skip))]
     pub norm_is_given: bool,
+    /// Whether any gradient is in fixed point.
+    #[cfg_attr(feature = "io", serde(skip))]
+    pub has_fixed_point: bool,
 }
 
 impl Guard {
@@ -126,6 +129,7 @@ impl Guard {
         },
         skip_non_finite: false,
         norm_is_given: false,
+        has_fixed_point: false,
     };
 
     pub fn validate(&self) -> Result<()> {
@@ -133,10 +137,21 @@ impl Guard {
         self.loss_scale.validate()
     }
 
-    /// Whether non-finite gradients cancel a step, as they must for a scale that moves.
+    /// With no loss scale, fixed point would round nearly every gradient to 0.
+    pub fn require_unit(&self) -> Result<()> {
+        if self.has_fixed_point && self.loss_scale == Self::NONE.loss_scale {
+            let problem = "must be set, and not to 1: i32 gradients count in units of one over it";
+            return Err(Error::setting("loss_scale", problem));
+        }
+        Ok(())
+    }
+
+    /// Whether non-finite gradients cancel a step, as they must for a scale that moves, and for sums
+    /// that may overflow.
     pub fn skips(&self) -> bool {
         let scale = self.loss_scale;
-        self.skip_non_finite || scale.growth_factor != 1.0 || scale.backoff_factor != 1.0
+        let moves = scale.growth_factor != 1.0 || scale.backoff_factor != 1.0;
+        self.skip_non_finite || self.has_fixed_point || moves
     }
 
     /// Whether a step needs the gradients' norm.

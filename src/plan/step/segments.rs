@@ -69,7 +69,25 @@ pub(crate) fn plan(
             }
         }
     }
+    share_gradients(&mut segments, limits);
     segments
+}
+
+/// Gives neighbours one window on their gradients where that fits, so that one dispatch can measure
+/// them all, however their other arrays are spread.
+fn share_gradients(segments: &mut [Segment], limits: &Limits) {
+    let alone = |segment: &Segment| {
+        let own = segment.windows[slot::GRADIENT]?;
+        let neighbours = segment.windows.iter().flatten().filter(|it| it.buffer == own.buffer);
+        (neighbours.count() == 1).then_some(own)
+    };
+    let buffer = |segment: &Segment| Some(alone(segment)?.buffer);
+    for alike in segments.chunk_by_mut(|a, b| buffer(a).is_some() && buffer(a) == buffer(b)) {
+        let all = alike.iter().filter_map(alone).reduce(hull);
+        if let Some(all) = all.filter(|all| all.len <= limits.binding) {
+            alike.iter_mut().for_each(|segment| segment.windows[slot::GRADIENT] = Some(all));
+        }
+    }
 }
 
 /// The least bindable range around each of a chunk's arrays.

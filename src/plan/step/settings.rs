@@ -38,11 +38,12 @@ impl Group {
         self.settings.validate()?;
         self.settings.with_lr(self.settings.lr() * lr_factor).validate()?;
         self.column_scales.iter().try_for_each(|&scale| non_negative("column_scales", scale))?;
-        if let Some(other @ (Precision::F32 | Precision::Int8)) = self.half_copy {
+        if let Some(other @ (Precision::F32 | Precision::Int8 | Precision::I32)) = self.half_copy {
             return Err(Error::setting("half_copy", format!("must be f16 or bf16, not {other}")));
         }
         let problem = match (self.state, self.settings.refuses_compact_state()) {
             (Precision::F16, _) => "cannot be f16, which lacks the range: choose bf16".into(),
+            (Precision::I32, _) => "cannot be i32, which is for gradients".into(),
             (Precision::F32, _) | (_, None) => return Ok(()),
             (state, Some(reason)) => format!("cannot be {state} for {reason}"),
         };

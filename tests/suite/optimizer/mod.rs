@@ -3,12 +3,15 @@ mod averages;
 mod bf16_weights;
 mod buffers;
 mod checkpoints;
+mod columns;
 mod compact;
 mod edits;
+mod fixed_point;
 mod guard;
 mod halves;
 mod layout;
 mod options;
+mod own_passes;
 mod prepared;
 mod recording;
 mod resets;
@@ -45,6 +48,9 @@ pub const TESTS: &[&[Test]] = &[
     active_rows::TESTS,
     resets::TESTS,
     prepared::TESTS,
+    columns::TESTS,
+    fixed_point::TESTS,
+    own_passes::TESTS,
 ];
 
 /// One of each kernel.

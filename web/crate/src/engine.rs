@@ -115,12 +115,15 @@ impl Check {
     pub fn run(&self, engine: &Engine) -> Promise {
         let (check, engine) = (self.0.clone(), engine.0.clone());
         promise(async move {
-            let (passed, detail) = match check.run_async(&engine).await {
-                Ok(outcome) => (outcome.passed(), outcome.to_string()),
-                Err(error) => (false, error.to_string()),
-            };
-            let name = check.name().into();
-            Ok(object([("name", name), ("passed", passed.into()), ("detail", detail.into())]))
+            Ok(match check.run_async(&engine).await {
+                Ok(outcome) => check_result(check.name(), outcome.passed(), &outcome),
+                Err(error) => check_result(check.name(), false, &error),
+            })
         })
     }
+}
+
+pub fn check_result(name: &str, passed: bool, detail: &dyn std::fmt::Display) -> JsValue {
+    let detail = detail.to_string().into();
+    object([("name", name.into()), ("passed", passed.into()), ("detail", detail)])
 }

@@ -3,13 +3,13 @@
 use wasm_bindgen::prelude::*;
 use wgfuse::{Error, Limit};
 
-pub struct Failure(js_sys::Error);
+pub struct Failure(JsValue);
 
 impl Failure {
     fn new(kind: &str, message: impl ToString) -> Self {
         let error = js_sys::Error::new(&message.to_string());
         _ = js_sys::Reflect::set(&error, &"kind".into(), &kind.into());
-        Self(error)
+        Self(error.into())
     }
 }
 
@@ -45,8 +45,15 @@ impl From<serde_json::Error> for Failure {
     }
 }
 
+/// What the page's own code threw.
+impl From<JsValue> for Failure {
+    fn from(thrown: JsValue) -> Self {
+        Self(thrown)
+    }
+}
+
 impl From<Failure> for JsValue {
     fn from(Failure(error): Failure) -> Self {
-        error.into()
+        error
     }
 }

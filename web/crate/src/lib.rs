@@ -5,6 +5,8 @@
 
 mod engine;
 mod error;
+mod gradients;
+mod matmul;
 mod optimizer;
 mod options;
 mod params;

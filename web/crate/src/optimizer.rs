@@ -34,6 +34,11 @@ impl Optimizer {
         Ok(self.0.step_rows(&mut params.0, &rows.active().except(except))?)
     }
 
+    #[wasm_bindgen(js_name = warmUp)]
+    pub fn warm_up(&self) -> Result<()> {
+        Ok(self.0.warm_up()?)
+    }
+
     pub fn change(&mut self, change: &str) -> Result<()> {
         Change::parse(change)?.apply(&mut self.0)
     }
@@ -173,6 +178,17 @@ impl Edit {
     pub fn rebuild(&mut self, tensor: &str, rows: &str) -> Result<()> {
         self.0 = std::mem::take(&mut self.0).rebuild(tensor, parse::<Vec<Row>>(rows)?);
         Ok(())
+    }
+
+    #[wasm_bindgen(js_name = rebuildColumns)]
+    pub fn rebuild_columns(&mut self, tensor: &str, columns: &str) -> Result<()> {
+        self.0 = std::mem::take(&mut self.0).rebuild_columns(tensor, parse::<Vec<Row>>(columns)?);
+        Ok(())
+    }
+
+    #[wasm_bindgen(js_name = rebuildColumnsFrom)]
+    pub fn rebuild_columns_from(&mut self, tensor: &str, sources: &Tensor) {
+        self.0 = std::mem::take(&mut self.0).rebuild_columns_from(tensor, &sources.0);
     }
 
     #[wasm_bindgen(js_name = rebuildBuffers)]

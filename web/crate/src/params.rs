@@ -13,7 +13,8 @@ use crate::{
 /// The bytes of the whole words that hold a tensor of this shape.
 fn size(shape: &[usize], precision: Precision) -> u64 {
     let len = shape.iter().fold(1_u64, |all, &len| all.saturating_mul(len as u64));
-    let words = if precision == Precision::F32 { len } else { len.div_ceil(2) };
+    let words =
+        if matches!(precision, Precision::F16 | Precision::Bf16) { len.div_ceil(2) } else { len };
     words.saturating_mul(4)
 }
 
@@ -111,6 +112,18 @@ impl Params {
     pub fn gradient(&self, name: &str) -> Result<Tensor> {
         Ok(Tensor(self.0.gradient(name)?))
     }
+
+    pub fn whole(&self) -> Result<JsValue> {
+        let whole = self.0.whole()?;
+        let entries = self.0.tensors().map(|(name, _)| {
+            let wgfuse::Offsets { weights, gradient, .. } = whole.offsets(name)?;
+            let offsets = object([("weights", weights.into()), ("gradient", gradient.into())]);
+            Ok(js_sys::Array::of2(&name.into(), &offsets))
+        });
+        let offsets = js_sys::Object::from_entries(&entries.collect::<Result<js_sys::Array>>()?)?;
+        let [weights, gradients] = [whole.weights(), whole.gradients()].map(|it| piece(&it));
+        Ok(object([("weights", weights), ("gradients", gradients), ("offsets", offsets.into())]))
+    }
 }
 
 #[wasm_bindgen]
@@ -149,6 +162,10 @@ impl Tensor {
     pub fn write_rows(&self, rows: &str, values: &[f32]) -> Result<()> {
         let (start, end) = parse(rows)?;
         Ok(self.0.write_rows(start..end, values)?)
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        Ok(self.0.clear()?)
     }
 
     pub fn read(&self) -> Promise {

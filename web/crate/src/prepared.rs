@@ -65,6 +65,9 @@ impl Prepared {
                 ([w, g, rest @ ..], Some(Choice::Mask(mask))) => {
                     call.masked(w.memory(*weights), (mask, g.memory(*gradient)), moments(rest))
                 }
+                ([w, g, rest @ ..], Some(Choice::WithGradient)) => {
+                    call.with_gradient(w.memory(*weights), g.memory(*gradient), moments(rest))
+                }
                 ([w, g, rest @ ..], None) => {
                     call.tensor(w.memory(*weights), g.memory(*gradient), moments(rest))
                 }

@@ -5,6 +5,7 @@ use crate::params::Tensor;
 
 pub enum Choice {
     Mask(wgfuse::Tensor),
+    WithGradient,
     /// With their gradient.
     Indices(Vec<u32>, Vec<f32>),
 }
@@ -25,6 +26,11 @@ impl Rows {
         self.0.push((tensor, Choice::Mask(mask.0.clone())));
     }
 
+    #[wasm_bindgen(js_name = withGradient)]
+    pub fn with_gradient(&mut self, tensor: String) {
+        self.0.push((tensor, Choice::WithGradient));
+    }
+
     pub fn indices(&mut self, tensor: String, rows: Vec<u32>, gradient: Vec<f32>) {
         self.0.push((tensor, Choice::Indices(rows, gradient)));
     }
@@ -34,6 +40,7 @@ impl Rows {
     pub fn active(&self) -> ActiveRows<'_> {
         self.0.iter().fold(ActiveRows::new(), |all, (tensor, choice)| match choice {
             Choice::Mask(mask) => all.mask([tensor], mask),
+            Choice::WithGradient => all.with_gradient([tensor]),
             Choice::Indices(rows, gradient) => all.indices(tensor, rows, gradient),
         })
     }

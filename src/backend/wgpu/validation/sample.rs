@@ -48,6 +48,13 @@ fn options(kernel: Kernel) -> Vec<u64> {
             let loads = hash(&(records.packing, records.has_factors));
             return vec![hash(&(product, records.is_distance)), hash(&vector), loads];
         }
+        Kernel::Matmul { product, loads } => {
+            return vec![
+                hash(&("matmul", product)),
+                hash(&("a", loads[0])),
+                hash(&("b", loads[1])),
+            ];
+        }
         // Each of its options is covered among the products.
         Kernel::Retry { records, .. } => return vec![hash(&("retry", records.is_distance))],
         Kernel::Rescore { records, .. } => return vec![hash(&("rescore", records))],

@@ -8,7 +8,11 @@ use naga::{
 };
 
 use crate::{
-    backend::wgpu::{kernel::Kernel, memory::Memory, product::Records},
+    backend::wgpu::{
+        kernel::Kernel,
+        memory::Memory,
+        product::{Loads, Product, Records},
+    },
     hardware::{ProductKernel, Profile},
     numbers::Packing,
     plan::{
@@ -67,6 +71,18 @@ pub fn common() -> impl Iterator<Item = Kernel> {
     ProductKernel::ALL.iter().flat_map(both)
 }
 
+/// Those of the matrix product.
+fn matmuls() -> impl Iterator<Item = Kernel> {
+    let products = [16, 32, 64, 128].map(Product::Tiles).into_iter().chain([Product::Registers]);
+    let variants = products.flat_map(|product| {
+        let all = &[Loads::Along, Loads::Single, Loads::Across]
+            [..2 + usize::from(product == Product::Registers)];
+        all.iter()
+            .flat_map(move |&a| all.iter().map(move |&b| Kernel::Matmul { product, loads: [a, b] }))
+    });
+    variants.chain([Kernel::AddShares])
+}
+
 /// One of each distinct source, for the [sample](super::sample::of) of the kernels.
 pub fn sampled() -> Vec<Variant> {
     let mut seen = HashSet::new();
@@ -80,7 +96,7 @@ pub fn sampled() -> Vec<Variant> {
 }
 
 fn kernels() -> Vec<Kernel> {
-    let mut all: Vec<_> = common().collect();
+    let mut all: Vec<_> = common().chain(matmuls()).collect();
     all.extend(memories(&[slot::GRADIENT]).into_iter().map(Kernel::Measure));
     for slots in [&[0, 1, 2, 3][..], &[0, 1, 2, 3, slot::RAW_UPDATE]] {
         all.extend(memories(slots).into_iter().map(Kernel::LambMoments));
@@ -108,7 +124,7 @@ pub fn in_every_packing() -> HashSet<Kernel> {
     let dense = update.into_iter().flat_map(packed_variants).chain(beginning_averages());
     let few = |kernel: &Kernel| matches!(kernel.name(), "product_few" | "quantise");
     let dense = dense.chain(common().filter(few).flat_map(other_records));
-    let dense = Vec::from_iter(common().chain(dense));
+    let dense = Vec::from_iter(common().chain(dense).chain(matmuls()));
     dense.iter().copied().filter_map(with_active_rows).chain(dense.clone()).collect()
 }
 
@@ -161,7 +177,7 @@ fn beginning_averages() -> impl Iterator<Item = Kernel> {
 
 /// Those of the optimizer's packed variants that hold the most: vector loads, f16 gradients, and where they can
 /// have them an average, and an f16 copy or else bf16 weights. Each is there with active rows too.
-/// The products for f16 follow them.
+/// The products for f16 and for matrices follow them.
 pub fn largest() -> impl Iterator<Item = Kernel> {
     let has = |memory: Memory, slot: usize| memory.packings[slot] == Packing::F16;
     let dense = common().flat_map(packed_variants).filter(move |&kernel| match kernel {
@@ -183,7 +199,7 @@ pub fn largest() -> impl Iterator<Item = Kernel> {
             if records.packing == Packing::F16 && (records.has_factors || records.is_distance))
             || matches!(kernel, Kernel::Estimate { is_distance: true, .. })
     };
-    let products = common().flat_map(other_records).filter(is_large);
+    let products = common().flat_map(other_records).filter(is_large).chain(matmuls());
     dense.flat_map(|kernel| [Some(kernel), with_active_rows(kernel)]).flatten().chain(products)
 }
 
@@ -204,15 +220,16 @@ fn packed_variants(kernel: Kernel) -> Vec<Kernel> {
 
 /// `plain` in every mix of packings. Only the weights and the gradient can share a binding then.
 fn packed(plain: Memory, family: Family, updates: bool) -> impl Iterator<Item = Memory> {
-    use Packing::{Bf16, F16, F32};
+    use Packing::{Bf16, F16, F32, I32};
     let states = [[F32; 3], [Bf16; 3], [0, 1, 2].map(|moment| family.bytes(moment))];
-    (0..3 * 3 * 3 * 2 * 4).map(move |mix| {
-        let [gradient, state, loads] = [1, 3, 9].map(|place| mix / place % 3);
+    (0..4 * 3 * 3 * 2 * 4).map(move |mix| {
+        let (gradient, mix) = ([F32, F16, Bf16, I32][mix % 4], mix / 4);
+        let (state, loads) = (mix % 3, mix / 3 % 3);
         // In place of a half copy, the weights themselves may be bf16.
         let (average, copy, weights) =
-            (mix / 27 % 2, mix / 54 % 3, if mix < 162 { F32 } else { Bf16 });
-        let ([m, v, third], halves) = (states[state], [F32, F16, Bf16]);
-        let packings = [weights, halves[gradient], m, v, third, F32, halves[copy], F32];
+            (mix / 9 % 2, mix / 18 % 3, if mix < 54 { F32 } else { Bf16 });
+        let [m, v, third] = states[state];
+        let packings = [weights, gradient, m, v, third, F32, [F32, F16, Bf16][copy], F32];
         let mut bound = plain.bindings.map(|binding| binding.is_some());
         (bound[slot::AVERAGE], bound[slot::COPY]) = (updates && average > 0, updates && copy > 0);
         let shared = loads == 2 && bound[slot::WEIGHTS];

@@ -3,11 +3,10 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here.id, here.grid);
+    let scored = find_scored(workgroup_index(here.id, here.grid));
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
-    let first_row = index % row_blocks * BLOCK_ROWS;
-    let indices = index / row_blocks * BLOCK_ATOMS + 4 * thread + LANES;
-    let scored = find_scored();
+    let first_row = scored.block % row_blocks * BLOCK_ROWS;
+    let indices = scored.block / row_blocks * BLOCK_ATOMS + 4 * thread + LANES;
     if indices.x >= scored.count || is_idle(first_row) {
         return;
     }

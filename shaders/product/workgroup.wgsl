@@ -1,5 +1,7 @@
 // The product for real GPUs. A workgroup stages 16 to 128 rows and 128 atoms in its memory, a few
 // columns at a time, and each of its threads holds 4 or 8 rows by 8 atoms in registers.
+//
+// `search/tile.wgsl` or `matmul/tile.wgsl` says what is multiplied, and takes the sums.
 
 // Threads side by side along the atoms, and one above another along the rows.
 const ACROSS = 16u;
@@ -66,11 +68,10 @@ fn add_rows(sums: Sums, depth: u32, own: u32, first: u32, low: Quads, high: Quad
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let index = workgroup_index(here.id, here.grid);
+    let scored = find_scored(workgroup_index(here.id, here.grid));
     let row_blocks = (args.rows + BLOCK_ROWS - 1) / BLOCK_ROWS;
-    let first_row = index % row_blocks * BLOCK_ROWS;
-    let first_atom = index / row_blocks * BLOCK_ATOMS;
-    let scored = find_scored();
+    let first_row = scored.block % row_blocks * BLOCK_ROWS;
+    let first_atom = scored.block / row_blocks * BLOCK_ATOMS;
     if first_atom >= scored.count || is_idle(first_row) {
         return;
     }

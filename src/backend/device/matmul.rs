@@ -1,0 +1,152 @@
+//! A matrix product on any device.
+//!
+//! It runs on the search's kernels, so A's rows are their *rows* and B's columns their *atoms*. A sum
+//! with too few results to fill the device is cut into *shares*, which a second kernel adds in order.
+
+use encase::ShaderType;
+
+use crate::{
+    Result,
+    backend::{Backend, Multiply, Scratch, View, matmul::Tile},
+    hardware::Profile,
+    plan::{
+        matmul::{Bounds, axis},
+        search::tiles::MAX_FLOPS_AT_ONCE,
+    },
+    shader::layout,
+};
+
+/// The most numbers of C in one dispatch, and so of working memory.
+const NUMBERS: usize = 1 << 22;
+/// The terms in a share. The most keeps an invocation within any driver's cap on loops.
+const SHARE: std::ops::RangeInclusive<usize> = 256..=16_384;
+const MAX_SHARES: usize = 1024;
+
+layout! {
+    #[derive(ShaderType)]
+    pub(crate) struct MatmulArgs {
+        matrices: u32,
+        rows: u32,
+        atoms: u32,
+        terms: u32,
+        shares: u32,
+        /// In each but the last. A multiple of 4.
+        share_terms: u32,
+        /// How far A goes for the next matrix, row and term.
+        a_matrix: u32,
+        a_row: u32,
+        a_term: u32,
+        b_matrix: u32,
+        b_atom: u32,
+        b_term: u32,
+        /// For the next matrix or share.
+        c_matrix: u32,
+        c_row: u32,
+        c_atom: u32,
+        alpha: f32,
+        beta: f32,
+        /// For wgpu, where each starts in its binding.
+        a_at: u32,
+        b_at: u32,
+        c_at: u32,
+    }
+}
+
+pub(crate) enum Launch {
+    /// Of A, B and C.
+    Product(MatmulArgs, [View; 3]),
+    /// Of the shares' sums, and C. A thread for each number of that.
+    AddShares(MatmulArgs, [View; 2]),
+    /// Ends a submit, so that none outlasts a driver's patience.
+    Flush,
+}
+
+impl MatmulArgs {
+    pub fn workgroups(&self, (rows, atoms): (usize, usize)) -> usize {
+        let blocks = (self.rows as usize).div_ceil(rows) * (self.atoms as usize).div_ceil(atoms);
+        blocks * self.matrices as usize * self.shares as usize
+    }
+
+    /// Of C.
+    pub fn numbers(&self) -> usize {
+        self.matrices as usize * self.rows as usize * self.atoms as usize
+    }
+}
+
+pub(crate) fn plan(
+    (backend, profile): (&dyn Backend, Profile),
+    scratch: &mut Scratch,
+    op: &Multiply,
+) -> Result<Vec<Launch>> {
+    let limits = backend.limits();
+    let reach = limits.reach().min(1 << 30);
+    let bounds = Bounds {
+        numbers: NUMBERS.min(reach).min(limits.workgroups.saturating_pow(3)),
+        terms: |numbers, bounds| {
+            let in_time = MAX_FLOPS_AT_ONCE / 2 / numbers as u64;
+            in_time.min((most_shares(numbers, bounds) * SHARE.end()) as u64) as usize
+        },
+    };
+    let (mut launches, mut flops) = (Vec::new(), 0);
+    for tile in op.tiles(reach, bounds) {
+        // A block is far longer in atoms than in rows.
+        let [_, rows, columns, terms] = tile.lens;
+        let tile = if columns <= 32 && rows > columns { tile.transposed() } else { tile };
+        let args = arguments(&tile, profile, bounds);
+        let own = 2 * args.numbers() as u64 * terms as u64;
+        flops += own;
+        if flops > MAX_FLOPS_AT_ONCE {
+            launches.push(Launch::Flush);
+            flops = own;
+        }
+
+        let [a, b, c] = tile.views;
+        // wgpu cannot bind one buffer both to read and to write.
+        if args.shares == 1 && c.buffer != a.buffer && c.buffer != b.buffer {
+            launches.push(Launch::Product(args, [a, b, c]));
+            continue;
+        }
+        let sums = scratch.get(backend, "shares of sums", args.numbers() * args.shares as usize)?;
+        let (c_matrix, c_row) = (args.rows * args.atoms, args.atoms);
+        let shares = MatmulArgs { c_matrix, c_row, c_atom: 1, alpha: 1.0, beta: 0.0, ..args };
+        launches.push(Launch::Product(shares, [a, b, sums.clone()]));
+        launches.push(Launch::AddShares(args, [sums, c]));
+    }
+    Ok(launches)
+}
+
+fn most_shares(numbers: usize, bounds: Bounds) -> usize {
+    (bounds.numbers / numbers).min(MAX_SHARES)
+}
+
+fn arguments(tile: &Tile, profile: Profile, bounds: Bounds) -> MatmulArgs {
+    let [matrices, rows, atoms, terms] = tile.lens;
+    let enough = if profile == Profile::Software { 8 } else { 256 };
+    let blocks = matrices * rows.div_ceil(64) * atoms.div_ceil(128);
+    let wanted = (enough / blocks).min(terms / SHARE.start());
+    let shares = wanted.min(most_shares(matrices * rows * atoms, bounds));
+    let share_terms = terms.div_ceil(shares.max(terms.div_ceil(*SHARE.end()))).next_multiple_of(4);
+    let [a, b, c] = tile.steps.map(|steps| steps.map(|step| step as u32));
+    MatmulArgs {
+        matrices: matrices as u32,
+        rows: rows as u32,
+        atoms: atoms as u32,
+        terms: terms as u32,
+        shares: terms.div_ceil(share_terms) as u32,
+        share_terms: share_terms as u32,
+        a_matrix: a[axis::MATRIX],
+        a_row: a[axis::ROW],
+        a_term: a[axis::TERM],
+        b_matrix: b[axis::MATRIX],
+        b_atom: b[axis::COLUMN],
+        b_term: b[axis::TERM],
+        c_matrix: c[axis::MATRIX],
+        c_row: c[axis::ROW],
+        c_atom: c[axis::COLUMN],
+        alpha: tile.alpha,
+        beta: tile.beta,
+        a_at: 0,
+        b_at: 0,
+        c_at: 0,
+    }
+}
