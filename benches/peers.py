@@ -13,6 +13,7 @@ needs: cargo build --release
 import argparse
 import itertools
 import json
+import math
 import os
 import re
 import statistics
@@ -202,6 +203,23 @@ def searches() -> Iterator[Comparison]:
         yield Comparison(f"wgpu search {titled(sizes)}", Side(command), plain)
 
 
+def products() -> Iterator[Comparison]:
+    """From Rust. Each is beside a search of as many multiplications, or NumPy's product."""
+    wide, gradient = (256, 8192, 768), (64, 64, 65_536)
+    for name, a, b in (("A·B", 0, 0), ("A·Bᵀ", 0, 1), ("Aᵀ·B", 1, 0), ("Aᵀ·Bᵀ", 1, 1)):
+        transposes = ["--transpose-a"] * a + ["--transpose-b"] * b
+        for backend, (m, n, k) in itertools.product(("wgpu", "cpu"), (wide, gradient)):
+            if (m, n, k) == gradient and name != "Aᵀ·B":
+                continue
+            ours = bench(backend, "matmul", f"--rows={m}", f"--columns={n}", f"--terms={k}")
+            plain = search(backend, (*wide, 1), "--no-screen", "--resident")
+            peers = {"the search": Side(plain, per=math.prod(wide) / (m * n * k))}
+            if backend == "cpu":
+                peers = {"NumPy": peer("numpy_matmul", (m, n, k), a, b, blas_of="numpy")}
+            title = f"{backend} matmul {name}, {m:,} × {n:,} of {k:,} terms"
+            yield Comparison(title, Side(ours + transposes), peers)
+
+
 def beside_faiss(folder: Path | None, flags: list[str]) -> Iterator[Comparison]:
     """Both from Python. PyTorch's bf16, which is not exact, joins where it has instructions."""
     gaussian = (256, 32_768, 768, 32), (1024, 49_152, 128, 8), (512, 200_000, 384, 10)
@@ -353,6 +371,7 @@ def main() -> None:
         "Batches": beside_faiss(options.vectors, flags),
         "Awkward shapes": awkward_shapes(),
         "Searches": searches(),
+        "Matrix products": products(),
         "Collections": itertools.chain(collections(None), real),
         "From Python": from_python(),
         "Training": training(options.minilm, folder.name),

@@ -131,6 +131,14 @@ def peer_search(library: str, sizes: Sizes) -> Callable[[], object]:
     return (lambda: d @ x[0]) if rows == 1 else (lambda: x @ d.T)
 
 
+def numpy_matmul(lens: tuple[int, int, int], turns_a: bool, turns_b: bool) -> Callable[[], object]:
+    (m, n, k), random = lens, np.random.default_rng(0)
+    a = random.standard_normal((k, m) if turns_a else (m, k), dtype=np.float32)
+    b = random.standard_normal((n, k) if turns_b else (k, n), dtype=np.float32)
+    c = np.empty((m, n), np.float32)
+    return lambda: np.matmul(a.T if turns_a else a, b.T if turns_b else b, out=c)
+
+
 def vectors(sizes: Sizes, data: str | None) -> tuple[Any, Any]:
     """The rows and the atoms, as `wgfuse bench search` takes them from an array."""
     rows, atoms, width, _ = sizes

@@ -131,5 +131,6 @@ pub use crate::{
 #[doc = include_str!("../docs/autoencoders.md")]
 #[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/your-own-device.md")]
+#[doc = include_str!("../docs/neural-field.md")]
 #[cfg_attr(feature = "cudarc", doc = include_str!("../docs/cuda.md"))]
 struct Manual;

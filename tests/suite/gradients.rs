@@ -52,7 +52,7 @@ fn each_kind_of_fault_is_found(rig: &Rig) -> Result<()> {
     };
     fails(|_, g| 1.03 * g, "the gradient of \"w\"[");
     fails(|_, g| -g, "but the loss changes by");
-    fails(|at, g| if at == 57 { 0.0 } else { g }, "along a random direction");
+    fails(|at, g| if at == 58 { g - 1.0 } else { g }, "along a random direction");
     fails(|at, g| if at == 9 { f32::NAN } else { g }, "\"w\"[9] is not finite");
     fails(|_, _| 0.0, "every gradient is 0");
 

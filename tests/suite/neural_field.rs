@@ -16,7 +16,7 @@ use wgfuse::{Optimizer, Result, check::Gradients};
 use crate::rig::Rig;
 
 suite! {
-    Wgpu: [
+    RoomyWgpu: [
         its_gradients_are_those_of_its_loss,
         it_learns_and_resumes_exactly,
     ],
