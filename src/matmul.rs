@@ -103,7 +103,7 @@ impl MatmulBuilder {
         Self { beta, ..self }
     }
 
-    /// Checks the tensors. On wgpu the kernels are compiled by the first run or recording.
+    /// Checks the tensors, and compiles its kernels.
     ///
     /// # Errors
     /// [`Error::Shape`] if the shapes do not agree; [`Error::Tensor`] for one that is not f32, is of
@@ -130,6 +130,7 @@ impl MatmulBuilder {
             let (lens, arrays) = ([matrices, m, n, k], [a, b, c]);
             Some(Op::Multiply(Multiply { lens, arrays, steps, alpha: *alpha, beta: *beta }))
         };
+        tensors[2].engine.as_backend().compile(op.as_slice())?;
         Ok(Matmul { tensors: self.tensors, op, cache: BindingCache::default() })
     }
 

@@ -67,7 +67,12 @@ pub(crate) trait Backend: WasmNotSendSync {
 
     fn run(&self, ops: &[Op], target: Target<'_>) -> Result<()>;
 
-    /// The same for operations that will be run again, with a cache that is kept beside them.
+    /// Compiles the kernels that some operations will need.
+    fn compile(&self, _: &[Op]) -> Result<()> {
+        Ok(())
+    }
+
+    /// As `run`, for operations that will be run again, with a cache that is kept beside them.
     fn run_cached(&self, ops: &[Op], _: &mut BindingCache, target: Target<'_>) -> Result<()> {
         self.run(ops, target)
     }

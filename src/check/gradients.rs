@@ -9,11 +9,16 @@ use crate::{Error, Params, Precision, Result, Tensor, memory::Shape, validate::p
 /// and a short one is lost in the loss's rounding. So each is tried until one agrees.
 const STEPS: [f32; 5] = [1e-3, 1e-2, 1e-4, 1e-1, 1e-5];
 
+/// The directions in which all of a tensor's weights are moved at once.
+const DIRECTIONS: usize = 2;
+/// A gradient may be 0 but for rounding. So none counts as less than this share of the model's largest.
+const FLOOR: f64 = 1e-3;
+
 /// Compares the gradients that your backward pass writes with finite differences of your loss.
 ///
-/// For each tensor it moves a few single weights, half of them those with the largest gradients, and
-/// then all the weights at once in a random direction, which finds a fault anywhere that is large beside
-/// the whole.
+/// For each tensor it moves a few single weights, half of them those with the largest gradients. Then it
+/// moves all the weights at once in random directions, which finds a fault anywhere that is large beside
+/// the whole. It does not refresh [half copies](crate::Optimizer::refresh_half_copies).
 ///
 /// ```
 /// use wgfuse::{Engine, Params, check::Gradients};
@@ -47,8 +52,24 @@ struct Direction {
     /// The weight, if only one moves.
     only: Option<usize>,
     rows: Range<usize>,
-    /// For each number in those rows: −1, 0 or 1.
-    signs: Vec<f32>,
+    /// How far each number in those rows goes, for a step of 1.
+    moves: Vec<f32>,
+}
+
+/// The loss's slope in one direction.
+#[derive(Clone, Copy)]
+struct Slope {
+    /// By the gradient, and by a finite difference.
+    given: f64,
+    found: f64,
+    /// The least that could have been found in a loss of f32's precision.
+    resolution: f64,
+}
+
+impl Slope {
+    fn error(self) -> f64 {
+        (self.given - self.found).abs()
+    }
 }
 
 impl Gradients {
@@ -113,8 +134,8 @@ impl Gradients {
         }
         self.clear()?;
         outcome.require(loss.is_finite(), || format!("the loss is {loss}"));
-        let has_any = all.iter().flat_map(|(_, gradient)| gradient).any(|&g| g != 0.0);
-        outcome.require(has_any, || "every gradient is 0".into());
+        let floor = FLOOR * largest(all.iter().flat_map(|(_, gradient)| gradient));
+        outcome.require(floor > 0.0, || "every gradient is 0".into());
 
         let mut pass = async || {
             let loss = pass().await;
@@ -126,7 +147,7 @@ impl Gradients {
                 outcome.require(false, problem);
             }
             if outcome.passed() {
-                self.compare(weights, &gradient, &mut pass, &mut outcome).await?;
+                self.compare(weights, (&gradient, floor), &mut pass, &mut outcome).await?;
             }
         }
         Ok(outcome)
@@ -153,53 +174,34 @@ impl Gradients {
     async fn compare<E: From<Error>>(
         &self,
         tensor: &Tensor,
-        gradient: &[f64],
+        (gradient, floor): (&[f64], f64),
         pass: &mut impl AsyncFnMut() -> Result<f64, E>,
         outcome: &mut Outcome,
     ) -> Result<(), E> {
-        let (weights, shape) = (tensor.read().await?, Shape::of(&tensor.shape));
-        let size =
-            (weights.iter().map(|w| w * w).sum::<f32>() / weights.len() as f32).sqrt().max(1.0);
-        let largest = gradient.iter().fold(0.0, |largest, g| g.abs().max(largest));
+        let weights = tensor.read().await?;
+        let size = (weights.iter().map(|w| w * w).sum::<f32>() / weights.len() as f32).sqrt();
         let norm = gradient.iter().map(|g| g * g).sum::<f64>().sqrt();
-
-        for Direction { only, rows, signs } in self.directions(shape, gradient) {
-            let numbers = rows.start * shape.width..rows.end * shape.width;
-            let (weights, gradient) = (&weights[numbers.clone()], &gradient[numbers]);
-            let bound = self.tolerance * if only.is_some() { largest } else { norm };
-            let mut closest: Option<[f64; 3]> = None;
-            for step in STEPS.map(|step| step * size) {
-                let [up, down] = [step, -step].map(|step| {
-                    Vec::from_iter(weights.iter().zip(&signs).map(|(w, sign)| w + step * sign))
-                });
-                let mut losses = [0.0; 2];
-                for (loss, moved) in losses.iter_mut().zip([&up, &down]) {
-                    tensor.write_rows(rows.clone(), moved)?;
-                    let result = pass().await;
-                    tensor.write_rows(rows.clone(), weights)?;
-                    *loss = result?;
+        for direction in self.directions(Shape::of(&tensor.shape), gradient) {
+            let scale = if direction.only.is_some() { largest(gradient) } else { norm };
+            let (bound, mut closest) = (self.tolerance * scale.max(floor), None::<Slope>);
+            for step in STEPS.map(|step| step * size.max(1.0)) {
+                let slope = direction.slope(tensor, (&weights, gradient), step, pass).await?;
+                // A step may be too short to show the slope that an earlier one found.
+                let is_blind =
+                    |earlier: Slope| slope.found == 0.0 && 4.0 * slope.resolution > earlier.error();
+                if closest.is_none_or(|it| {
+                    it.error().is_nan() || slope.error() < it.error() && !is_blind(it)
+                }) {
+                    closest = Some(slope);
                 }
-                let moves =
-                    up.iter().zip(&down).map(|(&up, &down)| f64::from(up) - f64::from(down));
-                let expected = moves.zip(gradient).map(|(moved, g)| moved * g).sum::<f64>();
-                let [given, found] =
-                    [expected, losses[0] - losses[1]].map(|it| it / f64::from(2.0 * step));
-                let error = (given - found).abs();
-                if closest.is_none_or(|[least, ..]| error < least || least.is_nan()) {
-                    closest = Some([error, given, found]);
-                }
-                // With no gradient, a step that is too short to change the loss would prove nothing.
-                if error <= bound && largest > 0.0 || error != 0.0 && largest == 0.0 {
-                    closest = Some([error, given, found]);
+                if closest.is_some_and(|it| it.error() <= bound) {
                     break;
                 }
             }
-            let [error, given, found] = closest.expect("there are steps");
-            if error != 0.0 {
-                outcome.worst = outcome.worst.max(error / bound);
-            }
-            outcome.require(error <= bound, || {
-                let place = only.map_or(" along a random direction".into(), |at| format!("[{at}]"));
+            let slope @ Slope { given, found, .. } = closest.expect("there are steps");
+            outcome.worst = outcome.worst.max(slope.error() / bound);
+            outcome.require(slope.error() <= bound, || {
+                let place = direction.only.map_or(" in a random direction".into(), |at| format!("[{at}]"));
                 let name = &tensor.name;
                 format!("the gradient of {name:?}{place} is {given:.4e}, but the loss changes by {found:.4e}")
             });
@@ -219,9 +221,42 @@ impl Gradients {
         let alone = chosen[..samples].iter().map(|&at| Direction {
             only: Some(at),
             rows: at / width..at / width + 1,
-            signs: (0..width).map(|column| f32::from(column == at % width)).collect(),
+            moves: (0..width).map(|column| f32::from(column == at % width)).collect(),
         });
-        let signs = random.normal(len).into_iter().map(f32::signum).collect();
-        alone.chain((len > 0).then_some(Direction { only: None, rows: 0..rows, signs })).collect()
+        let together = |_| Direction { only: None, rows: 0..rows, moves: random.normal(len) };
+        alone.chain((0..DIRECTIONS.min(len)).map(together)).collect()
     }
+}
+
+impl Direction {
+    /// Takes a step each way from all of a tensor's `weights`, and puts them back.
+    async fn slope<E: From<Error>>(
+        &self,
+        tensor: &Tensor,
+        (weights, gradient): (&[f32], &[f64]),
+        step: f32,
+        pass: &mut impl AsyncFnMut() -> Result<f64, E>,
+    ) -> Result<Slope, E> {
+        let first = self.rows.start * Shape::of(&tensor.shape).width;
+        let weights = &weights[first..][..self.moves.len()];
+        let [up, down] = [step, -step].map(|step| {
+            Vec::from_iter(weights.iter().zip(&self.moves).map(|(w, far)| w + step * far))
+        });
+        let mut losses = [0.0; 2];
+        for (loss, moved) in losses.iter_mut().zip([&up, &down]) {
+            tensor.write_rows(self.rows.clone(), moved)?;
+            let result = pass().await;
+            tensor.write_rows(self.rows.clone(), weights)?;
+            *loss = result?;
+        }
+        let moved = up.iter().zip(&down).map(|(&up, &down)| f64::from(up) - f64::from(down));
+        let expected = moved.zip(&gradient[first..]).map(|(moved, g)| moved * g).sum();
+        let changes = [expected, losses[0] - losses[1], f64::from(f32::EPSILON) * losses[0].abs()];
+        let [given, found, resolution] = changes.map(|change| change / f64::from(2.0 * step));
+        Ok(Slope { given, found, resolution })
+    }
+}
+
+fn largest<'a>(gradient: impl IntoIterator<Item = &'a f64>) -> f64 {
+    gradient.into_iter().fold(0.0, |largest, g| g.abs().max(largest))
 }

@@ -45,7 +45,8 @@ enum Kind {
 }
 
 impl Check {
-    /// Every rule, the guard, searches and matrix products of many shapes, and the trainer, on data that they make.
+    /// Every rule, the guard, searches and matrix products of many shapes, and the trainer, on
+    /// data that they make.
     pub fn built_in() -> Vec<Self> {
         let steps = steps::all().into_iter().map(|(name, steps)| (name, Kind::Steps(steps)));
         let searches =

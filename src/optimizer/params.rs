@@ -172,8 +172,8 @@ impl ParamsBuilder {
     }
 
     /// Stores the gradients of the tensors that are declared after this in f16, bf16 or
-    /// [`i32`](Precision::I32), or again in f32. Steps read them as they are. A range of the caller's for one is whole words, so an odd
-    /// number of elements has 2 bytes of padding. Slices are always f32.
+    /// [`i32`](Precision::I32), or again in f32. Steps read them as they are. A range of the caller's
+    /// for one is whole words, so an odd number of halves has 2 bytes of padding. Slices are always f32.
     pub fn gradient_precision(self, precision: Precision) -> Self {
         Self { gradient: precision, ..self }
     }

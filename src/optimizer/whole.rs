@@ -21,7 +21,8 @@ use crate::{
 /// let params = Params::builder().add("grid", [1000, 2]).add("layer", [64, 2]).build(&engine)?;
 /// if engine.wgpu().is_some() {
 ///     let whole = params.whole()?;
-///     let entry = wgpu::BindGroupEntry { binding: 0, resource: whole.weights().binding() };
+///     let weights = whole.weights()?;
+///     let entry = wgpu::BindGroupEntry { binding: 0, resource: weights.binding() };
 ///     let header = format!("const LAYER = {}u;", whole.offsets("layer")?.weights);
 /// }
 /// # Ok::<(), wgfuse::Error>(())
@@ -81,14 +82,27 @@ fn span(model: &Model, role: &str, array: fn(&Entry) -> &Array) -> Result<View> 
 
 impl Whole {
     /// All the weights, with any padding between them.
-    pub fn weights(&self) -> Piece {
-        Piece::new(0..self.spans[0].len, &self.spans[0])
+    ///
+    /// # Errors
+    /// [`Error::Stale`] if the tensors have since moved.
+    pub fn weights(&self) -> Result<Piece> {
+        self.current().map(|[weights, _]| Piece::new(0..weights.len, weights))
     }
 
     /// All the gradients. If some are [fixed-point](crate::Precision::I32), declare it as an
     /// `array<atomic<i32>>`, and store the bits of any that are f32.
-    pub fn gradients(&self) -> Piece {
-        Piece::new(0..self.spans[1].len, &self.spans[1])
+    ///
+    /// # Errors
+    /// As [`Self::weights`].
+    pub fn gradients(&self) -> Result<Piece> {
+        self.current().map(|[_, gradients]| Piece::new(0..gradients.len, gradients))
+    }
+
+    fn current(&self) -> Result<&[View; 2]> {
+        match self.model.lease.has_ended() {
+            true => Err(Error::Stale("the model has been edited since it was bound".into())),
+            false => Ok(&self.spans),
+        }
     }
 
     /// Where a tensor starts. An empty one does at 0.
@@ -96,14 +110,11 @@ impl Whole {
     /// # Errors
     /// [`Error::UnknownTensor`]; [`Error::Stale`] if the tensors have since moved.
     pub fn offsets(&self, tensor: &str) -> Result<Offsets> {
-        if self.model.lease.has_ended() {
-            return Err(Error::Stale("the model has been edited since it was bound".into()));
-        }
         let Entry { weights, gradient, .. } = &self.model.entries[self.model.find(tensor)?];
         let start = |array: &Array, span: &View| {
             array.views().first().map_or(0, |view| (view.offset - span.offset) as u32)
         };
-        let [all_weights, all_gradients] = &self.spans;
+        let [all_weights, all_gradients] = self.current()?;
         Ok(Offsets {
             weights: start(weights, all_weights),
             gradient: start(gradient, all_gradients),

@@ -13,13 +13,22 @@ pub(crate) mod axis {
 /// A number for each axis.
 pub(crate) type Axes = [usize; 4];
 
+/// The most partial sums that a product keeps.
+pub(crate) const WORKING_NUMBERS: usize = 1 << 22;
+
 /// How much one tile may hold.
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
+    pub matrices: usize,
     /// Of C.
     pub numbers: usize,
-    /// The most terms, given how many numbers of C the tile has.
-    pub terms: fn(usize, Self) -> usize,
+    /// The most terms, given its other lengths.
+    pub terms: fn(Axes, Self) -> usize,
+}
+
+impl Bounds {
+    pub const NONE: Self =
+        Self { matrices: usize::MAX, numbers: usize::MAX, terms: |_, _| usize::MAX };
 }
 
 /// Part of a product. None of its lengths is 0.
@@ -79,8 +88,11 @@ impl Part {
 
     fn cut_within(&self, bounds: Bounds) -> Option<(usize, usize)> {
         let ([matrices, rows, columns, terms], numbers) = (self.lens, self.numbers());
+        if matrices > bounds.matrices {
+            return Some((axis::MATRIX, bounds.matrices));
+        }
         if numbers <= bounds.numbers {
-            let most = (bounds.terms)(numbers, bounds);
+            let most = (bounds.terms)(self.lens, bounds);
             return (terms > most).then_some((axis::TERM, most));
         }
         let longer = if rows >= columns { axis::ROW } else { axis::COLUMN };
@@ -102,7 +114,7 @@ proptest::proptest! {
         let [_, m, n, k] = lens;
         let steps = [[m * k, 1, 0, m], [n * k, 0, k, 1], [m * n, n, 1, 0]];
         let room = |operand: usize, start| pieces[operand] - start % pieces[operand];
-        let bounds = Bounds { numbers, terms: |_, _| 9 };
+        let bounds = Bounds { matrices: 2, numbers, terms: |_, _| 9 };
         let mut taken = vec![0; lens[..3].iter().product()];
         for tile in (Part { first: [0; 4], lens }).tiles(steps, room, bounds) {
             for (operand, words) in steps.map(|steps| tile.words(steps)).into_iter().enumerate() {

@@ -9,7 +9,7 @@ use crate::rig::Rig;
 
 suite! {
     Any: [a_right_pass_passes_and_changes_nothing,],
-    One: [each_kind_of_fault_is_found, an_error_leaves_the_weights_as_they_were,],
+    One: [each_kind_of_fault_is_found, a_slope_of_0_is_told_from_a_missing_one, an_error_leaves_the_weights_as_they_were,],
 }
 
 fn model(rig: &Rig) -> Result<Params> {
@@ -52,7 +52,7 @@ fn each_kind_of_fault_is_found(rig: &Rig) -> Result<()> {
     };
     fails(|_, g| 1.03 * g, "the gradient of \"w\"[");
     fails(|_, g| -g, "but the loss changes by");
-    fails(|at, g| if at == 58 { g - 1.0 } else { g }, "along a random direction");
+    fails(|at, g| if at == 58 { g - 1.0 } else { g }, "in a random direction");
     fails(|at, g| if at == 9 { f32::NAN } else { g }, "\"w\"[9] is not finite");
     fails(|_, _| 0.0, "every gradient is 0");
 
@@ -70,6 +70,24 @@ fn each_kind_of_fault_is_found(rig: &Rig) -> Result<()> {
     let halves =
         Params::builder().weight_precision(Precision::Bf16).add("w", [2]).build(rig.engine())?;
     assert_fails!(Gradients::of(&halves).run(pass), Tensor, "is bf16");
+    Ok(())
+}
+
+fn a_slope_of_0_is_told_from_a_missing_one(rig: &Rig) -> Result<()> {
+    let params = Params::builder().add("w", [1]).add("b", [1]).build(rig.engine())?;
+    let passes = |loss: fn(f32) -> f32, slope: f32| {
+        let outcome = Gradients::of(&params).run(|| {
+            let [w, b] =
+                ["w", "b"].map(|name| params.weights(name).unwrap().read().wait().unwrap()[0]);
+            params.gradient("w")?.write(&[1.0]).and(params.gradient("b")?.write(&[slope]))?;
+            Ok::<_, Error>(f64::from(1.0 + w + loss(b)))
+        });
+        outcome.unwrap().passed()
+    };
+    assert!(passes(|_| 0.0, 1e-9), "it is 0 but for rounding");
+    assert!(passes(|b| b * b * b, 0.0));
+    assert!(passes(|b| (b - 0.05).max(0.0), 0.0) && passes(|b| (b - 0.0005).max(0.0), 0.0));
+    assert!(!passes(|b| 1e-3 * b, 0.0), "the shortest step does not change the loss");
     Ok(())
 }
 

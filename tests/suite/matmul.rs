@@ -99,8 +99,16 @@ fn assert_all_exact(engine: &Engine, all: &[[usize; 4]]) -> Result<()> {
 fn whole_numbers_are_exact_in_every_shape(rig: &Rig) -> Result<()> {
     let empty = [[0, 2, 2, 2], [1, 0, 3, 2], [1, 3, 0, 2], [2, 3, 5, 0]];
     let narrow = [[1, 1, 1, 1], [1, 1, 300, 5], [1, 300, 3, 16], [1, 7, 9, 1], [70, 2, 3, 4]];
-    let others =
-        [[1, 68, 260, 36], [3, 65, 129, 7], [1, 420, 40, 70], [2, 12, 36, 1100], [1, 5, 3, 2049]];
+    let others = [
+        [1, 68, 260, 36],
+        [3, 65, 129, 7],
+        [1, 420, 40, 130],
+        [1, 20, 420, 260],
+        [3, 40, 40, 500],
+        [1, 40, 36, 1500],
+        [2, 12, 36, 1100],
+        [1, 5, 3, 2049],
+    ];
     assert_all_exact(rig.engine(), &[&empty[..], &narrow, &others].concat())
 }
 
@@ -117,7 +125,9 @@ fn operands_may_be_larger_than_a_binding(rig: &Rig) -> Result<()> {
 }
 
 fn a_long_sum_is_within_the_bound_and_repeats(rig: &Rig) -> Result<()> {
-    // Longer than lavapipe 22.3 lets one invocation loop.
+    // Longer than lavapipe 22.3 lets one invocation loop, in a batch that needs no split to fill it.
+    Case::new([9, 1, 1, 300_000], [false, true]).assert_exact(rig.engine())?;
+
     let (mut case, terms) = (Case::new([1, 4, 4, 300_000], [true, false]), 300_000.0);
     case.values =
         case.values.map(|values| Random::new(values[0].to_bits().into()).normal(values.len()));
@@ -205,7 +215,7 @@ fn bad_operands_are_refused(rig: &Rig) -> Result<()> {
 }
 
 fn threads_change_no_bit(rig: &Rig) -> Result<()> {
-    for lens in [[1, 900, 70, 90], [1, 30, 30, 5000], [40, 9, 9, 600]] {
+    for lens in [[1, 900, 70, 90], [1, 70, 900, 90], [1, 30, 30, 5000], [40, 9, 9, 600]] {
         let mut case = Case::new(lens, [true, true]);
         case.values = case.values.map(|values| Random::new(3).normal(values.len()));
         let [one, five] = [1, 5].map(|threads| {

@@ -32,7 +32,16 @@ export type {
   Schedule,
 } from "./options.js";
 export { Params, Tensor } from "./params.js";
-export type { Declaration, InBuffers, Piece, Place, Precision, Shape, Tensors, Whole } from "./params.js";
+export type {
+  Declaration,
+  InBuffers,
+  Piece,
+  Place,
+  Precision,
+  Shape,
+  Tensors,
+  Whole,
+} from "./params.js";
 export { Prepared } from "./prepared.js";
 export type { CallOptions, Memory, MomentFormat, Operands, PreparedOptions } from "./prepared.js";
 export type { ActiveRows } from "./rows.js";

@@ -164,7 +164,8 @@ function arraysOf(
   noMore(rest);
   if (!Array.isArray(moments)) throw new TypeError(`the moments of ${name} must be an array`);
   const arrays: [string, Memory | undefined][] = [["weights", weights]];
-  if (rows === undefined || rows === "withGradient" || rows instanceof Tensor) arrays.push(["gradient", gradient]);
+  if (rows === undefined || rows === "withGradient" || rows instanceof Tensor)
+    arrays.push(["gradient", gradient]);
   else if (gradient !== undefined)
     throw refusal("setting", `${name} must not have a gradient besides that of its indices`);
   for (const moment of moments as readonly Memory[]) arrays.push(["moments", moment]);

@@ -33,7 +33,9 @@ export function withRows(
         const name = `the indices of ${tensor}`;
         raw.indices(tensor, indices(name, listed), floats(`the gradient of ${tensor}`, gradient));
       } else {
-        throw new TypeError(`the rows of ${tensor} must be a Tensor or { indices, gradient }, or "withGradient"`);
+        throw new TypeError(
+          `the rows of ${tensor} must be a Tensor or { indices, gradient }, or "withGradient"`,
+        );
       }
     }
     body(raw);

@@ -270,7 +270,8 @@ struct Remainder<'a> {
 }
 
 impl<'a> Remainder<'a> {
-    /// Words of a piece that ends at `end`, and that other tensors may read too.
+    /// Words of a piece that ends at `end`, and that other tensors may read too. On the host, pieces
+    /// that overlap are the same piece.
     fn share(&mut self, offset: usize, len: usize, end: usize) -> Words<'a> {
         if offset >= self.start {
             self.shared = self.take(offset, end - offset).into_shared();

@@ -10,14 +10,14 @@ use crate::{
     backend::{Backend, Multiply, Scratch, View, matmul::Tile},
     hardware::Profile,
     plan::{
-        matmul::{Bounds, axis},
+        matmul::{Axes, Bounds, WORKING_NUMBERS, axis},
         search::tiles::MAX_FLOPS_AT_ONCE,
     },
     shader::layout,
 };
 
-/// The most numbers of C in one dispatch, and so of working memory.
-const NUMBERS: usize = 1 << 22;
+/// In one dispatch. However small a matrix is, it takes a whole block.
+const MAX_MATRICES: usize = 1 << 15;
 /// The terms in a share. The most keeps an invocation within any driver's cap on loops.
 const SHARE: std::ops::RangeInclusive<usize> = 256..=16_384;
 const MAX_SHARES: usize = 1024;
@@ -81,19 +81,18 @@ pub(crate) fn plan(
     let limits = backend.limits();
     let reach = limits.reach().min(1 << 30);
     let bounds = Bounds {
-        numbers: NUMBERS.min(reach).min(limits.workgroups.saturating_pow(3)),
-        terms: |numbers, bounds| {
-            let in_time = MAX_FLOPS_AT_ONCE / 2 / numbers as u64;
-            in_time.min((most_shares(numbers, bounds) * SHARE.end()) as u64) as usize
+        matrices: MAX_MATRICES,
+        numbers: WORKING_NUMBERS.min(reach).min(limits.workgroups.saturating_pow(3)),
+        terms: |lens, bounds| {
+            let in_time = MAX_FLOPS_AT_ONCE / flops_for_a_term(lens);
+            in_time.min((most_shares(lens, bounds) * SHARE.end()) as u64) as usize
         },
     };
     let (mut launches, mut flops) = (Vec::new(), 0);
     for tile in op.tiles(reach, bounds) {
-        // A block is far longer in atoms than in rows.
-        let [_, rows, columns, terms] = tile.lens;
-        let tile = if columns <= 32 && rows > columns { tile.transposed() } else { tile };
+        let own = flops_for_a_term(tile.lens) * tile.lens[axis::TERM] as u64;
+        let tile = if is_narrow(tile.lens) { tile.transposed() } else { tile };
         let args = arguments(&tile, profile, bounds);
-        let own = 2 * args.numbers() as u64 * terms as u64;
         flops += own;
         if flops > MAX_FLOPS_AT_ONCE {
             launches.push(Launch::Flush);
@@ -115,8 +114,19 @@ pub(crate) fn plan(
     Ok(launches)
 }
 
-fn most_shares(numbers: usize, bounds: Bounds) -> usize {
-    (bounds.numbers / numbers).min(MAX_SHARES)
+/// Whether it had better be transposed, since a block is far longer in atoms than in rows.
+fn is_narrow([_, rows, columns, _]: Axes) -> bool {
+    columns <= 32 && rows > columns
+}
+
+/// With the padding of the least block.
+fn flops_for_a_term(lens @ [matrices, rows, columns, _]: Axes) -> u64 {
+    let (rows, atoms) = if is_narrow(lens) { (columns, rows) } else { (rows, columns) };
+    2 * matrices as u64 * rows.next_multiple_of(16) as u64 * atoms.next_multiple_of(128) as u64
+}
+
+fn most_shares([matrices, rows, columns, _]: Axes, bounds: Bounds) -> usize {
+    (bounds.numbers / (matrices * rows * columns)).min(MAX_SHARES)
 }
 
 fn arguments(tile: &Tile, profile: Profile, bounds: Bounds) -> MatmulArgs {
@@ -124,7 +134,7 @@ fn arguments(tile: &Tile, profile: Profile, bounds: Bounds) -> MatmulArgs {
     let enough = if profile == Profile::Software { 8 } else { 256 };
     let blocks = matrices * rows.div_ceil(64) * atoms.div_ceil(128);
     let wanted = (enough / blocks).min(terms / SHARE.start());
-    let shares = wanted.min(most_shares(matrices * rows * atoms, bounds));
+    let shares = wanted.min(most_shares(tile.lens, bounds));
     let share_terms = terms.div_ceil(shares.max(terms.div_ceil(*SHARE.end()))).next_multiple_of(4);
     let [a, b, c] = tile.steps.map(|steps| steps.map(|step| step as u32));
     MatmulArgs {
@@ -148,5 +158,36 @@ fn arguments(tile: &Tile, profile: Profile, bounds: Bounds) -> MatmulArgs {
         a_at: 0,
         b_at: 0,
         c_at: 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        backend::{Array, Buffer, host::HostBuffer, reference::Reference},
+        hardware::Limits,
+    };
+
+    #[test]
+    fn no_submit_outlasts_a_drivers_patience() {
+        let backend = Reference { limits: Limits::HOST, timer: Default::default() };
+        for lens @ [matrices, m, n, k] in [[1, 4096, 4096, 4096], [1 << 20, 1, 1, 64]] {
+            let arrays = [m * k, k * n, m * n]
+                .map(|len| Array::from(Buffer::Host(HostBuffer::vacant(matrices * len)).whole()));
+            let steps = [[m * k, k, 0, 1], [k * n, 0, 1, n], [m * n, n, 1, 0]];
+            let op = Multiply { lens, arrays, steps, alpha: 1.0, beta: 0.0 };
+            let launches =
+                plan((&backend, Profile::Hardware), &mut Scratch::default(), &op).unwrap();
+            let flops = |launch: &Launch| match launch {
+                Launch::Product(args, _) => {
+                    2 * 16 * 128 * args.workgroups((16, 128)) as u64 * u64::from(args.share_terms)
+                }
+                _ => 0,
+            };
+            let submits = launches.split(|launch| matches!(launch, Launch::Flush));
+            let submits = Vec::from_iter(submits.map(|it| it.iter().map(flops).sum::<u64>()));
+            assert!(submits.len() >= 4 && submits.iter().all(|&it| it <= MAX_FLOPS_AT_ONCE));
+        }
     }
 }

@@ -163,6 +163,12 @@ impl Gpu {
         })
     }
 
+    /// With nothing kept for another time.
+    fn commands_for(&self, ops: &[Op]) -> Result<Vec<Command>> {
+        let work = Vec::from_iter(ops.iter().map(Work::Move));
+        self.commands(&work, &mut Scratch::default(), (&mut BindingCache::default(), &[]))
+    }
+
     fn count(&self, change: impl FnOnce(&mut Counters)) {
         change(&mut self.counters.lock());
     }
@@ -216,6 +222,10 @@ impl Backend for Gpu {
         self.run_cached(ops, &mut BindingCache::default(), target)
     }
 
+    fn compile(&self, ops: &[Op]) -> Result<()> {
+        self.commands_for(ops).map(drop)
+    }
+
     fn run_cached(&self, ops: &[Op], cache: &mut BindingCache, target: Target<'_>) -> Result<()> {
         self.launch(&Vec::from_iter(ops.iter().map(Work::Move)), cache, &[], target)
     }
@@ -226,10 +236,7 @@ impl Backend for Gpu {
         (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
         target: Target<'_>,
     ) -> Result<()> {
-        let [before, after] = around.map(|ops| {
-            let work = Vec::from_iter(ops.iter().map(Work::Move));
-            self.commands(&work, &mut Scratch::default(), (&mut BindingCache::default(), &[]))
-        });
+        let [before, after] = around.map(|ops| self.commands_for(ops));
         self.execute(&[before?, stepper.commands(settings, subset)?.0, after?].concat(), target)
     }
 

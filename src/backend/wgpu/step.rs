@@ -248,7 +248,8 @@ impl Bindings<'_> {
         commands.launch(kernel, args.covering(0, count), bindings, workgroups)
     }
 
-    /// One dispatch for each run of segments that have the same kernel and bindings, which are `fixed` and the arrays in `slots`.
+    /// One dispatch for each run of segments that have the same kernel and bindings, which are
+    /// `fixed` and the arrays in `slots`.
     fn by_segment(
         &self,
         commands: &mut Commands<'_>,

@@ -195,12 +195,13 @@ fn a_model_is_bound_whole(rig: &Rig) -> Result<()> {
         engine,
         &mut encoder,
         &shader,
-        &[whole.weights().binding(), whole.gradients().binding()],
+        &[whole.weights()?.binding(), whole.gradients()?.binding()],
     );
     gpu::submit(engine, encoder);
     assert_eq!(run.gradients()?, random(1, &lens).concat());
     run.optimizer.edit(&mut run.params, Edit::new().remove("0"))?;
     assert_fails!(whole.offsets("1"), Stale, "edited");
+    assert_fails!(whole.weights(), Stale, "edited");
 
     let buffer = gpu::buffer(engine, &[0.0; 200]);
     let own = |weights, gradient| {

@@ -121,7 +121,7 @@ impl Params {
             Ok(js_sys::Array::of2(&name.into(), &offsets))
         });
         let offsets = js_sys::Object::from_entries(&entries.collect::<Result<js_sys::Array>>()?)?;
-        let [weights, gradients] = [whole.weights(), whole.gradients()].map(|it| piece(&it));
+        let [weights, gradients] = [whole.weights()?, whole.gradients()?].map(|it| piece(&it));
         Ok(object([("weights", weights), ("gradients", gradients), ("offsets", offsets.into())]))
     }
 }
