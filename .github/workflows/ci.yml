@@ -33,6 +33,15 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: scripts/test-crates
 
+  burn:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+        with:
+          workspaces: burn -> ../target
+      - run: scripts/test-burn
+
   # The wheel as a user installs it, with the latest PyTorch and a real model.
   python:
     runs-on: ubuntu-24.04
