@@ -55,24 +55,25 @@ fn tasks(lens: Axes) -> (usize, Vec<Part>) {
 }
 
 fn by_blocks(tile: &Tile, factors: [&[f32]; 2], c: &mut [f32], blocks: &[Part]) {
+    let &Tile { steps, alpha, beta, .. } = tile;
     let (len, start) = (c.len(), AtomicPtr::new(c.as_mut_ptr()));
     parallel::for_each(blocks.iter(), |&block| {
-        let words = block.words(tile.steps[2]);
+        let words = block.words(steps[2]);
         assert!(words.end <= len);
         let own = start.load(Relaxed).wrapping_add(words.start);
         // SAFETY: the block is within `c`, which is borrowed uniquely, and no two blocks share a number.
-        unsafe { gemm(tile, block, factors, (own, tile.steps[2]), [tile.alpha, tile.beta]) };
+        unsafe { gemm(block, factors, own, steps, [alpha, beta]) };
     });
 }
 
 /// For a long sum with few results, such as a weight's gradient. The shares are added in order.
 fn by_shares(tile: &Tile, factors: [&[f32]; 2], c: &mut [f32], shares: &[Part]) -> Result<()> {
     let ([matrices, rows, columns, _], numbers) = (tile.lens, shares[0].numbers());
+    let steps = [tile.steps[0], tile.steps[1], [rows * columns, columns, 1, 0]];
     let mut sums = zeroed::<f32>(shares.len() * numbers)?;
     parallel::for_each(shares.iter().zip(sums.chunks_mut(numbers)), |(&share, own)| {
-        let own = (own.as_mut_ptr(), [rows * columns, columns, 1, 0]);
         // SAFETY: under those steps the share's results are exactly its own chunk.
-        unsafe { gemm(tile, share, factors, own, [1.0, 0.0]) };
+        unsafe { gemm(share, factors, own.as_mut_ptr(), steps, [1.0, 0.0]) };
     });
     let (totals, later) = sums.split_at_mut(numbers);
     for share in later.chunks(numbers) {
@@ -95,13 +96,13 @@ fn by_shares(tile: &Tile, factors: [&[f32]; 2], c: &mut [f32], shares: &[Part]) 
 /// `c` points at the part's first result. Under its steps all of those are distinct and writable, and
 /// nothing else uses them meanwhile.
 unsafe fn gemm(
-    tile: &Tile,
     part: Part,
     [a, b]: [&[f32]; 2],
-    (c, c_steps): (*mut f32, Axes),
+    c: *mut f32,
+    [a_steps, b_steps, c_steps]: [Axes; 3],
     [alpha, beta]: [f32; 2],
 ) {
-    let ([matrices, m, n, k], [a_steps, b_steps, _]) = (part.lens, tile.steps);
+    let [matrices, m, n, k] = part.lens;
     let (a, b) = (&a[part.words(a_steps)], &b[part.words(b_steps)]);
     let ([_, a_row, _, a_term], [_, _, b_column, b_term]) =
         (a_steps.map(|step| step as isize), b_steps.map(|step| step as isize));
