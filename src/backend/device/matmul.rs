@@ -91,7 +91,8 @@ pub(crate) fn plan(
     let (mut launches, mut flops) = (Vec::new(), 0);
     for tile in op.tiles(reach, bounds) {
         let own = flops_for_a_term(tile.lens) * tile.lens[axis::TERM] as u64;
-        let tile = if is_narrow(tile.lens) { tile.transposed() } else { tile };
+        let turns = is_narrow(tile.lens) || profile == Profile::Software && misses_the_cache(&tile);
+        let tile = if turns { tile.transposed() } else { tile };
         let args = arguments(&tile, profile, bounds);
         flops += own;
         if flops > MAX_FLOPS_AT_ONCE {
@@ -117,6 +118,13 @@ pub(crate) fn plan(
 /// Whether it had better be transposed, since a block is far longer in atoms than in rows.
 fn is_narrow([_, rows, columns, _]: Axes) -> bool {
     columns <= 32 && rows > columns
+}
+
+/// Whether a CPU would wait for a large B whose terms lie far apart. As rows, each line of it that is
+/// fetched serves a whole workgroup.
+fn misses_the_cache(tile: &Tile) -> bool {
+    let ([_, rows, columns, terms], [a, b, _]) = (tile.lens, tile.steps.map(|it| it[axis::TERM]));
+    b > 1 && rows >= 32 && terms >= 128 && (columns > rows || a == 1 && columns >= 128)
 }
 
 /// With the padding of the least block.

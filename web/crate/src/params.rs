@@ -120,7 +120,8 @@ impl Params {
             let offsets = object([("weights", weights.into()), ("gradient", gradient.into())]);
             Ok(js_sys::Array::of2(&name.into(), &offsets))
         });
-        let offsets = js_sys::Object::from_entries(&entries.collect::<Result<js_sys::Array>>()?)?;
+        let entries: js_sys::Array = entries.collect::<Result<_>>()?;
+        let offsets = js_sys::Object::from_entries(&entries)?;
         let [weights, gradients] = [whole.weights()?, whole.gradients()?].map(|it| piece(&it));
         Ok(object([("weights", weights), ("gradients", gradients), ("offsets", offsets.into())]))
     }
