@@ -171,7 +171,7 @@ impl Engine {
     /// and without active rows, and every search and stage of the trainer. Variants for an average,
     /// for any precision but f32 or for the caller's buffers are compiled when their
     /// [`Optimizer`](crate::Optimizer) is built, and by its own [`warm_up`](crate::Optimizer::warm_up). Those for
-    /// half atoms or distances are compiled at their first search.
+    /// half atoms or distances are compiled at their first search, and a [`Matmul`](crate::Matmul)'s when it is built.
     ///
     /// # Errors
     /// [`Error::Device`] if the driver refuses a kernel.
