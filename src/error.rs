@@ -37,6 +37,9 @@ pub enum Error {
     /// No group has this name.
     #[error("there is no group named {0:?}")]
     UnknownGroup(String),
+    /// No live atom of a dictionary has this id.
+    #[error("there is no vector with the id {0}")]
+    UnknownId(u64),
     /// Sizes that must agree do not.
     #[error("{0}")]
     Shape(String),

@@ -99,7 +99,7 @@ pub use crate::{
     autoencoder::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
     backend::{Readback, cpu::InstructionSet},
     dictionary::{
-        Dictionary, DictionaryBuilder, Filter, Filtered, Routing, Scorer, SearchPlan,
+        Dictionary, DictionaryBuilder, Filter, Filtered, Key, Routing, Scorer, SearchPlan,
         ShortlistBuffers, Tuning,
     },
     engine::{Engine, EngineBuilder},

@@ -35,7 +35,9 @@ impl Encode {
         let data = data.first(self.limit.unwrap_or(usize::MAX));
         let evaluation = model.evaluate(&engine, data, |event| {
             if let Event::Encoded { first, codes, .. } = event {
-                written = progress.bar.suspend(|| results.write(first, &mut codes.iter()));
+                written = progress
+                    .bar
+                    .suspend(|| results.write(first as u64.., &mut codes.iter(), u64::from));
             }
             if written.is_ok() { progress.show(event) } else { ControlFlow::Break(()) }
         });

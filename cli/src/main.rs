@@ -15,6 +15,7 @@ mod options;
 mod output;
 mod patches;
 mod progress;
+mod queries;
 mod report;
 mod results;
 mod search;

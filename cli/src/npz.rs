@@ -1,4 +1,4 @@
-//! Results as the arrays `atoms`, `scores` and `counts` of an npz file.
+//! Results as the arrays `atoms`, `scores`, `counts` and `rows` of an npz file.
 
 use std::{
     fs::File,
@@ -11,6 +11,9 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use crate::output::{Failure, Outcome};
 
+/// A row's number or id, and the ids and scores of its atoms.
+pub type Row<'a> = (u64, Vec<u64>, &'a [f32]);
+
 /// An archive takes one array after another, so they wait in files of their own until the end.
 pub struct Npz {
     file: AtomicFile,
@@ -18,8 +21,8 @@ pub struct Npz {
     top: Option<usize>,
     rows: usize,
     slots: usize,
-    /// The atoms, the scores, the counts and the offsets.
-    arrays: [BufWriter<File>; 4],
+    /// The atoms, the scores, the counts, the rows and the offsets.
+    arrays: [BufWriter<File>; 5],
 }
 
 impl Npz {
@@ -32,19 +35,20 @@ impl Npz {
             return Err(Failure::Message(format!("{problem}: lower --top")));
         }
         let array = || tempfile::tempfile().map(BufWriter::new).map_err(failed_to_hold);
-        let mut arrays = [array()?, array()?, array()?, array()?];
-        arrays[3].write_all(&0_i64.to_le_bytes()).map_err(failed_to_hold)?;
+        let mut arrays = [array()?, array()?, array()?, array()?, array()?];
+        arrays[4].write_all(&0_i64.to_le_bytes()).map_err(failed_to_hold)?;
         Ok(Self { file, top, rows: 0, slots: 0, arrays })
     }
 
-    pub fn write<'a>(&mut self, mut rows: impl Iterator<Item = (&'a [u32], &'a [f32])>) -> Outcome {
+    pub fn write<'a>(&mut self, mut rows: impl Iterator<Item = Row<'a>>) -> Outcome {
         rows.try_for_each(|row| self.write_row(row)).map_err(failed_to_hold)
     }
 
     /// An unused slot has the atom −1, and the score 0.
-    fn write_row(&mut self, row: (&[u32], &[f32])) -> io::Result<()> {
-        let [atoms, scores, counts, offsets] = &mut self.arrays;
-        let entries = row.0.iter().zip(row.1).map(|(&atom, &score)| (i64::from(atom), score));
+    fn write_row(&mut self, row: Row<'_>) -> io::Result<()> {
+        let [atoms, scores, counts, rows, offsets] = &mut self.arrays;
+        rows.write_all(&row.0.to_le_bytes())?;
+        let entries = row.1.iter().zip(row.2).map(|(&atom, &score)| (atom.cast_signed(), score));
         let slots = self.top.unwrap_or(entries.len());
         (self.rows, self.slots) = (self.rows + 1, self.slots + slots);
         counts.write_all(&(entries.len() as i64).to_le_bytes())?;
@@ -62,6 +66,7 @@ impl Npz {
             ("atoms.npy", npy_header("<i8", &shape)),
             ("scores.npy", npy_header("<f4", &shape)),
             ("counts.npy", npy_header("<i8", &format!("{rows},"))),
+            ("rows.npy", npy_header("<i8", &format!("{rows},"))),
         ];
         if top.is_none() {
             members.push(("offsets.npy", npy_header("<i8", &format!("{},", rows + 1))));

@@ -6,7 +6,7 @@ use wgfuse::io::AtomicFile;
 
 use crate::{
     interrupt,
-    npz::Npz,
+    npz::{Npz, Row},
     options::ends_in,
     output::{Failure, Outcome, note, print},
 };
@@ -42,13 +42,18 @@ impl Results {
         Ok(Self::Lines(file))
     }
 
-    /// Writes the rows from number `first` on.
-    pub fn write(&mut self, first: usize, found: Lists<'_, '_>) -> Outcome {
+    /// Writes some rows, with what `id` makes of each atom.
+    pub fn write(
+        &mut self,
+        rows: impl Iterator<Item = u64>,
+        found: Lists<'_, '_>,
+        id: impl Fn(u32) -> u64,
+    ) -> Outcome {
         interrupt::check()?;
-        let mut lines = |line: fn(usize, &[u32], &[f32]) -> String| {
-            let rows = (first..).zip(&mut *found);
-            String::from_iter(rows.map(|(row, (atoms, scores))| line(row, atoms, scores)))
-        };
+        let mut found = rows.zip(found).map(|(row, (atoms, scores))| {
+            (row, Vec::from_iter(atoms.iter().copied().map(&id)), scores)
+        });
+        let mut lines = |line: fn(Row<'_>) -> String| String::from_iter(found.by_ref().map(line));
         match self {
             Self::Printed { json } => print(&lines(if *json { json_line } else { text_line })),
             Self::Lines(file) => Ok(file.append(lines(json_line).as_bytes())?),
@@ -83,15 +88,15 @@ pub fn require_no_input(output: &Path, inputs: &[PathBuf]) -> Outcome {
     Ok(())
 }
 
-fn text_line(row: usize, atoms: &[u32], scores: &[f32]) -> String {
+fn text_line((row, atoms, scores): Row<'_>) -> String {
     let entries = atoms.iter().zip(scores).map(|(atom, score)| format!("  {atom} ({score:?})"));
     format!("row {row}:{}\n", entries.collect::<String>())
 }
 
 /// Each score has the fewest digits that read back as the same f32. JSON has no infinity, so a
 /// number that overflows to it stands in.
-fn json_line(row: usize, atoms: &[u32], scores: &[f32]) -> String {
-    let atoms: Vec<_> = atoms.iter().map(u32::to_string).collect();
+fn json_line((row, atoms, scores): Row<'_>) -> String {
+    let atoms: Vec<_> = atoms.iter().map(u64::to_string).collect();
     let scores: Vec<_> =
         scores.iter().map(|score| format!("{score:?}").replace("inf", "1e999")).collect();
     format!("{{\"row\":{row},\"atoms\":[{}],\"scores\":[{}]}}\n", atoms.join(","), scores.join(","))

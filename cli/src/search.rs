@@ -1,11 +1,16 @@
 //! `wgfuse search`
 
-use std::{num::NonZeroUsize, ops::Range, path::PathBuf, time::Instant};
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Instant,
+};
 
 use clap::{Args, ValueEnum};
 use wgfuse::{
-    BackendKind, Dictionary, Engine, Error, Filter, Filtered, Limit, Metric, Route, Scorer,
-    Statistics, io::ArrayReader,
+    BackendKind, Dictionary, Engine, Error, Limit, Metric, Route, Scorer, Statistics,
+    io::ArrayReader,
 };
 
 use crate::{
@@ -13,10 +18,11 @@ use crate::{
     options::{ARRAY_HELP, Options},
     output::{Failure, Outcome, failed, note},
     progress::Progress,
+    queries::{Filters, Narrowing, Queries, Room},
     results::{Lists, Results},
 };
 
-/// Fewer than this repay neither quantising the atoms nor copying a saved dictionary to a GPU.
+/// Fewer than this do not repay opening a GPU and copying a saved dictionary to it.
 const FEW_ROWS: usize = 200;
 /// The most matches that a batch of several rows may have.
 const BATCH_MATCHES: usize = 1 << 22;
@@ -30,24 +36,20 @@ pub struct Search {
     /// Map a saved dictionary instead of reading and checking it, to start at once; damage then goes unseen, and the file must not change
     #[arg(long)]
     mmap: bool,
-    /// The rows to search for; a 1-D array is one row
+    /// The rows to search for: an array, which is one row if it is 1-D, or the vectors in a file that index saved
     #[arg(long, value_name = "ARRAY")]
     rows: PathBuf,
     /// How many atoms to keep for each row, at most
     #[arg(long, value_name = "S", required_unless_present = "threshold")]
     top: Option<NonZeroUsize>,
-    /// Keep the atoms whose value or magnitude (see --by) is above T, or whose squared distance is below it
-    #[arg(long, value_name = "T", allow_hyphen_values = true)]
-    threshold: Option<f32>,
+    #[command(flatten)]
+    narrowing: Narrowing,
     /// What makes a score better [default: value, or distance for a dictionary saved with it]
     #[arg(long)]
     by: Option<By>,
     /// Scale rows and atoms to unit length first
     #[arg(long)]
     cosine: bool,
-    /// Never give row i the atom i
-    #[arg(long)]
-    exclude_self: bool,
     /// Search for only the first N rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -78,14 +80,17 @@ impl Search {
         };
         let is_saved = Dictionary::is_saved_in(&self.atoms);
         let atoms = (!is_saved).then(|| ArrayReader::open(&self.atoms)).transpose()?;
-        let rows = ArrayReader::open(&self.rows)?;
-        let count = rows.rows().min(self.limit.unwrap_or(usize::MAX));
+        let (rows, row_paths) = self.queries()?;
+        let (count, filters) =
+            (rows.len().min(self.limit.unwrap_or(usize::MAX)), self.narrowing.read(&rows)?);
         let engine = match is_saved && count < FEW_ROWS && options.backend.is_none() {
             true => options.builder().prefer(BackendKind::Cpu).build()?,
             false => options.engine()?,
         };
         let paths = atoms.as_ref().map_or(std::slice::from_ref(&self.atoms), ArrayReader::paths);
-        let (inputs, top) = ([paths, rows.paths()].concat(), self.top.map(usize::from));
+        let inputs =
+            [paths, &row_paths, &Vec::from_iter(filters.paths().map(Path::to_owned))].concat();
+        let top = self.top.map(usize::from);
         let start = |atoms, width| match rows.width() {
             ours if ours != width => Err(Failure::Message(format!(
                 "the rows have width {ours}, but the atoms have width {width}"
@@ -93,32 +98,46 @@ impl Search {
             _ => Results::start(self.out.as_deref(), options.json, &inputs, atoms, top),
         };
 
-        let (mut results, dictionary) = match atoms {
-            None => {
-                let saved = self.open(&engine)?;
+        let (mut results, dictionary) = match (atoms, &rows) {
+            (None, Queries::Saved(saved, _))
+                if self.atoms == self.rows && engine.backend() == BackendKind::Cpu =>
+            {
+                (start(saved.atoms(), saved.width())?, saved.clone())
+            }
+            (None, _) => {
+                let saved = self.open(&engine, &self.atoms)?;
                 (start(saved.atoms(), saved.width())?, saved)
             }
-            Some(_) if self.mmap => {
-                return Err(failed(
-                    &self.atoms,
-                    "it is not a saved dictionary, which --mmap is for",
-                ));
+            (Some(_), Queries::Array(_)) if self.mmap => {
+                let problem = "it is not a saved dictionary, which --mmap is for";
+                return Err(failed(&self.atoms, problem));
             }
-            Some(atoms) => {
+            (Some(atoms), _) => {
                 let (results, precision) = (start(atoms.rows(), atoms.width())?, atoms.precision());
-                let built = arrays::dictionary(&engine, &[atoms], |builder| {
-                    builder.metric(metric).precision(precision).screen(count >= FEW_ROWS)
+                let built = arrays::dictionary(&engine, (&[atoms], None), |builder| {
+                    builder.metric(metric).precision(precision).for_rows(count)
                 });
-                (results, built?)
+                (results, built?.into())
             }
         };
-        self.stream(&dictionary, (&rows, count), &mut results)?;
+        self.stream(&dictionary, (&rows, count), &filters, &mut results)?;
         results.finish()
     }
 
-    fn open(&self, engine: &Engine) -> wgfuse::Result<Dictionary> {
+    /// The rows, and the files that they are in.
+    fn queries(&self) -> wgfuse::Result<(Queries, Vec<PathBuf>)> {
+        if Dictionary::is_saved_in(&self.rows) {
+            let saved = self.open(&Engine::cpu(), &self.rows)?;
+            return Ok((Queries::saved(saved), vec![self.rows.clone()]));
+        }
+        let array = ArrayReader::open(&self.rows)?;
+        let paths = array.paths().into();
+        Ok((Queries::Array(array), paths))
+    }
+
+    fn open(&self, engine: &Engine, path: &Path) -> wgfuse::Result<Rc<Dictionary>> {
         let open = if self.mmap { Dictionary::map } else { Dictionary::open };
-        open(engine, &self.atoms)
+        open(engine, path).map(Rc::new)
     }
 
     /// The dictionary's own, unless the flags ask for another.
@@ -137,31 +156,15 @@ impl Search {
         )))
     }
 
-    /// The dictionary as these rows are to see it.
-    fn filtered<'a>(
-        &self,
-        dictionary: &'a Dictionary,
-        rows: Range<usize>,
-    ) -> Outcome<Filtered<'a>> {
-        let own = |row| if row < dictionary.atoms() { row as u32 } else { Filter::NONE };
-        let (selves, mut filter) = (Vec::from_iter(rows.map(own)), Filter::new());
-        if self.exclude_self {
-            filter = filter.exclude(&selves);
-        }
-        if let Some(threshold) = self.threshold {
-            filter = filter.threshold(threshold);
-        }
-        Ok(dictionary.filtered(filter)?)
-    }
-
     /// Searches for the first `count` rows.
     fn stream(
         &self,
         dictionary: &Dictionary,
-        (rows, count): (&ArrayReader, usize),
+        (queries, count): (&Queries, usize),
+        filters: &Filters<'_>,
         results: &mut Results,
     ) -> Outcome {
-        let (scorer, mut room) = (self.scorer(dictionary)?, Vec::new());
+        let (scorer, mut room) = (self.scorer(dictionary)?, Room::default());
         let (mut first, mut batch) = (0, dictionary.batch_rows(self.top.map_or(1, usize::from)));
         let mut progress = Progress::new();
         progress.start(count as u64, "rows");
@@ -169,13 +172,16 @@ impl Search {
         while first < count {
             let part = first..count.min(first + batch);
             let (dictionary, rows) =
-                (self.filtered(dictionary, part.clone())?, rows.read(part, &mut room)?);
+                (filters.of(dictionary, part.clone())?, queries.read(part.clone(), &mut room)?);
             let mut write = |found: Lists<'_, '_>, on: &Route, work| {
                 statistics += work;
                 route.get_or_insert_with(|| on.clone());
-                progress.bar.suspend(|| results.write(first, found))
+                let id = |atom| dictionary.id(atom).expect("a search finds only live atoms");
+                progress
+                    .bar
+                    .suspend(|| results.write(part.clone().map(|row| queries.id(row)), found, id))
             };
-            if self.threshold.is_none() {
+            if self.narrowing.threshold.is_none() {
                 let found = scorer.search(&dictionary, rows)?;
                 write(&mut found.iter(), found.route(), found.statistics())?;
             } else {
@@ -196,7 +202,7 @@ impl Search {
 
         if let Some(route) = route {
             let (rows, atoms, seconds) =
-                (count, dictionary.atoms(), started.elapsed().as_secs_f64());
+                (count, dictionary.entries(), started.elapsed().as_secs_f64());
             let path = match (statistics.device_batches, statistics.host_batches) {
                 (0, _) | (_, 0) => route.to_string(),
                 (device, host) => format!("the GPU for {device} batches and the CPU for {host}"),

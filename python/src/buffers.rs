@@ -79,18 +79,23 @@ pub fn array<T: Pod>(
     })
 }
 
-/// The scores, the atoms, and the number of slots that each row has.
+/// The scores, the ids, and the number of slots that each row has.
 pub type Lists<'py> = (Bound<'py, PyByteArray>, Bound<'py, PyByteArray>, usize);
 
-/// Those of consecutive batches. An unused slot has the atom −1, and this score.
-pub fn lists<'py>(py: Python<'py>, found: &[Shortlists], unused: f32) -> PyResult<Lists<'py>> {
+/// Those of consecutive batches. An unused slot has the id −1, and this score.
+pub fn lists<'py>(
+    py: Python<'py>,
+    found: &[Shortlists],
+    unused: f32,
+    id: impl Fn(u32) -> i64,
+) -> PyResult<Lists<'py>> {
     let slots = found.iter().map(Shortlists::top).fold(1, usize::max);
     let len = slots.saturating_mul(found.iter().map(Shortlists::rows).sum());
     let scores = array(py, len, |to| {
         spread(found, to, (slots, unused), |_, score| score);
     })?;
     let atoms = array(py, len, |to| {
-        spread(found, to, (slots, -1_i64), |atom, _| atom.into());
+        spread(found, to, (slots, -1_i64), |atom, _| id(atom));
     })?;
     Ok((scores, atoms, slots))
 }

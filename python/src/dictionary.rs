@@ -1,15 +1,20 @@
-use std::{ops::Range, path::PathBuf};
+use std::path::PathBuf;
 
 use parking_lot::RwLock;
-use pyo3::{prelude::*, types::PyByteArray};
-use wgfuse::{Error, Filter, Filtered, Limit, Matches, Matrix, Rank};
+use pyo3::{
+    prelude::*,
+    types::{PyByteArray, PyBytes},
+};
+use wgfuse::{BackendKind, DictionaryBuilder};
 
 use crate::{
     aside::Aside,
-    buffers::{Buffer, Lists, Out, Rows, array, lists},
+    buffers::{Buffer, Lists, Out, Rows},
     engine::Engine,
-    error::{Result, TooManyMatches, invalid},
+    error::{Result, invalid},
+    filter::Filter,
     pool,
+    search::Search,
     turns::{Access, Turn, Turns},
 };
 
@@ -21,35 +26,40 @@ pub struct Dictionary {
     turns: Turns,
 }
 
-/// The allowed atoms as a list and as bits, the excluded ones, a threshold, and one for each atom.
 #[derive(FromPyObject)]
-pub struct Narrowing(Option<Buffer>, Option<Buffer>, Option<Buffer>, Option<f32>, Option<Buffer>);
+#[pyo3(from_item_all)]
+pub struct Options {
+    metric: String,
+    precision: String,
+    screen: bool,
+    /// The rows that it will ever be searched for, if that is known.
+    rows: Option<usize>,
+}
 
-impl Narrowing {
-    /// The dictionary as these of the rows are to see it.
-    fn of<'a>(
-        &self,
-        dictionary: &'a wgfuse::Dictionary,
-        rows: Range<usize>,
-    ) -> Result<Filtered<'a>> {
-        let (Self(list, bits, excluded, threshold, thresholds), mut filter) = (self, Filter::new());
-        if let Some(list) = list {
-            filter = filter.allow(list.of()?);
-        }
-        if let Some(bits) = bits {
-            filter = filter.allow_bits(bits.of()?);
-        }
-        if let Some(excluded) = excluded {
-            filter = filter.exclude(excluded.of()?.get(rows).unwrap_or_default());
-        }
-        if let Some(threshold) = threshold {
-            filter = filter.threshold(*threshold);
-        }
-        if let Some(thresholds) = thresholds {
-            filter = filter.thresholds(thresholds.of()?);
-        }
-        Ok(dictionary.filtered(filter)?)
+impl Options {
+    fn builder<'a>(&self, atoms: &'a Rows) -> Result<DictionaryBuilder<'a>> {
+        let metric = serde_json::from_value(self.metric.as_str().into());
+        let metric = metric.map_err(|cause| invalid(format!("metric: {cause}")))?;
+        let builder = wgfuse::Dictionary::builder(atoms.matrix()?).metric(metric);
+        let builder = builder.precision(self.precision.parse()?).screen(self.screen);
+        Ok(builder.for_rows(self.rows.unwrap_or(usize::MAX)))
     }
+}
+
+/// One search of atoms where they lie, or `None` if they would have to be copied.
+#[pyfunction]
+pub fn search_in_place<'py>(
+    engine: &Engine,
+    atoms: Rows,
+    options: Options,
+    rows: &Bound<'py, PyAny>,
+    top: usize,
+) -> Result<Option<Lists<'py>>> {
+    let (builder, engine) = (options.builder(&atoms)?, engine.engine()?);
+    let search = |dictionary: &_| {
+        Search { dictionary, backend: BackendKind::Cpu, rows, filter: Filter::NONE }.top(top)
+    };
+    builder.is_lendable(engine).then(|| builder.lend(engine, search)?).transpose()
 }
 
 impl Dictionary {
@@ -70,33 +80,41 @@ impl Dictionary {
         pool::run_promptly(py, self.inner.backend(), 0, || change(&mut self.inner.get()?.write()))
     }
 
-    /// Each batch's results, all from one state of the dictionary.
-    fn find<T: Send>(
+    /// For work that may take a while.
+    fn consult<T: Send>(
         &self,
-        rows: &Bound<'_, PyAny>,
-        top: usize,
-        filter: Narrowing,
-        mut find: impl FnMut(&wgfuse::Dictionary, Matrix<'_>) -> Result<T> + Send,
-    ) -> Result<Vec<T>> {
-        let (_turn, inner) = (self.turn(rows.py(), Access::Shared)?, self.inner.get()?);
-        let batch = inner.read().batch_rows(top);
-        pool::in_batches(self.inner.backend(), rows, batch, |place, rows| {
-            find(&*filter.of(&inner.read(), place)?, rows)
-        })
+        py: Python<'_>,
+        consult: impl FnOnce(&wgfuse::Dictionary) -> Result<T> + Send,
+    ) -> Result<T> {
+        let _turn = self.turn(py, Access::Shared)?;
+        pool::run_promptly(py, self.inner.backend(), 0, || consult(&self.inner.get()?.read()))
+    }
+
+    /// All its batches see one state of the dictionary.
+    fn find<'py, T>(
+        &self,
+        rows: &Bound<'py, PyAny>,
+        filter: Filter,
+        find: impl FnOnce(Search<'_, 'py>) -> Result<T>,
+    ) -> Result<T> {
+        let _turn = self.turn(rows.py(), Access::Shared)?;
+        let (dictionary, backend) = (self.inner.get()?.read(), self.inner.backend());
+        find(Search { dictionary: &dictionary, backend, rows, filter })
     }
 }
 
 #[pymethods]
 impl Dictionary {
     #[new]
-    fn new(py: Python<'_>, engine: &Engine, atoms: Rows, metric: &str) -> Result<Self> {
-        let metric = serde_json::from_value(metric.into());
-        let metric = metric.map_err(|cause| invalid(format!("metric: {cause}")))?;
-        pool::run(py, || {
-            let (engine, atoms) = (engine.engine()?, atoms.matrix()?);
-            let builder = wgfuse::Dictionary::builder(atoms).precision(atoms.precision());
-            Ok(Self::on(engine, builder.metric(metric).build(engine)?))
-        })
+    fn new(py: Python<'_>, engine: &Engine, atoms: Rows, options: Options) -> Result<Self> {
+        let engine = engine.engine()?;
+        pool::run(py, || Ok(Self::on(engine, options.builder(&atoms)?.build(engine)?)))
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, engine: &Engine, file: &[u8]) -> Result<Self> {
+        let engine = engine.engine()?;
+        pool::run(py, || Ok(Self::on(engine, wgfuse::Dictionary::from_bytes(engine, file)?)))
     }
 
     #[staticmethod]
@@ -107,37 +125,62 @@ impl Dictionary {
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
-        let _turn = self.turn(py, Access::Shared)?;
-        pool::run(py, || Ok(self.inner.get()?.read().save(path)?))
+        self.consult(py, |dictionary| Ok(dictionary.save(path)?))
     }
 
-    /// Its atoms, width, metric and precision.
-    fn about(&self, py: Python<'_>) -> Result<(usize, usize, String, String)> {
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        let file = self.consult(py, |dictionary| Ok(dictionary.to_bytes().wait()?))?;
+        Ok(PyBytes::new(py, &file))
+    }
+
+    /// Its length, width, metric and precision, and whether it has ids.
+    fn about(&self, py: Python<'_>) -> Result<(usize, usize, String, String, bool)> {
         let _turn = self.turn(py, Access::Shared)?;
         let it = self.inner.get()?.read();
-        Ok((it.atoms(), it.width(), it.metric().to_string(), it.precision().to_string()))
+        let (metric, precision) = (it.metric().to_string(), it.precision().to_string());
+        Ok((it.entries(), it.width(), metric, precision, it.has_ids()))
     }
 
-    fn append(&self, py: Python<'_>, atoms: Rows) -> Result<u32> {
-        self.change(py, |dictionary| Ok(dictionary.append(atoms.matrix()?)?))
+    fn metadata(&self, py: Python<'_>) -> Result<Option<String>> {
+        self.consult(py, |dictionary| Ok(dictionary.metadata().map(String::from)))
     }
 
-    fn remove(&self, py: Python<'_>, atoms: Buffer) -> Result<()> {
-        self.change(py, |dictionary| Ok(dictionary.remove(atoms.of()?)?))
+    fn set_metadata(&self, py: Python<'_>, json: Option<&str>) -> Result<()> {
+        self.change(py, |dictionary| Ok(dictionary.set_metadata(json)?))
     }
 
-    /// What `convert` makes of the old numbers, in 64 bits. The caller would lose them to a Ctrl-C, so
+    fn ids(&self, py: Python<'_>) -> Result<Out<u64>> {
+        self.consult(py, |dictionary| Ok(Out(dictionary.ids())))
+    }
+
+    fn get(&self, py: Python<'_>, ids: Buffer) -> Result<Out<f32>> {
+        self.consult(py, |dictionary| Ok(Out(dictionary.get(ids.of()?).wait()?)))
+    }
+
+    fn append(&self, py: Python<'_>, atoms: Rows, ids: Option<Buffer>) -> Result<u32> {
+        self.change(py, |dictionary| match &ids {
+            Some(ids) => Ok(dictionary.append_with_ids(atoms.matrix()?, ids.of()?)?),
+            None => Ok(dictionary.append(atoms.matrix()?)?),
+        })
+    }
+
+    fn update(&self, py: Python<'_>, ids: Buffer, atoms: Rows) -> Result<()> {
+        self.change(py, |dictionary| Ok(dictionary.update_by_id(ids.of()?, atoms.matrix()?)?))
+    }
+
+    fn remove(&self, py: Python<'_>, ids: Buffer) -> Result<()> {
+        self.change(py, |dictionary| Ok(dictionary.remove_by_id(ids.of()?)?))
+    }
+
+    /// What `convert` makes of the old ids. The caller would lose them to a Ctrl-C, so
     /// the dictionary changes only at the last instant, if none has come.
     fn compact<'py>(&self, convert: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
         let (py, inner) = (convert.py(), self.inner.get()?);
         let (_turn, discard) = (self.turn(py, Access::Alone)?, pool::discarding(py)?);
         let (new, kept) = pool::run(py, || {
             let old = inner.read();
-            if old.removed().is_empty() {
-                return Ok((None, Vec::from_iter(0..old.atoms() as i64)));
-            }
-            let (new, kept) = old.compacted()?;
-            Ok((Some(new), Vec::from_iter(kept.into_iter().map(i64::from))))
+            let new = (!old.removed().is_empty()).then(|| old.compacted()).transpose()?;
+            Ok((new.map(|(new, _)| new), old.ids()))
         })?;
         let kept = convert.call1((Out(kept),)).and_then(|kept| py.check_signals().map(|()| kept));
         discard(match new {
@@ -149,44 +192,19 @@ impl Dictionary {
 
     fn search<'py>(
         &self,
-        py: Python<'py>,
         rows: &Bound<'py, PyAny>,
         top: usize,
-        filter: Narrowing,
+        filter: Filter,
     ) -> Result<Lists<'py>> {
-        let found = self.find(rows, top, filter, |it, rows| Ok(it.search(rows, top)?))?;
-        let is_nearest = found[0].rank() == Rank::Distance;
-        Ok(lists(py, &found, if is_nearest { f32::INFINITY } else { f32::NEG_INFINITY })?)
+        self.find(rows, filter, |search| search.top(top))
     }
 
-    /// The offsets, the scores and the atoms.
     fn range_search<'py>(
         &self,
-        py: Python<'py>,
         rows: &Bound<'py, PyAny>,
         cap: usize,
-        filter: Narrowing,
+        filter: Filter,
     ) -> Result<[Bound<'py, PyByteArray>; 3]> {
-        let mut total = 0;
-        let found = self.find(rows, 1, filter, |dictionary, rows| {
-            match dictionary.scorer(usize::MAX).range_search(dictionary, rows, cap - total) {
-                Err(Error::Limit(Limit::Matches { .. })) => {
-                    let problem = format!("the rows have more than max_results={cap} matches");
-                    Err(TooManyMatches::new_err(problem).into())
-                }
-                found => Ok(found.inspect(|found| total += found.atoms().len())?),
-            }
-        })?;
-        let rows = || found.iter().flat_map(Matches::iter);
-        let offsets = array(py, 1 + rows().count(), |to: &mut [i64]| {
-            rows().zip(1..).for_each(|((atoms, _), at)| to[at] = to[at - 1] + atoms.len() as i64);
-        })?;
-        let scores = array(py, total, |to: &mut [f32]| {
-            found.iter().flat_map(Matches::scores).zip(to).for_each(|(&score, to)| *to = score);
-        })?;
-        let atoms = array(py, total, |to: &mut [i64]| {
-            found.iter().flat_map(Matches::atoms).zip(to).for_each(|(&atom, to)| *to = atom.into());
-        })?;
-        Ok([offsets, scores, atoms])
+        self.find(rows, filter, |search| search.range(cap))
     }
 }

@@ -25,7 +25,9 @@ impl From<Error> for Failure {
                 }
                 _ => std::io::Error::new(cause.kind(), message).into(),
             },
-            Error::UnknownTensor(_) | Error::UnknownGroup(_) => PyKeyError::new_err(message),
+            Error::UnknownTensor(_) | Error::UnknownGroup(_) | Error::UnknownId(_) => {
+                PyKeyError::new_err(message)
+            }
             Error::Unsupported(_) => PyNotImplementedError::new_err(message),
             Error::OutOfMemory(_) => PyMemoryError::new_err(message),
             Error::Unavailable(_) | Error::Device(_) | Error::Stale(_) => {

@@ -6,11 +6,13 @@ mod dictionary;
 mod dlpack;
 mod engine;
 mod error;
+mod filter;
 mod fork;
 mod operands;
 mod pool;
 mod rule;
 mod run;
+mod search;
 mod signals;
 mod step;
 mod trainer;
@@ -20,7 +22,7 @@ mod turns;
 mod _native {
     #[pymodule_export]
     use super::{
-        dictionary::Dictionary,
+        dictionary::{Dictionary, search_in_place},
         dlpack::retype_bf16,
         engine::Engine,
         error::TooManyMatches,

@@ -165,7 +165,7 @@ impl Autoencoder {
         let codes = pool::in_batches(backend, rows, encoder.batch_rows(), |_, rows| {
             Ok(encoder.encode(rows)?)
         })?;
-        Ok(lists(py, &codes, 0.0)?)
+        Ok(lists(py, &codes, 0.0, i64::from)?)
     }
 
     fn decode(

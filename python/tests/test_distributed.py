@@ -214,8 +214,17 @@ def shards_equal_the_whole(_):
             (40, flags),
             (9, [5, 2299, 1100], exclude),
             (3, None, exclude),
+            (5, [range(row, 2300, 9) for row in range(9)], whole.search(rows, 30)[1]),
+            (50, None, None, 0.5),
         ):
             np.testing.assert_equal(shard.search(rows, *arguments), whole.search(rows, *arguments))
+
+    ids = random.permutation(2300) << 40
+    own = np.split(ids, [1100, 1100][: dist.get_world_size() - 1])[rank]
+    whole = wgfuse.Dictionary(atoms, backend="cpu", ids=ids)
+    shard = ShardedDictionary(wgfuse.Dictionary(mine, backend="cpu", ids=own))
+    for arguments in (40,), (40, flags), (9, ids[::7], whole.search(rows, 30)[1]):
+        np.testing.assert_equal(shard.search(rows, *arguments), whole.search(rows, *arguments))
 
 
 def one_ranks_bad_input_raises_on_all(_):

@@ -3,16 +3,16 @@
 import importlib
 from types import ModuleType
 
-from ._dictionary import Dictionary
+from ._dictionary import Dictionary, knn
 from ._native import VERSION, TooManyMatches
 from ._trainer import Autoencoder, Metrics, Trainer
 
-__all__ = ["Autoencoder", "Dictionary", "Metrics", "TooManyMatches", "Trainer"]
+__all__ = ["Autoencoder", "Dictionary", "Metrics", "TooManyMatches", "Trainer", "knn"]
 __version__ = VERSION
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These two import PyTorch, so they wait until they are wanted.
-    if name in ("optim", "distributed"):
+    # These import PyTorch or scikit-learn, so they wait until they are wanted.
+    if name in ("optim", "distributed", "neighbors"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Any array as the rows that the library takes, and its results as arrays."""
 
 import operator
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
@@ -86,6 +87,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
+    def is_native(self) -> bool:
+        """Whether `native` makes no copy."""
+        flags = self.values.flags
+        return self.values.dtype == _DTYPES[self.precision] and flags.c_contiguous and flags.aligned
+
     def native(self, first: int = 0, end: int | None = None) -> tuple[NDArray[Any], int, str]:
         """Some rows, copied only if they are of another type, or are not laid out row by row."""
         values = self.values if first == 0 and end is None else self.values[first:end]
@@ -100,49 +106,30 @@ def floats(name: str, given: Array) -> Floats:
 
 
 def plain(given: Array) -> NDArray[Any]:
-    """Flags or whole numbers. A set will do for the latter."""
-    array, is_bf16 = _on_host(list(given) if isinstance(given, (set, frozenset)) else given)
+    """Flags or whole numbers. A set, or a dict's keys, will do for the latter."""
+    array, is_bf16 = _on_host(list(given) if isinstance(given, Set) else given)
     return floats("", given) if is_bf16 else array
 
 
-def ids(name: str, given: Array, atoms: int, *, or_none: bool = False) -> Ids:
-    """The numbers of some of so many atoms, flat. With `or_none`, −1 stands for no atom."""
-    array = plain(given).reshape(-1)
-    if array.size and array.dtype.kind not in "iu":
+def whole(name: str, given: Array) -> NDArray[Any]:
+    """Integers of any size."""
+    array = plain(given)
+    is_huge = array.dtype == object and all(type(each) is int for each in array.flat)
+    if array.size and array.dtype.kind not in "iu" and not is_huge:
         raise TypeError(f"{name} must be whole numbers, not {array.dtype}")
-    if (outside := array[(array < -or_none) | (array >= atoms)]).size:
-        raise IndexError(f"{name} has {outside[0]}, and there are {atoms} atoms")
+    return array
+
+
+def ids(name: str, given: Array, atoms: int | None = None, *, or_none: bool = False) -> Ids:
+    """Any ids, or else the numbers of some of so many atoms; flat. With `or_none`, −1 is none."""
+    array = whole(name, given).reshape(-1)
+    end = 2**53 if atoms is None else atoms
+    if array.size and (array.min() < -or_none or array.max() >= end):
+        outside = array[(array < -or_none) | (array >= end)][0]
+        if atoms is None:
+            raise ValueError(f"{name} must be from 0 to 2**53 - 1, not {outside}")
+        raise IndexError(f"{name} has {outside}, and there are {atoms} atoms")
     return array.astype(np.int64)
-
-
-def numbers(name: str, given: Array, atoms: int, *, or_none: bool = False) -> NDArray[np.uint32]:
-    """The same as the library takes them, in which −1 wraps round to its own "none"."""
-    return ids(name, given, atoms, or_none=or_none).astype(np.uint32)
-
-
-def allowed(given: Array, atoms: int) -> NDArray[Any]:
-    """A bool for each of so many atoms, or else the ids of some."""
-    array = plain(given)
-    if array.ndim > 1:
-        raise ValueError(f"allow is one list for all the rows, and cannot have shape {array.shape}")
-    if array.dtype == np.bool_:
-        if array.shape != (atoms,):
-            raise ValueError(f"allow has shape {array.shape}, and there are {atoms} atoms")
-        return array
-    listed = ids("allow", array, atoms)
-    if len(listed) == atoms >= 3 and listed.max() <= 1:
-        raise ValueError(
-            "allow has a 0 or a 1 for each atom, which would be read as ids: give flags as bools"
-        )
-    return listed
-
-
-def excluded(given: Array, atoms: int, rows: int) -> Ids:
-    """One of so many atoms, or −1, for each of so many rows."""
-    array = plain(given)
-    if array.size != rows or array.shape[1:] not in ((), (1,)):
-        raise ValueError(f"exclude takes one id a row, and has shape {array.shape} for {rows} rows")
-    return ids("exclude", array, atoms, or_none=True)
 
 
 def at_least(least: int, name: str, value: int) -> int:

@@ -60,7 +60,7 @@ class Autoencoder:
             raise ValueError(
                 f"activations of shape {values.shape} and ids of shape {given.shape} are no codes"
             )
-        atoms = _arrays.numbers("ids", given, self.atoms, or_none=True)
+        atoms = _arrays.ids("ids", given, self.atoms, or_none=True).astype(np.uint32)
         outer = values.shape[:-1]
         rows = self._native.decode(math.prod(outer), atoms, values.reshape(-1))
         return np.frombuffer(rows, np.float32).reshape(*outer, self.width)

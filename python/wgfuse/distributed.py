@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch.distributed as dist
 
-from . import _arrays
+from . import _arrays, _filters
 from ._arrays import Array, Floats, Ids, Rows
 from ._dictionary import Dictionary, Metric
 from ._engine import Backend
+from ._filters import Lists, Selection, Space
 
 __all__ = ["ShardedDictionary"]
 
@@ -23,7 +24,8 @@ class ShardedDictionary:
 
     Every rank of `group` must make the same calls in the same order, this one too. If any rank's
     call fails, all of them raise. `atoms` may have no rows, or be a `Dictionary`, such as one from
-    a file; that must then keep its length.
+    a file; that must then keep its length. If every rank's has ids of its own, searches take and
+    return those.
     """
 
     def __init__(
@@ -41,22 +43,33 @@ class ShardedDictionary:
             )
             if metric not in (None, self._local.metric):
                 raise ValueError(f"the dictionary's metric is {self._local.metric}, not {metric}")
-            return {"width": self._local.width, "metric": self._local.metric}, len(self._local)
+            local = self._local
+            return {"width": local.width, "metric": local.metric, "ids": local.has_ids}, len(local)
 
         self._group = group
         if dist.get_rank(group) < 0:
             raise ValueError("this process is not in the group")
         self._starts = [0, *accumulate(self._together(build))]
         rank = dist.get_rank(group)
-        #: The ids of this rank's own atoms.
-        self.ids = range(self._starts[rank], self._starts[rank + 1])
+        self._part = range(self._starts[rank], self._starts[rank + 1])
+        self._space = Space(len(self), self._local.has_ids)
+
+    @property
+    def ids(self) -> range | Ids:
+        """The ids of this rank's own atoms."""
+        return self._local.ids if self._space.are_own else self._part
 
     def __len__(self) -> int:
         """The number of atoms on all the ranks."""
         return self._starts[-1]
 
     def search(
-        self, rows: Array, k: int, allow: Array | None = None, exclude: Array | None = None
+        self,
+        rows: Array,
+        k: int,
+        allow: Selection | None = None,
+        exclude: Selection | None = None,
+        threshold: float | None = None,
     ) -> tuple[Floats, Ids]:
         """As `Dictionary.search` of the whole collection. Every rank passes the same arguments.
 
@@ -64,46 +77,68 @@ class ShardedDictionary:
         """
 
         def search_here() -> tuple[dict[str, object], tuple[Floats, Ids]]:
-            if len(self._local) != len(self.ids):
+            if len(self._local) != len(self._part):
                 raise RuntimeError("this rank's dictionary has changed its length")
             values, _, precision = Rows.of("rows", rows).native()
-            allowed, excluded = self._own_allowed(allow), self._own_excluded(exclude, len(values))
+            allowed = self._own_allowed(allow, len(values))
+            excluded = self._own_excluded(exclude, len(values))
+            limit = None if threshold is None else _arrays.floats("threshold", threshold).item()
             alike = {
                 "rows": (values.shape, precision, _checksum(values)),
                 "k": int(k),
                 "allow": allowed[0],
                 "exclude": excluded[0],
+                "threshold": limit,
             }
-            return alike, self._local.search(rows, k, allowed[1], excluded[1])
+            scores, ids = self._local.search(rows, k, allowed[1], excluded[1], limit)
+            if not self._space.are_own:
+                ids[ids >= 0] += self._part.start
+            return alike, (scores, ids)
 
         found = self._together(search_here)
         scores = np.hstack([scores for scores, _ in found])
-        ids = np.hstack(
-            [np.where(ids < 0, -1, ids + start) for (_, ids), start in zip(found, self._starts)]
-        )
+        ids = np.hstack([ids for _, ids in found])
         costs = scores if self._local.metric == "distance" else -scores
-        # It is stable, so ties stay in the order of the ids.
+        # It is stable, so ties stay in the order of the ranks and their atoms.
         order = np.lexsort((costs, ids < 0))[:, :k]
         return np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
 
-    def _own_allowed(self, allow: Array | None) -> tuple[int | None, Array | None]:
+    def _own_allowed(self, allow: Selection | None, rows: int) -> tuple[object, Selection | None]:
         """A checksum of the whole, and this rank's part."""
         if allow is None:
             return None, None
-        array = _arrays.allowed(allow, len(self))
-        if array.dtype != np.bool_:
-            ids = np.unique(array)
-            return _checksum(ids), ids[self._is_own(ids)] - self.ids.start
-        return _checksum(np.packbits(array)), array[self.ids.start : self.ids.stop]
+        given = _filters.allowed(allow, self._space, rows)
+        if isinstance(given, Lists):
+            return self._own_lists(given)
+        if given.dtype == np.bool_:
+            return _checksum(np.packbits(given)), given[self._part.start : self._part.stop]
+        ids = np.unique(given)
+        own = self._own(ids)
+        return _checksum(ids), own[own >= 0]
 
-    def _own_excluded(self, exclude: Array | None, rows: int) -> tuple[int | None, Array | None]:
+    def _own_excluded(
+        self, exclude: Selection | None, rows: int
+    ) -> tuple[object, Selection | None]:
         if exclude is None:
             return None, None
-        ids = _arrays.excluded(exclude, len(self), rows)
-        return _checksum(ids), np.where(self._is_own(ids), ids - self.ids.start, -1)
+        given = _filters.excluded(exclude, self._space, rows)
+        return (
+            self._own_lists(given)
+            if isinstance(given, Lists)
+            else (_checksum(given), self._own(given))
+        )
 
-    def _is_own(self, ids: Ids) -> Any:
-        return (ids >= self.ids.start) & (ids < self.ids.stop)
+    def _own_lists(self, lists: Lists) -> tuple[object, Lists]:
+        # Ranks may have a set's ids in different orders, and share different rows' lists.
+        sums = np.concatenate([[0], np.cumsum(lists.ids * (lists.ids ^ 0x5DEECE66D) + 1)])
+        return _checksum(np.diff(sums[lists.spans])), Lists(self._own(lists.ids), lists.spans)
+
+    def _own(self, ids: Ids) -> Ids:
+        """As this rank's dictionary knows them, with −1 for another rank's numbers."""
+        if self._space.are_own:
+            return ids
+        start, stop = self._part.start, self._part.stop
+        return np.where((ids >= start) & (ids < stop), ids - start, -1)
 
     def _together(self, work: Callable[[], tuple[dict[str, object], T]]) -> list[T]:
         """Every rank's result. `work` also gives what must be alike on all of them."""

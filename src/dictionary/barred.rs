@@ -35,6 +35,26 @@ impl Bits {
         rest
     }
 
+    /// Moves bit `i` to the `i`th of those of `count` atoms that are not among the `gaps`.
+    pub fn spread_around(&self, gaps: &Self, count: usize) -> Self {
+        let (mut spread, mut taken) = (gaps.complement(count), 0);
+        for word in &mut spread.0 {
+            let pair =
+                u64::from(self.word(taken / 32 + 1)) << 32 | u64::from(self.word(taken / 32));
+            let (mut bits, mut places) = ((pair >> (taken % 32)) as u32, *word);
+            taken += places.count_ones() as usize;
+            while places != 0 && places != u32::MAX {
+                let place = places & places.wrapping_neg();
+                *word ^= place * (!bits & 1);
+                (bits, places) = (bits >> 1, places ^ place);
+            }
+            if places == u32::MAX {
+                *word = bits;
+            }
+        }
+        spread
+    }
+
     /// Drops any atom from `count` on.
     pub fn cut(&mut self, count: usize) {
         self.0.truncate(count.div_ceil(32));
@@ -56,6 +76,14 @@ impl Bits {
     }
 }
 
+impl FromIterator<u32> for Bits {
+    fn from_iter<I: IntoIterator<Item = u32>>(atoms: I) -> Self {
+        let mut bits = Self::default();
+        atoms.into_iter().for_each(|atom| bits.insert(atom));
+        bits
+    }
+}
+
 /// A back end sees only their union, as its mask.
 #[derive(Clone, Default)]
 pub(super) struct Barred {
@@ -66,6 +94,10 @@ pub(super) struct Barred {
 impl Barred {
     pub fn word(&self, index: usize) -> u32 {
         self.masked.word(index) | self.removed.word(index)
+    }
+
+    pub fn contains(&self, atom: u32) -> bool {
+        self.masked.contains(atom) || self.removed.contains(atom)
     }
 
     pub fn is_used(&self) -> bool {

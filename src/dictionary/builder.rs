@@ -1,9 +1,19 @@
+use std::sync::Arc;
+
 use super::{
     Dictionary, Routing,
+    id_map::IdMap,
+    ids::require_one_id_each,
     resident::{Form, Resident},
 };
 use crate::{
-    Engine, Error, Matrix, Metric, Precision, Result, Tensor, memory::Size, plan::search::Format,
+    Engine, Error, Matrix, Metric, Precision, Result, Tensor,
+    backend::{
+        Array, Atoms, Buffer,
+        host::{HostBuffer, Loan, Words, lend},
+    },
+    memory::Size,
+    plan::search::Format,
 };
 
 impl Dictionary {
@@ -34,10 +44,12 @@ pub struct DictionaryBuilder<'a> {
     atoms: Values<'a, Matrix<'a>>,
     bias: Option<Values<'a, &'a [f32]>>,
     mask: Option<&'a [bool]>,
+    ids: Option<&'a [u64]>,
     routing: Option<Routing>,
     metric: Metric,
     precision: Precision,
     screen: bool,
+    is_brief: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,10 +70,12 @@ impl<'a> DictionaryBuilder<'a> {
             atoms,
             bias: None,
             mask: None,
+            ids: None,
             routing: None,
             metric: Metric::Dot,
             precision: Precision::F32,
             screen: true,
+            is_brief: false,
         }
     }
 
@@ -78,6 +92,11 @@ impl<'a> DictionaryBuilder<'a> {
     /// Never chooses an atom for which `masked` is `true`.
     pub fn mask(self, masked: &'a [bool]) -> Self {
         Self { mask: Some(masked), ..self }
+    }
+
+    /// Gives each atom an [id](Dictionary::ids) of the caller's own, up to [`Dictionary::MAX_ID`].
+    pub fn ids(self, ids: &'a [u64]) -> Self {
+        Self { ids: Some(ids), ..self }
     }
 
     /// Chooses how rows and atoms are scored. The default is the dot product.
@@ -113,14 +132,78 @@ impl<'a> DictionaryBuilder<'a> {
         Self { screen, ..self }
     }
 
+    /// Says that it will be searched for only so many rows in all. If they are few, it makes no screen,
+    /// and stays on the host unless the GPU was asked for.
+    pub fn for_rows(self, rows: usize) -> Self {
+        /// Fewer than this repay neither quantising the atoms nor copying them to a GPU.
+        const FEW: usize = 200;
+        Self { is_brief: rows < FEW, ..self }
+    }
+
+    /// Whether [`Self::lend`] would read the atoms where they lie. They must be searched on the host, by
+    /// the dot product or by distance, and lie row by row in the dictionary's precision. Halves need
+    /// a width that is a multiple of 4.
+    pub fn is_lendable(&self, engine: &Engine) -> bool {
+        self.records_in_place(engine).is_some()
+    }
+
+    /// Builds it for the length of one call, without copying the atoms [if it can](Self::is_lendable).
+    ///
+    /// ```
+    /// use wgfuse::{Dictionary, Engine, Matrix};
+    ///
+    /// let (atoms, row) = (Matrix::new(&[2.0, 5.0, 3.0], 1)?, Matrix::new(&[1.0], 1)?);
+    /// let best = Dictionary::builder(atoms).for_rows(1).lend(&Engine::auto()?, |it| it.search(row, 1))??;
+    /// assert_eq!(best.atoms(), [1]);
+    /// # Ok::<(), wgfuse::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`Self::build`].
+    pub fn lend<T>(self, engine: &Engine, body: impl FnOnce(&Dictionary) -> T) -> Result<T> {
+        let Some(words) = self.records_in_place(engine) else {
+            return Ok(body(&self.build(engine)?));
+        };
+        let buffer = HostBuffer::vacant(words.len());
+        let records = Buffer::Host(buffer.clone()).whole().into();
+        let loan = Loan { buffer, words: Words::Shared(words) };
+        lend(vec![loan], || Ok(body(&self.build_on(engine, Some(records))?)))
+    }
+
+    fn records_in_place(&self, engine: &Engine) -> Option<&'a [u32]> {
+        let Values::Copied(atoms) = self.atoms else { return None };
+        let format = self.format(atoms.width());
+        let is_verbatim = self.metric != Metric::Cosine
+            && format.packing.room(format.words()) == format.width
+            && self.resolved_routing(engine).is_ok_and(|routing| routing == Routing::Off);
+        atoms.words_in_place(format.packing).filter(|words| is_verbatim && !words.is_empty())
+    }
+
+    fn format(&self, width: usize) -> Format {
+        Format { width, packing: self.precision.into(), metric: self.metric }
+    }
+
+    fn resolved_routing(&self, engine: &Engine) -> Result<Routing> {
+        let views_tensors = self.atoms.viewed().or(self.bias.and_then(Values::viewed)).is_some();
+        Ok(match Routing::resolve(self.routing, engine, views_tensors)? {
+            Routing::Auto if self.is_brief => Routing::Off,
+            routing => routing,
+        })
+    }
+
     /// Puts the atoms where the routing needs them.
     ///
     /// # Errors
-    /// [`Error::Shape`] for a bias or mask of the wrong length; [`Error::Tensor`] for a tensor of
+    /// [`Error::Shape`] for a bias, a mask or ids of the wrong length; [`Error::Tensor`] for a tensor of
     /// the wrong shape or engine; [`Error::Unavailable`] for a routing that cannot be had;
-    /// [`Error::Setting`] for settings that contradict each other; [`Error::Limit`], also for a
+    /// [`Error::Setting`] for an id that is repeated or too large, or settings that contradict each other; [`Error::Limit`], also for a
     /// number too large for the precision; [`Error::OutOfMemory`].
     pub fn build(self, engine: &Engine) -> Result<Dictionary> {
+        self.build_on(engine, None)
+    }
+
+    /// With the atoms' records in `lent`, if they are anywhere yet.
+    fn build_on(self, engine: &Engine, lent: Option<Array>) -> Result<Dictionary> {
         let (count, width) = match self.atoms {
             Values::Copied(matrix) => (matrix.rows(), matrix.width()),
             Values::Viewed(tensor) => match (tensor.shape(), Size::of(tensor.shape()).width) {
@@ -151,11 +234,17 @@ impl<'a> DictionaryBuilder<'a> {
             [viewed_atoms, viewed_bias].map(|tensor| tensor.map(|t| t.on(engine)).transpose());
         let (atoms, bias) = (atoms?, bias?);
 
-        let routing = Routing::resolve(self.routing, engine, atoms.or(bias).is_some())?;
-        let format = Format { width, packing: self.precision.into(), metric: self.metric };
-        let form = Form { count, format, screen: self.screen };
-        let mut dictionary =
-            Dictionary::assemble(engine, form, routing, &mut |on| Resident::new(on, form, atoms))?;
+        let ids = self.ids.map(|ids| require_one_id_each(ids, count).and_then(|()| IdMap::of(ids)));
+        let (ids, routing) = (ids.transpose()?, self.resolved_routing(engine)?);
+        let (format, screen) = (self.format(width), self.screen && !self.is_brief);
+        let form = Form { count, format, screen };
+        let mut dictionary = Dictionary::assemble(engine, form, routing, &mut |on| match &lent {
+            Some(records) => {
+                Ok(Resident::of(on, Atoms { screen, ..Atoms::new(format, records.clone(), count) }))
+            }
+            None => Resident::new(on, form, atoms),
+        })?;
+        dictionary.ids = ids.map(Arc::new);
         (dictionary.viewed_atoms, dictionary.viewed_bias) =
             (viewed_atoms.cloned(), viewed_bias.cloned());
 
@@ -165,7 +254,7 @@ impl<'a> DictionaryBuilder<'a> {
         } else if let Some(bias) = bias {
             dictionary.view_bias(bias)?;
         }
-        if let Values::Copied(matrix) = self.atoms {
+        if let (Values::Copied(matrix), None) = (self.atoms, lent) {
             dictionary.update(0, matrix)?;
         }
         Ok(dictionary)

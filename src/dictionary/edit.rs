@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::{
     Dictionary,
     barred::{Barred, Bits},
+    id_map::IdMap,
+    ids::refuse_flags,
     resident::Resident,
 };
 use crate::{
@@ -32,12 +34,23 @@ impl Dictionary {
     ///
     /// # Errors
     /// [`Error::Limit`] past 2³² − 1 atoms; [`Error::Unsupported`] if its atoms or bias are a
-    /// tensor's; and as [`Self::update`].
+    /// tensor's; [`Error::Setting`] if it has ids, which take [`Self::append_with_ids`]; and as [`Self::update`].
     pub fn append(&mut self, atoms: Matrix<'_>) -> Result<u32> {
+        if self.has_ids() {
+            return Err(Error::setting("ids", "must be given, since the other vectors have them"));
+        }
+        self.require_appendable(atoms)?;
+        self.grow(atoms)
+    }
+
+    pub(super) fn require_appendable(&self, atoms: Matrix<'_>) -> Result<()> {
         self.require_own_arrays("grow")?;
         self.require_storable(atoms)?;
-        let (first, count) = (self.count, self.count.saturating_add(atoms.rows()));
-        Self::require_numbers(count)?;
+        Self::require_numbers(self.count.saturating_add(atoms.rows()))
+    }
+
+    pub(super) fn grow(&mut self, atoms: Matrix<'_>) -> Result<u32> {
+        let (first, count) = (self.count, self.count + atoms.rows());
         if self.copies().any(|copy| !copy.has_room_for(count)) {
             self.replace(&|copy| copy.reserve(count))?;
         }
@@ -59,17 +72,23 @@ impl Dictionary {
     /// [`Error::Shape`] for an atom that never existed; [`Error::Setting`] for a 0 or a 1 for each of
     /// three or more atoms, which was probably meant as flags; a device's errors as for [`Self::update`].
     pub fn remove(&mut self, atoms: &[u32]) -> Result<()> {
+        refuse_flags("remove", atoms, self.count, "atoms' numbers")?;
+        atoms.iter().try_for_each(|&atom| self.numbered(atom.into()).map(drop))?;
+        self.take_out(atoms.into())
+    }
+
+    pub(super) fn take_out(&mut self, mut atoms: Vec<u32>) -> Result<()> {
         /// Writing a word costs less than starting another write, up to about this many.
         const GAP: u32 = 256;
-        self.require_atoms(atoms.iter().copied())?;
-        self.refuse_flags("remove", atoms, "atoms' numbers")?;
         if !atoms.is_empty() && self.copies().any(|copy| copy.atoms.mask.is_none()) {
             let none = vec![0; self.count.div_ceil(32)];
             self.replace(&|copy| copy.set_mask(Some(&none)))?;
         }
+        if let Some(ids) = self.ids.as_mut().map(Arc::make_mut) {
+            atoms.iter().for_each(|&atom| ids.remove(atom));
+        }
         let barred = Arc::make_mut(&mut self.barred);
         let mut writes = Vec::new();
-        let mut atoms = atoms.to_vec();
         atoms.sort_unstable();
         for run in atoms.chunk_by(|a, b| (b - a) / 32 < GAP) {
             run.iter().for_each(|&atom| barred.removed.insert(atom));
@@ -89,7 +108,7 @@ impl Dictionary {
     }
 
     /// Frees the removed atoms, and numbers the rest from 0 in the same order. It returns each one's
-    /// old number. For a moment it holds both the old atoms and the new.
+    /// old number. Any ids of the caller's own stay as they are. For a moment it holds both the old atoms and the new.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if its atoms or bias are a tensor's; [`Error::OutOfMemory`];
@@ -112,12 +131,12 @@ impl Dictionary {
         self.require_own_arrays("be compacted")?;
         self.require_whole("compacted")?;
         let kept = self.barred.removed.complement(self.count).atoms();
-        let mut masked = Bits::default();
         let was_masked = (0..).zip(&kept).filter(|(_, old)| self.barred.masked.contains(**old));
-        was_masked.for_each(|(new, _)| masked.insert(new));
+        let masked = was_masked.map(|(new, _)| new).collect();
         let barred = Barred { masked, removed: Bits::default() };
         let (mask, mut new) = (barred.mask(kept.len()), self.share());
         new.replace(&|copy| copy.keep_only(&kept).and_then(|()| copy.set_mask(mask.as_deref())))?;
+        new.ids = self.has_ids().then(|| IdMap::of(&self.ids()).map(Arc::new)).transpose()?;
         (new.count, new.barred) = (kept.len(), Arc::new(barred));
         Ok((new, kept))
     }

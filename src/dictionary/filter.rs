@@ -1,12 +1,36 @@
 //! What one search may choose.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, hash::Hash, ops::Deref, sync::Arc};
 
-use super::{Dictionary, barred::Bits, resident::Resident};
-use crate::{
-    Error, Metric, Result, Shortlists,
-    backend::{Array, Atoms, Chosen},
+use super::{
+    Dictionary,
+    barred::Bits,
+    ids::refuse_flags,
+    narrowing::Narrowed,
+    row_lists::{Lists, RowLists},
 };
+use crate::{Error, Metric, Result, Shortlists};
+
+/// How a [`Filter`] names atoms: by their numbers, in `u32`, or by their ids, in `u64`.
+#[expect(private_bounds, reason = "sealed")]
+pub trait Key: Sealed {}
+
+trait Sealed: Copy + Eq + Hash + Into<u64> {
+    const NONE: Self;
+    const IS_ID: bool;
+}
+
+impl Key for u32 {}
+impl Sealed for u32 {
+    const NONE: Self = Self::MAX;
+    const IS_ID: bool = false;
+}
+
+impl Key for u64 {}
+impl Sealed for u64 {
+    const NONE: Self = Self::MAX;
+    const IS_ID: bool = true;
+}
 
 /// Narrows the atoms that a search may choose, for [`Dictionary::filtered`]. An atom must pass all
 /// that is set here, and be neither masked nor removed.
@@ -20,28 +44,63 @@ use crate::{
 /// assert!(best.row(0).eq([(1, 3.0), (3, 1.0)]));
 /// # Ok::<(), wgfuse::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Filter<'a> {
-    list: Option<&'a [u32]>,
+pub struct Filter<'a, K = u32> {
+    list: Option<&'a [K]>,
     bits: Option<&'a [u8]>,
-    excluded: Option<&'a [u32]>,
+    allowed: Option<&'a [&'a [K]]>,
+    excluded: Option<Excluded<'a, K>>,
     threshold: Option<f32>,
     thresholds: Option<&'a [f32]>,
 }
 
-impl<'a> Filter<'a> {
-    /// Stands for no atom, in [`Self::exclude`].
+#[derive(Clone, Copy, Debug)]
+enum Excluded<'a, K> {
+    OneEach(&'a [K]),
+    Lists(&'a [&'a [K]]),
+}
+
+impl Default for Filter<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Filter<'_> {
+    /// Stands for no atom, in what is given for each row.
     pub const NONE: u32 = Shortlists::NONE;
 
     /// A filter that every atom passes.
     pub fn new() -> Self {
-        Self::default()
+        Self::OPEN
     }
+}
+
+impl Filter<'_, u64> {
+    /// Stands for no id, in what is given for each row.
+    pub const NO_ID: u64 = u64::MAX;
+
+    /// As [`Filter::new`], but it names atoms by their [ids](Dictionary::ids). If those are the caller's own, it
+    /// may name some that are not there. Its bits and thresholds go [by id](Dictionary::entries) too.
+    pub fn by_id() -> Self {
+        Self::OPEN
+    }
+}
+
+impl<'a, K: Key> Filter<'a, K> {
+    const OPEN: Self = Self {
+        list: None,
+        bits: None,
+        allowed: None,
+        excluded: None,
+        threshold: None,
+        thresholds: None,
+    };
 
     /// Allows only these atoms. They may come in any order, and more than once. A 0 or a 1 for each of
     /// three or more atoms is refused, since it was probably meant as flags.
-    pub fn allow(self, atoms: &'a [u32]) -> Self {
+    pub fn allow(self, atoms: &'a [K]) -> Self {
         Self { list: Some(atoms), ..self }
     }
 
@@ -51,10 +110,24 @@ impl<'a> Filter<'a> {
         Self { bits: Some(bits), ..self }
     }
 
-    /// Never gives row `b` the atom `atoms[b]`, which may be [`Self::NONE`]. A search must then have
+    /// Allows row `b` only the atoms in `lists[b]`, as for queries from several tenants. A search must
+    /// then have just so many rows, and cannot leave its results on a device.
+    ///
+    /// It may take several passes, so a tensor under the dictionary must not change until it is done.
+    pub fn allow_each(self, lists: &'a [&'a [K]]) -> Self {
+        Self { allowed: Some(lists), ..self }
+    }
+
+    /// Never gives row `b` the atom `atoms[b]`, which may be [`Filter::NONE`]. A search must then have
     /// just so many rows, and cannot leave its results on a device.
-    pub fn exclude(self, atoms: &'a [u32]) -> Self {
-        Self { excluded: Some(atoms), ..self }
+    pub fn exclude(self, atoms: &'a [K]) -> Self {
+        Self { excluded: Some(Excluded::OneEach(atoms)), ..self }
+    }
+
+    /// Never gives row `b` any atom in `lists[b]`, as for queries that have several positives. It takes
+    /// the place of [`Self::exclude`], and is otherwise as [`Self::allow_each`].
+    pub fn exclude_each(self, lists: &'a [&'a [K]]) -> Self {
+        Self { excluded: Some(Excluded::Lists(lists)), ..self }
     }
 
     /// Keeps only scores that are strictly above this, in value or in magnitude as the scorer ranks
@@ -68,48 +141,96 @@ impl<'a> Filter<'a> {
         Self { thresholds: Some(thresholds), ..self }
     }
 
-    fn validate(&self, dictionary: &Dictionary) -> Result<()> {
-        let excluded = self.excluded.into_iter().flatten().filter(|&&atom| atom != Self::NONE);
-        dictionary.require_atoms(self.list.into_iter().flatten().chain(excluded).copied())?;
-        let count = dictionary.count;
-        self.list
-            .map_or(Ok(()), |list| dictionary.refuse_flags("allow", list, "atoms' numbers"))?;
-        // Bits may be padded to that length too. With at most atom 0 allowed, both readings agree.
-        if let Some(bits) = self.bits.filter(|bits| bits.iter().skip(1).any(|&byte| byte != 0)) {
-            dictionary.refuse_flags("allow_bits", bits, "bits")?;
-        }
-        if let Some(bits) = self.bits.filter(|bits| bits.len() < count.div_ceil(8)) {
-            return Err(Error::Shape(format!(
-                "{} bytes have no bit for each of {count} atoms",
-                bits.len()
-            )));
-        }
-        self.thresholds
-            .map_or(Ok(()), |all| dictionary.require_one_each("list of thresholds", all.len()))?;
-        match self.threshold.iter().chain(self.thresholds.into_iter().flatten()).any(|t| t.is_nan())
-        {
-            true => Err(Error::setting("threshold", "must not be NaN")),
-            false => Ok(()),
+    /// The length of a list that has an entry for each atom, as it names them.
+    fn entries(dictionary: &Dictionary) -> usize {
+        if K::IS_ID { dictionary.entries() } else { dictionary.count }
+    }
+
+    fn atom(dictionary: &Dictionary, name: &'static str, key: K) -> Result<Option<u32>> {
+        match K::IS_ID {
+            true => dictionary.named(name, key.into()),
+            false => dictionary.numbered(key.into()).map(Some),
         }
     }
 
-    /// The atoms that may be chosen, unless the dictionary's own mask says as much.
-    fn allowed(&self, dictionary: &Dictionary) -> Option<Bits> {
+    fn refuse_flags(dictionary: &Dictionary, name: &'static str, list: &[K]) -> Result<()> {
+        let wanted = if K::IS_ID { "ids" } else { "atoms' numbers" };
+        refuse_flags(name, list, Self::entries(dictionary), wanted)
+    }
+
+    /// The atoms that its bits allow.
+    fn flagged(dictionary: &Dictionary, bits: &[u8]) -> Result<Bits> {
+        let entries = Self::entries(dictionary);
+        // Bits may be padded to that length too. With at most atom 0 allowed, both readings agree.
+        if bits.iter().skip(1).any(|&byte| byte != 0) {
+            refuse_flags("allow_bits", bits, entries, "bits")?;
+        }
+        let Some(bits) = bits.get(..entries.div_ceil(8)) else {
+            let len = bits.len();
+            return Err(Error::Shape(format!(
+                "{len} bytes have no bit for each of {entries} atoms"
+            )));
+        };
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        let flagged = Bits(bits.chunks(4).map(word).collect());
+        Ok(match entries == dictionary.count {
+            true => flagged,
+            false => flagged.spread_around(&dictionary.barred.removed, dictionary.count),
+        })
+    }
+
+    /// The atoms that all rows may get, unless the dictionary's own mask says as much.
+    fn allowed(&self, dictionary: &Dictionary) -> Result<Option<Bits>> {
         if self.list.is_none() && self.bits.is_none() && self.thresholds.is_none() {
-            return None;
+            return Ok(None);
         }
-        let mut allowed = Bits::default();
-        match self.list {
-            Some(list) => list.iter().for_each(|&atom| allowed.insert(atom)),
-            None => allowed = allowed.complement(dictionary.count),
-        }
-        for (word, bytes) in allowed.0.iter_mut().zip(self.bits.unwrap_or_default().chunks(4)) {
-            *word &= bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
-        }
+        let mut allowed = match self.list {
+            Some(list) => {
+                Self::refuse_flags(dictionary, "allow", list)?;
+                let atom = |&key| Self::atom(dictionary, "allow", key).transpose();
+                list.iter().filter_map(atom).collect::<Result<_>>()?
+            }
+            None => Bits::default().complement(dictionary.count),
+        };
+        let flagged = self.bits.map(|bits| Self::flagged(dictionary, bits)).transpose()?;
         for (index, word) in allowed.0.iter_mut().enumerate() {
-            *word &= !dictionary.barred.word(index);
+            *word &=
+                flagged.as_ref().map_or(!0, |it| it.word(index)) & !dictionary.barred.word(index);
         }
-        Some(allowed)
+        Ok(Some(allowed))
+    }
+
+    /// Each atom's threshold, times `sign`.
+    fn signed_thresholds(&self, dictionary: &Dictionary, sign: f32) -> Result<Option<Arc<[f32]>>> {
+        if self.threshold.iter().chain(self.thresholds.into_iter().flatten()).any(|t| t.is_nan()) {
+            return Err(Error::setting("threshold", "must not be NaN"));
+        }
+        let Some(given) = self.thresholds else { return Ok(None) };
+        let what = "list of thresholds";
+        let all = match K::IS_ID {
+            true => dictionary.by_atom(what, given)?,
+            false => dictionary.require_one_each(what, given.len()).map(|()| given.into())?,
+        };
+        Ok(Some(all.iter().map(|threshold| sign * threshold).collect()))
+    }
+
+    fn row_lists(&self, dictionary: &Dictionary) -> Result<Option<RowLists>> {
+        let convert = |name| {
+            move |list: &[K], atoms: &mut Vec<u32>| {
+                Self::refuse_flags(dictionary, name, list)?;
+                for &key in list.iter().filter(|&&key| key != K::NONE) {
+                    atoms.extend(Self::atom(dictionary, name, key)?);
+                }
+                Ok(())
+            }
+        };
+        let allowed = self.allowed.map(|lists| Lists::new(lists.iter().copied(), convert("allow")));
+        let excluded = self.excluded.map(|excluded| match excluded {
+            Excluded::OneEach(keys) => Lists::new(keys.chunks(1), convert("exclude")),
+            Excluded::Lists(lists) => Lists::new(lists.iter().copied(), convert("exclude")),
+        });
+        let (allowed, excluded) = (allowed.transpose()?, excluded.transpose()?);
+        Ok((allowed.is_some() || excluded.is_some()).then_some(RowLists { allowed, excluded }))
     }
 }
 
@@ -144,63 +265,22 @@ impl Dictionary {
     ///
     /// # Errors
     /// [`Error::Shape`] for an atom that does not exist, or too few bits or thresholds;
-    /// [`Error::Setting`] for a NaN, or for flags in place of numbers or bits; [`Error::Unsupported`] if it is filtered already;
+    /// [`Error::Setting`] for a NaN, an id that is too large, or flags in place of numbers or bits; [`Error::Unsupported`] if it is filtered already;
     /// [`Error::OutOfMemory`].
-    pub fn filtered(&self, filter: Filter<'_>) -> Result<Filtered<'_>> {
+    pub fn filtered<K: Key>(&self, filter: Filter<'_, K>) -> Result<Filtered<'_>> {
         self.require_whole("filtered again")?;
-        filter.validate(self)?;
         // The kernels take distances negated, so that more is always better.
         let sign = if self.format.metric == Metric::Distance { -1.0 } else { 1.0 };
-        let narrowing = filter.allowed(self).map(|allowed| Narrowing {
-            list: (allowed.count() <= self.count / 2).then(|| allowed.atoms().into()),
-            gate: match filter.thresholds {
-                None => Gate::Mask(allowed.complement(self.count).0),
-                Some(all) => Gate::Thresholds(Vec::from_iter((0..).zip(all).map(|(atom, t)| {
-                    f32::to_bits(if allowed.contains(atom) { sign * t } else { f32::INFINITY })
-                }))),
-            },
-        });
+        let allowed = filter.allowed(self)?.map(Arc::new);
+        let (thresholds, lists) = (filter.signed_thresholds(self, sign)?, filter.row_lists(self)?);
 
         let mut view = self.share();
-        (view.is_filtered, view.excluded) = (true, filter.excluded.map(Arc::from));
-        view.replace(&|copy| {
+        let lists = lists.map(Arc::new);
+        view.narrowed = Some(Narrowed { allowed: allowed.clone(), thresholds, lists });
+        for copy in view.on_host.iter_mut().chain(&mut view.on_device) {
             copy.atoms.threshold = filter.threshold.map(|threshold| sign * threshold);
-            narrowing.as_ref().map_or(Ok(()), |narrowing| narrowing.apply(copy))
-        })?;
+        }
+        allowed.map_or(Ok(()), |allowed| view.narrow(&allowed))?;
         Ok(Filtered { view, whole: self })
-    }
-}
-
-/// The allowed atoms in both the forms that a search may choose between.
-struct Narrowing {
-    gate: Gate,
-    /// If they are few enough for scoring them alone to be the faster way.
-    list: Option<Arc<[u32]>>,
-}
-
-/// The words that turn the other atoms away.
-enum Gate {
-    Mask(Vec<u32>),
-    Thresholds(Vec<u32>),
-}
-
-impl Narrowing {
-    fn apply(&self, copy: &mut Resident) -> Result<()> {
-        match &self.gate {
-            Gate::Mask(words) => copy.atoms.mask = Some(copy.mask(words)?),
-            Gate::Thresholds(words) => {
-                (copy.atoms.mask, copy.atoms.thresholds) =
-                    (None, Some(copy.array("thresholds", words)?));
-            }
-        }
-        let reach = copy.engine.as_backend().limits().reach();
-        if let Some(list) = self.list.as_ref().filter(|list| list.len() <= reach) {
-            let sent =
-                copy.engine.device().map(|_| copy.array("allowed atoms", list)).transpose()?;
-            let view = sent.iter().flat_map(Array::views).next().cloned();
-            let subset = Some(Chosen::Listed(list.clone(), view));
-            copy.listed = Some(Atoms { subset, mask: None, ..copy.atoms.clone() });
-        }
-        Ok(())
     }
 }

@@ -6,6 +6,8 @@ use std::{
 use super::{
     Routing,
     barred::{Barred, Bits},
+    id_map::IdMap,
+    narrowing::Narrowed,
     resident::{Form, Resident},
 };
 use crate::{
@@ -42,9 +44,11 @@ pub struct Dictionary {
     pub(super) barred: Arc<Barred>,
     /// Checks the file that it is mapped from.
     pub(super) verify_origin: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
-    /// Whether it is a filter's view of another dictionary, and then each row's excluded atom.
-    pub(super) is_filtered: bool,
-    pub(super) excluded: Option<Arc<[u32]>>,
+    pub(super) ids: Option<Arc<IdMap>>,
+    /// JSON, which is never empty.
+    pub(super) metadata: Option<Arc<str>>,
+    /// If it is a filter's view of another dictionary, what the filter has made of it.
+    pub(super) narrowed: Option<Narrowed>,
 }
 
 impl Dictionary {
@@ -67,8 +71,9 @@ impl Dictionary {
             viewed_bias: None,
             barred: Arc::default(),
             verify_origin: None,
-            is_filtered: false,
-            excluded: None,
+            ids: None,
+            metadata: None,
+            narrowed: None,
         };
         if routing != Routing::Off && engine.device().is_some() {
             match copy(engine) {
@@ -93,7 +98,9 @@ impl Dictionary {
             viewed_bias: self.viewed_bias.clone(),
             barred: self.barred.clone(),
             verify_origin: self.verify_origin.clone(),
-            excluded: self.excluded.clone(),
+            ids: self.ids.clone(),
+            metadata: self.metadata.clone(),
+            narrowed: self.narrowed.clone(),
             ..*self
         }
     }
@@ -123,9 +130,9 @@ impl Dictionary {
         self.routing
     }
 
-    /// The bytes of all its copies of the atoms, bias and mask, including any tensor that it views.
+    /// The bytes of all its copies of the atoms, bias and mask, including any tensor that it views; and of its ids.
     pub fn bytes(&self) -> u64 {
-        self.copies().map(Resident::bytes).sum()
+        self.copies().map(Resident::bytes).chain(self.ids.as_deref().map(IdMap::bytes)).sum()
     }
 
     /// Overwrites atoms in place, from atom `first` on.
@@ -136,12 +143,7 @@ impl Dictionary {
     /// dictionary over a tensor, which is written instead. After [`Error::Device`] or
     /// [`Error::OutOfMemory`] the device's copy may be half written, and is given up.
     pub fn update(&mut self, first: usize, atoms: Matrix<'_>) -> Result<()> {
-        if self.viewed_atoms.is_some() {
-            return Err(Error::Unsupported(
-                "a dictionary over a tensor changes with the tensor".into(),
-            ));
-        }
-        self.require_storable(atoms)?;
+        self.require_writable(atoms)?;
         let (rows, count) = (atoms.rows(), self.count);
         if first.checked_add(rows).is_none_or(|end| end > count) {
             return Err(Error::Shape(format!(
@@ -229,25 +231,13 @@ impl Dictionary {
         u32::try_from(count).map(drop).map_err(refuse)
     }
 
-    pub(super) fn require_atoms(&self, mut atoms: impl Iterator<Item = u32>) -> Result<()> {
-        let count = self.count;
-        let refuse = |atom| Err(Error::Shape(format!("there is no atom {atom} among {count}")));
-        atoms.find(|&atom| atom as usize >= count).map_or(Ok(()), refuse)
-    }
-
-    /// Refuses a 0 or a 1 for each atom. Read as what is `wanted`, it would mean other atoms.
-    pub(super) fn refuse_flags<T: Copy + Into<u32>>(
-        &self,
-        name: &'static str,
-        given: &[T],
-        wanted: &str,
-    ) -> Result<()> {
-        let count = self.count;
-        if count >= 3 && given.len() == count && given.iter().all(|&it| it.into() <= 1) {
-            let problem = format!("takes {wanted}, not a flag for each of the {count} atoms");
-            return Err(Error::setting(name, problem));
+    pub(super) fn require_writable(&self, atoms: Matrix<'_>) -> Result<()> {
+        match self.viewed_atoms {
+            Some(_) => {
+                Err(Error::Unsupported("a dictionary over a tensor changes with the tensor".into()))
+            }
+            None => self.require_storable(atoms),
         }
-        Ok(())
     }
 
     pub(super) fn require_storable(&self, atoms: Matrix<'_>) -> Result<()> {
@@ -256,7 +246,7 @@ impl Dictionary {
     }
 
     pub(super) fn require_whole(&self, to_be: &str) -> Result<()> {
-        match self.is_filtered {
+        match self.narrowed.is_some() {
             true => Err(Error::Unsupported(format!("a filtered dictionary cannot be {to_be}"))),
             false => Ok(()),
         }

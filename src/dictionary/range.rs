@@ -1,6 +1,6 @@
 //! Searches for every atom that passes a filter, as shortlists that lengthen until none is full.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use super::{Dictionary, Scorer, resident::Waiting, routing::cores};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The most numbers in the rows of one pass, or slots in its shortlists, unless it has just one row.
-const PASS: usize = 1 << 22;
+pub(super) const PASS: usize = 1 << 22;
 /// How much longer a full shortlist is the next time.
 const GROWTH: usize = 8;
 /// The fewest rows that are searched apart, to see how long the others' shortlists should be.
@@ -89,7 +89,7 @@ impl Scorer {
         let mut top = self.first_length(dictionary, rows.rows(), &route).min(most);
 
         let (mut found, mut total) = (Found::new(rows.rows()), 0);
-        let (mut open, mut view) = (Vec::from_iter(0..rows.rows()), dictionary.share());
+        let mut open = Vec::from_iter(0..rows.rows());
         while !open.is_empty() {
             let (mut full, mut rest) = (Vec::new(), &open[..]);
             // If most of the first rows fill their shortlists, the others wait for longer ones.
@@ -101,14 +101,10 @@ impl Scorer {
                 };
                 let len = len.min(rest.len()).min((PASS / top.max(rows.width())).max(1));
                 let some = rest.split_off(..len).unwrap_or_default();
-                let mut values = Vec::with_capacity(some.len() * rows.width());
-                for run in some.chunk_by(|a, b| a + 1 == *b) {
-                    values.extend_from_slice(&rows.slice(run[0]..run[0] + run.len())?.to_f32());
-                }
-                let excluded = |all: &Arc<[u32]>| some.iter().map(|&row| all[row]).collect();
-                view.excluded = dictionary.excluded.as_ref().map(excluded);
+                let (values, own) = (rows.gather(some)?, dictionary.row_lists());
+                let view = dictionary.with_row_lists(own.map(|lists| lists.of_rows(some)));
                 let (scorer, values) = (Self { top, ..*self }, Matrix::new(&values, rows.width())?);
-                let lists = scorer.route_and_search(&view, values, waiting).await?;
+                let lists = scorer.search_rows(&view, values, waiting).await?;
                 if is_first {
                     route = lists.route().clone();
                 }

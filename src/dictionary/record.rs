@@ -59,7 +59,7 @@ impl Scorer {
     /// # Errors
     /// [`Error::Shape`] if the widths differ; [`Error::Tensor`] for results of the wrong size or
     /// that overlap anything; [`Error::Unsupported`] unless the dictionary is on a device, or if its
-    /// filter [excludes](crate::Filter::exclude) atoms; [`Error::Budget`]. Nothing has been recorded then.
+    /// filter allows or [excludes](crate::Filter::exclude) atoms for each row; [`Error::Budget`]. Nothing has been recorded then.
     pub fn record(
         &self,
         encoder: &mut wgpu::CommandEncoder,
@@ -91,9 +91,10 @@ impl Scorer {
         target: Target<'_>,
     ) -> Result<Statistics> {
         let copy = dictionary.on_device.as_ref().ok_or_else(|| dictionary.missing_device_copy())?;
-        if dictionary.excluded.is_some() {
+        if dictionary.row_lists().is_some() {
             return Err(Error::Unsupported(
-                "a search that stays on the device cannot exclude an atom for each row".into(),
+                "a search that stays on the device cannot allow or exclude atoms for each row"
+                    .into(),
             ));
         }
         let matrix = dictionary.rows_of(rows)?;

@@ -111,6 +111,20 @@ impl Resident {
         self.searcher.refresh(&self.atoms, first..first + matrix.rows())
     }
 
+    /// Some atoms, as they are scored.
+    pub fn read(&self, atoms: &[u32]) -> Result<Readback<Vec<f32>>> {
+        self.catch_up()?;
+        let (format, mut views) = (self.atoms.format, Vec::new());
+        for run in atoms.chunk_by(|a, b| a + 1 == *b) {
+            let first = run[0] as usize;
+            views.extend_from_slice(
+                self.atoms.records.slice(first..first + run.len()).array.views(),
+            );
+        }
+        let records = self.engine.as_backend().read(&views)?.handling(atoms.len() * format.width);
+        Ok(records.map(move |records| format.values(records)))
+    }
+
     /// New memory that holds these words.
     pub fn array(&self, label: &str, words: &[u32]) -> Result<Array> {
         let array = Array::matrix(self.engine.as_backend(), label, words.len(), 1)?;

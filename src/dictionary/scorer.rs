@@ -1,6 +1,7 @@
 use super::{
     Dictionary, SearchPlan,
     resident::{Method, Resident, Rows, Waiting},
+    row_lists::RowLists,
 };
 use crate::{
     Error, Result, Tensor,
@@ -119,7 +120,7 @@ impl Scorer {
     ///
     /// # Errors
     /// [`Error::Setting`], also for a rank that does not go with the metric; [`Error::Shape`] if a
-    /// filter excludes atoms for another number of rows; [`Error::Limit`] for rows too wide for the
+    /// filter has lists for another number of rows; [`Error::Limit`] for rows too wide for the
     /// device.
     pub fn plan(&self, dictionary: &Dictionary, rows: usize) -> Result<SearchPlan> {
         let work = self.workload(dictionary, rows)?;
@@ -142,7 +143,7 @@ impl Scorer {
     /// the dictionary has moved; [`Error::Device`]; and those of [`Self::plan`].
     #[cfg(not(target_family = "wasm"))]
     pub fn search(&self, dictionary: &Dictionary, rows: Matrix<'_>) -> Result<Shortlists> {
-        pollster::block_on(self.route_and_search(dictionary, rows, Waiting::Block))
+        pollster::block_on(self.search_rows(dictionary, rows, Waiting::Block))
     }
 
     /// As `search`, yielding while a device works. On the CPU it runs to its end when first polled.
@@ -162,7 +163,7 @@ impl Scorer {
             true => Waiting::Yield,
             false => Waiting::YieldOnceSent,
         };
-        self.route_and_search(dictionary, rows, waiting).await
+        self.search_rows(dictionary, rows, waiting).await
     }
 
     /// Searches for one row.
@@ -188,7 +189,7 @@ impl Scorer {
 
     /// Searches for rows that are already in the dictionary's engine, on any back end. The tensor has
     /// a row for each first index, or is one row. They are scored where they lie, unless the
-    /// dictionary keeps no atoms there: then they are read back first.
+    /// dictionary keeps no atoms there, or its filter has long lists for each row: then they are read back first.
     ///
     /// # Errors
     /// As [`Self::search`]; [`Error::Tensor`] if the tensor is another engine's or is not f32.
@@ -224,10 +225,10 @@ impl Scorer {
             Some(_) => (&dictionary.on_device, Reason::Required),
             None => (&dictionary.on_host, Reason::NoDevice),
         };
-        let Some(copy) = copy else {
+        let Some(copy) = copy.as_ref().filter(|_| self.long_lists(dictionary).is_none()) else {
             let values = waiting.finish(tensor.read()).await?;
             let rows = Matrix::new(&values, rows.width())?;
-            return self.route_and_search(dictionary, rows, waiting).await;
+            return self.search_rows(dictionary, rows, waiting).await;
         };
         let route = Route { backend: copy.engine.backend(), reason };
         self.search_on(dictionary, (copy, route), work, Rows::Resident(&rows), waiting).await
@@ -246,12 +247,30 @@ impl Scorer {
         let mut found = Shortlists::new(self.rank, places, work.rows, work.atoms, route)?;
         found.statistics = plan.statistics();
         copy.search(rows, plan.method, &mut found, waiting).await?;
-        match &dictionary.excluded {
-            Some(excluded) => found.without(excluded, self.top),
+        match dictionary.row_lists() {
+            Some(lists) => found.cut(self.top, |row, atom| lists.passes(row, atom)),
             None => Ok(found),
         }
     }
 
+    pub(super) async fn search_rows(
+        &self,
+        dictionary: &Dictionary,
+        rows: Matrix<'_>,
+        waiting: Waiting,
+    ) -> Result<Shortlists> {
+        match self.long_lists(dictionary) {
+            Some(lists) => self.search_each_row((dictionary, lists), rows, waiting).await,
+            None => self.route_and_search(dictionary, rows, waiting).await,
+        }
+    }
+
+    /// The filter's lists for each row, if a few spare places in each shortlist cannot serve them.
+    fn long_lists<'a>(&self, dictionary: &'a Dictionary) -> Option<&'a RowLists> {
+        dictionary.row_lists().filter(|lists| lists.spare_places(self.top).is_none())
+    }
+
+    /// Searches in one pass, so there must be no [long lists](Self::long_lists).
     pub(super) async fn route_and_search(
         &self,
         dictionary: &Dictionary,
@@ -292,20 +311,16 @@ impl Scorer {
                 ));
             }
         }
-        if let Some(excluded) = dictionary.excluded.as_ref().filter(|all| all.len() != rows) {
-            return Err(Error::Shape(format!(
-                "{} atoms are excluded, for {rows} rows",
-                excluded.len()
-            )));
-        }
+        dictionary.row_lists().map_or(Ok(()), |lists| lists.require_rows(rows))?;
         dictionary.viewed()?;
         let (atoms, width) = (dictionary.count, dictionary.width());
         Ok(Workload { rows, atoms, width, top: self.places(dictionary).min(atoms) })
     }
 
-    /// The slots that the back end fills in each shortlist. A row's excluded atom may take one.
+    /// The slots that the back end fills in each shortlist. A row's excluded atoms may take some.
     fn places(&self, dictionary: &Dictionary) -> usize {
-        self.top.saturating_add(dictionary.excluded.is_some().into())
+        let spare = dictionary.row_lists().and_then(|lists| lists.spare_places(self.top));
+        self.top.saturating_add(spare.unwrap_or(0))
     }
 
     pub(super) fn plan_on(

@@ -92,7 +92,7 @@ impl<'a> Array<'a> {
         Layout { encoding: self.encoding, order, width }
     }
 
-    fn refuse(&self, problem: &str) -> Error {
+    pub(super) fn refuse(&self, problem: &str) -> Error {
         let name = if self.name.is_empty() { "its array".into() } else { quoted(self.name) };
         self.header.refuse(format!("{name}, of shape {}, {problem}", self.entry.shown()))
     }

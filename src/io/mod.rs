@@ -17,6 +17,8 @@ mod checksum;
 mod file;
 mod fvecs;
 mod header;
+#[cfg(not(target_family = "wasm"))]
+mod id_array;
 mod layout;
 mod npy;
 #[cfg(not(target_family = "wasm"))]
@@ -45,6 +47,8 @@ pub use atomic_file::AtomicFile;
 pub(crate) use checksum::Checksum;
 pub use file::ArrayFile;
 pub(crate) use header::{DICTIONARY, Header};
+#[cfg(not(target_family = "wasm"))]
+pub use id_array::IdArray;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use on_disk::OnDisk;
 #[cfg(not(target_family = "wasm"))]

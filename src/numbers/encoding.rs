@@ -62,13 +62,17 @@ impl Encoding {
             Scalar::F64 => self.convert(bytes, out, |b| f64::from_le_bytes(b) as f32),
             Scalar::Signed(1) => self.convert(bytes, out, |b| i8::from_le_bytes(b).into()),
             Scalar::Signed(_) | Scalar::Unsigned(_) => {
-                out.zip(bytes.chunks_exact(self.size()))
-                    .for_each(|(out, b)| *out = self.integer(b));
+                for (out, bytes) in out.zip(bytes.chunks_exact(self.size())) {
+                    // Converting all 128 bits would be slow.
+                    let number = self.integer(bytes);
+                    *out = if number < 0 { number as i64 as f32 } else { number as u64 as f32 };
+                }
             }
         }
     }
 
-    fn integer(self, bytes: &[u8]) -> f32 {
+    /// The number in these bytes, if it is of integers.
+    pub fn integer(self, bytes: &[u8]) -> i128 {
         let append = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
         let word = match self.big_endian {
             true => bytes.iter().fold(0, append),
@@ -76,8 +80,8 @@ impl Encoding {
         };
         let spare = 64 - 8 * bytes.len();
         match self.scalar {
-            Scalar::Signed(_) => ((word << spare) as i64 >> spare) as f32,
-            _ => word as f32,
+            Scalar::Signed(_) => ((word << spare) as i64 >> spare).into(),
+            _ => word.into(),
         }
     }
 

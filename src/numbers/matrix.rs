@@ -97,23 +97,30 @@ impl<'a> Matrix<'a> {
 
     /// Its numbers in the words of an array of this packing.
     pub(crate) fn packed(&self, packing: Packing) -> Cow<'a, [u32]> {
-        let as_it_is = match packing {
-            Packing::F32 => Some(Scalar::F32),
-            Packing::F16 => Some(Scalar::F16),
-            Packing::Bf16 => Some(Scalar::Bf16),
-            Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits | Packing::I32 => None,
+        match (self.words_in_place(packing), self.bytes_in_place(packing), packing) {
+            (Some(words), ..) => Cow::Borrowed(words),
+            (_, Some(bytes), _) => bytemuck::pod_collect_to_vec(bytes).into(),
+            (.., Packing::F32) => bytemuck::cast_vec(self.to_f32().into_owned()).into(),
+            _ => packing.pack(&self.to_f32(), None).into(),
+        }
+    }
+
+    /// The same, if they lie so already.
+    pub(crate) fn words_in_place(&self, packing: Packing) -> Option<&'a [u32]> {
+        bytemuck::try_cast_slice(self.bytes_in_place(packing)?).ok()
+    }
+
+    fn bytes_in_place(&self, packing: Packing) -> Option<&'a [u8]> {
+        let scalar = match packing {
+            Packing::F32 => Scalar::F32,
+            Packing::F16 => Scalar::F16,
+            Packing::Bf16 => Scalar::Bf16,
+            Packing::SignedBytes | Packing::UnsignedBytes | Packing::Bits | Packing::I32 => {
+                return None;
+            }
         };
-        if self.layout != Layout::DENSE || as_it_is.map(Encoding::native) != Some(self.encoding) {
-            return match packing {
-                Packing::F32 => bytemuck::cast_vec(self.to_f32().into_owned()).into(),
-                _ => packing.pack(&self.to_f32(), None).into(),
-            };
-        }
-        let bytes = &self.bytes[..self.rows * self.width * self.encoding.size()];
-        match bytemuck::try_cast_slice(bytes) {
-            Ok(words) => Cow::Borrowed(words),
-            Err(_) => bytemuck::pod_collect_to_vec(bytes).into(),
-        }
+        (self.layout == Layout::DENSE && self.encoding == Encoding::native(scalar))
+            .then(|| &self.bytes[..self.rows * self.width * self.encoding.size()])
     }
 
     /// The number of rows.
@@ -143,6 +150,15 @@ impl<'a> Matrix<'a> {
             if let Layout::Rows { lead } = self.layout { lead + self.width } else { 1 };
         let bytes = &self.bytes[rows.start * row_stride * self.encoding.size()..];
         Ok(Self { bytes, rows: rows.len(), ..*self })
+    }
+
+    /// Some rows in f32, one after another.
+    pub(crate) fn gather(&self, rows: &[usize]) -> Result<Vec<f32>> {
+        let mut values = Vec::with_capacity(rows.len() * self.width);
+        for run in rows.chunk_by(|a, b| a + 1 == *b) {
+            values.extend_from_slice(&self.slice(run[0]..run[0] + run.len())?.to_f32());
+        }
+        Ok(values)
     }
 
     /// The values as f32, row by row; borrowed if they already are.

@@ -79,17 +79,17 @@ impl Shortlists {
         self
     }
 
-    /// Shortlists of one place more than `top`, each without its row's excluded atom or else its last.
-    pub(crate) fn without(self, excluded: &[u32], top: usize) -> Result<Self> {
+    /// Each row's first `top` atoms that pass a test.
+    pub(crate) fn cut(self, top: usize, passes: impl Fn(usize, u32) -> bool) -> Result<Self> {
         let mut cut = Self::new(self.rank, top, self.rows(), self.searched, self.route.clone())?;
         let stride = cut.stride();
-        for (row, &excluded) in excluded.iter().enumerate() {
-            cut.set_row(row, self.row(row).filter(|&(atom, _)| atom != excluded).take(stride));
+        for row in 0..self.rows() {
+            cut.set_row(row, self.row(row).filter(|&(atom, _)| passes(row, atom)).take(stride));
         }
         Ok(Self { statistics: self.statistics, ..cut })
     }
 
-    pub(super) fn set_row(&mut self, row: usize, entries: impl IntoIterator<Item = (u32, f32)>) {
+    pub(crate) fn set_row(&mut self, row: usize, entries: impl IntoIterator<Item = (u32, f32)>) {
         for (slot, entry) in iter::zip(row * self.stride().., entries) {
             (self.atoms[slot], self.scores[slot]) = entry;
             self.counts[row] += 1;

@@ -7,7 +7,7 @@ export function json(name: string, value: unknown): string {
   return JSON.stringify([name, plain(name, value)]);
 }
 
-function plain(name: string, value: unknown): unknown {
+export function plain(name: string, value: unknown): unknown {
   if (value === undefined) throw new TypeError(`${name} must not be or hold undefined`);
   if (typeof value === "number" && !Number.isFinite(value)) {
     const error = new Error(`${name} must be finite, not ${String(value)}`);

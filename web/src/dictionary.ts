@@ -1,8 +1,9 @@
 import * as wasm from "../wasm/wgfuse.js";
-import { bytes, floats, indices, json } from "./arguments.js";
+import { bytes, floats, json, plain } from "./arguments.js";
 import type { Backend, Engine } from "./engine.js";
 import { type Filter, takeFilter } from "./filter.js";
 import { Handle } from "./handle.js";
+import { type Ids, type IdsOf, ids } from "./ids.js";
 import { type Precision, Tensor } from "./params.js";
 
 /** The dot product; the same at unit length; or the squared Euclidean distance. */
@@ -11,7 +12,9 @@ export type Metric = "dot" | "cosine" | "distance";
 /** Atoms, one after another. A `Uint16Array` holds the bits of the dictionary's own halves. */
 export type Atoms = Float32Array | Uint16Array;
 
-export interface DictionaryOptions {
+export interface DictionaryOptions<Own extends Ids | undefined = undefined> {
+  /** Your own id for each atom. Every call then takes and returns those, in place of numbers. */
+  ids?: Own;
   /** Added to each atom's scores. */
   bias?: Float32Array;
   /** An atom for which this is not 0 is never chosen. */
@@ -27,6 +30,8 @@ export interface DictionaryOptions {
    * faster. The default is `required` if the engine's GPU was asked for by name.
    */
   routing?: "off" | "auto" | "required";
+  /** `false` does without the quantised copy, for a smaller file and slower searches. */
+  screen?: boolean;
 }
 
 export interface SearchOptions extends Filter {
@@ -47,16 +52,20 @@ export interface RangeOptions extends Omit<SearchOptions, "top"> {
 }
 
 /** Row `b`'s atoms and scores, best first, are those from `offsets[b]` to `offsets[b + 1]`. */
-export interface Matches extends Pick<Shortlists, "atoms" | "scores" | "route"> {
+export interface Matches<Named = Uint32Array> extends Pick<
+  Shortlists<Named>,
+  "atoms" | "scores" | "route"
+> {
   offsets: Uint32Array;
 }
 
 /**
  * Each row's best atoms, best first. Row `b` has `counts[b]` of them, from index `b * stride`. Its
- * other slots name no atom: they hold 2³² − 1, or 0 in an autoencoder's codes.
+ * other slots name no atom: they hold 2³² − 1, or −1 among your own ids, or 0 in an autoencoder's
+ * codes.
  */
-export interface Shortlists {
-  atoms: Uint32Array;
+export interface Shortlists<Named = Uint32Array> {
+  atoms: Named;
   scores: Float32Array;
   counts: Uint32Array;
   stride: number;
@@ -65,40 +74,53 @@ export interface Shortlists {
 }
 
 /** Atoms in an engine's memory. Its calls take effect in the order made, and may overlap freely. */
-export class Dictionary extends Handle<wasm.Dictionary> {
+export class Dictionary<Own extends Ids | undefined = undefined> extends Handle<wasm.Dictionary> {
   readonly width: number;
   readonly metric: Metric;
   readonly precision: Precision;
   #atoms: number;
+  #hasIds: boolean;
   /** The calls that have not ended, and whether each changes the dictionary. */
   readonly #pending = new Map<Promise<unknown>, boolean>();
   #disposed = false;
 
   /** Copies atoms of `width` numbers each. */
-  constructor(engine: Engine, atoms: Atoms, options: { width: number } & DictionaryOptions);
+  constructor(engine: Engine, atoms: Atoms, options: { width: number } & DictionaryOptions<Own>);
   /** Searches what a tensor holds at each call, or after any of its own changes that is pending. */
-  constructor(engine: Engine, atoms: Tensor, options?: DictionaryOptions);
+  constructor(engine: Engine, atoms: Tensor, options?: DictionaryOptions<Own>);
   /** @internal */
   constructor(engine: Engine, raw: wasm.Dictionary);
   constructor(
     engine: Engine,
     from: Atoms | Tensor | wasm.Dictionary,
-    options: DictionaryOptions = {},
+    options: DictionaryOptions<Own> = {},
   ) {
     const raw = from instanceof wasm.Dictionary ? from : build(engine, from, options);
     super("dictionary", raw, engine);
     this.#atoms = raw.atoms();
+    this.#hasIds = raw.hasIds();
     this.width = raw.width();
     this.metric = raw.metric() as Metric;
     this.precision = raw.precision() as Precision;
   }
 
-  /** Checks and opens a file from `toBytes`, from Rust or from `wgfuse index`. */
-  static fromBytes(engine: Engine, file: Uint8Array | ArrayBuffer): Dictionary {
-    return new Dictionary(engine, wasm.Dictionary.open(engine.raw, bytes("file", file)));
+  /**
+   * Checks and opens a file from `toBytes`, from Rust, from Python or from `wgfuse index`. If it has
+   * your own ids, `fromBytes<Ids>` gives the results their right types.
+   */
+  static fromBytes<Own extends Ids | undefined = undefined>(
+    engine: Engine,
+    file: Uint8Array | ArrayBuffer,
+  ): Dictionary<Own> {
+    return new Dictionary<Own>(engine, wasm.Dictionary.open(engine.raw, bytes("file", file)));
   }
 
-  /** How many atoms it has, with any that were removed, after the changes that have ended. */
+  /** Whether its ids are your own, after the changes that have ended. */
+  get hasIds(): boolean {
+    return this.#hasIds;
+  }
+
+  /** How many atoms it has by then. Without your own ids, it counts those that were removed. */
   get atoms(): number {
     return this.#atoms;
   }
@@ -107,19 +129,22 @@ export class Dictionary extends Handle<wasm.Dictionary> {
    * Each row's exact best atoms. Ties go to the lower atom, and a NaN score is never chosen. Rows in
    * a tensor are searched where they lie, so leave it as it is until the result has come.
    */
-  async search(rows: Float32Array | Tensor, options: SearchOptions): Promise<Shortlists> {
+  async search(
+    rows: Float32Array | Tensor,
+    options: SearchOptions,
+  ): Promise<Shortlists<IdsOf<Own>>> {
     const given = rows instanceof Tensor ? rows : this.#kept(floats("rows", rows));
     const [filter, rest] = takeFilter(options);
     const settings = json("options", rest);
     const start = (raw: wasm.Dictionary) =>
       given instanceof Tensor
-        ? raw.searchTensor(given.raw, settings, filter())
-        : raw.search(given, settings, filter());
-    return this.#inTurn(false, (raw) => start(raw) as Promise<Shortlists>);
+        ? raw.searchTensor(given.raw, settings, filter(raw))
+        : raw.search(given, settings, filter(raw));
+    return this.#inTurn(false, (raw) => start(raw) as Promise<Shortlists<IdsOf<Own>>>);
   }
 
   /** Each row's atoms that pass a threshold, however many they are. */
-  async rangeSearch(rows: Float32Array, options: RangeOptions): Promise<Matches> {
+  async rangeSearch(rows: Float32Array, options: RangeOptions): Promise<Matches<IdsOf<Own>>> {
     if ((options as Filter).threshold === undefined)
       throw new TypeError("rangeSearch needs a threshold");
     const given = this.#kept(floats("rows", rows));
@@ -127,43 +152,81 @@ export class Dictionary extends Handle<wasm.Dictionary> {
     const [settings, most] = [json("options", { top, ...rest }), json("cap", cap)];
     return this.#inTurn(
       false,
-      (raw) => raw.rangeSearch(given, settings, filter(), most) as Promise<Matches>,
+      (raw) => raw.rangeSearch(given, settings, filter(raw), most) as Promise<Matches<IdsOf<Own>>>,
     );
   }
 
-  /** Overwrites atoms from number `first` on. */
-  async update(first: number, atoms: Atoms): Promise<void> {
+  /** The ids of the atoms that have not been removed, in the order of their adding. */
+  async ids(): Promise<IdsOf<Own>> {
+    return this.#inTurn(false, (raw) => raw.ids() as IdsOf<Own>);
+  }
+
+  /** The atoms that have these ids, one after another. For the cosine, each has unit length. */
+  async get(which: Ids): Promise<Float32Array> {
+    const checked = ids("ids", which);
+    return this.#inTurn(false, (raw) => raw.get(checked) as Promise<Float32Array>);
+  }
+
+  /**
+   * Overwrites the atoms that have these ids. A lone number is one id of your own or, if there are
+   * none, the first of some atoms in a row.
+   */
+  async update(which: Ids | number, atoms: Atoms): Promise<void> {
     const values = this.#kept(checked(atoms));
+    const given = typeof which === "number" ? which : ids("ids", which);
     await this.#inTurn(true, (raw) => {
-      raw.update(json("first", first), values);
+      if (typeof given !== "number") raw.updateById(given, values);
+      else if (raw.hasIds()) raw.updateById(ids("ids", [given]), values);
+      else raw.update(json("first", given), values);
     });
   }
 
   /** Adds atoms after the last, with a bias of 0, and gives the number of the first. */
-  async append(atoms: Atoms): Promise<number> {
+  append(atoms: Atoms): Promise<number>;
+  /** Adds atoms with new ids of your own. Either all its atoms have those, or none has. */
+  append(atoms: Atoms, ids: Ids): Promise<undefined>;
+  async append(atoms: Atoms, own?: Ids): Promise<number | undefined> {
     const values = this.#kept(checked(atoms));
-    return this.#resize((raw) => raw.append(values));
+    const given = own === undefined ? undefined : ids("ids", own);
+    const first = await this.#resize((raw) => raw.append(values, given));
+    return given ? undefined : first;
   }
 
-  /** Takes atoms out of every later search. All numbers stay as they are. */
-  async remove(atoms: Uint32Array | readonly number[]): Promise<void> {
-    const numbers = this.#kept(indices("atoms", atoms));
-    await this.#inTurn(true, (raw) => {
-      raw.remove(numbers);
+  /** Takes atoms out of every later search. An id of your own that is not there is no error. */
+  async remove(which: Ids): Promise<void> {
+    const checked = ids("atoms", which);
+    await this.#resize((raw) => {
+      raw.remove(checked);
     });
   }
 
-  /** The atoms that have been removed since it was last compacted, in ascending order. */
+  /** The numbers of the atoms removed since it was last compacted. Your own ids are forgotten. */
   async removed(): Promise<Uint32Array> {
     return this.#inTurn(false, (raw) => raw.removed());
   }
 
-  /** Frees the removed atoms, numbers the rest from 0, and gives each one's old number. */
-  async compact(): Promise<Uint32Array> {
-    return this.#resize((raw) => raw.compact());
+  /**
+   * Frees the removed atoms, and gives the ids that the rest had. Your own ids stay as they are.
+   * Without them, the atoms are numbered from 0 again.
+   */
+  async compact(): Promise<IdsOf<Own>> {
+    return this.#resize((raw) => raw.compact() as IdsOf<Own>);
   }
 
-  /** A file with its atoms, metric, bias, mask and removals. */
+  /** A copy of its metadata, or `null` if it has none. */
+  async metadata(): Promise<unknown> {
+    return this.#inTurn(false, (raw) => JSON.parse(raw.metadata() ?? "null") as unknown);
+  }
+
+  /** Keeps one JSON value of your own, of up to 64 MiB, to be saved with the atoms. */
+  async setMetadata(value: unknown): Promise<void> {
+    const text = value === null ? undefined : JSON.stringify(plain("metadata", value));
+    await this.#inTurn(true, (raw) => {
+      raw.setMetadata(text);
+    });
+  }
+
+  /** A file with its atoms, ids, metadata, metric, bias, mask and removals. */
   async toBytes(): Promise<Uint8Array> {
     return this.#inTurn(false, (raw) => raw.save() as Promise<Uint8Array>);
   }
@@ -188,14 +251,14 @@ export class Dictionary extends Handle<wasm.Dictionary> {
   }
 
   /** The caller may change an array while its call waits its turn. */
-  #kept<T extends Atoms | Uint32Array>(values: T): T {
+  #kept<T extends Atoms>(values: T): T {
     return this.#pending.size > 0 ? (values.slice() as T) : values;
   }
 
   #resize<T>(change: (raw: wasm.Dictionary) => T): Promise<T> {
     return this.#inTurn(true, (raw) => {
       const result = change(raw);
-      this.#atoms = raw.atoms();
+      [this.#atoms, this.#hasIds] = [raw.atoms(), raw.hasIds()];
       return result;
     });
   }
@@ -218,12 +281,17 @@ export class Dictionary extends Handle<wasm.Dictionary> {
   }
 }
 
-function build(engine: Engine, atoms: Atoms | Tensor, options: DictionaryOptions): wasm.Dictionary {
-  const { bias, mask, ...rest } = options;
+function build(
+  engine: Engine,
+  atoms: Atoms | Tensor,
+  options: DictionaryOptions<Ids | undefined>,
+): wasm.Dictionary {
+  const { bias, mask, ids: given, ...rest } = options;
+  const own = given === undefined ? undefined : ids("ids", given);
   const raw =
     atoms instanceof Tensor
-      ? wasm.Dictionary.over(engine.raw, atoms.raw, json("options", rest))
-      : new wasm.Dictionary(engine.raw, checked(atoms), json("options", rest));
+      ? wasm.Dictionary.over(engine.raw, atoms.raw, own, json("options", rest))
+      : new wasm.Dictionary(engine.raw, checked(atoms), own, json("options", rest));
   if (bias) raw.setBias(floats("bias", bias));
   if (mask) raw.setMask(flags(mask));
   return raw;

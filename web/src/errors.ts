@@ -4,6 +4,8 @@ export type ErrorKind =
   | "setting"
   /** A tensor is unknown, or cannot be used so. */
   | "tensor"
+  /** No vector has that id. */
+  | "unknownId"
   /** Sizes that must agree do not. */
   | "shape"
   /** A tensor has moved since its handle was made. */

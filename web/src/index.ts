@@ -18,6 +18,7 @@ export type { Filter } from "./filter.js";
 export { checkGradients, scatterWgsl } from "./gradients.js";
 export type { GradientCheckOptions } from "./gradients.js";
 export type { Handle } from "./handle.js";
+export type { Ids, IdsOf } from "./ids.js";
 export { Matmul } from "./matmul.js";
 export type { MatmulOptions } from "./matmul.js";
 export { Optimizer } from "./optimizer.js";

@@ -44,6 +44,57 @@ export function dictionaryEverywhere(run, backend) {
     });
   });
 
+  test("every call takes and returns ids of the caller's own", async () => {
+    const got = await run(async ({ engine, Dictionary, errorKind }) => {
+      const big = 2 ** 53 - 1;
+      const ids = BigInt64Array.of(70n, BigInt(big), 2n ** 32n - 1n, 0n);
+      const store = new Dictionary(engine, f32(1, 2, 3, 4), { width: 1, ids, screen: false });
+      const best = async (of, filter) => {
+        const { atoms, route } = await of.search(f32(1, -1), { top: 2, ...filter });
+        return [route.backend, ...atoms];
+      };
+      await Promise.all([store.remove([70, 8]), store.append(f32(9), [70])]);
+      await Promise.all([store.update([0], f32(-5)), store.setMetadata({ name: "é" })]);
+      const opened = Dictionary.fromBytes(engine, await store.toBytes());
+      await opened.setBias(f32(100, 0, 0, 0));
+      const calls = [
+        store.append(f32(1), [big]),
+        store.append(f32(1), [big + 1]),
+        store.append(f32(1), [0.5]),
+        store.append(f32(1)),
+        store.get([8]),
+        store.removed(),
+        store.setMetadata(NaN),
+      ];
+      return {
+        kinds: await Promise.all(calls.map((call) => call.catch(errorKind))),
+        state: [store.atoms, await opened.metadata(), [...(await opened.get([0, 70]))]],
+        ids: [[...(await opened.ids())], [...(await store.compact())]],
+        found: await Promise.all([
+          best(opened),
+          best(store, { allow: [[0, big, 8], []] }),
+          best(store, { exclude: [Uint32Array.of(70, 2 ** 32 - 1), [-1]] }),
+          best(store, { exclude: [70, -1], allowBits: Uint8Array.of(0b1100) }),
+        ]),
+        matches: [...(await store.rangeSearch(f32(1), { threshold: 2, cap: 9 })).atoms],
+      };
+    });
+    const [big, word] = [2 ** 53 - 1, 2 ** 32 - 1];
+    const ids = [big, word, 0, 70];
+    assert.deepEqual(got, {
+      kinds: ["setting", "setting", "setting", "setting", "unknownId", "unsupported", "setting"],
+      state: [4, { name: "é" }, [-5, 9]],
+      ids: [ids, ids],
+      found: [
+        [backend, big, 70, big, 0],
+        [backend, big, 0, -1, -1],
+        [backend, big, 0, 0, big],
+        [backend, 0, -1, 0, 70],
+      ],
+      matches: [70, word],
+    });
+  });
+
   test("the metric gives the order, and an error has a kind", async () => {
     const got = await run(async ({ engine, Dictionary, errorKind }) => {
       const dictionary = new Dictionary(engine, f32(2, -9, 5), { width: 1 });

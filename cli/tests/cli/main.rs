@@ -8,6 +8,7 @@ mod figures;
 mod files;
 mod index;
 mod search;
+mod store;
 mod stored_runs;
 #[cfg(unix)]
 mod stress;

@@ -4,7 +4,7 @@ use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Metric, Precision, Result,
+    Dictionary, Error, Metric, Precision, Result,
     backend::host::Codes,
     io::Header,
     plan::search::{Format, screen, tiles::PANEL},
@@ -29,6 +29,11 @@ pub(super) struct Manifest {
     /// Whether the screen's centre is an axis. Version 1 has none.
     #[serde(default)]
     pub has_axis: bool,
+    /// Nor has it ids, or metadata.
+    #[serde(default)]
+    pub has_ids: bool,
+    #[serde(default)]
+    pub metadata_words: u32,
     /// The atoms that have been written since the screen's centre was chosen.
     pub newer_than_centre: u32,
     /// If it has the screen's codes, a bound on their length.
@@ -40,11 +45,13 @@ pub(super) struct Manifest {
 pub(super) enum Part {
     /// One of [`Block::planes`](crate::backend::host::Block::planes).
     Plane(usize),
+    Ids,
     Atoms,
     Bias,
     Centre,
     Masked,
     Removed,
+    Metadata,
     /// That of the header and the small parts, and that of the [bulk](Self::is_bulk).
     Checksums,
 }
@@ -58,11 +65,13 @@ impl Part {
     pub fn name(self) -> &'static str {
         match self {
             Self::Plane(plane) => ["screen.coarse", "screen.remainders", "screen.bounds"][plane],
+            Self::Ids => "ids",
             Self::Atoms => "atoms",
             Self::Bias => "bias",
             Self::Centre => "screen.centre",
             Self::Masked => "masked",
             Self::Removed => "removed",
+            Self::Metadata => "metadata",
             Self::Checksums => "crc32",
         }
     }
@@ -84,6 +93,7 @@ impl Manifest {
             || matches!(manifest.precision, Precision::Int8 | Precision::I32)
             || !has_sound_codes
             || !has_sound_bias
+            || manifest.metadata_words as usize > Dictionary::MAX_METADATA / 4
         {
             return Err(file.damaged(&"they contradict each other"));
         }
@@ -128,6 +138,9 @@ impl Manifest {
             );
             parts.push((Part::Plane(2), Dtype::F32, vec![panels, bounds, PANEL]));
         }
+        if self.has_ids {
+            parts.push((Part::Ids, Dtype::I64, vec![atoms]));
+        }
         let dtype = match self.precision {
             Precision::F16 => Dtype::F16,
             Precision::Bf16 => Dtype::BF16,
@@ -139,6 +152,7 @@ impl Manifest {
             (has_codes && self.has_centre(), Part::Centre, Dtype::F32, format.width),
             (self.has_mask, Part::Masked, Dtype::U32, atoms.div_ceil(32)),
             (self.has_mask, Part::Removed, Dtype::U32, atoms.div_ceil(32)),
+            (self.metadata_words > 0, Part::Metadata, Dtype::U8, 4 * self.metadata_words as usize),
             (true, Part::Checksums, Dtype::U32, 2),
         ];
         parts.extend(

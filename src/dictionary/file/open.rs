@@ -1,21 +1,25 @@
-use std::ops::Range;
 #[cfg(not(target_family = "wasm"))]
-use std::{path::Path, sync::Arc};
+use std::path::Path;
+use std::{ops::Range, sync::Arc};
+
+use bytemuck::pod_collect_to_vec as numbers;
 
 use super::{
     manifest::{Manifest, Part},
+    metadata,
     storage::Storage,
 };
 #[cfg(not(target_family = "wasm"))]
 use crate::io::OnDisk;
 use crate::{
-    Dictionary, Engine, Result, Routing,
+    Dictionary, Engine, Error, Result, Routing,
     backend::{
         Array, Atoms, Buffer,
         host::{Block, Codes, HostBuffer},
     },
     dictionary::{
         barred::{Barred, Bits},
+        id_map::IdMap,
         resident::{Form, Resident},
     },
     io::{Checksum, Header},
@@ -39,7 +43,7 @@ impl Dictionary {
     /// ```
     ///
     /// # Errors
-    /// [`Error::Io`](crate::Error::Io), and as [`Self::from_bytes`].
+    /// [`Error::Io`], and as [`Self::from_bytes`].
     #[cfg(not(target_family = "wasm"))]
     pub fn open(engine: &Engine, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
@@ -98,9 +102,9 @@ impl Dictionary {
     /// Checks all the bytes of a file, and copies the dictionary out of them.
     ///
     /// # Errors
-    /// [`Error::Format`](crate::Error::Format) if they are cut short, damaged or no dictionary;
-    /// [`Error::Version`](crate::Error::Version) if a later wgfuse wrote them;
-    /// [`Error::Limit`](crate::Error::Limit); [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    /// [`Error::Format`] if they are cut short, damaged or no dictionary;
+    /// [`Error::Version`] if a later wgfuse wrote them;
+    /// [`Error::Limit`]; [`Error::OutOfMemory`].
     pub fn from_bytes(engine: &Engine, bytes: &[u8]) -> Result<Self> {
         Contents::new("the dictionary".into(), &bytes)?.load(engine, Bulk::Read)
     }
@@ -122,6 +126,8 @@ struct Contents<'a> {
     manifest: Manifest,
     centre: Vec<f32>,
     barred: Barred,
+    ids: Option<Arc<IdMap>>,
+    metadata: Option<Arc<str>>,
     /// The checksum of those, and that of the bulk.
     sums: Vec<u32>,
 }
@@ -130,24 +136,35 @@ impl<'a> Contents<'a> {
     fn new(origin: String, file: &'a dyn Storage) -> Result<Self> {
         let header = Header::of_safetensors(origin, file)?;
         let manifest = Manifest::of(&header)?;
-        let words = |part| -> Result<Vec<u32>> {
-            Ok(bytemuck::pod_collect_to_vec(&file.read_at(place(&header, part))?))
-        };
         let data: usize = header.entries.values().map(|entry| entry.bytes.len()).sum();
         let mut sum = Checksum::new(&file.read_at(0..file.size() - data)?);
-        let [centre, masked, removed] = [Part::Centre, Part::Masked, Part::Removed]
-            .map(|part| words(part).inspect(|words| sum.add(bytemuck::cast_slice(words))));
-        let (centre, mut barred) = (
-            bytemuck::cast_vec(centre?),
-            Barred { masked: Bits(masked?), removed: Bits(removed?) },
-        );
+        let [ids, centre, masked, removed, metadata] =
+            [Part::Ids, Part::Centre, Part::Masked, Part::Removed, Part::Metadata]
+                .map(|part| file.read_at(place(&header, part)).inspect(|bytes| sum.add(bytes)));
+        let (ids, metadata): (Vec<u64>, _) = (numbers(&ids?), metadata?);
+        let mut barred =
+            Barred { masked: Bits(numbers(&masked?)), removed: Bits(numbers(&removed?)) };
         barred.masked.cut(manifest.atoms as usize);
         barred.removed.cut(manifest.atoms as usize);
-        let sums = words(Part::Checksums)?;
+        let (centre, sums): (_, Vec<u32>) =
+            (numbers(&centre?), numbers(&file.read_at(place(&header, Part::Checksums))?));
         if sum.finish() != i64::from(sums[0]) {
-            return Err(header.refuse("is damaged: its header or mask does not match the checksum"));
+            let problem = "is damaged: its header, ids, mask or metadata do not match the checksum";
+            return Err(header.refuse(problem));
         }
-        Ok(Self { file, header, manifest, centre, barred, sums })
+
+        let unsound = |error| match error {
+            Error::OutOfMemory(_) => error,
+            _ => header.refuse(format!("is damaged: its {error}")),
+        };
+        let is_removed = |atom| barred.removed.contains(atom);
+        let ids = manifest.has_ids.then(|| IdMap::with_gaps(&ids, is_removed).map(Arc::new));
+        let text =
+            str::from_utf8(&metadata).map_err(|_| Error::setting("metadata", "is not UTF-8"));
+        let metadata = (!metadata.is_empty()).then(|| text.and_then(metadata::checked));
+        let (ids, metadata) =
+            (ids.transpose().map_err(unsound)?, metadata.transpose().map_err(unsound)?);
+        Ok(Self { file, header, manifest, centre, barred, ids, metadata, sums })
     }
 
     #[cfg(not(target_family = "wasm"))]
@@ -180,6 +197,7 @@ impl<'a> Contents<'a> {
         }
         let mut dictionary =
             Dictionary::assemble(engine, form, routing, &mut |on| self.copy(on, form, bulk))?;
+        (dictionary.ids, dictionary.metadata) = (self.ids.clone(), self.metadata.clone());
         dictionary.bar(self.barred.clone()).map(|()| dictionary)
     }
 

@@ -9,6 +9,7 @@ use crate::{
     },
     dictionary::{
         barred::{Barred, Bits},
+        id_map::IdMap,
         resident::Resident,
     },
     io::{Checksum, Outline, WriteAt},
@@ -17,8 +18,8 @@ use crate::{
 };
 
 impl Dictionary {
-    /// Saves it with its metric, precision, bias, mask and removals, for [`Self::open`] on any back
-    /// end. A removed atom is saved as zeros. Whatever happens, `path` holds all of the old file or all
+    /// Saves it with its metric, precision, bias, mask, removals, ids and metadata, for [`Self::open`] on any back
+    /// end. A removed atom, and its id, are saved as zeros. Whatever happens, `path` holds all of the old file or all
     /// of the new.
     ///
     /// The file holds the CPU screen's codes too, unless the [screen](crate::DictionaryBuilder::screen)
@@ -64,10 +65,14 @@ impl Dictionary {
         self.verify_origin.as_ref().map_or(Ok(()), |verify| verify())?;
         let copy = self.copies().next().ok_or_else(|| self.missing_device_copy())?;
         copy.catch_up()?;
-        let barred = self.barred.clone();
+        let notes = Notes {
+            barred: self.barred.clone(),
+            ids: self.ids.clone(),
+            metadata: self.metadata.clone(),
+        };
         // A tensor could be written between the making of the codes and the saving of the atoms.
         if copy.engine.backend() == BackendKind::Cpu && !copy.atoms.is_viewed {
-            return Snapshot::new(copy, barred).map(|it| Taken::Shared(it.into()));
+            return Snapshot::new(copy, notes).map(|it| Taken::Shared(it.into()));
         }
         let Atoms { count, format, screen, .. } = copy.atoms;
         let (records, bias) = arrays(&copy.atoms);
@@ -81,9 +86,9 @@ impl Dictionary {
             let mut copy =
                 Resident::of(&cpu, Atoms { screen, ..Atoms::new(format, records, count) });
             copy.set_bias(has_bias.then(|| &words[len..]))?;
-            copy.set_mask(barred.mask(count).as_deref())?;
+            copy.set_mask(notes.barred.mask(count).as_deref())?;
             drop(words);
-            Snapshot::new(&copy, barred)
+            Snapshot::new(&copy, notes)
         })))
     }
 }
@@ -106,11 +111,19 @@ struct Snapshot {
     records: Array,
     bias: Option<Array>,
     codes: Option<Arc<Codes>>,
+    notes: Notes,
+}
+
+/// What a dictionary keeps beside its copies of the atoms.
+struct Notes {
     barred: Arc<Barred>,
+    ids: Option<Arc<IdMap>>,
+    metadata: Option<Arc<str>>,
 }
 
 impl Snapshot {
-    fn new(copy: &Resident, barred: Arc<Barred>) -> Result<Self> {
+    fn new(copy: &Resident, notes: Notes) -> Result<Self> {
+        let Notes { barred, ids, metadata } = &notes;
         let Atoms { count, format, screen, .. } = copy.atoms;
         let are_older = copy.searcher.bytes() > 0;
         let mut codes = copy.searcher.codes(&copy.atoms)?;
@@ -131,10 +144,12 @@ impl Snapshot {
             has_bias: bias.is_some(),
             has_mask: barred.is_used(),
             has_axis: has_centre(&codes) && format.metric != Metric::Distance,
+            has_ids: ids.is_some(),
+            metadata_words: metadata.as_ref().map_or(0, |text| text.len().div_ceil(4) as u32),
             newer_than_centre: codes.as_ref().map_or(0, |codes| codes.written as u32),
             longest_codes: codes.as_ref().map(|codes| codes.longest),
         };
-        Ok(Self { manifest, records, bias, codes, barred })
+        Ok(Self { manifest, records, bias, codes, notes })
     }
 
     fn outline(&self) -> Result<Outline> {
@@ -153,7 +168,11 @@ impl Snapshot {
         let (mut small, mut bulk) = (Checksum::new(&outline.header), Checksum::new(&[]));
         let count = self.manifest.atoms as usize;
         let whole = |bits: &Bits| Vec::from_iter((0..count.div_ceil(32)).map(|at| bits.word(at)));
-        let (masked, removed) = (whole(&self.barred.masked), whole(&self.barred.removed));
+        let Notes { barred, ids, metadata } = &self.notes;
+        let (masked, removed) = (whole(&barred.masked), whole(&barred.removed));
+        let text = metadata.as_deref().unwrap_or_default().as_bytes();
+        let mut metadata = vec![u32::from_le_bytes(*b"    "); text.len().div_ceil(4)];
+        bytemuck::cast_slice_mut(&mut metadata)[..text.len()].copy_from_slice(text);
 
         file.write_at(0, &outline.header)?;
         for ((part, ..), place) in self.manifest.parts().into_iter().zip(&outline.places) {
@@ -167,6 +186,10 @@ impl Snapshot {
                 (Part::Centre, Some(codes), _) => vec![bytemuck::cast_slice(&codes.centre)],
                 (Part::Atoms, ..) => reading.rows(&self.records, 1)?.pieces().collect(),
                 (Part::Bias, _, Some(bias)) => reading.rows(bias, 1)?.pieces().collect(),
+                (Part::Ids, ..) => {
+                    ids.iter().map(|ids| bytemuck::cast_slice(ids.by_atom())).collect()
+                }
+                (Part::Metadata, ..) => vec![&metadata],
                 (Part::Masked, ..) => vec![&masked],
                 (Part::Removed, ..) => vec![&removed],
                 _ => continue,
@@ -196,7 +219,7 @@ impl Snapshot {
         };
         let held = first..first + words.len();
         let present = held.start / size * atoms..held.end.div_ceil(size) * atoms;
-        for atom in present.filter(|&atom| self.barred.removed.contains(atom as u32)) {
+        for atom in present.filter(|&atom| self.notes.barred.removed.contains(atom as u32)) {
             let group = atom / atoms * size;
             let own = (group + atom % atoms..group + size).step_by(atoms);
             let words = words.to_mut();

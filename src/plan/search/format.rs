@@ -6,7 +6,7 @@ use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use crate::{
     Error, Result,
-    memory::split,
+    memory::{split, zeroed},
     numbers::{Matrix, Packing, largest_bits, unit_factors},
 };
 
@@ -90,6 +90,22 @@ impl Format {
             }
         }
         records.into()
+    }
+
+    /// The atoms of some records, as they are scored.
+    pub fn values(self, records: Vec<u32>) -> Result<Vec<f32>> {
+        if !self.packing.is_packed() {
+            return Ok(bytemuck::cast_vec(records));
+        }
+        let mut values = zeroed(records.len() / self.words() * self.width)?;
+        for (atom, record) in values.chunks_mut(self.width).zip(records.chunks(self.words())) {
+            self.widen(record, atom);
+            if let (true, Some(factors)) = (self.has_factors(), record.last_chunk()) {
+                let [power, length] = factors.map(f32::from_bits);
+                atom.iter_mut().for_each(|x| *x = *x * power / length);
+            }
+        }
+        Ok(values)
     }
 
     /// For the cosine, scales up by a power of two any atom whose direction rounding would spoil.

@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use wgfuse::{
-    BackendKind, Dictionary, Engine, Filter, Matrix, Metric, Precision, Result, Scorer,
-    check::Random,
+    BackendKind, Dictionary, Engine, Filter, Filtered, Key, Matrix, Metric, Precision, Result,
+    Scorer, check::Random,
 };
 
 use super::{
@@ -25,6 +25,7 @@ suite! {
 enum Event {
     Append(usize),
     Update,
+    UpdateById,
     /// One atom in so many.
     Remove(usize),
     Mask(Option<usize>),
@@ -36,12 +37,16 @@ enum Event {
     Search(Query),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Query {
     rows: usize,
     top: usize,
     allow_one_in: Option<usize>,
-    excludes: bool,
+    /// The same for each of two tenants, among whom the rows are shared out, and for the last row.
+    allow_each_one_in: Option<[usize; 3]>,
+    /// The most atoms that a row may not get, from its second best on.
+    excludes: usize,
+    by_id: bool,
     /// How many of the first row's atoms pass, give or take ties.
     passing: Option<usize>,
 }
@@ -52,19 +57,22 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         1..7_usize,
         1..25_usize,
         prop::option::of(one_in()),
+        prop::option::of([one_in(), one_in(), one_in()]),
+        prop::sample::select(vec![0, 0, 1, 1, 5, 300, 1400]),
         any::<bool>(),
         prop::option::of(0..90_usize),
     );
     let event = prop_oneof![
         4 => prop_oneof![0..40_usize, 300..1300_usize].prop_map(Event::Append),
         1 => Just(Event::Update),
+        1 => Just(Event::UpdateById),
         2 => one_in().prop_map(|n| Event::Remove(n + 1)),
         1 => prop::option::of(one_in().prop_map(|n| n + 1)).prop_map(Event::Mask),
         1 => any::<bool>().prop_map(Event::Bias),
         1 => Just(Event::Compact),
         2 => any::<bool>().prop_map(|from_disk| Event::Reopen { from_disk }),
-        4 => query.prop_map(|(rows, top, allow_one_in, excludes, passing)| {
-            Event::Search(Query { rows, top, allow_one_in, excludes, passing })
+        4 => query.prop_map(|(rows, top, allow_one_in, allow_each_one_in, excludes, by_id, passing)| {
+            Event::Search(Query { rows, top, allow_one_in, allow_each_one_in, excludes, by_id, passing })
         }),
     ];
     prop::collection::vec(event, 1..14)
@@ -72,6 +80,7 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
 
 #[derive(Clone, Default)]
 struct Atom {
+    id: u64,
     values: Vec<f32>,
     bias: f32,
     is_masked: bool,
@@ -83,6 +92,9 @@ struct Life<'a> {
     dictionary: Dictionary,
     list: Vec<Atom>,
     random: Random,
+    /// Ids of our own that have been removed, and so can be used again; and the last new one.
+    free: Vec<u64>,
+    last: u64,
 }
 
 impl Life<'_> {
@@ -112,9 +124,28 @@ impl Life<'_> {
         match event {
             Event::Append(more) => {
                 let (given, stored) = self.atoms(more);
-                assert_eq!(self.dictionary.append(Matrix::new(&given, width)?)? as usize, count);
-                self.list
-                    .extend(stored.into_iter().map(|values| Atom { values, ..Atom::default() }));
+                let (given, has_ids) = (Matrix::new(&given, width)?, self.dictionary.has_ids());
+                let ids = Vec::from_iter((count..count + more).map(|atom| self.new_id(atom)));
+                let first = match has_ids {
+                    true => self.dictionary.append_with_ids(given, &ids)?,
+                    false => self.dictionary.append(given)?,
+                };
+                assert_eq!(first as usize, count);
+                let atom = |(id, values)| Atom { id, values, ..Atom::default() };
+                self.list.extend(ids.into_iter().zip(stored).map(atom));
+            }
+            Event::UpdateById => {
+                let mut numbers = Vec::from_iter(self.one_in(2).into_iter().take(30));
+                numbers.retain(|&atom| !self.list[atom as usize].is_removed);
+                let half = numbers.len() / 2;
+                numbers.rotate_left(half);
+                let (given, stored) = self.atoms(numbers.len());
+                self.dictionary
+                    .update_by_id(&self.ids_of(&numbers), Matrix::new(&given, width)?)?;
+                numbers
+                    .iter()
+                    .zip(stored)
+                    .for_each(|(&at, new)| self.list[at as usize].values = new);
             }
             Event::Update => {
                 let first = self.below(count);
@@ -124,8 +155,15 @@ impl Life<'_> {
             }
             Event::Remove(n) => {
                 let numbers = Vec::from_iter(self.one_in(n).into_iter().rev());
-                self.dictionary.remove(&numbers)?;
-                numbers.iter().for_each(|&atom| self.list[atom as usize].is_removed = true);
+                match n % 2 {
+                    0 => self.dictionary.remove(&numbers)?,
+                    _ => self.dictionary.remove_by_id(&self.ids_of(&numbers))?,
+                }
+                for atom in numbers.into_iter().map(|atom| atom as usize) {
+                    if !std::mem::replace(&mut self.list[atom].is_removed, true) {
+                        self.free.push(self.list[atom].id);
+                    }
+                }
             }
             Event::Mask(n) => {
                 let flags = n.map(|n| Vec::from_iter((0..count).map(|_| self.below(n) == 0)));
@@ -145,6 +183,9 @@ impl Life<'_> {
             Event::Compact => {
                 assert_eq!(self.dictionary.compact()?, self.numbers(|atom| !atom.is_removed));
                 self.list.retain(|atom| !atom.is_removed);
+                if !self.dictionary.has_ids() {
+                    self.list.iter_mut().zip(0..).for_each(|(atom, number)| atom.id = number);
+                }
             }
             Event::Reopen { from_disk: true } => {
                 // After the first time, this replaces the file that is mapped.
@@ -159,6 +200,43 @@ impl Life<'_> {
         }
         assert_eq!(self.dictionary.atoms(), self.list.len());
         assert_eq!(self.dictionary.removed(), self.numbers(|atom| atom.is_removed));
+        self.check_ids()
+    }
+
+    fn new_id(&mut self, atom: usize) -> u64 {
+        self.last = (self.last + 0x13_5791_3579_1357) & Dictionary::MAX_ID;
+        if self.dictionary.has_ids() { self.free.pop().unwrap_or(self.last) } else { atom as u64 }
+    }
+
+    /// A removed atom's own id may be another's by now, so one that never was takes its place.
+    fn ids_of(&self, atoms: &[u32]) -> Vec<u64> {
+        Vec::from_iter(atoms.iter().map(|&atom| match self.list.get(atom as usize) {
+            None => Filter::NO_ID,
+            Some(atom) if atom.is_removed && self.dictionary.has_ids() => 7,
+            Some(atom) => atom.id,
+        }))
+    }
+
+    fn check_ids(&self) -> Result<()> {
+        let (live, dictionary) = (self.numbers(|atom| !atom.is_removed), &self.dictionary);
+        let ids = self.ids_of(&live);
+        assert_eq!(dictionary.ids(), ids);
+        assert!(ids.iter().map(|&id| dictionary.find(id)).eq(live.iter().copied().map(Some)));
+        assert!(!dictionary.has_ids() || self.free.iter().all(|&id| dictionary.find(id).is_none()));
+
+        let some =
+            Vec::from_iter(live.iter().rev().step_by(40).chain(live.iter().take(3)).copied());
+        let got = dictionary.get(&self.ids_of(&some)).wait()?;
+        assert_eq!(got.len(), some.len() * dictionary.width());
+        for (got, &atom) in got.chunks(dictionary.width()).zip(&some) {
+            let want = &self.list[atom as usize].values;
+            if dictionary.metric() == Metric::Cosine {
+                let length = want.iter().map(|x| x * x).sum::<f32>().sqrt();
+                assert!(got.iter().zip(want).all(|(got, want)| (got - want / length).abs() < 1e-6));
+            } else {
+                assert_eq!(got, want);
+            }
+        }
         Ok(())
     }
 
@@ -183,8 +261,15 @@ impl Life<'_> {
         let rows = Matrix::new(&values, width)?;
         let mut want = self.ranked(rows)?;
         let allowed = query.allow_one_in.map(|n| self.one_in(n));
-        let second = |row: &Vec<(u32, f32)>| row.get(1).map_or(Filter::NONE, |it| it.0);
-        let excluded = query.excludes.then(|| Vec::from_iter(want.iter().map(second)));
+        let allowed_each = query.allow_each_one_in.map(|shares| {
+            let lists = shares.map(|n| self.one_in(n));
+            let own = |row| lists[if row + 1 == query.rows { 2 } else { row % 2 }].clone();
+            Vec::from_iter((0..query.rows).map(own))
+        });
+        let excluded = Vec::from_iter(want.iter().enumerate().map(|(row, list)| {
+            let atoms = list.iter().skip(1).map(|it| it.0).chain([Filter::NONE]);
+            Vec::from_iter(atoms.take(query.excludes.div_ceil(row + 1)))
+        }));
         let threshold =
             query.passing.and_then(|passing| Some(want[0].get(passing % count.max(1))?.1));
 
@@ -194,17 +279,19 @@ impl Life<'_> {
                 let Atom { is_masked, is_removed, .. } = self.list[atom as usize];
                 !(is_masked || is_removed)
                     && allowed.as_ref().is_none_or(|all| all.binary_search(&atom).is_ok())
-                    && excluded.as_ref().is_none_or(|all| all[row] != atom)
+                    && allowed_each.as_ref().is_none_or(|all| all[row].binary_search(&atom).is_ok())
+                    && !excluded[row].contains(&atom)
                     && threshold.is_none_or(|t| {
                         if metric == Metric::Distance { score < t } else { score > t }
                     })
             });
             list.truncate(top);
         }
-        let filter = allowed.as_deref().into_iter().fold(Filter::new(), Filter::allow);
-        let filter = excluded.as_deref().into_iter().fold(filter, Filter::exclude);
-        let dictionary =
-            self.dictionary.filtered(threshold.into_iter().fold(filter, Filter::threshold))?;
+        let given = Given { allowed, allowed_each, excluded, threshold };
+        let dictionary = match query.by_id {
+            true => given.filter(&self.dictionary, Filter::by_id(), |it| self.ids_of(it))?,
+            false => given.filter(&self.dictionary, Filter::new(), <[_]>::to_vec)?,
+        };
         // With a tile of its own, a GPU screens however small the search is.
         let scorer = if query.top.is_multiple_of(2) {
             best_by(metric, top).tile(8, 5000)
@@ -217,6 +304,39 @@ impl Life<'_> {
         };
         assert_lists(&got, &want);
         Ok(())
+    }
+}
+
+/// A filter, by the atoms' numbers.
+struct Given {
+    allowed: Option<Vec<u32>>,
+    allowed_each: Option<Vec<Vec<u32>>>,
+    excluded: Vec<Vec<u32>>,
+    threshold: Option<f32>,
+}
+
+impl Given {
+    fn filter<'a, K: Key + Clone + 'static>(
+        &self,
+        dictionary: &'a Dictionary,
+        open: Filter<'static, K>,
+        keys: impl Fn(&[u32]) -> Vec<K>,
+    ) -> Result<Filtered<'a>> {
+        let each = |lists: &[Vec<u32>]| Vec::from_iter(lists.iter().map(|list| keys(list)));
+        let (allowed, allowed_each) =
+            (self.allowed.as_deref().map(&keys), self.allowed_each.as_deref().map(each));
+        let allowed_each =
+            allowed_each.as_ref().map(|all| Vec::from_iter(all.iter().map(|it| &**it)));
+        let excluded = each(&self.excluded);
+        let (flat, excluded) = (excluded.concat(), Vec::from_iter(excluded.iter().map(|it| &**it)));
+        let filter = allowed.as_deref().into_iter().fold(open, Filter::allow);
+        let filter = allowed_each.as_deref().into_iter().fold(filter, Filter::allow_each);
+        let filter = match excluded[0].len() {
+            0 => filter,
+            1 => filter.exclude(&flat),
+            _ => filter.exclude_each(&excluded),
+        };
+        dictionary.filtered(self.threshold.into_iter().fold(filter, Filter::threshold))
     }
 }
 
@@ -234,15 +354,11 @@ fn any_history_gives_what_a_plain_list_does(rig: &Rig) -> Result<()> {
             let builder = Dictionary::builder(Matrix::new::<f32>(&[], width)?)
                 .metric(metric)
                 .precision(precision);
+            let builder = if seed % 3 == 0 { builder } else { builder.ids(&[]) };
             let dictionary = builder.screen(seed % 8 != 0).build(rig.engine())?;
-            let mut life = Life { rig, dictionary, list: Vec::new(), random: Random::new(seed) };
-            let last = Event::Search(Query {
-                rows: 4,
-                top: 8,
-                allow_one_in: None,
-                excludes: false,
-                passing: None,
-            });
+            let (list, free, random) = (Vec::new(), Vec::new(), Random::new(seed));
+            let mut life = Life { rig, dictionary, list, random, free, last: 0 };
+            let last = Event::Search(Query { rows: 4, top: 8, ..Query::default() });
             let mut events = [Event::Append(count)].into_iter().chain(events).chain([last]);
             events.try_for_each(|event| life.apply(event, folder.path()))
         },

@@ -1,8 +1,10 @@
 mod device_screens;
+mod each_row;
 mod edges;
 mod files;
 mod filters;
 mod hostile;
+mod ids;
 mod life;
 mod metrics;
 mod on_device;
@@ -24,6 +26,8 @@ pub const TESTS: &[&[Test]] = &[
     searches::TESTS,
     metrics::TESTS,
     filters::TESTS,
+    ids::TESTS,
+    each_row::TESTS,
     life::TESTS,
     files::TESTS,
     screen::TESTS,

@@ -21,6 +21,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let kind = match error {
             Error::Tensor { .. } | Error::UnknownTensor(_) => "tensor",
+            Error::UnknownId(_) => "unknownId",
             Error::Shape(_) => "shape",
             Error::Stale(_) => "stale",
             Error::Unavailable(_) => "unavailable",

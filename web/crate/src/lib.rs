@@ -5,6 +5,7 @@
 
 mod engine;
 mod error;
+mod filter;
 mod gradients;
 mod matmul;
 mod optimizer;

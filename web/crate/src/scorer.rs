@@ -1,10 +1,10 @@
 use std::rc::Rc;
 
-use js_sys::{Float32Array, Promise, Uint16Array, Uint32Array};
+use js_sys::{Float32Array, Float64Array, Promise, Uint16Array, Uint32Array};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 use wgfuse::{
-    DictionaryBuilder, Filtered, Matrix, Metric, Precision, Route, Routing, Scorer, Shortlists,
+    DictionaryBuilder, Error, Matrix, Metric, Precision, Route, Routing, Scorer, Shortlists,
     half::{bf16, f16, slice::HalfBitsSliceExt},
 };
 
@@ -12,7 +12,9 @@ use crate::{
     Result, bytes,
     engine::Engine,
     error::invalid,
-    fetch, floats, object,
+    fetch,
+    filter::{self, Filter},
+    floats, object,
     options::{parse, with},
     params::Tensor,
     promise,
@@ -26,6 +28,7 @@ struct DictionaryOptions {
     metric: Option<Metric>,
     precision: Option<Precision>,
     routing: Option<Mode>,
+    screen: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -50,42 +53,6 @@ enum By {
     Magnitude,
     Value,
     Distance,
-}
-
-/// Holds what a [`wgfuse::Filter`] borrows.
-#[wasm_bindgen]
-pub struct Filter {
-    allow: Option<Vec<u32>>,
-    bits: Option<Vec<u8>>,
-    exclude: Option<Vec<u32>>,
-    threshold: Option<f32>,
-    thresholds: Option<Vec<f32>>,
-}
-
-#[wasm_bindgen]
-impl Filter {
-    #[wasm_bindgen(constructor)]
-    pub fn new(
-        allow: Option<Vec<u32>>,
-        bits: Option<Vec<u8>>,
-        exclude: Option<Vec<u32>>,
-        threshold: Option<f32>,
-        thresholds: Option<Vec<f32>>,
-    ) -> Self {
-        Self { allow, bits, exclude, threshold, thresholds }
-    }
-
-    fn over<'a>(&self, dictionary: &'a wgfuse::Dictionary) -> Result<Filtered<'a>> {
-        let filter = with(wgfuse::Filter::new(), self.allow.as_deref(), wgfuse::Filter::allow);
-        let filter = with(filter, self.bits.as_deref(), wgfuse::Filter::allow_bits);
-        let filter = with(filter, self.exclude.as_deref(), wgfuse::Filter::exclude);
-        let filter = with(filter, self.threshold, wgfuse::Filter::threshold);
-        Ok(dictionary.filtered(with(
-            filter,
-            self.thresholds.as_deref(),
-            wgfuse::Filter::thresholds,
-        ))?)
-    }
 }
 
 /// Atoms as a page gives them.
@@ -125,19 +92,29 @@ pub struct Dictionary(Rc<wgfuse::Dictionary>);
 #[wasm_bindgen]
 impl Dictionary {
     #[wasm_bindgen(constructor)]
-    pub fn new(engine: &Engine, atoms: &JsValue, options: &str) -> Result<Dictionary> {
+    pub fn new(
+        engine: &Engine,
+        atoms: &JsValue,
+        ids: Option<Vec<f64>>,
+        options: &str,
+    ) -> Result<Dictionary> {
         let (options, atoms): (DictionaryOptions, _) = (parse(options)?, Numbers::of(atoms));
         let atoms =
             atoms.matrix(options.width.unwrap_or(0), options.precision.unwrap_or_default())?;
-        Self::build(engine, wgfuse::Dictionary::builder(atoms), options)
+        Self::build(engine, wgfuse::Dictionary::builder(atoms), ids, options)
     }
 
-    pub fn over(engine: &Engine, atoms: &Tensor, options: &str) -> Result<Dictionary> {
+    pub fn over(
+        engine: &Engine,
+        atoms: &Tensor,
+        ids: Option<Vec<f64>>,
+        options: &str,
+    ) -> Result<Dictionary> {
         let options: DictionaryOptions = parse(options)?;
         if options.width.is_some() {
             return Err(invalid("width cannot be given for a tensor, which has its own"));
         }
-        Self::build(engine, wgfuse::Dictionary::over(&atoms.0), options)
+        Self::build(engine, wgfuse::Dictionary::over(&atoms.0), ids, options)
     }
 
     pub fn open(engine: &Engine, file: &[u8]) -> Result<Dictionary> {
@@ -156,12 +133,41 @@ impl Dictionary {
         self.0.precision().to_string()
     }
 
-    pub fn removed(&self) -> Vec<u32> {
-        self.0.removed()
+    pub fn removed(&self) -> Result<Vec<u32>> {
+        match self.0.has_ids() {
+            true => Err(Error::Unsupported("ids of your own are forgotten once removed".into()))?,
+            false => Ok(self.0.removed()),
+        }
     }
 
     pub fn atoms(&self) -> usize {
-        self.0.atoms()
+        self.0.entries()
+    }
+
+    #[wasm_bindgen(js_name = hasIds)]
+    pub fn has_ids(&self) -> bool {
+        self.0.has_ids()
+    }
+
+    pub fn ids(&self) -> JsValue {
+        let ids = self.0.ids().into_iter();
+        match self.0.has_ids() {
+            true => Float64Array::from(&*Vec::from_iter(ids.map(|id| id as f64))).into(),
+            false => Uint32Array::from(&*Vec::from_iter(ids.map(|id| id as u32))).into(),
+        }
+    }
+
+    pub fn get(&self, ids: Vec<f64>) -> Promise {
+        fetch(self.0.get(&filter::ids(ids)), |values| floats(&values))
+    }
+
+    pub fn metadata(&self) -> Option<String> {
+        self.0.metadata().map(String::from)
+    }
+
+    #[wasm_bindgen(js_name = setMetadata)]
+    pub fn set_metadata(&mut self, json: Option<String>) -> Result<()> {
+        Ok(self.idle()?.set_metadata(json.as_deref())?)
     }
 
     pub fn width(&self) -> usize {
@@ -174,28 +180,41 @@ impl Dictionary {
         Ok(self.idle()?.update(parse(first)?, atoms)?)
     }
 
-    pub fn append(&mut self, atoms: &JsValue) -> Result<u32> {
+    #[wasm_bindgen(js_name = updateById)]
+    pub fn update_by_id(&mut self, ids: Vec<f64>, atoms: &JsValue) -> Result<()> {
         let atoms = Numbers::of(atoms);
         let atoms = atoms.matrix(self.0.width(), self.0.precision())?;
-        Ok(self.idle()?.append(atoms)?)
+        Ok(self.idle()?.update_by_id(&filter::ids(ids), atoms)?)
     }
 
-    pub fn remove(&mut self, atoms: &[u32]) -> Result<()> {
-        Ok(self.idle()?.remove(atoms)?)
+    pub fn append(&mut self, atoms: &JsValue, ids: Option<Vec<f64>>) -> Result<u32> {
+        let atoms = Numbers::of(atoms);
+        let atoms = atoms.matrix(self.0.width(), self.0.precision())?;
+        Ok(match ids {
+            Some(ids) => self.idle()?.append_with_ids(atoms, &filter::ids(ids))?,
+            None => self.idle()?.append(atoms)?,
+        })
     }
 
-    pub fn compact(&mut self) -> Result<Vec<u32>> {
-        Ok(self.idle()?.compact()?)
+    pub fn remove(&mut self, ids: Vec<f64>) -> Result<()> {
+        Ok(self.idle()?.remove_by_id(&filter::ids(ids))?)
+    }
+
+    pub fn compact(&mut self) -> Result<JsValue> {
+        let ids = self.ids();
+        Ok(self.idle()?.compact().map(|_| ids)?)
     }
 
     #[wasm_bindgen(js_name = setBias)]
     pub fn set_bias(&mut self, bias: Option<Vec<f32>>) -> Result<()> {
+        let bias = bias.as_deref().map(|bias| self.0.by_atom("bias", bias)).transpose()?;
         Ok(self.idle()?.set_bias(bias.as_deref())?)
     }
 
     #[wasm_bindgen(js_name = setMask)]
     pub fn set_mask(&mut self, masked: Option<Vec<u8>>) -> Result<()> {
         let masked = masked.map(|masked| Vec::from_iter(masked.into_iter().map(|m| m != 0)));
+        let masked = masked.as_deref().map(|masked| self.0.by_atom("mask", masked)).transpose()?;
         Ok(self.idle()?.set_mask(masked.as_deref())?)
     }
 
@@ -204,7 +223,8 @@ impl Dictionary {
         Ok(promise(async move {
             let (rows, dictionary) =
                 (Matrix::new(&rows, dictionary.width())?, filter.over(&dictionary)?);
-            Ok(shortlists(&scorer.search_async(&dictionary, rows).await?))
+            let found = scorer.search_async(&dictionary, rows).await?;
+            Ok(shortlists(&found, named(&dictionary, found.atoms())))
         }))
     }
 
@@ -213,7 +233,8 @@ impl Dictionary {
         let (scorer, dictionary, rows) = (self.scorer(options)?, self.0.clone(), rows.0.clone());
         Ok(promise(async move {
             let dictionary = filter.over(&dictionary)?;
-            Ok(shortlists(&scorer.search_tensor_async(&dictionary, &rows).await?))
+            let found = scorer.search_tensor_async(&dictionary, &rows).await?;
+            Ok(shortlists(&found, named(&dictionary, found.atoms())))
         }))
     }
 
@@ -233,7 +254,7 @@ impl Dictionary {
             let offsets = Vec::from_iter(found.offsets().iter().map(|&offset| offset as u32));
             Ok(object([
                 ("offsets", Uint32Array::from(&*offsets).into()),
-                ("atoms", Uint32Array::from(found.atoms()).into()),
+                ("atoms", named(&dictionary, found.atoms())),
                 ("scores", floats(found.scores())),
                 ("route", route(found.route())),
             ]))
@@ -256,8 +277,12 @@ impl Dictionary {
     fn build(
         engine: &Engine,
         builder: DictionaryBuilder<'_>,
+        ids: Option<Vec<f64>>,
         options: DictionaryOptions,
     ) -> Result<Self> {
+        let ids = ids.map(filter::ids);
+        let builder = with(builder, ids.as_deref(), DictionaryBuilder::ids);
+        let builder = with(builder, options.screen, DictionaryBuilder::screen);
         let routing = options.routing.map(|mode| match mode {
             Mode::Off => Routing::Off,
             Mode::Auto => Routing::Auto,
@@ -288,9 +313,18 @@ fn route(Route { backend, reason, .. }: &Route) -> JsValue {
     object([("backend", backend.to_string().into()), ("reason", reason.to_string().into())])
 }
 
-pub fn shortlists(found: &Shortlists) -> JsValue {
+/// Atoms as a page knows them: by its own ids, with −1 for none, or else by their numbers.
+fn named(dictionary: &wgfuse::Dictionary, atoms: &[u32]) -> JsValue {
+    let id = |&atom: &u32| dictionary.id(atom).map_or(-1.0, |id| id as f64);
+    match dictionary.has_ids() {
+        true => Float64Array::from(&*Vec::from_iter(atoms.iter().map(id))).into(),
+        false => Uint32Array::from(atoms).into(),
+    }
+}
+
+pub fn shortlists(found: &Shortlists, atoms: JsValue) -> JsValue {
     object([
-        ("atoms", Uint32Array::from(found.atoms()).into()),
+        ("atoms", atoms),
         ("scores", floats(found.scores())),
         ("counts", Uint32Array::from(found.counts()).into()),
         ("stride", found.stride().into()),

@@ -174,7 +174,10 @@ impl Autoencoder {
 
     pub fn encode(&mut self, rows: Vec<f32>) -> Result<Promise> {
         let codes = self.codes(rows)?;
-        Ok(promise(async { Ok(shortlists(&codes.await?)) }))
+        Ok(promise(async {
+            let codes = codes.await?;
+            Ok(shortlists(&codes, js_sys::Uint32Array::from(codes.atoms()).into()))
+        }))
     }
 
     pub fn reconstruct(&mut self, rows: Vec<f32>) -> Result<Promise> {
