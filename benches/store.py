@@ -2,7 +2,8 @@
 """Time own ids, filters for each row, `knn` and neighbour graphs, and print a table of ratios.
 
 The sides of a comparison take turns, and a time is the median of its turns. FAISS's and
-scikit-learn's threads sleep when idle, so that they do not slow wgfuse's turn.
+scikit-learn's threads sleep when idle, so that they do not slow wgfuse's turn. On a processor with
+AVX-512, set OPENBLAS_CORETYPE=SkylakeX, since FAISS's OpenBLAS may not know it.
 
 needs: pip install ./python faiss-cpu scikit-learn pynndescent
 """
@@ -134,7 +135,9 @@ def graphs(sizes: list[int]) -> Iterator[Comparison]:
     # This compiles it.
     others["pynndescent"].fit_transform(gaussian(5000, 50))
     for size in sizes:
-        points = make_blobs(size, 50, centers=30, center_box=(-2, 2), random_state=0)[0].astype("f4")
+        points = make_blobs(size, 50, centers=30, center_box=(-2, 2), random_state=0)[0].astype(
+            "f4"
+        )
         yield (
             f"a graph of {size:,}×50 in 30 clusters, with 15 neighbours",
             lambda points=points: ours.fit_transform(points),

@@ -50,6 +50,7 @@
 // Each module imports only those above it.
 mod error;
 
+mod sort;
 mod validate;
 
 mod hardware;

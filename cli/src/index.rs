@@ -16,6 +16,7 @@ use crate::{
     arrays, interrupt,
     options::{ARRAY_HELP, Options},
     output::{Failure, Outcome, failed, note, print_line},
+    queries::require_no_padding,
     results::require_no_input,
 };
 
@@ -64,9 +65,19 @@ enum By {
     Distance,
 }
 
+/// What an update did.
+struct Change {
+    removed: usize,
+    added: usize,
+    /// Without ids of their own: the number of the first that was added; and the atoms' old numbers, if
+    /// those have changed.
+    first: Option<usize>,
+    kept: Option<Vec<u32>>,
+}
+
 impl Index {
     pub fn run(self, options: &Options) -> Outcome {
-        let ((dictionary, kept), path, verb) = match (&self.out, &self.update, &self.verify) {
+        let ((dictionary, change), path, verb) = match (&self.out, &self.update, &self.verify) {
             (Some(path), ..) => ((self.create(path)?, None), path, "saved"),
             (_, Some(path), _) => (self.change(path)?, path, "left"),
             (.., Some(path)) => {
@@ -83,17 +94,23 @@ impl Index {
             if dictionary.has_ids() {
                 line["has_ids"] = true.into();
             }
-            if let Some(kept) = kept {
-                line["kept"] = kept.into();
+            if let Some(Change { removed, added, first, kept }) = change {
+                (line["removed"], line["added"]) = (removed.into(), added.into());
+                (line["first"], line["kept"]) = (first.into(), kept.into());
             }
             return print_line(with_metadata(&line, dictionary.metadata()));
         }
-        note(format_args!(
-            "{verb} {atoms} atoms of width {width} ({precision}, {metric}) in {path:?}"
-        ));
-        if kept.is_some() {
-            note("they have no ids of their own, so they are now numbered from 0 again");
+        if let Some(Change { removed, added, first, kept }) = change {
+            let from = first.map_or(String::new(), |first| format!(", numbered from {first}"));
+            note(format_args!("removed {removed} atoms, and added {added}{from}"));
+            if kept.is_some() {
+                note("they have no ids of their own, so all are now numbered from 0 again");
+            }
         }
+        let live = dictionary.ids().len();
+        note(format_args!(
+            "{verb} {live} atoms of width {width} ({precision}, {metric}) in {path:?}"
+        ));
         Ok(())
     }
 
@@ -119,17 +136,20 @@ impl Index {
         self.save(&mut dictionary, path).map(|()| dictionary)
     }
 
-    /// It also gives the atoms' old numbers, if those were their ids and have changed.
-    fn change(&self, path: &Path) -> Outcome<(Dictionary, Option<Vec<u32>>)> {
+    fn change(&self, path: &Path) -> Outcome<(Dictionary, Option<Change>)> {
         let (arrays, ids) = (self.arrays()?, list("--ids", &self.ids)?);
         let (removed, _turn) = (list("--remove", &self.remove)?, take_turn(path));
         let mut dictionary = Dictionary::open(&Engine::cpu(), path)?;
+        let (atoms, gone) = (dictionary.atoms(), dictionary.removed().len());
         dictionary.remove_by_id(removed.as_ref().map_or(&[], |list| &list.ids))?;
         arrays::append(&mut dictionary, &arrays, ids.as_ref().map(|list| &*list.ids))?;
-        let before = dictionary.atoms();
+        let (removed, added) = (dictionary.removed().len() - gone, dictionary.atoms() - atoms);
         let kept = self.compact.then(|| dictionary.compact()).transpose()?;
-        let kept = kept.filter(|kept| !dictionary.has_ids() && kept.len() < before);
-        self.save(&mut dictionary, path).map(|()| (dictionary, kept))
+        let is_numbered = !dictionary.has_ids();
+        let first = (is_numbered && added > 0).then(|| dictionary.atoms() - added);
+        let kept = kept.filter(|_| is_numbered && gone + removed > 0);
+        self.save(&mut dictionary, path)?;
+        Ok((dictionary, Some(Change { removed, added, first, kept })))
     }
 
     fn arrays(&self) -> Outcome<Vec<ArrayReader>> {
@@ -163,10 +183,7 @@ fn list(flag: &str, name: &Option<PathBuf>) -> Outcome<Option<IdArray>> {
         Some(IdArray { table: Some([rows, columns]), path, .. }) if rows.min(columns) > 1 => {
             Err(failed(&path, format_args!("{flag} takes a list, not a table")))
         }
-        Some(IdArray { ids, path, .. }) if ids.contains(&wgfuse::Filter::NO_ID) => {
-            Err(failed(&path, "it holds -1, and ids are from 0 to 2⁵³ − 1"))
-        }
-        list => Ok(list),
+        list => list.iter().try_for_each(require_no_padding).map(|()| list),
     }
 }
 

@@ -64,7 +64,7 @@ pub struct Narrowing {
     /// Keep the atoms whose value or magnitude (see --by) is above T, or whose squared distance is below it
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     pub threshold: Option<f32>,
-    /// Choose only among these ids: one list, or a table with a list for each row, padded with -1
+    /// Choose only among these ids, as integers: one list, or a table with a list for each row, padded with -1
     #[arg(long, value_name = "ARRAY")]
     allow: Option<PathBuf>,
     /// Never give a row these ids: one for each row, or such a table
@@ -87,6 +87,9 @@ impl Narrowing {
     pub fn read<'a>(&'a self, queries: &'a Queries) -> Outcome<Filters<'a>> {
         let open = |name: &Option<PathBuf>| name.as_ref().map(IdArray::open).transpose();
         let (allowed, mut excluded) = (open(&self.allow)?, open(&self.exclude)?);
+        if let Some(list) = allowed.as_ref().filter(|list| list.table.is_none()) {
+            require_no_padding(list)?;
+        }
         if let Some(list) = &mut excluded {
             list.table.get_or_insert([list.ids.len(), 1]);
         }
@@ -140,6 +143,13 @@ impl Filters<'_> {
             ids.extend(Some(self.queries.id(row)).filter(|&id| dictionary.find(id).is_some()));
         }
         Ok(ids)
+    }
+}
+
+pub fn require_no_padding(list: &IdArray) -> Outcome {
+    match list.ids.contains(&Filter::NO_ID) {
+        true => Err(failed(&list.path, "it holds -1, and ids are from 0 to 2⁵³ − 1")),
+        false => Ok(()),
     }
 }
 

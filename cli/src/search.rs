@@ -33,7 +33,7 @@ pub struct Search {
     /// The dictionary: an array with an atom to a row, or a file that index saved
     #[arg(long, value_name = "ARRAY")]
     atoms: PathBuf,
-    /// Map a saved dictionary instead of reading and checking it, to start at once; damage then goes unseen, and the file must not change
+    /// Map a saved dictionary instead of reading and checking it, to start sooner; damage then goes unseen, and the file must not change
     #[arg(long)]
     mmap: bool,
     /// The rows to search for: an array, which is one row if it is 1-D, or the vectors in a file that index saved

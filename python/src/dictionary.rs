@@ -149,6 +149,11 @@ impl Dictionary {
         self.change(py, |dictionary| Ok(dictionary.set_metadata(json)?))
     }
 
+    fn has(&self, py: Python<'_>, id: u64) -> Result<bool> {
+        let _turn = self.turn(py, Access::Shared)?;
+        Ok(self.inner.get()?.read().find(id).is_some())
+    }
+
     fn ids(&self, py: Python<'_>) -> Result<Out<u64>> {
         self.consult(py, |dictionary| Ok(Out(dictionary.ids())))
     }

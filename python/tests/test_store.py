@@ -38,6 +38,7 @@ def test_ids_outlast_every_change(backend, tmp_path):
         assert set(store.range_search(ROWS, 80)[2]) == set(IDS[passing.any(0)]) != set()
         change()
     assert np.array_equal(wgfuse.Dictionary.load(tmp_path / "store").ids, store.compact())
+    assert [each in store for each in (IDS[1], IDS[0], -1, "a")] == [True, False, False, False]
     assert store.get(IDS[1]).shape == (20,) and store.get([]).shape == (0, 20)
 
 
@@ -75,7 +76,14 @@ def test_lists_follow_their_rows_through_the_batches():
         (ValueError, str(2**70), lambda d: d.remove([7, 2**70])),
         (TypeError, "whole numbers", lambda d: d.add(np.eye(2), [3, 4.5])),
         (TypeError, "whole numbers", lambda d: d.add(np.eye(2), ["a", "b"])),
-        (TypeError, "whole numbers", lambda d: d.search([1, 0], 1, [[True]])),
+        (TypeError, "not bools", lambda d: d.search([1, 0], 1, [[True]])),
+        (ValueError, str(2**63), lambda d: d.add(np.eye(2), [2**63, 8])),
+        (TypeError, "no order", lambda d: d.add(np.eye(2), {3, 4})),
+        (TypeError, "no order", lambda d: d.update({7}, [1, 1])),
+        (TypeError, "no order", lambda d: d.get({7})),
+        (TypeError, "no order", lambda d: d.search([1, 0], 1, exclude={7})),
+        (TypeError, "no order", lambda d: wgfuse.Dictionary(np.eye(2), ids={3, 4})),
+        (TypeError, "keys must be strings", lambda d: setattr(d, "metadata", [{"a": {7: "b"}}])),
         (ValueError, "must be given", lambda d: d.add(np.eye(2))),
         (ValueError, "1 ids for 2", lambda d: d.add(np.eye(2), [3])),
         (ValueError, "1 ids for 2", lambda d: wgfuse.Dictionary(np.eye(2), ids=[3])),
@@ -98,13 +106,16 @@ def test_bad_input_changes_nothing(error, text, call):
 def test_metadata_and_settings_survive_a_file_and_a_pickle(tmp_path):
     store = wgfuse.Dictionary(ATOMS, "cosine", "cpu", ids=IDS, precision="f16", screen=False)
     assert store.metadata is None
-    store.metadata = {"model": "naïve", "texts": []}
+    store.metadata = given = {"model": "naïve", "texts": []}
     store.metadata["texts"].append(2**70)
+    given["texts"].append("\ud83d")
     store.save(tmp_path / "store")
     assert (tmp_path / "store").stat().st_size < 1500 * (2 * 20 + 8 + 8) + 1000
     loaded = wgfuse.Dictionary.load(tmp_path / "store", "cpu")
     for each in loaded, pickle.loads(pickle.dumps(store)), copy.copy(store):
-        assert each.metadata == {"model": "naïve", "texts": [2**70]} and repr(each) == repr(store)
+        assert each.metadata == {"model": "naïve", "texts": [2**70, "\ud83d"]} and repr(
+            each
+        ) == repr(store)
         np.testing.assert_equal(each.search(ROWS, 5), store.search(ROWS, 5))
         units = ATOMS / np.linalg.norm(ATOMS, axis=1, keepdims=True)
         np.testing.assert_allclose(each.get(IDS), units, atol=1e-6)

@@ -1,7 +1,7 @@
 """Any array as the rows that the library takes, and its results as arrays."""
 
 import operator
-from collections.abc import Set
+from collections.abc import KeysView
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
@@ -106,9 +106,19 @@ def floats(name: str, given: Array) -> Floats:
 
 
 def plain(given: Array) -> NDArray[Any]:
-    """Flags or whole numbers. A set, or a dict's keys, will do for the latter."""
-    array, is_bf16 = _on_host(list(given) if isinstance(given, Set) else given)
+    """Flags or whole numbers, in order."""
+    if isinstance(given, (set, frozenset)):
+        raise TypeError("a set has no order, and these ids need one: give a list")
+    array, is_bf16 = _on_host(list(given) if isinstance(given, KeysView) else given)
+    if array.dtype.kind == "f" and isinstance(given, list) and {*map(type, given)} == {int}:
+        # NumPy rounds those that are too large for int64.
+        return np.array(given, object)
     return floats("", given) if is_bf16 else array
+
+
+def unordered(given: Any) -> Any:
+    """Ids whose order means nothing, so that a set will do."""
+    return list(given) if isinstance(given, (set, frozenset)) else given
 
 
 def whole(name: str, given: Array) -> NDArray[Any]:

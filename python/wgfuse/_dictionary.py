@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import json
+from numbers import Integral
 from os import PathLike
 from typing import Any, Literal, Self, TypeAlias, overload
 
@@ -60,8 +61,8 @@ class Dictionary:
     ) -> Self:
         """Reads and checks a file from `save` or from `wgfuse index`, and then needs it no more.
 
-        With `mmap` it opens at once, unchecked. Nothing may then write into the file or shorten it,
-        which would give wrong results or end this process.
+        With `mmap` the atoms are neither read first nor checked. Nothing may then write into the
+        file or shorten it, which would give wrong results or end this process.
         """
         self = cls.__new__(cls)
         self._backend, self._engine = backend, engine(backend)
@@ -94,6 +95,10 @@ class Dictionary:
     def __len__(self) -> int:
         """The number of atoms. Without your own ids, it counts removed ones until `compact`."""
         return self._native.about()[0]
+
+    def __contains__(self, id: object) -> bool:
+        """Whether an atom that has not been removed has this id."""
+        return isinstance(id, Integral) and 0 <= int(id) < 2**53 and self._native.has(int(id))
 
     @property
     def width(self) -> int:
@@ -129,7 +134,7 @@ class Dictionary:
     def metadata(self) -> Any:
         """One JSON value of your own, of up to 64 MiB, which is saved with the atoms.
 
-        It is None at first. You may change it in place. As in any JSON, keys become strings.
+        It is None at first. You may change it in place. As in any JSON, its keys must be strings.
         """
         if self._metadata is None:
             value = json.loads(self._native.metadata() or "null")
@@ -140,7 +145,7 @@ class Dictionary:
     def metadata(self, value: Any) -> None:
         text = _json(value)
         self._native.set_metadata(None if value is None else text)
-        self._metadata = json.loads(text), text
+        self._metadata = value, text
 
     def _store_metadata(self) -> None:
         if self._metadata and (text := _json(self._metadata[0])) != self._metadata[1]:
@@ -178,12 +183,12 @@ class Dictionary:
         """Overwrites the atoms that have these ids. One that is not there raises KeyError."""
         self._native.update(_arrays.ids("ids", ids), _matrix("atoms", atoms).native())
 
-    def remove(self, ids: Array) -> None:
+    def remove(self, ids: Array | set[int]) -> None:
         """Takes atoms out of every later search. The others' ids stay as they are.
 
         An id of your own that is not there is no error, and one that is removed can be used again.
         """
-        self._native.remove(self._space().ids("ids", ids))
+        self._native.remove(self._space().ids("ids", _arrays.unordered(ids)))
 
     def compact(self) -> Ids:
         """Frees the removed atoms, and returns the ids that the rest had.
@@ -276,7 +281,7 @@ def knn(
 
 
 def _options(metric: str, precision: str, screen: bool, rows: int | None) -> dict[str, object]:
-    return {"metric": metric, "precision": precision, "screen": screen, "rows": rows}
+    return {"metric": metric, "precision": str(precision), "screen": bool(screen), "rows": rows}
 
 
 def _built(
@@ -298,4 +303,21 @@ def _matrix(name: str, given: Array) -> Rows:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    try:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except (TypeError, ValueError) as cause:
+        raise TypeError(f"the metadata must be JSON: {cause}") from None
+    _require_text_keys(value)
+    # Half of a surrogate pair, as from a string that a page has cut, can only be escaped.
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _require_text_keys(value: Any) -> None:
+    """Any other would come back as a string, beside which a later one could then be added."""
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise TypeError(f"the metadata's keys must be strings, not {key!r}")
+        value = list(value.values())
+    for each in value if isinstance(value, (list, tuple)) else ():
+        _require_text_keys(each)

@@ -1,7 +1,8 @@
 """What a search may choose, from any of the forms in which it can be given."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ class Space(NamedTuple):
 
     def ids(self, name: str, given: Array, *, or_none: bool = False) -> Ids:
         """A filter or a removal may name any id of the caller's own, but only an atom's number."""
+        if or_none and getattr(given, "dtype", None) == np.bool_:
+            raise TypeError(f"{name} takes ids for each row, not bools: try d.ids[flags]")
         return _arrays.ids(name, given, None if self.are_own else self.length, or_none=or_none)
 
     def require_flags(self, name: str, flags: NDArray[Any]) -> None:
@@ -41,19 +44,24 @@ class Lists:
 
     @classmethod
     def of_each(cls, name: str, given: Sequence[Array], space: Space) -> Self:
-        parts, spans, end = [np.empty(0, np.int64)], dict[int, tuple[int, int]](), 0
-        for each in given:
-            if id(each) not in spans:
-                part = _arrays.whole(name, each)
-                if part.ndim > 1:
-                    raise ValueError(f"{name} has shape {part.shape} in place of one row's ids")
-                spans[id(each)], end = (end, end + part.size), end + part.size
-                is_usual = part.dtype == np.int64
-                parts.append(
-                    part.reshape(-1) if is_usual else _arrays.ids(name, part, or_none=True)
-                )
-        each_span = np.array([spans[id(each)] for each in given], np.int64)
-        return cls(space.ids(name, np.concatenate(parts), or_none=True), each_span)
+        distinct = {id(each): each for each in given}
+        parts: list[Any] = list(distinct.values())
+        if all(isinstance(part, (list, tuple, Set)) for part in parts):
+            # One conversion is far quicker than one for each row.
+            flat = _one_list(name, list(chain.from_iterable(parts)), space)
+        else:
+            parts = [_one_list(name, part, space) for part in parts]
+            flat = np.concatenate(parts)
+        ends = list(accumulate(map(len, parts), initial=0))
+        spans = dict(zip(distinct, pairwise(ends)))
+        return cls(flat, np.array([spans[id(each)] for each in given], np.int64))
+
+
+def _one_list(name: str, given: Array, space: Space) -> Ids:
+    array = _arrays.plain(_arrays.unordered(given))
+    if array.ndim > 1:
+        raise ValueError(f"{name} has a list of lists in place of one row's ids")
+    return space.ids(name, array, or_none=True)
 
 
 #: Ids, or a list of them for each row.
@@ -67,7 +75,7 @@ def _lists(name: str, given: Any, space: Space, rows: int) -> Lists | NDArray[An
     """As lists if it is nested, and otherwise as an array."""
     if isinstance(given, Lists):
         return given
-    is_nested = isinstance(given, (list, tuple)) and given and _is_list(given[0])
+    is_nested = isinstance(given, (list, tuple)) and any(map(_is_list, given[:1]))
     if not is_nested:
         given = _arrays.plain(given)
         if given.ndim > 2:
@@ -91,7 +99,7 @@ def _is_list(given: object) -> bool:
 
 def allowed(given: Selection, space: Space, rows: int) -> Lists | NDArray[Any]:
     """Each row's ids; or else for all the rows, some ids or a bool for each atom."""
-    array = _lists("allow", given, space, rows)
+    array = _lists("allow", _arrays.unordered(given), space, rows)
     if isinstance(array, Lists):
         return array
     if array.dtype == np.bool_:

@@ -14,7 +14,7 @@ Distances: TypeAlias = NDArray[np.float64]
 #: A point may be passed over for one whose distance agrees with its own to this share.
 _TIE = 1e-6
 #: The candidates that are fetched at a time, and the numbers that are compared in float64.
-_PASS, _CACHED = 2**21, 2**16
+_PASS, _CACHED = 2**18, 2**16
 
 
 class Points:
@@ -29,8 +29,11 @@ class Points:
         self._values = _on_sphere(points, -1) if is_cosine else points.copy()
         sample = self._values[:: -(-len(points) // 255)].astype(np.float64)
         self._centre = np.median(sample, axis=0)
-        # A power of two, so that scaling rounds nothing.
         typical = np.median(np.abs(sample - self._centre).max(axis=1)) or np.abs(sample).max()
+        # It is a power of two, which rounds nothing, and under which no square overflows.
+        typical = max(
+            typical, float(np.abs([self._values.min(), self._values.max()]).max()) / 1e140
+        )
         self._scale = np.ldexp(1.0, -np.clip(np.frexp(typical)[1], -1000, 1000))
         self._dictionary = Dictionary(self._rounded(self._values), "distance", backend)
 
@@ -63,7 +66,7 @@ class Points:
         rounded = self._rounded(queries)
         squares, ids = self._dictionary.search(rounded, places, exclude=own)
         # The two points were each rounded once, and tiny squares may have been flushed to zero.
-        slack = 2.0**-23 * np.linalg.norm(rounded, axis=1).astype(np.float64) + 2.0**-50
+        slack = 2.0**-23 * np.sqrt(np.vecdot(rounded, rounded), dtype=np.float64) + 2.0**-50
         beyond = np.maximum(np.sqrt(squares[:, -1], dtype=np.float64) - slack, 0)
 
         distances, step = np.empty(ids.shape), max(_CACHED // (places * queries.shape[1]), 1)
@@ -74,8 +77,10 @@ class Points:
             )
             gaps *= self._scale
             np.sqrt(np.vecdot(gaps, gaps), out=distances[rows])
-        order = np.lexsort((ids, distances))
-        return np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1), beyond
+        astray = np.flatnonzero((distances[:, 1:] <= distances[:, :-1]).any(1))
+        order = astray[:, None], np.lexsort((ids[astray], distances[astray]))
+        distances[astray], ids[astray] = distances[order], ids[order]
+        return distances, ids, beyond
 
     def _rounded(self, points: NDArray[Any]) -> Floats:
         """Clipping keeps the squares finite, and never puts two points further apart."""

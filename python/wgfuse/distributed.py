@@ -25,7 +25,8 @@ class ShardedDictionary:
     Every rank of `group` must make the same calls in the same order, this one too. If any rank's
     call fails, all of them raise. `atoms` may have no rows, or be a `Dictionary`, such as one from
     a file; that must then keep its length. If every rank's has ids of its own, searches take and
-    return those.
+    return those, and only a mask of bools needs the lengths kept. No two ranks should have the same
+    id, which is not checked.
     """
 
     def __init__(
@@ -77,8 +78,8 @@ class ShardedDictionary:
         """
 
         def search_here() -> tuple[dict[str, object], tuple[Floats, Ids]]:
-            if len(self._local) != len(self._part):
-                raise RuntimeError("this rank's dictionary has changed its length")
+            if not self._space.are_own:
+                self._require_same_length()
             values, _, precision = Rows.of("rows", rows).native()
             allowed = self._own_allowed(allow, len(values))
             excluded = self._own_excluded(exclude, len(values))
@@ -103,6 +104,10 @@ class ShardedDictionary:
         order = np.lexsort((costs, ids < 0))[:, :k]
         return np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
 
+    def _require_same_length(self) -> None:
+        if len(self._local) != len(self._part):
+            raise RuntimeError("this rank's dictionary has changed its length")
+
     def _own_allowed(self, allow: Selection | None, rows: int) -> tuple[object, Selection | None]:
         """A checksum of the whole, and this rank's part."""
         if allow is None:
@@ -111,6 +116,7 @@ class ShardedDictionary:
         if isinstance(given, Lists):
             return self._own_lists(given)
         if given.dtype == np.bool_:
+            self._require_same_length()
             return _checksum(np.packbits(given)), given[self._part.start : self._part.stop]
         ids = np.unique(given)
         own = self._own(ids)

@@ -8,8 +8,11 @@ use super::{
     vectors::{dot, length, normalise},
 };
 use crate::{
-    Dictionary, Engine, Matrix, Params, Result, Scorer, backend::Unit, memory::split,
+    Dictionary, Engine, Matrix, Params, Result, Scorer,
+    backend::Unit,
+    memory::split,
     numbers::Random,
+    sort::{sort_by, sort_by_key},
 };
 
 /// Some of the data's rows, in a random order.
@@ -27,7 +30,7 @@ impl Sample {
         const LEAST: usize = 2048;
         let (width, keys) = (from.width(), random.normal(from.rows()));
         let mut chosen = Vec::from_iter(0..from.rows());
-        chosen.sort_by_key(|&row| keys[row].to_bits().reverse_bits());
+        sort_by_key(&mut chosen, |&row| keys[row].to_bits().reverse_bits());
         chosen.truncate(atoms.max(LEAST));
         let mut rows = Vec::with_capacity(chosen.len() * width);
         for row in chosen {
@@ -130,6 +133,6 @@ pub(super) fn write_model(params: &Params, model: &Autoencoder) -> Result<()> {
 fn median(values: &[f32]) -> Option<f32> {
     let mut sorted = values.to_vec();
     // Adding 0 makes the two zeros equal.
-    sorted.sort_by(|a, b| (a + 0.0).total_cmp(&(b + 0.0)));
+    sort_by(&mut sorted, |a, b| (a + 0.0).total_cmp(&(b + 0.0)));
     sorted.get(values.len() / 2).copied()
 }

@@ -7,6 +7,7 @@ use crate::{
     Result,
     memory::{Alignment, Arena, Extent, Size, split},
     numbers::{BLOCK, Packing},
+    sort::sort_by_key,
 };
 
 /// How an arena's memory is laid out and obtained.
@@ -301,7 +302,7 @@ pub(crate) fn find_overlap<'a, L: Copy>(
         let buffer = *numbers.entry(&view.buffer).or_insert(next);
         spans.push(((buffer, view.offset), (buffer, view.range().end), label, is_written));
     }
-    spans.sort_by_key(|&(start, ..)| start);
+    sort_by_key(&mut spans, |&(start, ..)| start);
     // Of the views that reach a later one's start, one that is written is the only one.
     let (mut furthest, spans) = (*spans.first()?, &spans[1..]);
     for &span @ (start, end, label, is_written) in spans {

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::{Outcome, Random};
-use crate::{Error, Params, Precision, Result, Tensor, memory::Shape, validate::positive};
+use crate::{
+    Error, Params, Precision, Result, Tensor, memory::Shape, sort::sort_by, validate::positive,
+};
 
 /// How far weights are moved, for those of about 1 or less. A long step may cross a kink, as of a ReLU,
 /// and a short one is lost in the loss's rounding. So each is tried until one agrees.
@@ -216,8 +218,8 @@ impl Gradients {
         let (len, mut random) = (gradient.len(), Random::new(0));
         let (mut chosen, keys) = (Vec::from_iter(0..len), random.normal(len));
         let samples = self.samples.min(len);
-        chosen.sort_by(|&a, &b| gradient[b].abs().total_cmp(&gradient[a].abs()));
-        chosen[samples.div_ceil(2)..].sort_by(|&a, &b| keys[a].total_cmp(&keys[b]));
+        sort_by(&mut chosen, |&a, &b| gradient[b].abs().total_cmp(&gradient[a].abs()));
+        sort_by(&mut chosen[samples.div_ceil(2)..], |&a, &b| keys[a].total_cmp(&keys[b]));
         let alone = chosen[..samples].iter().map(|&at| Direction {
             only: Some(at),
             rows: at / width..at / width + 1,

@@ -4,7 +4,7 @@
 //! fail a row's lists are dropped. A row that is left short is searched again, in a way that cannot fail.
 
 use super::{Dictionary, Scorer, range::PASS, resident::Waiting, row_lists::RowLists};
-use crate::{Matrix, Result, Shortlists};
+use crate::{Matrix, Result, Shortlists, sort::sort_by_key};
 
 /// What reading all the atoms costs a search, in rows.
 const READING: f64 = 16.0;
@@ -43,7 +43,7 @@ impl Scorer {
 
         let (together, mut apart) = search.divide(dictionary.count);
         apart.extend(search.fetch(&all, together).await?);
-        apart.sort_by_key(|&row| (lists.group(row), row));
+        sort_by_key(&mut apart, |&row| (lists.group(row), row));
         for group in apart.chunk_by(|&a, &b| lists.group(a) == lists.group(b)) {
             let own = match lists.allowed(group[0]) {
                 Some(allowed) => all.narrowed_to(allowed)?,
@@ -66,7 +66,7 @@ impl EachRow<'_> {
         let enough = top as f64 + 3.0 * (top as f64).sqrt() + 4.0;
         let (mut rows, mut together, mut apart) =
             (Vec::from_iter(0..self.rows.rows()), Vec::new(), Vec::new());
-        rows.sort_by_key(|&row| lists.group(row));
+        sort_by_key(&mut rows, |&row| lists.group(row));
         for group in rows.chunk_by(|&a, &b| lists.group(a) == lists.group(b)) {
             let allowed = lists.allowed(group[0]).map(|allowed| allowed.len() as f64 / all);
             let (count, places) =
@@ -91,7 +91,7 @@ impl EachRow<'_> {
         let (top, width, mut short) = (self.scorer.top, self.rows.width(), Vec::new());
         // One long list must not slow all the rows.
         let class = |&(places, _): &Want| (places / (top + 16)).max(1).ilog2() / 2;
-        wants.sort_by_key(class);
+        sort_by_key(&mut wants, class);
         for alike in wants.chunk_by(|a, b| class(a) == class(b)) {
             let places = alike.iter().map(|want| want.0).fold(1, usize::max).min(dictionary.count);
             for pass in alike.chunks((PASS / places.max(width)).max(1)) {

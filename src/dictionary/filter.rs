@@ -5,8 +5,8 @@ use std::{fmt, hash::Hash, ops::Deref, sync::Arc};
 use super::{
     Dictionary,
     barred::Bits,
+    handle::Narrowed,
     ids::refuse_flags,
-    narrowing::Narrowed,
     row_lists::{Lists, RowLists},
 };
 use crate::{Error, Metric, Result, Shortlists};

@@ -7,8 +7,8 @@ use super::{
     Routing,
     barred::{Barred, Bits},
     id_map::IdMap,
-    narrowing::Narrowed,
     resident::{Form, Resident},
+    row_lists::RowLists,
 };
 use crate::{
     Engine, Error, Matrix, Metric, Precision, Result, Tensor,
@@ -49,6 +49,16 @@ pub struct Dictionary {
     pub(super) metadata: Option<Arc<str>>,
     /// If it is a filter's view of another dictionary, what the filter has made of it.
     pub(super) narrowed: Option<Narrowed>,
+}
+
+/// What a filter has made of a view.
+#[derive(Clone)]
+pub(super) struct Narrowed {
+    /// The atoms that it allows all rows, unless the dictionary's own mask says as much.
+    pub allowed: Option<Arc<Bits>>,
+    /// Each atom's, as the kernels take them.
+    pub thresholds: Option<Arc<[f32]>>,
+    pub lists: Option<Arc<RowLists>>,
 }
 
 impl Dictionary {

@@ -129,10 +129,11 @@ impl Dictionary {
     pub fn update_by_id(&mut self, ids: &[u64], atoms: Matrix<'_>) -> Result<()> {
         require_one_id_each(ids, atoms.rows())?;
         self.require_writable(atoms)?;
-        let (numbers, mut sorted) = (self.find_all(ids)?, ids.to_vec());
+        let numbers = self.find_all(ids)?;
+        let mut sorted = numbers.clone();
         sorted.sort_unstable();
         if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(repeated(pair[0]));
+            return Err(repeated(self.id(pair[0]).unwrap_or_default()));
         }
         self.change(&|copy| {
             let mut done = 0;

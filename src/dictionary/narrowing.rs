@@ -8,16 +8,6 @@ use crate::{
     backend::{Array, Atoms, Chosen},
 };
 
-/// What a filter has made of a view.
-#[derive(Clone, Default)]
-pub(super) struct Narrowed {
-    /// The atoms that it allows all rows, unless the dictionary's own mask says as much.
-    pub allowed: Option<Arc<Bits>>,
-    /// Each atom's, as the kernels take them.
-    pub thresholds: Option<Arc<[f32]>>,
-    pub lists: Option<Arc<RowLists>>,
-}
-
 /// The words that turn the other atoms away.
 enum Gate {
     Mask(Vec<u32>),

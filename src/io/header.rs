@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{Error, Result, error::excerpt, numbers::Encoding};
+use crate::{Error, Result, error::excerpt, numbers::Encoding, sort::sort_by_key};
 
 /// The metadata that marks a file as a saved dictionary.
 pub(crate) const DICTIONARY: &str = "wgfuse.dictionary";
@@ -152,7 +152,7 @@ impl Header {
     fn offer(&self, wanted: &str) -> String {
         const SHOWN: usize = 12;
         let mut entries = Vec::from_iter(&self.entries);
-        entries.sort_by_key(|(name, entry)| {
+        sort_by_key(&mut entries, |(name, entry)| {
             let alike = !wanted.is_empty() && (name.contains(wanted) || wanted.contains(*name));
             let prefix = name.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
             std::cmp::Reverse((alike, prefix, entry.bytes.len()))

@@ -8,7 +8,7 @@ use crate::Result;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct IdArray {
-    /// Row by row. In a table, −1 pads a row, and is read as [`Filter::NO_ID`](crate::Filter::NO_ID).
+    /// Row by row. −1 stands for none, as in padding, and is read as [`Filter::NO_ID`](crate::Filter::NO_ID).
     pub ids: Vec<u64>,
     /// The rows and the columns, if it is a table.
     pub table: Option<[usize; 2]>,
@@ -20,7 +20,7 @@ impl IdArray {
     /// Reads `FILE`, or `FILE:NAME` if that holds several arrays.
     ///
     /// # Errors
-    /// As [`ArrayFile::open`], and [`Error::Format`](crate::Error::Format) for fractions, negative numbers
+    /// As [`ArrayFile::open`], and [`Error::Format`](crate::Error::Format) for fractions, numbers below −1
     /// or more than two dimensions.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
         let (path, tensor) = split_name(name.as_ref());
@@ -46,7 +46,7 @@ impl IdArray {
                 Order::Fvecs => index + index / columns + 1,
             };
             match encoding.integer(&bytes[place * encoding.size()..][..encoding.size()]) {
-                -1 if table.is_some() => Ok(u64::MAX),
+                -1 => Ok(u64::MAX),
                 id @ 0..0x20_0000_0000_0000 => Ok(id as u64),
                 id => Err(array.refuse(&format!("holds {id}, and ids are from 0 to 2⁵³ − 1"))),
             }

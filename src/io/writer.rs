@@ -7,7 +7,7 @@ use safetensors::{
     tensor::{Metadata, TensorInfo},
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, sort::order_by_key};
 
 /// A tensor's name, type and shape.
 type Declared<'a> = (&'a str, Dtype, &'a [usize]);
@@ -33,8 +33,7 @@ impl Outline {
         metadata: (&str, &str),
     ) -> Result<Self> {
         let (mut places, mut infos, mut end) = (vec![0..0; tensors.len()], Vec::new(), 0_usize);
-        let mut order = Vec::from_iter(0..tensors.len());
-        order.sort_by_key(|&index| key(index));
+        let order = order_by_key(tensors.len(), key);
         for index in order {
             let (name, dtype, shape) = tensors[index];
             let (start, len) = (end, shape.iter().product::<usize>() * (dtype.bitsize() / 8));

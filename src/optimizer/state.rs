@@ -10,6 +10,7 @@ use crate::{
     numbers::Packing,
     plan::step::{Group, GuardState, Settings, Slots, slot},
     shader::Shared,
+    sort::order_by_key,
     tensor::{Average, Averages},
 };
 
@@ -213,8 +214,7 @@ pub(super) fn stepper(
     let tensors = tensors.collect::<Result<_>>()?;
 
     // Summing by name makes a norm's rounding independent of the order of declaration.
-    let mut order = Vec::from_iter(0..states.len());
-    order.sort_by_key(|&index| &model.entries[index].name);
+    let order = order_by_key(states.len(), |index| &model.entries[index].name);
     let (guard, counts) = (guard.clone(), counts.clone());
     model.engine.shared_backend().stepper(StepJob { settings, tensors, order, guard, counts })
 }

@@ -11,6 +11,7 @@ use crate::{
     backend::{Array, Buffer, Stepper, Subset, View},
     numbers::Packing,
     plan::step::{GroupIndex, Settings},
+    sort::sort_by_key,
     tensor::{Averages, Lease},
 };
 
@@ -171,7 +172,7 @@ impl Optimizer {
     fn subset<'a>(&self, rows: &ActiveRows<'a>) -> Result<Subset<'a>> {
         let named = rows.tensors.iter().map(|(name, choice)| Ok((self.model.find(name)?, choice)));
         let mut named = named.collect::<Result<Vec<_>>>()?;
-        named.sort_by_key(|&(index, _)| index);
+        sort_by_key(&mut named, |&(index, _)| index);
         let mut subset = Subset::default();
         for same in named.chunk_by(|a, b| a.0 == b.0) {
             let (index, choice) = same[0];

@@ -58,7 +58,7 @@ fn a_store_is_changed_and_searched_by_its_ids() {
 #[test]
 fn a_search_is_filtered_for_all_the_rows_or_for_each() {
     let folder = folder();
-    folder.write("some.npy", ids("3,", &[20, 999, 30])).write("one.npy", ids("2,", &[10, 20]));
+    folder.write("some.npy", ids("3,", &[20, 999, 30])).write("one.npy", ids("2,", &[10, -1]));
     folder
         .write("each.npy", ids("2, 2", &[20, -1, 30, 10]))
         .write("none.npy", plain_npy("0,", &[]));
@@ -68,7 +68,7 @@ fn a_search_is_filtered_for_all_the_rows_or_for_each() {
     assert_eq!(search("--allow none.npy"), [[0], [1]]);
     assert_eq!(search("--allow each.npy"), [&[0, 20][..], &[1, 10, 30]]);
     assert_eq!(search("--allow turned.npy"), search("--allow each.npy"));
-    assert_eq!(search("--exclude one.npy"), [[0, 30, BIG], [1, BIG, 10]]);
+    assert_eq!(search("--exclude one.npy"), [[0, 30, BIG], [1, 20, BIG]]);
     assert_eq!(search("--exclude each.npy --allow some.npy"), [[0, 30], [1, 20]]);
     for (flags, cause) in [
         ("--exclude some.npy", "ids for 3 rows, not 2"),
@@ -108,9 +108,9 @@ fn a_bad_update_changes_nothing() {
 fn compacting_numbered_atoms_tells_their_old_numbers() {
     let folder = folder();
     folder.write("gone.npy", ids("2,", &[0, 4])).stdout("index points.npy --out store");
-    folder.stdout("index --update store two.npy");
+    assert!(folder.stderr("index --update store two.npy").contains("added 2, numbered from 4"));
     let about = folder.stdout("index --update store --remove gone.npy --compact --json");
-    assert!(about.contains(r#""kept":[1,2,3,5]"#), "{about}");
+    assert!(about.contains(r#""kept":[1,2,3,5]"#) && about.contains(r#""removed":2"#), "{about}");
 }
 
 #[test]

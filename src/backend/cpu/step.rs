@@ -21,6 +21,7 @@ use crate::{
     plan::step::{Chunk, Chunks, Settings, slot},
     rules::Rule,
     shader::Shared,
+    sort::{order_by_key, sort_by_key},
 };
 
 /// Elements in a task at most, and the fewest that repay handing work to another thread.
@@ -49,8 +50,7 @@ pub(super) struct Steps {
 impl Steps {
     pub fn new(level: Level, job: StepJob<'_>) -> Self {
         let (plan, buffers) = job.chunks(CHUNK);
-        let mut lock_order = Vec::from_iter(0..buffers.len());
-        lock_order.sort_by_key(|&index| buffers[index].host().address());
+        let lock_order = order_by_key(buffers.len(), |index| buffers[index].host().address());
         let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
         let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
         let (takes, shapes) = (takes(&plan, buffers.len()), job.tensors.iter().map(|t| t.shape));
@@ -256,7 +256,7 @@ fn takes(plan: &Chunks, buffers: usize) -> Vec<(u32, u8)> {
     let ascends =
         |(buffer, offset): (usize, usize)| std::mem::replace(&mut last[buffer], offset) <= offset;
     if !takes.iter().filter_map(place).all(ascends) {
-        takes.sort_by_key(place);
+        sort_by_key(&mut takes, place);
     }
     takes
 }

@@ -21,6 +21,9 @@ use crate::{
     rules::{Definition, Lamb, MAX_MOMENTS, Rule},
 };
 
+/// Whether packed arrays have loops of their own. A page would download them for each rule.
+const SPECIALISES: bool = !cfg!(target_family = "wasm");
+
 /// One group's settings for one step.
 pub(super) struct GroupStep {
     rule: Rule,
@@ -55,7 +58,8 @@ impl Pass for Update<'_, '_> {
     fn run<R: Formula>(self, c: R::Coefficients) {
         let Self { level, task, group, tensor } = self;
         let is_bf16 = |slot: usize| task.packings[slot] == Packing::Bf16;
-        let takes_halves = [slot::WEIGHTS, slot::GRADIENT].into_iter().all(is_bf16)
+        let takes_halves = SPECIALISES
+            && [slot::WEIGHTS, slot::GRADIENT].into_iter().all(is_bf16)
             && (is_bf16(slot::MOMENTS.start) || task.moments[0].is_empty())
             && (task.average.is_empty() && group.scales.is_empty());
         task.runs(level, Manner { moves: true, takes_halves }, &mut |run| {
@@ -65,14 +69,15 @@ impl Pass for Update<'_, '_> {
                 };
             }
             match run.packings {
-                [_, Packing::Bf16, ..] => apply!(AllHalves),
-                [Packing::Bf16, _, Packing::F32, ..] => apply!(General<F32>),
-                [Packing::F32, _, Packing::F32, ..] if run.listed.is_some() => {
+                [Packing::F32, Packing::F32, Packing::F32, ..] if run.listed.is_some() => {
                     let lines = lines::of(&run);
                     dispatch!(level, simd => lines::apply::<_, R>(simd, run, &lines, c, tensor, &group.scales));
                 }
+                [Packing::F32, Packing::F32, Packing::F32, ..] => apply!(Moments<F32>),
+                _ if !SPECIALISES => apply!(General),
+                [_, Packing::Bf16, ..] => apply!(AllHalves),
+                [Packing::Bf16, _, Packing::F32, ..] => apply!(General<F32>),
                 [weights, ..] if weights.is_packed() || run.listed.is_some() => apply!(General),
-                [_, _, Packing::F32, ..] => apply!(Moments<F32>),
                 [_, _, Packing::Bf16, ..] => apply!(Moments<Bf16>),
                 _ => apply!(Moments<Int8>),
             }
@@ -97,6 +102,7 @@ pub(super) fn lamb_moments(
         let [weights, update] = match run.packings {
             [Packing::Bf16, ..] => measure!(General),
             [_, _, Packing::F32, ..] => measure!(Moments<F32>),
+            _ if !SPECIALISES => measure!(General),
             [_, _, Packing::Bf16, ..] => measure!(Moments<Bf16>),
             _ => measure!(Moments<Int8>),
         };

@@ -11,6 +11,7 @@ use crate::{
     Error, Result,
     hardware::{Limits, Profile},
     plan::search::DeviceKind,
+    sort::order_by_key,
 };
 
 /// Some drivers crash when several threads start them at once.
@@ -66,8 +67,7 @@ pub(crate) async fn list() -> Vec<Adapter> {
         };
         (place, info.backend == wgpu::Backend::Gl)
     }));
-    let mut order = Vec::from_iter(0..ranks.len());
-    order.sort_by_key(|&index| ranks[index]);
+    let order = order_by_key(ranks.len(), |index| ranks[index]);
     order.into_iter().map(|index| adapters[index].clone()).collect()
 }
 

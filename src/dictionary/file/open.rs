@@ -50,8 +50,8 @@ impl Dictionary {
         Contents::new(format!("{path:?}"), &OnDisk::open(path)?)?.load(engine, Bulk::Read)
     }
 
-    /// As [`Self::open`], but at once: on the host the file is mapped, and read only as searches need
-    /// it. A device gets a whole copy, so use [`Engine::cpu`] for only a few searches. Changes to the
+    /// As [`Self::open`], but at once, apart from any ids: on the host the file is mapped, and read only as
+    /// searches need it. A device gets a whole copy, so use [`Engine::cpu`] for only a few searches. Changes to the
     /// dictionary never reach the file.
     ///
     /// This takes care on your part:

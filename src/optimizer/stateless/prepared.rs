@@ -19,6 +19,7 @@ use crate::{
     },
     plan::step::{Group, GroupIndex, Guard, Settings, slot},
     rules::Family,
+    sort::order_by_key,
     tensor::require_usage,
 };
 
@@ -304,8 +305,7 @@ impl Prepared {
         } else {
             let (tensors, guard, counts) =
                 (tensors.clone(), self.guard.clone(), self.counts.clone());
-            let mut order = Vec::from_iter(0..tensors.len());
-            order.sort_by_key(|&index| &self.declared[index].0.name);
+            let order = order_by_key(tensors.len(), |index| &self.declared[index].0.name);
             let job = StepJob { settings: &self.settings, tensors, order, guard, counts };
             self.stepper = Some(self.engine.shared_backend().stepper(job)?);
         }

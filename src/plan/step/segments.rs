@@ -1,7 +1,7 @@
 //! Gathers chunks into segments: the most that one dispatch can bind.
 
 use super::chunks::{Chunk, Packings, Slots, slot};
-use crate::{hardware::Limits, memory::Extent, numbers::BLOCK, rules::Family};
+use crate::{hardware::Limits, memory::Extent, numbers::BLOCK, rules::Family, sort::sort_by_key};
 
 /// Chunks of one family that share their bindings.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ pub(crate) fn plan(
         (family(chunk.tensor), vector, chunk.packings, chunk.places.map(|place| Some(place?.0)))
     };
     let mut order: Vec<_> = chunks.iter().enumerate().map(|(i, chunk)| (kind(chunk), i)).collect();
-    order.sort_by_key(|&(kind, i)| (kind, chunks[i].places[slot::WEIGHTS]));
+    sort_by_key(&mut order, |&(kind, i)| (kind, chunks[i].places[slot::WEIGHTS]));
 
     let mut segments: Vec<Segment> = Vec::new();
     for alike in order.chunk_by(|a, b| a.0 == b.0) {
