@@ -15,6 +15,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -48,8 +49,8 @@ def own_ids() -> Iterator[Comparison]:
     for some in rows[:1], rows:
         yield (
             f"1M own ids, B={len(some)} P=64 s=10",
-            lambda some=some: own.search(some, 10),
-            {"no ids": lambda some=some: plain.search(some, 10)},
+            partial(own.search, some, 10),
+            {"no ids": partial(plain.search, some, 10)},
         )
 
     def churn(store: wgfuse.Dictionary) -> Work:
@@ -76,26 +77,28 @@ def filters() -> Iterator[Comparison]:
 
         return work
 
+    def is_not_in(table: Any, ids: Any) -> Any:
+        return (ids[..., None] != table[:, None]).all(2)
+
+    def is_owned(owners: Any, askers: Any, ids: Any) -> Any:
+        return owners[ids] == askers[:, None]
+
     for count in 5, 100:
         table = store.search(rows, 2 * count)[1][:, ::2]
         yield (
             f"each of 1,000 queries excludes {count}, K=100,000 P=384 s=10",
-            lambda lists=table.tolist(): store.search(rows, k, exclude=lists),
-            {
-                "fetch and drop": dropping(
-                    k + count, lambda ids, table=table: (ids[..., None] != table[:, None]).all(2)
-                )
-            },
+            partial(store.search, rows, k, exclude=table.tolist()),
+            {"fetch and drop": dropping(k + count, partial(is_not_in, table))},
         )
     for tenants in 2, 10, 100:
         owners, askers = RANDOM.integers(tenants, size=100_000), RANDOM.integers(tenants, size=1000)
         owned = [np.flatnonzero(owners == tenant) for tenant in range(tenants)]
         yield (
             f"the same queries, from {tenants} tenants",
-            lambda lists=[owned[asker] for asker in askers]: store.search(rows, k, allow=lists),
+            partial(store.search, rows, k, allow=[owned[asker] for asker in askers]),
             {
                 "fetch twice the need and drop": dropping(
-                    2 * k * tenants, lambda ids, a=owners, b=askers: a[ids] == b[:, None]
+                    2 * k * tenants, partial(is_owned, owners, askers)
                 )
             },
         )
@@ -140,9 +143,9 @@ def graphs(sizes: list[int]) -> Iterator[Comparison]:
         )
         yield (
             f"a graph of {size:,}×50 in 30 clusters, with 15 neighbours",
-            lambda points=points: ours.fit_transform(points),
+            partial(ours.fit_transform, points),
             {
-                name: lambda other=other, points=points: other.fit_transform(points)
+                name: partial(other.fit_transform, points)
                 for name, other in others.items()
                 if size == sizes[0] or name == "pynndescent"
             },

@@ -98,7 +98,10 @@ pub use crate::optimizer::Checkpoint;
 pub use crate::optimizer::CheckpointFile;
 pub use crate::{
     autoencoder::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
-    backend::{Readback, cpu::InstructionSet},
+    backend::{
+        Readback,
+        cpu::{InstructionSet, Threads, with_threads},
+    },
     dictionary::{
         Dictionary, DictionaryBuilder, Filter, Filtered, Key, Routing, Scorer, SearchPlan,
         ShortlistBuffers, Tuning,
@@ -115,7 +118,7 @@ pub use crate::{
     },
     plan::{search::Metric, step::LossScale},
     results::{Matches, Rank, Reason, Route, Selector, Shortlists, Statistics},
-    rules::public::*,
+    rules::{AdjustLr, HigherRank, NsCoefficients, public::*},
     tensor::{BufferRange, Piece, Tensor},
 };
 

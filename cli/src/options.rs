@@ -72,7 +72,9 @@ pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
 pub fn rule_names() -> PossibleValuesParser {
     let presets = [("amsgrad", "AdamW with AMSGrad"), ("momentum", "SGD with momentum")];
     let presets = presets.map(|(name, help)| PossibleValue::new(name).help(help));
-    PossibleValuesParser::new(Rule::NAMES.iter().map(PossibleValue::new).chain(presets))
+    // Muon cannot take a model's biases.
+    let names = Rule::NAMES.iter().filter(|&&name| name != "muon");
+    PossibleValuesParser::new(names.map(PossibleValue::new).chain(presets))
 }
 
 /// Whether a file's extension is one of these, in either case.

@@ -1,8 +1,8 @@
 //! A neural field: a hash grid whose features a small MLP turns into a colour.
 
 use wgfuse::{
-    ActiveRows, Adam, Engine, LossScale, Matmul, Optimizer, Params, Precision, Result, Tensor,
-    check::Random, wgpu,
+    ActiveRows, Adam, Engine, LossScale, Matmul, Muon, Optimizer, Params, Precision, Result,
+    Tensor, check::Random, wgpu,
 };
 
 use super::kernel::Kernel;
@@ -30,8 +30,8 @@ enum Pass {
 }
 
 impl Field {
-    /// One that takes `batch` points at a time, a multiple of 64.
-    pub fn new(engine: &Engine, batch: usize) -> Result<Self> {
+    /// One that takes `batch` points at a time, a multiple of 64. Its hidden layers may take Muon.
+    pub fn new(engine: &Engine, batch: usize, muon: Option<Muon>) -> Result<Self> {
         let mut tensors = Params::builder();
         for (name, inputs, outputs) in LAYERS {
             tensors = tensors.add(name, [outputs, inputs]);
@@ -43,10 +43,13 @@ impl Field {
             let weights = random.normal(shape[0] * shape[1]).into_iter().map(|w| spread * w);
             params.weights(name)?.write(&Vec::from_iter(weights))?;
         }
-        let adam = Optimizer::builder(Adam::new(0.01).betas((0.9, 0.99)).eps(1e-15))
+        let mut adam = Optimizer::builder(Adam::new(0.01).betas((0.9, 0.99)).eps(1e-15))
             .loss_scale(LossScale::dynamic().initial(2_f64.powi(28)))
-            .zero_gradients(true)
-            .build(&params)?;
+            .zero_gradients(true);
+        if let Some(muon) = muon {
+            adam = adam.group("hidden", ["first", "second"], muon);
+        }
+        let adam = adam.build(&params)?;
         Self::around(params, adam, batch)
     }
 

@@ -1,7 +1,7 @@
 //! Fits a hash grid and an MLP to a picture. `docs/neural-field.md` walks through it.
 //!
-//! `cargo run --release --features pictures --example neural_field [PICTURE [OUT.png]]` needs an
-//! adapter, and a software one will do.
+//! `cargo run --release --features pictures --example neural_field -- [--muon] [PICTURE [OUT.png]]` needs
+//! an adapter, and a software one will do.
 
 mod field;
 mod kernel;
@@ -9,13 +9,14 @@ mod picture;
 
 use field::{Field, mean_squared_error};
 use picture::Picture;
-use wgfuse::{BackendKind, Engine, Schedule};
+use wgfuse::{BackendKind, Engine, Muon, Schedule};
 
 const BATCH: usize = 4096;
 const STEPS: usize = 300;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut paths = std::env::args_os().skip(1);
+    let mut paths = std::env::args_os().skip(1).peekable();
+    let muon = paths.next_if(|word| word == "--muon").map(|_| Muon::new(0.05).weight_decay(0.0));
     let picture = match paths.next() {
         Some(path) => {
             let pixels = image::open(path)?.into_rgb32f();
@@ -25,7 +26,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     // An app that has a device already calls `Engine::from_wgpu(&device, &queue)`.
     let engine = Engine::builder().backend(BackendKind::Wgpu).build()?;
-    let (mut field, schedule) = (Field::new(&engine, BATCH)?, Schedule::cosine(STEPS as u64));
+    let (mut field, schedule) = (Field::new(&engine, BATCH, muon)?, Schedule::cosine(STEPS as u64));
 
     for step in 0..STEPS {
         let (points, wanted) = picture.batch(step, BATCH);

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use pyo3::{
     prelude::*,
     types::{PyByteArray, PyBytes},
@@ -56,7 +56,8 @@ pub fn search_in_place<'py>(
     top: usize,
 ) -> Result<Option<Lists<'py>>> {
     let (builder, engine) = (options.builder(&atoms)?, engine.engine()?);
-    let search = |dictionary: &_| {
+    let search = |dictionary: &wgfuse::Dictionary| {
+        let dictionary = &|| dictionary;
         Search { dictionary, backend: BackendKind::Cpu, rows, filter: Filter::NONE }.top(top)
     };
     builder.is_lendable(engine).then(|| builder.lend(engine, search)?).transpose()
@@ -77,7 +78,7 @@ impl Dictionary {
         change: impl FnOnce(&mut wgfuse::Dictionary) -> Result<T> + Send,
     ) -> Result<T> {
         let _turn = self.turn(py, Access::Alone)?;
-        pool::run_promptly(py, self.inner.backend(), 0, || change(&mut self.inner.get()?.write()))
+        pool::run_promptly(py, self.inner.backend(), || change(&mut self.inner.get()?.write()))
     }
 
     /// For work that may take a while.
@@ -87,19 +88,19 @@ impl Dictionary {
         consult: impl FnOnce(&wgfuse::Dictionary) -> Result<T> + Send,
     ) -> Result<T> {
         let _turn = self.turn(py, Access::Shared)?;
-        pool::run_promptly(py, self.inner.backend(), 0, || consult(&self.inner.get()?.read()))
+        pool::run_promptly(py, self.inner.backend(), || consult(&self.inner.get()?.read()))
     }
 
     /// All its batches see one state of the dictionary.
-    fn find<'py, T>(
-        &self,
+    fn find<'a, 'py, T>(
+        &'a self,
         rows: &Bound<'py, PyAny>,
         filter: Filter,
-        find: impl FnOnce(Search<'_, 'py>) -> Result<T>,
+        find: impl FnOnce(Search<'_, 'py, RwLockReadGuard<'a, wgfuse::Dictionary>>) -> Result<T>,
     ) -> Result<T> {
         let _turn = self.turn(rows.py(), Access::Shared)?;
-        let (dictionary, backend) = (self.inner.get()?.read(), self.inner.backend());
-        find(Search { dictionary: &dictionary, backend, rows, filter })
+        let (dictionary, backend) = (self.inner.get()?, self.inner.backend());
+        find(Search { dictionary: &|| dictionary.read(), backend, rows, filter })
     }
 }
 

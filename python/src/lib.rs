@@ -15,6 +15,7 @@ mod run;
 mod search;
 mod signals;
 mod step;
+mod threads;
 mod trainer;
 mod turns;
 
@@ -32,6 +33,7 @@ mod _native {
         run::Run,
         signals::{call_all, call_aside},
         step::Step,
+        threads::use_torch_threads,
         trainer::{Autoencoder, Trainer},
     };
 

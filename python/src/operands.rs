@@ -42,12 +42,12 @@ impl Span {
 }
 
 /// What a plan must know of a tensor.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Declaration {
     pub group: usize,
     pub len: usize,
-    /// For a sparse gradient, the rows that its indices choose among.
-    pub rows: Option<usize>,
+    /// Where it matters: under Muon, and for the rows that a sparse gradient's indices choose among.
+    pub shape: Option<Vec<usize>>,
     pub weights: Precision,
     pub gradient: Precision,
     pub state: Precision,
@@ -60,6 +60,7 @@ pub struct Operand {
     /// Those of a sparse gradient. They and its values are on the host.
     pub indices: Option<Span>,
     pub moments: [Option<Span>; 3],
+    pub average: Option<Span>,
     /// For LAMB's raw update, and its norms.
     pub raw: Option<[Span; 2]>,
     pub count: u64,
@@ -72,6 +73,8 @@ pub struct Operand {
 #[pyclass(frozen)]
 pub struct Operands {
     pub rules: Vec<Rule>,
+    /// The decay of the averages, if they are kept.
+    pub decay: Option<f64>,
     pub device: (i32, i32),
     /// `None` for a tensor with no gradient.
     pub tensors: Vec<Option<Operand>>,
@@ -86,7 +89,8 @@ struct Given<'py> {
     weights: Object<'py>,
     gradient: Object<'py>,
     state: Object<'py>,
-    sparse: Option<(usize, Object<'py>)>,
+    shape: Option<Vec<usize>>,
+    indices: Option<Object<'py>>,
     raw: Option<[Object<'py>; 2]>,
 }
 
@@ -101,12 +105,12 @@ impl Operands {
     fn new<'py>(
         classes: Vec<Object<'py>>,
         card: i32,
-        rules: Vec<Rule>,
+        settings: (Vec<Rule>, Option<f64>),
         columns: Columns<'py>,
         stage: Object<'py>,
         stages_all: bool,
     ) -> Result<Self> {
-        let (params, gradients, states, groups) = columns;
+        let ((rules, decay), (params, gradients, states, groups)) = (settings, columns);
         let device = if card < 0 { CPU } else { (CUDA, card) };
         let keys = |rule: &Rule| {
             Vec::from_iter(
@@ -117,6 +121,7 @@ impl Operands {
         let mut reader = Reader {
             exchange: Exchange::new(classes)?,
             device,
+            has_averages: decay.is_some(),
             held: Vec::with_capacity(5 * params.len()),
         };
         let mut tensors = Vec::with_capacity(params.len());
@@ -128,7 +133,7 @@ impl Operands {
                 continue;
             }
             let (given, group) = (
-                Given { weights, gradient, state, sparse: None, raw: None },
+                Given { weights, gradient, state, shape: None, indices: None, raw: None },
                 (group, &rules[group], &*keys[group]),
             );
             let mut operand = if stages_all { None } else { reader.read(given, group, false) };
@@ -140,7 +145,7 @@ impl Operands {
             tensors.push(Some(operand.ok_or_else(unusable)?));
         }
         require_apart(&tensors)?;
-        Ok(Self { rules, device, tensors, _held: reader.held })
+        Ok(Self { rules, decay, device, tensors, _held: reader.held })
     }
 }
 
@@ -165,6 +170,7 @@ impl Operands {
 struct Reader<'py> {
     exchange: Exchange<'py>,
     device: (i32, i32),
+    has_averages: bool,
     held: Vec<Py<PyAny>>,
 }
 
@@ -179,11 +185,16 @@ impl<'py> Reader<'py> {
         let (device, py) = (self.device, given.weights.py());
         let layout = self.exchange.describe(&given.weights).filter(Description::is_dense)?;
         let weights = self.span(&given.weights, &layout, device)?;
+        let shape = match (given.shape, rule.rule) {
+            (None, wgfuse::Rule::Muon(_)) if !layout.is_row_major() => return None,
+            (None, wgfuse::Rule::Muon(_)) => Some(layout.shape.iter().map(|&it| it as _).collect()),
+            (shape, _) => shape,
+        };
         let precision =
             weights.precision().filter(|it| matches!(it, Precision::F32 | Precision::Bf16))?;
-        let (gradient, indices) = match &given.sparse {
+        let (gradient, indices) = match &given.indices {
             None => (self.find(&given.gradient, device, |it| it.is_laid_out_as(&layout))?, None),
-            Some((_, indices)) => {
+            Some(indices) => {
                 let gradient = self.find(&given.gradient, CPU, |it| {
                     it.is_row_major() && it.dtype == DataType::F32
                 })?;
@@ -215,9 +226,15 @@ impl<'py> Reader<'py> {
             state = span.precision().filter(|&it| is_staged || it == state)?;
             *moment = Some(span);
         }
+        let average = match self.has_averages {
+            true => Some(self.find(&entry(intern!(py, "ema"))?, device, |it| {
+                it.dtype == DataType::F32 && it.is_laid_out_as(&layout)
+            })?),
+            false => None,
+        };
         let (count, counter) = match entry(intern!(py, "step")) {
             Some(step) => self.counter(&step).map(|(count, span)| (count, Some(span)))?,
-            None if rule.counts(precision, state) => return None,
+            None if self.has_averages || rule.counts(precision, state) => return None,
             None => (1, None),
         };
         let raw = match &given.raw {
@@ -230,12 +247,22 @@ impl<'py> Reader<'py> {
         let declaration = Declaration {
             group,
             len: layout.len(),
-            rows: given.sparse.as_ref().map(|&(rows, _)| rows),
+            shape,
             weights: precision,
             gradient: gradient.precision().filter(|&it| it != Precision::Int8)?,
             state,
         };
-        Some(Operand { declaration, weights, gradient, indices, moments, raw, count, counter })
+        Some(Operand {
+            declaration,
+            weights,
+            gradient,
+            indices,
+            moments,
+            average,
+            raw,
+            count,
+            counter,
+        })
     }
 
     fn find<'a>(
@@ -294,6 +321,7 @@ fn require_apart(tensors: &[Option<Operand>]) -> Result<()> {
             .into_iter()
             .flatten()
             .chain(it.raw.into_iter().flatten())
+            .chain(it.average)
             .chain([it.weights]);
         let all = written
             .map(|span| (span, true))

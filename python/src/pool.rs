@@ -12,9 +12,9 @@ use std::{
 
 use pyo3::{exceptions::PyRuntimeError, intern, prelude::*};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use wgfuse::{BackendKind, Matrix};
+use wgfuse::{BackendKind, Matrix, Threads};
 
-use crate::{buffers::Rows, error::Result, fork};
+use crate::{buffers::Rows, error::Result, fork, threads::TORCH};
 
 /// Each after its process and the threads that were asked for.
 type Pools = Vec<((u32, usize), Arc<ThreadPool>)>;
@@ -22,9 +22,8 @@ type Pools = Vec<((u32, usize), Arc<ThreadPool>)>;
 /// Locked only under the GIL, and so never during a fork.
 static POOLS: Mutex<Pools> = Mutex::new(Vec::new());
 
-/// The process that has the threads of rayon's global pool, and their number. A forked child has none.
-static GLOBAL: LazyLock<(u32, usize)> =
-    LazyLock::new(|| (process::id(), rayon::current_num_threads()));
+/// The process that has the threads of rayon's global pool. A forked child has none.
+static GLOBAL: LazyLock<u32> = LazyLock::new(process::id);
 
 fn pool(_: Python<'_>, threads: usize) -> Result<Arc<ThreadPool>> {
     let (mut pools, key) =
@@ -45,17 +44,27 @@ pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> 
 }
 
 /// For calls that may be brief. If it can, the caller does the work beside the global pool, which
-/// saves waking two threads. With 0 `threads`, they are as for [`run`].
+/// saves waking two threads.
 pub fn run_promptly<T: Send>(
     py: Python<'_>,
     backend: BackendKind,
-    threads: usize,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
-    let is_here = backend == BackendKind::Cpu
-        && GLOBAL.0 == process::id()
-        && [0, GLOBAL.1].contains(&threads);
-    run_in(py, (!is_here).then(|| pool(py, threads)).transpose()?, work)
+    let is_here = backend == BackendKind::Cpu && *GLOBAL == process::id();
+    run_in(py, (!is_here).then(|| pool(py, 0)).transpose()?, work)
+}
+
+/// On PyTorch's threads, or in a forked child on as many others.
+pub fn run_for_torch<T: Send>(
+    py: Python<'_>,
+    backend: BackendKind,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    let torch = TORCH.get().expect("importing the optimizers sets it");
+    if backend == BackendKind::Cpu && torch.process == Some(process::id()) {
+        return run_in(py, None, || wgfuse::with_threads(torch, work));
+    }
+    run_in(py, Some(pool(py, torch.count())?), work)
 }
 
 /// Works on some rows a batch at a time, with at least one batch. Python answers Ctrl-C between two.
@@ -71,7 +80,7 @@ pub fn in_batches<T: Send>(
         py.check_signals()?;
         let end = count.min(first + batch);
         let part: Rows = rows.call_method1(intern!(py, "native"), (first, end))?.extract()?;
-        run_promptly(py, backend, 0, || work(first..end, part.matrix()?))
+        run_promptly(py, backend, || work(first..end, part.matrix()?))
     };
     (0..count.max(1)).step_by(batch).map(each).collect()
 }

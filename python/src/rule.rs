@@ -31,10 +31,11 @@ impl Rule {
         }
     }
 
-    /// Whether a tensor's updates must be counted. PyTorch counts none for SGD and Lion, but rounding at
+    /// Whether a tensor's updates must be counted. PyTorch counts none for SGD, Lion and Muon, but rounding at
     /// random needs them.
     pub fn counts(&self, weights: Precision, state: Precision) -> bool {
-        !matches!(self.rule.name(), "sgd" | "lion") || [weights, state] != [Precision::F32; 2]
+        !matches!(self.rule.name(), "sgd" | "lion" | "muon")
+            || [weights, state] != [Precision::F32; 2]
     }
 }
 
@@ -63,6 +64,11 @@ impl Rule {
         let weights = weights.parse()?;
         let state = self.state(weights, len);
         Ok((state.to_string(), self.counts(weights, state)))
+    }
+
+    #[getter]
+    fn is_muon(&self) -> bool {
+        matches!(self.rule, wgfuse::Rule::Muon(_))
     }
 
     fn pack(&self, py: Python<'_>, moment: &str, values: Buffer) -> Result<Out<u8>> {

@@ -31,11 +31,11 @@ impl Run {
         py: Python<'_>,
         tensors: Vec<Declared>,
         groups: Vec<Group>,
-        clip: Option<f64>,
+        limits: (Option<f64>, bool, Option<f64>),
         idle: Vec<String>,
     ) -> Result<Self> {
         pool::run(py, || {
-            let mut params = Params::builder();
+            let (mut params, (clip, skips, decay)) = (Params::builder(), limits);
             for (name, shape, precision) in tensors {
                 let precision: Precision = precision.parse()?;
                 params = params
@@ -54,7 +54,10 @@ impl Run {
             if let Some(limit) = clip {
                 builder = builder.clip_norm(limit);
             }
-            let optimizer = builder.build(&params)?;
+            if let Some(decay) = decay {
+                builder = builder.average(decay);
+            }
+            let optimizer = builder.skip_non_finite(skips).build(&params)?;
             Ok(Self((params, optimizer).into()))
         })
     }
@@ -93,9 +96,10 @@ impl Run {
         })
     }
 
-    /// A moment or, given none, the weights.
+    /// A moment, or "ema" for the average, or given none, the weights.
     fn read(&self, py: Python<'_>, tensor: &str, moment: Option<&str>) -> Result<Out<f32>> {
         self.with(py, |params, optimizer| match moment {
+            Some("ema") => optimizer.average(tensor)?.read().wait().map(Out),
             Some(moment) => optimizer.read_moment(tensor, moment).wait().map(Out),
             None => params.weights(tensor)?.read().wait().map(Out),
         })
@@ -110,6 +114,7 @@ impl Run {
     ) -> Result<()> {
         let values = values.of()?;
         self.with(py, |params, optimizer| match moment {
+            Some("ema") => optimizer.average(tensor)?.write(values),
             Some(moment) => optimizer.write_moment(tensor, moment, values),
             None => params.weights(tensor)?.write(values),
         })

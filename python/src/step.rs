@@ -43,8 +43,8 @@ impl Step {
     }
 
     /// The norm of the gradients as they are. Nothing changes.
-    fn measure(&self, py: Python<'_>, operands: &Operands, threads: usize) -> Result<f32> {
-        pool::run_promptly(py, self.engine.backend(), threads, || {
+    fn measure(&self, py: Python<'_>, operands: &Operands) -> Result<f32> {
+        pool::run_for_torch(py, self.engine.backend(), || {
             self.with_plan(operands, Some(1.0), |prepared, mut call| {
                 call.skip(1.0);
                 prepared.step(call)?;
@@ -53,17 +53,24 @@ impl Step {
         })
     }
 
+    /// That which the last step measured, once it was unscaled.
+    fn last_norm(&self, py: Python<'_>) -> Result<Option<f32>> {
+        pool::run_for_torch(py, self.engine.backend(), || match &*self.plan.get()?.lock() {
+            Some(plan) => Ok(plan.prepared.report().wait()?.gradient_norm),
+            None => Ok(None),
+        })
+    }
+
     /// `norm`, if given, stands for that of the gradients as they are.
     fn take(
         &self,
         py: Python<'_>,
         operands: &Operands,
-        threads: usize,
         clip: Option<f64>,
         scale: f32,
         norm: Option<f32>,
     ) -> Result<()> {
-        pool::run_promptly(py, self.engine.backend(), threads, || {
+        pool::run_for_torch(py, self.engine.backend(), || {
             self.with_plan(operands, clip, |prepared, mut call| {
                 call.scale(scale);
                 if let Some(norm) = norm {
@@ -91,6 +98,7 @@ impl Step {
         let plan = Plan::renew(slot.take(), &self.engine, operands)?;
         let Plan { prepared, .. } = slot.insert(plan);
         prepared.set_clip_norm(clip)?;
+        prepared.set_average(operands.decay)?;
 
         let counts =
             Vec::from_iter(operands.tensors.iter().map(|it| it.as_ref().map_or(0, |it| it.count)));
@@ -113,6 +121,9 @@ impl Step {
                 ),
                 None => call.tensor(weights, lender.read(it.gradient), moments),
             };
+            if let Some(average) = it.average {
+                call.average(lender.written(average));
+            }
             if let Some([update, norms]) = it.raw {
                 call.raw_update(lender.written(update), lender.written(norms));
             }
@@ -124,26 +135,26 @@ impl Step {
 impl Plan {
     /// The old one with the present settings, if it still serves.
     fn renew(old: Option<Self>, engine: &wgfuse::Engine, operands: &Operands) -> Result<Self> {
-        let (rules, mut declared) = (
-            &operands.rules,
-            Vec::from_iter(operands.tensors.iter().map(|it| Some(it.as_ref()?.declaration))),
-        );
+        let (rules, tensors) = (&operands.rules, &operands.tensors);
         let moments = |rule: &Rule| rule.rule.moments();
         let is_alike = |old: &Self| {
-            old.declared.len() == declared.len()
+            old.declared.len() == tensors.len()
                 && old.rules.iter().map(moments).eq(rules.iter().map(moments))
         };
-        if let Some(mut old) = old.filter(is_alike) {
-            declared.iter_mut().zip(&old.declared).for_each(|(new, old)| *new = new.or(*old));
-            if declared == old.declared {
-                for &(group, state) in old.groups.iter().filter(|it| old.rules[it.0] != rules[it.0])
-                {
-                    old.prepared.set_rule(&group_name(group, state), rules[group].rule)?;
-                }
-                return Ok(Self { rules: rules.clone(), ..old });
-            }
+        let old = old.filter(is_alike);
+        let declared = tensors.iter().enumerate().map(|(index, tensor)| match tensor {
+            Some(tensor) => Some(&tensor.declaration),
+            None => old.as_ref()?.declared[index].as_ref(),
+        });
+        if !old.iter().any(|old| declared.clone().eq(old.declared.iter().map(Option::as_ref))) {
+            return Self::new(engine, rules, declared.map(|it| it.cloned()).collect());
         }
-        Self::new(engine, rules, declared)
+        let mut old = old.expect("it was found to serve");
+        for &(group, state) in old.groups.iter().filter(|it| old.rules[it.0] != rules[it.0]) {
+            old.prepared.set_rule(&group_name(group, state), rules[group].rule)?;
+        }
+        old.rules.clone_from(rules);
+        Ok(old)
     }
 
     fn new(
@@ -159,7 +170,7 @@ impl Plan {
                 continue;
             };
             members[it.group].push((it.state, name.clone()));
-            let shape = it.rows.map_or(vec![it.len], |rows| vec![rows, it.len / rows.max(1)]);
+            let shape = it.shape.clone().unwrap_or(vec![it.len]);
             tensors = tensors
                 .weight_precision(it.weights)
                 .gradient_precision(it.gradient)

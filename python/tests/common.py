@@ -1,4 +1,6 @@
 import copy
+import sys
+from unittest import mock
 
 import torch
 
@@ -18,6 +20,18 @@ RULES = [
 def tensors(*shapes, seed=0, dtype=torch.float32):
     generator = torch.Generator().manual_seed(seed)
     return [torch.randn(shape, generator=generator).to(dtype).requires_grad_() for shape in shapes]
+
+
+def muon_in_f32():
+    """Within this, PyTorch's Muon runs its own iteration without rounding it to bf16."""
+
+    class Unrounded:
+        bfloat16 = torch.float32
+
+        def __getattr__(self, name):
+            return getattr(torch, name)
+
+    return mock.patch.object(sys.modules["torch.optim._muon"], "torch", Unrounded())
 
 
 def params_of(optimizer):

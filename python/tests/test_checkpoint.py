@@ -85,7 +85,9 @@ def test_a_run_from_rust_loads_with_its_values():
     assert optimizer.param_groups[0]["lr"] == rule["lr"] * manifest["settings"]["lr_factor"]
     assert all(torch.equal(param, saved[f"weight/{key}"]) for key, param in model.items())
     state = optimizer.state[model[name]]
-    assert len(state) > 1 and all(
+    saved[f"ema/{name}"] = saved[f"average/{name}"]
+    assert optimizer.ema_decay == manifest["settings"]["average_decay"]
+    assert len(state) > 2 and all(
         torch.equal(value, saved[f"{key}/{name}"].float()) for key, value in state.items()
     )
 

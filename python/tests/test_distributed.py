@@ -132,6 +132,26 @@ def compact_state_is_sharded(_):
         )
 
 
+def muon_takes_only_whole_matrices(_):
+    def muon(model):
+        hidden, *rest = model.parameters()
+        groups = [{"params": [hidden]}, {"params": rest, "use_muon": False}]
+        return optim.Muon(groups, lr=0.02, max_grad_norm=0.05)
+
+    alone, (copies, _), (shards, _) = new_model(), wrapped("ddp", "sgd"), wrapped("fsdp", "sgd")
+    train(alone, muon(alone), range(2), is_shared=False)
+    train(copies, muon(copies), range(2))
+    torch.testing.assert_close(list(copies.parameters()), list(alone.parameters()))
+    with pytest.raises(NotImplementedError, match="whole matrices"):
+        train(shards, muon(shards), [0])
+
+
+def zero_shows_no_part_of_an_average(_):
+    zero = ZeroRedundancyOptimizer(new_model().parameters(), optim.SGD, ema_decay=0.5)
+    with pytest.raises(NotImplementedError, match="consolidate"), zero.optim.ema():
+        pass
+
+
 def a_group_beside_fsdp_is_refused(_):
     model, _ = wrapped("fsdp", "sgd")
     with pytest.raises(ValueError, match="leave it out"):
@@ -246,7 +266,7 @@ def one_ranks_bad_input_raises_on_all(_):
         (ValueError, "differ in their k", lambda: shard.search(atoms, 1 + rank)),
         (ValueError, "differ in their allow", lambda: shard.search(atoms, 1, [rank])),
         (ValueError, "bools", lambda: shard.search(atoms, 1, [0, 1] * 4)),
-        (ValueError, "one list for all", lambda: shard.search(atoms, 1, [[0], [1], [2], [3]])),
+        (ValueError, "differ in their allow", lambda: shard.search(atoms, 1, [[rank]] * 4)),
         (IndexError, "8 atoms", lambda: shard.search(atoms, 1, [8 * rank])),
     ]:
         with pytest.raises(error, match=text):
@@ -260,6 +280,8 @@ def test_two_ranks_and_then_three(tmp_path):
         tmp_path,
         train_and_save,
         compact_state_is_sharded,
+        muon_takes_only_whole_matrices,
+        zero_shows_no_part_of_an_average,
         a_group_beside_fsdp_is_refused,
         ranks_agree_on_the_norm_a_skip_and_a_failure,
         an_overflow_in_one_shard_skips_them_all,

@@ -30,7 +30,7 @@ each_rule = pytest.mark.parametrize(("name", "settings"), RULES)
 
 
 @pytest.mark.parametrize("name", ["Adam", "AdamW", "SparseAdam", "SGD", "Adagrad", "RMSprop"])
-def test_a_signature_is_pytorchs_and_three_keywords(name):
+def test_a_signature_is_pytorchs_and_five_keywords(name):
     ours, theirs = (
         [
             (p.name, p.kind, p.default)
@@ -38,8 +38,9 @@ def test_a_signature_is_pytorchs_and_three_keywords(name):
         ]
         for of in (optim, torch.optim)
     )
-    assert ours[:-3] == theirs
-    assert [name for name, *_ in ours[-3:]] == ["max_grad_norm", "state_precision", "process_group"]
+    assert ours[:-5] == theirs
+    own = ["max_grad_norm", "skip_nonfinite", "ema_decay", "state_precision", "process_group"]
+    assert [name for name, *_ in ours[-5:]] == own
 
 
 @each_rule
@@ -306,17 +307,42 @@ def test_a_forked_child_can_step():
     assert child.exitcode == 0
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_the_threads_are_as_many_as_pytorchs():
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_so_can_one_that_imports_wgfuse_only_then():
     script = """
-import glob, torch, wgfuse
-torch.set_num_threads(3)
-(w := torch.ones(1 << 20, requires_grad=True)).sum().backward()
-wgfuse.optim.Adam([w]).step()
-print(sum(open(task).read() == "wgfuse\\n" for task in glob.glob("/proc/self/task/*/comm")))
+import os, signal, torch
+torch.set_num_threads(2)
+w = torch.ones(1 << 20)
+w.grad = w.exp()
+if child := os.fork():
+    print(os.waitpid(child, 0)[1])
+else:
+    signal.alarm(60)
+    import wgfuse
+    wgfuse.optim.SGD([w], lr=1).step()
+    os._exit(0 if w[-1] < 0 else 1)
 """
-    # One more pool, which is idle by then, opened the engine.
-    assert run_python(script, RAYON_NUM_THREADS="1") == "4\n"
+    assert run_python(script) == "0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_threads_are_pytorchs():
+    script = """
+import os, numpy, torch, wgfuse
+def threads_after_a_step(size):
+    w = torch.from_numpy(numpy.ones(size, "float32"))
+    w.grad = torch.from_numpy(numpy.ones(size, "float32"))
+    kept.append(wgfuse.optim.SGD([w], lr=1))
+    kept[-1].step()
+    assert not w.numpy().any()
+    return len(os.listdir("/proc/self/task"))
+kept = []
+torch.set_num_threads(3)
+before, after = threads_after_a_step(1), threads_after_a_step(1 << 20)
+torch.ones(1 << 20).exp()
+print(after - before, threads_after_a_step(1 << 20) - before)
+"""
+    assert run_python(script) == "2 2\n"
 
 
 @pytest.mark.parametrize(

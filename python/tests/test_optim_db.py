@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from common import assert_alike, tensors, train
+from common import assert_alike, muon_in_f32, tensors, train
 from torch.testing._internal.common_optimizers import optim_db
 
 from wgfuse import optim
@@ -15,6 +15,12 @@ INFOS = [info for info in optim_db if hasattr(optim, info.optim_cls.__name__)]
 EXCEPTIONS = {
     "capturable": "a step's settings and counts are kernel arguments, which a graph would freeze",
     "differentiable": "the kernels are outside autograd",
+}
+
+#: Muon's inputs that wgfuse refuses in its own words, as it does for every rule.
+OTHER_ERRORS = {
+    "Muon does not support complex parameters": (TypeError, "complex64"),
+    "Adjust learning rate function arbitrary is not supported": (ValueError, "arbitrary"),
 }
 
 
@@ -31,6 +37,7 @@ def test_every_rule_is_there():
         "Adagrad",
         "Adam",
         "AdamW",
+        "Muon",
         "RMSprop",
         "SGD",
         "SparseAdam",
@@ -43,7 +50,8 @@ def test_every_rule_is_there():
     cases(lambda info: info.optim_inputs_func(device="cuda", dtype=torch.float32)),
 )
 def test_an_input_gives_pytorchs_result(info, given):
-    params = tensors((10, 5), (10,), (2, 3, 4))
+    is_muon = info.name == "Muon"
+    params = tensors((10, 5), (6, 6), (3, 20)) if is_muon else tensors((10, 5), (10,), (2, 3, 4))
 
     def make(cls, **more):
         return cls(copy.deepcopy(params), **copy.deepcopy(given.kwargs), **more)
@@ -55,11 +63,12 @@ def test_an_input_gives_pytorchs_result(info, given):
     is_sparse = info.only_supports_sparse_grads
     pair = (
         make(getattr(optim, info.name)),
-        make(info.optim_cls, **{} if is_sparse else {"foreach": False}),
+        make(info.optim_cls, **{} if is_sparse or is_muon else {"foreach": False}),
     )
     for optimizer in pair if is_sparse else ():
         optimizer.register_step_pre_hook(sparsify)
-    train(*pair, steps=range(7))
+    with muon_in_f32():
+        train(*pair, steps=range(7))
     assert_alike(*pair, tolerance=1e-5)
     torch.testing.assert_close(*(each.state_dict()["state"] for each in pair))
 
@@ -76,5 +85,6 @@ def sparsify(optimizer, *_):
 def test_a_bad_input_gives_pytorchs_error(info, given):
     params, settings = given.optimizer_error_input.params, given.optimizer_error_input.kwargs
     expected = pytest.warns if issubclass(given.error_type, Warning) else pytest.raises
-    with expected(given.error_type, match=given.error_regex):
-        getattr(optim, info.name)(tensors((2,)) if params is None else params, **settings).step()
+    kind, text = OTHER_ERRORS.get(given.error_regex, (given.error_type, given.error_regex))
+    with expected(kind, match=text):
+        getattr(optim, info.name)(tensors((2, 2)) if params is None else params, **settings).step()

@@ -106,6 +106,18 @@ __device__ inline void rule(const LambCoefficients& c, Element& e) {
     e.p -= c.lr * e.tensor.trust_ratio * e.scale * raw_update(c, e);
 }
 
+// Moves Muon's moment, and returns `U`.
+__device__ inline float first_pass(const MuonCoefficients& c, Element& e) {
+    const float m = e.set_moment(0, c.momentum * e.moments[0] + c.one_minus_momentum * e.g);
+    return c.ahead * m + c.one_minus_ahead * e.g;
+}
+
+// Muon's second pass. Its direction is in the place of a third moment.
+__device__ inline void rule(const MuonCoefficients& c, Element& e) {
+    first_pass(c, e);
+    e.descend(e.rate() * e.moments[2], c.decay);
+}
+
 // A family that has no overload above does not compile.
 __device__ inline void apply_rule(const GroupConstants& group, Element& e) {
 #define APPLY_IF(family, Coefficients) \

@@ -112,6 +112,7 @@ __device__ inline void update_quad(const Site& site, const float* scales, u32 i,
 KERNEL(update, StepArgs, THREADS, 3) {
     const Site& site = enter(args);
     if (site.tensor.action == LEAVE || (site.group.family == LAMB && site.has(RAW_UPDATE))) return;
+    if (site.group.family == MUON && !args.is_wave) return;
     walk(site.chunk.len, [&](u32 i) {
         const u32 lanes = site.active_lanes(i, 4);
         u32 len = site.chunk.len;

@@ -8,13 +8,14 @@ use super::{Array, Buffer, Target, View, wgpu::Recording};
 use crate::{
     Error, Result,
     memory::{Extent, Shape},
-    plan::step::{Chunks, Lookup, Settings, Slots},
+    plan::step::{Chunks, Lookup, Settings, Slots, muon::Matrices},
+    rules::Muon,
 };
 
 /// The memory that steps will work on.
 pub(crate) struct StepJob<'a> {
-    /// Later steps' settings may differ from these in their numbers, but not in a group's family or
-    /// number of column scales, nor in whether the guard measures or an average is kept.
+    /// Later steps' settings may differ from these in their numbers, but not in a group's family,
+    /// iteration or number of column scales, nor in whether the guard measures or an average is kept.
     pub settings: &'a Settings,
     pub tensors: Vec<StepTensor>,
     /// The tensors, in the order in which their norms are summed.
@@ -31,6 +32,8 @@ pub(crate) struct StepTensor {
     /// `None` for a frozen tensor, which has no arrays either.
     pub group: Option<usize>,
     pub shape: Shape,
+    /// Under Muon.
+    pub matrices: Option<Matrices>,
     pub arrays: Slots<Array>,
     /// If set, LAMB leaves the weights alone, and writes its raw update and these two norms.
     pub norms: Option<View>,
@@ -41,7 +44,7 @@ pub(crate) struct StepTensor {
 pub(crate) struct Subset<'a> {
     /// The tensors that have no gradient, ascending and without repeats.
     pub excluded: Vec<u32>,
-    /// Each with the tensors that it serves. None of those is frozen, empty or LAMB's, or is served twice.
+    /// Each with the tensors that it serves. None of those is frozen, empty, LAMB's or Muon's, or is served twice.
     pub selections: Vec<(Selection<'a>, Vec<usize>)>,
 }
 
@@ -77,6 +80,12 @@ pub(crate) trait Stepper: WasmNotSendSync {
 }
 
 impl StepJob<'_> {
+    /// A tensor's matrices and their iteration, if it is Muon's and is not empty.
+    pub fn muon(&self, tensor: usize) -> Option<(Matrices, Muon)> {
+        let StepTensor { group, matrices, .. } = self.tensors[tensor];
+        matrices.filter(|it| it.len() > 0).zip(self.settings.groups[group?].settings.iteration())
+    }
+
     /// The job in chunks of at most `max_len` elements, and the buffers that those index.
     pub fn chunks(&self, max_len: usize) -> (Chunks, Vec<Buffer>) {
         let (mut chunks, mut buffers) = (Chunks::default(), Vec::new());

@@ -7,12 +7,13 @@ use crate::{
 };
 
 /// Ragged on purpose: a scalar, an empty tensor, vector tails, and one of many chunks.
-const SHAPES: [(&str, &[usize]); 5] = [
+const SHAPES: [(&str, &[usize]); 6] = [
     ("gain", &[]),
     ("empty", &[0]),
     ("bias", &[67]),
     ("points", &[501, 3]),
     ("table", &[257, 259]),
+    ("kernel", &[40, 7, 6]),
 ];
 const STEPS: usize = 6;
 
@@ -53,8 +54,13 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         Steps { optimizer, uses_norm: false, overflows: false, gradients, sparse: false }
     };
     let alone = |(name, rule): (_, Rule)| {
-        let uses_norm = rule.family() == Family::Lamb;
-        (name, Steps { uses_norm, ..normed(Optimizer::builder(rule)) })
+        let optimizer = match rule.family() {
+            Family::Muon => {
+                Optimizer::builder(AdamW::new(0.01)).group("muon", ["points", "kernel"], rule)
+            }
+            _ => Optimizer::builder(rule),
+        };
+        (name, Steps { uses_norm: rule.family().needs_whole_tensors(), ..normed(optimizer) })
     };
     let options = [
         ("guard", Steps { overflows: true, ..normed(guarded) }),

@@ -15,7 +15,7 @@ use crate::{
 /// norm. Its average still moves towards its weights.
 ///
 /// The step count stays the tensor's, so Adam with
-/// [`eps_hat`](crate::Adam::eps_hat) is PyTorch's `SparseAdam`. LAMB takes no active rows.
+/// [`eps_hat`](crate::Adam::eps_hat) is PyTorch's `SparseAdam`. LAMB and Muon take no active rows.
 ///
 /// ```
 /// use wgfuse::{ActiveRows, Engine, Optimizer, Params, Sgd};
@@ -103,9 +103,10 @@ impl<'a> Choice<'a> {
         tensor: Chosen<'_>,
     ) -> Result<()> {
         let Chosen { index, name, .. } = tensor;
-        if tensor.rule.is_some_and(|rule| rule.family() == Family::Lamb) {
+        if let Some(rule) = tensor.rule.filter(|rule| rule.family().needs_whole_tensors()) {
+            let rule = if rule.family() == Family::Lamb { "LAMB" } else { "Muon" };
             let problem =
-                "cannot have active rows under LAMB, whose trust ratio is the whole tensor's";
+                format!("cannot have active rows under {rule}, which needs a whole tensor");
             return Err(Error::tensor(name, problem));
         }
         let shape = rows_of(name, tensor.shape)?;

@@ -74,7 +74,7 @@ impl OptimizerBuilder {
     }
 
     /// Keeps a group's moments in bf16 or int8, rounded at random but repeatably. It is for the Adam
-    /// family, LAMB, Lion, uncentered RMSprop and SGD's momentum. Under int8, tensors of fewer than 4,096 elements stay f32.
+    /// family, LAMB, Lion, Muon, uncentered RMSprop and SGD's momentum. Under int8, tensors of fewer than 4,096 elements stay f32.
     pub fn state(mut self, group: &str, precision: Precision) -> Self {
         self.options.push((group.into(), GroupOption::State(precision)));
         self
@@ -137,8 +137,8 @@ impl OptimizerBuilder {
     ///
     /// # Errors
     /// [`Error::Setting`] naming a setting that is out of range; [`Error::UnknownTensor`] or
-    /// [`Error::UnknownGroup`]; [`Error::Tensor`] for one that is in two groups or lacks its
-    /// group's columns; [`Error::OutOfMemory`].
+    /// [`Error::UnknownGroup`]; [`Error::Tensor`] for one that is in two groups, lacks its
+    /// group's columns or is no matrix for Muon; [`Error::OutOfMemory`].
     pub fn build(self, params: &Params) -> Result<Optimizer> {
         let (model, settings) = (params.model.clone(), self.settings()?);
         let states = self.states(model.entries.len(), &|name| model.find(name))?;

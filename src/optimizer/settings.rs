@@ -45,14 +45,17 @@ impl Optimizer {
     /// other change, or if SGD gains or loses its momentum, they start afresh.
     ///
     /// # Errors
-    /// [`Error::UnknownGroup`], [`Error::Setting`] or [`Error::OutOfMemory`].
+    /// [`Error::UnknownGroup`], [`Error::Setting`] or [`Error::OutOfMemory`]; [`Error::Tensor`] for one that is
+    /// no matrix for Muon.
     pub fn set_rule(&mut self, group: &str, rule: impl Into<Rule>) -> Result<()> {
         let index = self.groups.find(group)?;
         let old = &self.settings.groups[index];
         let mut new = Group { settings: rule.into(), ..old.clone() };
         let essential =
             |rule: Rule| rule.moments().iter().take(rule.family().slots().fewest.max(1));
-        if essential(new.settings).ne(essential(old.settings)) {
+        // Muon's moment has the name of SGD's, but is a mean and not a sum.
+        let is_muon = |group: &Group| group.settings.iteration().is_some();
+        if essential(new.settings).ne(essential(old.settings)) || is_muon(&new) != is_muon(old) {
             new.epoch = old.epoch.wrapping_add(1);
         }
         self.replace_group(index, new)
@@ -150,8 +153,9 @@ impl Optimizer {
     fn replace_group(&mut self, index: usize, new: Group) -> Result<()> {
         new.validate(self.settings.lr_factor)?;
         let old = &self.settings.groups[index];
-        let structure =
-            |g: &Group| (g.settings.family(), g.settings.moments(), g.column_scales.len());
+        let structure = |Group { settings: rule, column_scales, .. }: &Group| {
+            (rule.family(), rule.moments(), rule.iteration(), column_scales.len())
+        };
         if structure(&new) == structure(old) && new.epoch == old.epoch {
             self.settings.groups[index] = new;
             return Ok(());

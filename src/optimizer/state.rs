@@ -207,6 +207,7 @@ pub(super) fn stepper(
         Ok(StepTensor {
             group: Some(state.group),
             shape: Shape::of(&entry.shape),
+            matrices: settings.groups[state.group].matrices(&entry.name, &entry.shape)?,
             arrays,
             norms: None,
         })

@@ -94,7 +94,7 @@ impl Optimizer {
     /// Takes one step in which only some rows of some tensors take part.
     ///
     /// # Errors
-    /// As [`Self::step_except`]; [`Error::Tensor`] if rows do not suit their tensor, or it is LAMB's;
+    /// As [`Self::step_except`]; [`Error::Tensor`] if rows do not suit their tensor, or it is LAMB's or Muon's;
     /// [`Error::Limit`] on wgpu, if the gradients given with indices do not fit one binding.
     pub fn step_rows(&mut self, params: &mut Params, rows: &ActiveRows<'_>) -> Result<()> {
         self.require_own(params)?;

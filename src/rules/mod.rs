@@ -5,6 +5,7 @@ mod adam;
 mod definition;
 mod lamb;
 mod lion;
+mod muon;
 mod rmsprop;
 mod rule;
 mod sgd;
@@ -12,6 +13,7 @@ mod sgd;
 pub(crate) use definition::{
     Definition, MAX_COEFFICIENTS, MAX_MOMENTS, MomentSlots, Rate, TINY_EPS,
 };
+pub use muon::{AdjustLr, HigherRank, NsCoefficients};
 pub(crate) use public::*;
 
 use crate::numbers::Packing;
@@ -24,9 +26,22 @@ rule::register! {
     lamb: Lamb;
     rmsprop: RmsProp;
     lion: Lion;
+    muon: Muon;
+}
+
+impl Rule {
+    /// Muon's [iteration](Muon::iteration), on which the plan of its steps depends.
+    pub(crate) fn iteration(&self) -> Option<Muon> {
+        if let Self::Muon(muon) = self { Some(muon.iteration()) } else { None }
+    }
 }
 
 impl Family {
+    /// Whether its update needs a whole tensor, so that no row can be idle.
+    pub fn needs_whole_tensors(self) -> bool {
+        matches!(self, Self::Lamb | Self::Muon)
+    }
+
     /// How one of its moments is packed in 8 bits.
     pub fn bytes(self, moment: usize) -> Packing {
         if self.slots().signed[moment] { Packing::SignedBytes } else { Packing::UnsignedBytes }

@@ -49,6 +49,7 @@ macro_rules! register {
         #[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
         #[cfg_attr(feature = "io", serde(tag = "rule", rename_all = "lowercase"))]
         #[non_exhaustive]
+        #[expect(clippy::large_enum_variant, reason = "a box could not be copied")]
         pub enum Rule {
             $(
                 #[doc = "See [`" $rule "`]."]

@@ -7,3 +7,5 @@ mod source;
 pub(crate) use layout::Type;
 pub(crate) use layout::{Field, Layout, Member, Shared, layout};
 pub(crate) use source::wgsl;
+#[cfg(target_family = "wasm")]
+pub(crate) use source::without_comments;

@@ -5,6 +5,7 @@ usage: generate.py OUT_DIR        needs: torch, timm, safetensors
 """
 
 import json
+import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,8 @@ Tensors = dict[str, torch.Tensor]
 SHAPES = {"w": [9, 7], "none": [0], "bias": [5], "gain": [], "table": [67]}
 # For lookups of rows: narrower than a vector, a single column, whole vectors, and not flat.
 TABLES = {"words": [23, 5], "counts": [40, 1], "wide": [9, 48], "patches": [11, 2, 3]}
+# Square, long, tall, a single row, and of a higher rank.
+MATRICES = {"square": [12, 12], "long": [5, 21], "tall": [19, 7], "row": [1, 6], "stack": [3, 4, 9]}
 
 DEFAULTS: dict[str, Settings] = {
     "adam": {
@@ -52,6 +55,16 @@ DEFAULTS: dict[str, Settings] = {
         "momentum": 0.0,
         "centered": False,
     },
+    "muon": {
+        "weight_decay": 0.1,
+        "momentum": 0.95,
+        "nesterov": True,
+        "ns_coefficients": [3.4445, -4.775, 2.0315],
+        "eps": 1e-7,
+        "ns_steps": 5,
+        "adjust_lr_fn": "original",
+        "higher_rank": "flatten",
+    },
     "lion": {"betas": [0.9, 0.99], "weight_decay": 0.0},
     "lamb": {
         "betas": [0.9, 0.999],
@@ -69,6 +82,32 @@ def group(rule: str, tensors: list[str] | None = None, **settings: Any) -> Setti
     return common | DEFAULTS[rule] | settings
 
 
+class Muon(torch.optim.Optimizer):
+    """PyTorch's rounds to bf16, so this is the same iteration in the parameter's own type."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        (it,) = self.param_groups
+        (param,), mu = it["params"], it["momentum"]
+        gradient = -param.grad if it["maximize"] else param.grad
+        moment = self.state[param].setdefault("moment", torch.zeros_like(param))
+        moment.lerp_(gradient, 1 - mu)
+        x = gradient.lerp(moment, mu) if it["nesterov"] else moment
+        x = x.flatten(1) if it["higher_rank"] == "flatten" else x
+        rows, columns = x.shape[-2:]
+        x = x / x.norm(dim=(-2, -1), keepdim=True).clamp(min=it["eps"])
+        for a, b, c in torch.tensor(it["ns_coefficients"], dtype=x.dtype).expand(it["ns_steps"], 3):
+            gram = x @ x.mT
+            x = a * x + (b * gram + c * gram @ gram) @ x
+        ratio = {
+            "original": math.sqrt(max(1, rows / columns)),
+            "match_rms_adamw": 0.2 * math.sqrt(max(rows, columns)),
+            "spectral_unclamped": math.sqrt(rows / columns),
+        }[it["adjust_lr_fn"]]
+        param.mul_(1 - it["lr"] * it["weight_decay"])
+        param.sub_(x.reshape(param.shape), alpha=it["lr"] * ratio)
+
+
 def peer_optimizer(spec: Settings, param: torch.Tensor) -> torch.optim.Optimizer:
     """The peer that defines the right answer; one per tensor, as timm counts steps per group."""
     tensors = [param]
@@ -78,6 +117,8 @@ def peer_optimizer(spec: Settings, param: torch.Tensor) -> torch.optim.Optimizer
         if limit not in (None, 1.0) or options.pop("maximize"):
             raise ValueError("timm's LAMB clamps only at 1 and cannot maximize")
         return timm.optim.Lamb(tensors, trust_clip=limit == 1.0, max_grad_norm=None, **options)
+    if spec["rule"] == "muon":
+        return Muon(tensors, options)
     if spec["rule"] == "lion":
         return timm.optim.Lion(tensors, **options)
     names = {
@@ -267,6 +308,27 @@ def main(out: Path) -> None:
         clip_norm=1.0,
     )
     case("mixed_rules", group("adamw", decayed), group("sgd", plain, **heavy_ball), clip_norm=3.0)
+    muon = partial(group, "muon", list(MATRICES))
+    case("muon", muon(), shapes=MATRICES)
+    case(
+        "muon_tiny_gradients",
+        muon(adjust_lr_fn="spectral_unclamped"),
+        shapes=MATRICES,
+        grad_size=1e-7,
+    )
+    listed = [[4.0848, -6.8946, 2.927], [3.9505, -6.3029, 2.6377], [2.0, -1.5, 0.5]]
+    batch = {"higher_rank": "batch", "nesterov": False, "maximize": True}
+    case("muon_batch", muon(ns_steps=3, ns_coefficients=listed, **batch), shapes=MATRICES)
+    case(
+        "muon_and_adamw",
+        muon(adjust_lr_fn="match_rms_adamw", ns_steps=7),
+        group("adamw", ["bias"]),
+        shapes=MATRICES | {"bias": [5]},
+        clip_norm=3.0,
+        skip_non_finite=True,
+        absent=((0, "long"), (3, "square")),
+        poison=((2, "bias", nan), (4, "tall", inf)),
+    )
     write_sparse_case(out / "sparse_adam")
     write_sparse_case(out / "sparse_adam_tiny_gradients", grad_size=1e-7)
     write_sparse_case(

@@ -19,6 +19,7 @@
 #include "../../shaders/cuda/estimate.cu"
 #include "../../shaders/cuda/matmul.cu"
 #include "../../shaders/cuda/memory.cu"
+#include "../../shaders/cuda/muon.cu"
 #include "../../shaders/cuda/product.cu"
 #include "../../shaders/cuda/quantise.cu"
 #include "../../shaders/cuda/rescore.cu"

@@ -211,7 +211,7 @@ fn nothing_is_compiled_after_a_warm_up(rig: &Rig) -> Result<()> {
     engine.warm_up()?;
     let compiled = engine.counters().pipeline_misses;
     for check in Check::built_in().iter().filter(|check| {
-        !["long", "state", "average", "f16", "distance", "matmul"]
+        !["long", "state", "average", "f16", "i32", "distance", "matmul", "muon"]
             .iter()
             .any(|word| check.name().contains(word))
     }) {

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use field::{Field, mean_squared_error};
 use picture::Picture;
-use wgfuse::{Optimizer, Result, check::Gradients};
+use wgfuse::{Muon, Optimizer, Result, check::Gradients};
 
 use crate::rig::Rig;
 
@@ -30,7 +30,7 @@ fn train(field: &mut Field, steps: Range<usize>) -> Result<()> {
 }
 
 fn its_gradients_are_those_of_its_loss(rig: &Rig) -> Result<()> {
-    let mut field = Field::new(rig.engine(), BATCH)?;
+    let mut field = Field::new(rig.engine(), BATCH, None)?;
     train(&mut field, 0..10)?;
     let (points, wanted) = Picture::drawn(32).batch(0, BATCH);
     let scale = field.adam.report().wait()?.loss_scale.into();
@@ -44,7 +44,11 @@ fn its_gradients_are_those_of_its_loss(rig: &Rig) -> Result<()> {
 }
 
 fn it_learns_and_resumes_exactly(rig: &Rig) -> Result<()> {
-    let mut field = Field::new(rig.engine(), BATCH)?;
+    [None, Some(Muon::new(0.02))].into_iter().try_for_each(|muon| learn_and_resume(rig, muon))
+}
+
+fn learn_and_resume(rig: &Rig, muon: Option<Muon>) -> Result<()> {
+    let mut field = Field::new(rig.engine(), BATCH, muon)?;
     train(&mut field, 0..30)?;
     let saved = field.adam.checkpoint(&field.params).wait()?;
     let mut params = saved.params().build(rig.engine())?;

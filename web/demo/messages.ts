@@ -5,7 +5,7 @@ import type { Backend, ModelFiles, Rule, Shortlists } from "wgfuse";
 import type { Corner } from "./patches.js";
 
 export interface Controls {
-  rule: Rule["name"];
+  rule: Exclude<Rule["name"], "muon">;
   lr: number;
   top: number;
   paused: boolean;

@@ -12,6 +12,21 @@ interface Moments {
   eps?: number;
 }
 
+type Triple = readonly [number, number, number];
+
+/** For matrices. Give any other tensors a group with another rule. */
+interface Muon {
+  momentum?: number;
+  nesterov?: boolean;
+  /** For all the steps of the iteration, or a list with a triple for each. */
+  nsCoefficients?: Triple | readonly Triple[];
+  nsSteps?: number;
+  eps?: number;
+  adjustLrFn?: "original" | "match_rms_adamw" | "spectral_unclamped";
+  /** Takes a tensor of more than two dimensions by its first axis, or by its last two. */
+  higherRank?: "flatten" | "batch";
+}
+
 /** An update rule. Formulas, names and defaults are PyTorch's. */
 export type Rule = Common &
   (
@@ -21,6 +36,7 @@ export type Rule = Common &
     | { name: "rmsprop"; alpha?: number; eps?: number; momentum?: number; centered?: boolean }
     | { name: "lion"; betas?: readonly [number, number] }
     | ({ name: "lamb"; maxTrustRatio?: number | null; alwaysAdapt?: boolean } & Moments)
+    | ({ name: "muon" } & Muon)
   );
 
 /**

@@ -45,6 +45,23 @@ export function optimizerEverywhere(run) {
     assert.deepEqual(weights, [1.75, 3]);
   });
 
+  test("Muon steps a matrix beside another rule, and takes its own settings", async () => {
+    const weights = await run(async ({ engine, Params, Optimizer }) => {
+      const params = new Params(engine, { w: [1, 2, 2], b: [1] });
+      const nsCoefficients = [
+        [2, 0, 0],
+        [0, 1, 0],
+      ];
+      const rule = { name: "muon", lr: 0.5, nsSteps: 2, nsCoefficients, higherRank: "batch" };
+      const groups = { hidden: { tensors: ["w"], rule } };
+      params.gradient("w").write(f32(3, 0, 0, -4));
+      params.gradient("b").write(f32(2));
+      new Optimizer(params, { rule: { name: "sgd", lr: 1 }, groups }).step();
+      return [...(await params.weights("w").read()), ...(await params.weights("b").read())];
+    });
+    assertClose(weights, [-0.5 * 1.2 ** 3, 0, 0, 0.5 * 1.6 ** 3, -2]);
+  });
+
   test("the guard, a schedule, an edit and a checkpoint", async () => {
     const { weights, report, resumed, edited } = await run(
       async ({ engine, Params, Optimizer, lrFactor }) => {

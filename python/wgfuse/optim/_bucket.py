@@ -1,5 +1,7 @@
 """The parameters that take one fused step together."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
@@ -20,6 +22,12 @@ from ._staging import Staged, Staging, require_apart
 #: Those whose memory is as they describe it. Any other subclass is staged.
 _PLAIN = [Tensor, torch.nn.Parameter, Blocks]
 
+_torch = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
+_native.use_torch_threads(
+    ctypes.c_size_t.from_buffer(_torch.torch_parallel_for).value,
+    ctypes.c_size_t.from_buffer(_torch.torch_get_num_threads).value,
+)
+
 
 @cache
 def _on_stream(card: int, stream: int) -> _native.Engine:
@@ -36,6 +44,8 @@ class Bucket:
         self.params: list[Tensor] = []
         self.groups: list[int] = []
         self.has_flat_shards = False
+        #: Those that have a tensor of which this rank holds only a part.
+        self.sharded_groups: set[int] = set()
         self._step: tuple[_native.Engine, _native.Step] | None = None
 
     def native(self) -> _native.Step:
@@ -54,13 +64,19 @@ class Update:
     """A bucket's step, with its tensors found and checked. Nothing changes until its `calls`."""
 
     def __init__(
-        self, bucket: Bucket, optimizer: torch.optim.Optimizer, rules: list[_native.Rule]
+        self,
+        bucket: Bucket,
+        optimizer: torch.optim.Optimizer,
+        rules: list[_native.Rule],
+        decay: float | None,
     ) -> None:
-        self._bucket, self._optimizer = bucket, optimizer
+        self._bucket, self._optimizer, self._decay = bucket, optimizer, decay
         kind, params = kind_of(optimizer), bucket.params
         if kind == "Lamb" and bucket.has_flat_shards:
             raise NotImplementedError("Lamb needs whole tensors or DTensors, so use FSDP2")
-        self._staging = Staging(kind, optimizer.defaults)
+        if kind == "Muon" and any(rules[group].is_muon for group in bucket.sharded_groups):
+            raise NotImplementedError("Muon needs whole matrices, not shards: use DDP or ZeRO")
+        self._staging = Staging(kind, optimizer.defaults, decay is not None)
         self._gradients = list(map(attrgetter("grad"), params))
         states = list(map(optimizer.state.get, params))
         #: Under LAMB, a sharded tensor's raw update waits here for its norms over all the ranks.
@@ -88,7 +104,7 @@ class Update:
         is_negated = any(map(Tensor.is_neg, filter(partial(is_not, None), self._gradients)))
         columns = params, self._gradients, states, bucket.groups
         self._operands = _native.Operands(
-            _PLAIN, bucket.card, rules, columns, stage, is_negated or kind == "SparseAdam"
+            _PLAIN, bucket.card, (rules, decay), columns, stage, is_negated or kind == "SparseAdam"
         )
         if copied:
             require_apart(self._stepped())
@@ -99,16 +115,20 @@ class Update:
             p for p, gradient in zip(self._bucket.params, self._gradients) if gradient is not None
         ]
 
+    def last_norm(self) -> Callable[[], float | None]:
+        """What fetches the norm that its step measures. It keeps no tensor alive."""
+        return self._native.last_norm
+
     def measure(self) -> float:
-        return self._native.measure(self._operands, torch.get_num_threads())
+        return self._native.measure(self._operands)
 
     def calls(
         self, clip: float | None, scale: float, norm: float | None
     ) -> list[Callable[[], object]]:
         """What takes the step, in a form that `call_all` keeps whole through a Ctrl-C."""
-        threads, card = torch.get_num_threads(), self._bucket.card
+        card = self._bucket.card
         calls: list[Callable[[], object]] = [
-            partial(self._native.take, self._operands, threads, clip, scale, norm)
+            partial(self._native.take, self._operands, clip, scale, norm)
         ]
         if self._norms is not None:
             stream = torch.cuda.current_stream(card) if card >= 0 else None
@@ -128,6 +148,8 @@ class Update:
                 update: Any = staged.raw
                 rate = float(group["lr"]) * _trust_ratio(group, *norms[index])
                 staged.weights.sub_(update[0], alpha=rate)
+                if self._decay is not None:
+                    staged.state["ema"].lerp_(staged.weights, 1 - self._decay)
 
 
 def _trust_ratio(group: Group, weights: float, update: float) -> float:

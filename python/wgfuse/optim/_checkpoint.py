@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import _native
 from . import _state
 from ._base import Fused
-from ._rules import SETTINGS, Group, kind_of, rule_of, settings_of
+from ._rules import SETTINGS, Group, kind_in, kind_of, rule_of, settings_of
 
 Model: TypeAlias = torch.nn.Module | Mapping[str, Tensor]
 
@@ -40,8 +40,8 @@ def save_checkpoint(
         )
     trained = {name for names in members for name in names.values()}
     tensors = [(name, p.shape, _state.PRECISIONS.get(p.dtype, "f32")) for name, p in params.items()]
-    clip = optimizer._clip() if isinstance(optimizer, Fused) else None
-    run = _native.Run(tensors, groups, clip, [name for name in params if name not in trained])
+    limits = optimizer._limits() if isinstance(optimizer, Fused) else (None, False, None)
+    run = _native.Run(tensors, groups, limits, [name for name in params if name not in trained])
 
     for name, param in params.items():
         run.write(name, None, _state.as_numpy(param))
@@ -51,6 +51,8 @@ def save_checkpoint(
             moments = [moment for moment in rule.moments if state.get(moment) is not None]
             for moment in moments:
                 run.write(name, moment, _state.as_numpy(state[moment].to_dense()))
+            if limits[2] is not None and "ema" in state:
+                run.write(name, "ema", _state.as_numpy(state["ema"]))
             run.write_count(name, int(state.get("step", bool(moments))))
     run.save(path, [name for name in trained if _is_frozen(params[name], params)])
 
@@ -86,6 +88,7 @@ def load_checkpoint(
 
     rules, entries = {name: json.loads(rule) for name, rule in run.rules()}, manifest["tensors"]
     saved: dict[str, Any] = optimizer.state_dict()
+    decay = manifest["settings"]["average_decay"] if isinstance(optimizer, Fused) else None
     trained = {name for names in members for name in names.values()}
     if len(trained) < sum(len(group["params"]) for group in saved["param_groups"]):
         # These may be copies of the optimizer's parameters, as in a `state_dict`.
@@ -96,7 +99,7 @@ def load_checkpoint(
         stepped = [name for name in names.values() if entries[name]["has_state"]]
         for rule in _one_rule(manifest, rules, stepped):
             group.update(_settings(optimizer, group, rule, stepped[0]))
-        moments = rule_of(optimizer, group, None).moments
+        moments = rule_of(optimizer, group, None).moments + ["ema"] * (decay is not None)
         for place, name in names.items():
             key = group["params"][place]
             count = run.read_count(name) if name in stepped else 0
@@ -110,8 +113,12 @@ def load_checkpoint(
     _warn_of_losses(manifest["settings"], optimizer)
 
     optimizer.load_state_dict(saved)
-    if isinstance(optimizer, Fused) and (limit := manifest["settings"]["guard"]["clip_norm"]):
-        optimizer.max_grad_norm = limit
+    if isinstance(optimizer, Fused):
+        guard = manifest["settings"]["guard"]
+        optimizer.max_grad_norm = guard["clip_norm"] or optimizer.max_grad_norm
+        optimizer.ema_decay = optimizer.ema_decay if decay is None else decay
+        if guard["skip_non_finite"]:
+            optimizer.skip_nonfinite = True
     for name, param in params.items():
         with torch.no_grad():
             param.copy_(read(name, None))
@@ -125,6 +132,8 @@ def _named(
 ) -> tuple[dict[str, Tensor], list[dict[int, str]]]:
     """The parameters by name, and each group's names by their places in it."""
     kind_of(optimizer)
+    if isinstance(optimizer, Fused):
+        optimizer._require_own_weights("save or load a checkpoint")
     params: dict[str, Tensor] = {}
     params.update(model.named_parameters() if isinstance(model, torch.nn.Module) else model)
     names: dict[Tensor, str] = {}
@@ -167,34 +176,40 @@ def _settings(
     optimizer: torch.optim.Optimizer, group: Group, rule: dict[str, Any], name: str
 ) -> Group:
     """A saved rule's settings as a group's, if this optimizer can follow them."""
-    kind = kind_of(optimizer)
+    kind, rule = kind_in(optimizer, group), {key: _tuples(value) for key, value in rule.items()}
     settings = {key: rule[key] for key in ("lr", "maximize", *SETTINGS[kind]) if key in rule}
-    settings |= {key: tuple(value) for key, value in settings.items() if key == "betas"}
+    if rule.get("maximize") and not isinstance(optimizer, Fused) and "maximize" not in group:
+        raise ValueError(f"{name!r} was stepped with maximize=True, unlike this {kind}")
     if kind == "Adam":
         settings["decoupled_weight_decay"] = rule["rule"] == "adamw"
     followed = settings_of(optimizer, group | settings)
     for key in ("rule", *rule):
         value = rule[key]
-        if (tuple(value) if key == "betas" else value) != followed.get(key, False):
+        if value != followed.get(key, False):
             raise ValueError(f"{name!r} was stepped with {key}={value!r}, unlike this {kind}")
     return settings
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _count(optimizer: torch.optim.Optimizer, count: int) -> dict[str, Any]:
     kind = kind_of(optimizer)
     if kind == "SparseAdam":
         return {"step": count}
-    is_counted = kind != "SGD" or isinstance(optimizer, Fused)
+    is_counted = kind not in ("SGD", "Muon") or isinstance(optimizer, Fused)
     return {"step": _state.counter(count, copy=False)} if is_counted else {}
 
 
 def _warn_of_losses(settings: dict[str, Any], optimizer: torch.optim.Optimizer) -> None:
-    guard = settings["guard"]
+    guard, is_theirs = settings["guard"], not isinstance(optimizer, Fused)
     lost = {
-        "moving average": settings["average_decay"] is not None,
-        "skipping of steps that are not finite": guard["skip_non_finite"],
+        "moving average": settings["average_decay"] is not None and is_theirs,
+        "average's warm-up": settings.get("average_warm_up"),
+        "skipping of steps that are not finite": guard["skip_non_finite"] and is_theirs,
         "loss scale": guard["loss_scale"]["initial"] != 1,
-        "clipping": guard["clip_norm"] is not None and not isinstance(optimizer, Fused),
+        "clipping": guard["clip_norm"] is not None and is_theirs,
     }
     for what in filter(lost.get, lost):
         warnings.warn(f"the checkpoint's {what} is not carried over", stacklevel=3)

@@ -1,6 +1,9 @@
-"""The optimizers. Each has PyTorch's signature, and three more keywords:
+"""The optimizers. Each has PyTorch's signature, and five more keywords:
 
-- `max_grad_norm` clips the norm of all the gradients together, within the step.
+- `max_grad_norm` clips the norm of all the gradients together, within the step, and leaves it in
+  `grad_norm`. At `math.inf` it only measures.
+- `skip_nonfinite` takes no step at all if a gradient holds a NaN or an infinity.
+- `ema_decay` keeps a moving average of the weights, for `with optimizer.ema():`.
 - `state_precision` keeps the moments in "f32", "bf16" or "int8". A group may have its own.
 - `process_group` names the ranks among which plain parameters have been shared out, so that the
   norm and the decision to skip are over all of them. DDP, ZeRO and FSDP2 need none.
@@ -8,7 +11,8 @@
 `foreach` and `fused` only choose among PyTorch's implementations, and change nothing here.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -39,6 +43,8 @@ class Adam(Fused, torch.optim.Adam):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
@@ -56,7 +62,7 @@ class Adam(Fused, torch.optim.Adam):
             fused=fused,
             decoupled_weight_decay=decoupled_weight_decay,
         )
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
 
 class AdamW(Fused, torch.optim.AdamW):
@@ -77,6 +83,8 @@ class AdamW(Fused, torch.optim.AdamW):
         differentiable: bool = False,
         fused: bool | None = None,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
@@ -95,7 +103,7 @@ class AdamW(Fused, torch.optim.AdamW):
         )
         # No constructor takes it, so it would stop `AdamW(params, **optimizer.defaults)`.
         del self.defaults["decoupled_weight_decay"]
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -114,11 +122,13 @@ class SparseAdam(Fused, torch.optim.SparseAdam):
         maximize: bool = False,
         *,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
         super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
 
 class SGD(Fused, torch.optim.SGD):
@@ -138,6 +148,8 @@ class SGD(Fused, torch.optim.SGD):
         differentiable: bool = False,
         fused: bool | None = None,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
@@ -153,7 +165,7 @@ class SGD(Fused, torch.optim.SGD):
             differentiable=differentiable,
             fused=fused,
         )
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
 
 class Adagrad(Fused, torch.optim.Adagrad):
@@ -173,6 +185,8 @@ class Adagrad(Fused, torch.optim.Adagrad):
         differentiable: bool = False,
         fused: bool | None = None,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
@@ -188,7 +202,7 @@ class Adagrad(Fused, torch.optim.Adagrad):
             differentiable=differentiable,
             fused=fused,
         )
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
 
 class RMSprop(Fused, torch.optim.RMSprop):
@@ -209,6 +223,8 @@ class RMSprop(Fused, torch.optim.RMSprop):
         differentiable: bool = False,
         *,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
@@ -225,7 +241,7 @@ class RMSprop(Fused, torch.optim.RMSprop):
             maximize=maximize,
             differentiable=differentiable,
         )
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
 
 class Lion(Fused):
@@ -240,13 +256,15 @@ class Lion(Fused):
         *,
         maximize: bool = False,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
         super().__init__(
             params, {"lr": lr, "betas": betas, "weight_decay": weight_decay, "maximize": maximize}
         )
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
 
 
 class Lamb(Fused):
@@ -267,6 +285,8 @@ class Lamb(Fused):
         always_adapt: bool = True,
         maximize: bool = False,
         max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
         state_precision: StatePrecision | None = None,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
@@ -282,4 +302,73 @@ class Lamb(Fused):
                 "maximize": maximize,
             },
         )
-        self._configure(max_grad_norm, state_precision, process_group)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
+
+
+class Muon(Fused, torch.optim.Muon):
+    """`torch.optim.Muon`, with its iteration in f32, and AdamW for the rest of a model.
+
+    A group with `use_muon=False` takes AdamW, with its own `betas` and `eps`. `higher_rank` takes
+    a tensor of more than two dimensions by its first axis ("flatten") or its last two ("batch").
+    `ns_coefficients` may also be a list, with a triple for each step.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: Sequence[float] | Sequence[Sequence[float]] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        *,
+        higher_rank: Literal["flatten", "batch"] | None = None,
+        max_grad_norm: float | None = None,
+        skip_nonfinite: bool | None = None,
+        ema_decay: float | None = None,
+        state_precision: StatePrecision | None = None,
+        process_group: "ProcessGroup | None" = None,
+    ) -> None:
+        if isinstance(lr, Tensor) and lr.numel() != 1:
+            raise ValueError("Tensor lr must be 1-element")
+        defaults = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "nesterov": nesterov,
+            "ns_coefficients": ns_coefficients,
+            "eps": eps,
+            "ns_steps": ns_steps,
+            "adjust_lr_fn": adjust_lr_fn,
+        }
+        if higher_rank is not None:
+            defaults["higher_rank"] = higher_rank
+        # PyTorch's own constructor refuses all but matrices.
+        torch.optim.Optimizer.__init__(self, params, defaults)
+        self._configure(max_grad_norm, skip_nonfinite, ema_decay, state_precision, process_group)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if not param_group.get("use_muon", True):
+            for key, value in ("betas", (0.9, 0.999)), ("eps", 1e-8), ("amsgrad", False):
+                param_group.setdefault(key, value)
+        super().add_param_group(param_group)
+        try:
+            rule, names = self._rule(param_group), param_group.get("param_names")
+            for index, param in enumerate(param_group["params"]):
+                name = names[index] if names else f"parameter {index}"
+                if rule.is_muon and param.ndim != 2:
+                    _require_matrices(name, param, param_group)
+        except Exception:
+            self.param_groups.pop()
+            raise
+
+
+def _require_matrices(name: str, param: Tensor, group: dict[str, Any]) -> None:
+    if param.ndim < 2 or not group.get("higher_rank"):
+        advice = "set higher_rank, or " * (param.ndim > 2) + "put it in a group with use_muon=False"
+        raise ValueError(
+            f"Muon only supports 2D parameters, and {name} has shape {tuple(param.shape)}: {advice}"
+        )

@@ -23,8 +23,13 @@ class Partition:
     """The ranks among which plain tensors have been shared out, if any."""
 
     group: "dist.ProcessGroup | None"
-    #: Whether ZeRO has shared them out, among ranks that could not be found.
-    is_unknown: bool = False
+    #: Whether ZeRO has shared them out, so that each rank also has copies of the others' tensors.
+    is_zeros: bool = False
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether ZeRO's ranks could not be found."""
+        return self.is_zeros and self.group is None
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -39,7 +44,7 @@ class Partition:
             return cls(given)
         groups = (getattr(each, "process_group", None) for each in variables)
         group = next((each for each in groups if isinstance(each, dist.ProcessGroup)), None)
-        return cls(group, is_unknown=group is None)
+        return cls(group, is_zeros=True)
 
     @property
     def spread(self) -> Spread:

@@ -1,7 +1,7 @@
 """Stand-ins for the tensors that a step cannot walk as they lie, and their way back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,8 +19,9 @@ class Staged(NamedTuple):
     weights: Tensor
     gradient: Tensor
     state: State
-    #: The rows of the weights, and the one that each row of the gradient is for.
-    sparse: tuple[int, Tensor] | None
+    #: The weights' own, under Muon; or as the rows that a sparse gradient's indices choose among.
+    shape: Sequence[int] | None
+    indices: Tensor | None = None
     #: For LAMB's raw update, and its two norms.
     raw: tuple[Tensor, Tensor] | None = None
 
@@ -28,13 +29,14 @@ class Staged(NamedTuple):
 class Staging:
     """One step's stand-ins. No parameter and no state changes until its `commits` are called."""
 
-    def __init__(self, kind: str, defaults: dict[str, Any]) -> None:
-        self._kind = kind
+    def __init__(self, kind: str, defaults: dict[str, Any], has_averages: bool) -> None:
+        self._kind, self._has_averages = kind, has_averages
         self._initial = float(defaults.get("initial_accumulator_value", 0))
         #: Each original, and its copy.
         self._copies: list[tuple[Tensor, Tensor]] = []
         self._states: list[tuple[Tensor, State, bool]] = []
 
+    @torch.no_grad()
     def stage(
         self, param: Tensor, state: State, rule: _native.Rule, group: dict[str, Any]
     ) -> Staged:
@@ -42,11 +44,18 @@ class Staging:
         gradient = self._gradient(param, group)
         state, weights = _state.begun(param, state, rule, self._initial), local(param)
         precision, is_counted = rule.format(_state.PRECISIONS[param.dtype], weights.numel())
-        self._states.append((param, state, is_counted))
+        names = list(rule.moments)
+        if self._has_averages:
+            names.append("ema")
+            if "ema" not in state:
+                state["ema"] = torch.empty_like(param, dtype=torch.float32).copy_(param.detach())
+        else:
+            state.pop("ema", None)
+        self._states.append((param, state, is_counted or self._has_averages))
 
-        # Rows and blocks go by the order of the elements' indices.
-        by_index = gradient.is_sparse or precision == "int8"
-        moments = {name: local(state[name]) for name in rule.moments}
+        # Rows, blocks and matrices go by the order of the elements' indices.
+        by_index = gradient.is_sparse or precision == "int8" or rule.is_muon
+        moments = {name: local(state[name]) for name in names}
         is_flat = weights.is_contiguous() if by_index else _state.is_dense(weights)
         dense = [weights, *moments.values(), *([] if gradient.is_sparse else [gradient])]
         # A card takes halves only in pairs.
@@ -80,14 +89,16 @@ class Staging:
             name: stand_in(moment) for name, moment in moments.items()
         }
         if not gradient.is_sparse:
-            return Staged(stand_in(weights), stand_in(gradient, is_written=False), flat, None)
+            shape = weights.shape if rule.is_muon else None
+            return Staged(stand_in(weights), stand_in(gradient, is_written=False), flat, shape)
         outer = gradient.shape[: gradient.sparse_dim()]
         strides = torch.tensor(
             torch.empty(outer, device="meta").stride(), dtype=torch.int64, device="cpu"
         )
         rows = (gradient._indices().cpu() * strides[:, None]).sum(0).to(torch.int32)
         values = gradient._values().to("cpu", torch.float32).resolve_neg().contiguous()
-        return Staged(stand_in(weights), values, flat, (math.prod(outer), rows))
+        width = math.prod(gradient.shape[len(outer) :])
+        return Staged(stand_in(weights), values, flat, (math.prod(outer), width), rows)
 
     def _gradient(self, param: Any, group: dict[str, Any]) -> Tensor:
         gradient, kind = param.grad, self._kind

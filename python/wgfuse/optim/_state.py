@@ -58,6 +58,8 @@ def conformed(param: Tensor, state: State, rule: _native.Rule, *, copy: bool = F
     for name in rule.moments:
         if name in new:
             new[name] = _moment(param, name, new[name], rule, copy)
+    if "ema" in new:
+        new["ema"] = _laid_out(param, "ema", new["ema"], torch.float32, copy)
     if "step" in new:
         new["step"] = counter(new["step"], copy)
     return new
@@ -106,6 +108,12 @@ def _moment(param: Tensor, name: str, value: Tensor, rule: _native.Rule, copy: b
     if dtype == torch.uint8:
         blocks = rule.pack(name, as_numpy(torch.empty_like(param, dtype=value.dtype).copy_(value)))
         return Blocks.of(from_bytes(blocks, np.uint8).to(param.device), param.shape)
+    return _laid_out(param, name, value, dtype, copy)
+
+
+def _laid_out(param: Tensor, name: str, value: Tensor, dtype: torch.dtype, copy: bool) -> Tensor:
+    """In that type, and with its elements in the order of the parameter's."""
+    _require_shape(param, name, value)
     ours, theirs = local(param), local(value)
     fits = (value.dtype, value.device, is_sharded(value)) == (
         dtype,

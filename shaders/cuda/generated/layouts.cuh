@@ -40,7 +40,7 @@ constexpr u32 PICKS = 64;
 constexpr u32 ATOM_BLOCK = 1024;
 constexpr u32 UNIT_REACH = 40;
 
-enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, AVERAGE = 5, COPY = 6, BEGUN = 7 };
+enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, DIRECTION = 4, AVERAGE = 5, COPY = 6, BEGUN = 7 };
 
 enum Action : u32 { LEAVE = 0, SKIP = 1, APPLY = 2 };
 
@@ -56,7 +56,7 @@ enum Form : u32 { BYTES = 0, ROW_HALVES = 1, ATOM_HALVES = 2 };
 
 enum Sums : u32 { OFFSETS = 0, DEVIATIONS = 1, ERRORS = 2, AUXILIARY = 3, ENCODER = 4 };
 
-enum Family : u32 { ADAM = 0, SGD = 1, ADAGRAD = 2, LAMB = 3, RMSPROP = 4, LION = 5 };
+enum Family : u32 { ADAM = 0, SGD = 1, ADAGRAD = 2, LAMB = 3, RMSPROP = 4, LION = 5, MUON = 6 };
 
 struct StageArgs {
     u32* to;
@@ -211,8 +211,9 @@ struct StepArgs {
     u32* counts;
     const u32* excluded;
     u64 count;
+    u64 is_wave;
 };
-static_assert(sizeof(StepArgs) == 96);
+static_assert(sizeof(StepArgs) == 104);
 
 struct MarkArgs {
     u32 len;
@@ -262,6 +263,29 @@ struct FactorArgs : MatmulArgs {
     float* c;
 };
 static_assert(sizeof(FactorArgs) == 104);
+
+struct MuonArgs {
+    u32 matrices;
+    u32 len;
+    u32 span;
+    u32 first_partial;
+    u32 partials;
+    u32 side;
+    u32 phase;
+    float a;
+    float b;
+    u32 unused;
+    u32 from_at;
+    u32 to_at;
+};
+static_assert(sizeof(MuonArgs) == 48);
+
+struct MatricesArgs : MuonArgs {
+    const float* from;
+    float* to;
+    double* norms;
+};
+static_assert(sizeof(MatricesArgs) == 72);
 
 struct ProductArgs {
     u32 rows;
@@ -470,13 +494,23 @@ struct LionCoefficients {
 };
 static_assert(sizeof(LionCoefficients) == 20);
 
+struct MuonCoefficients {
+    float momentum;
+    float one_minus_momentum;
+    float ahead;
+    float one_minus_ahead;
+    float decay;
+};
+static_assert(sizeof(MuonCoefficients) == 20);
+
 #define EACH_FAMILY(DO) \
     DO(ADAM, AdamCoefficients) \
     DO(SGD, SgdCoefficients) \
     DO(ADAGRAD, AdaGradCoefficients) \
     DO(LAMB, LambCoefficients) \
     DO(RMSPROP, RmsPropCoefficients) \
-    DO(LION, LionCoefficients)
+    DO(LION, LionCoefficients) \
+    DO(MUON, MuonCoefficients)
 
 struct SumBandsArgs : TrainArgs {
     const float* matrix;

@@ -16,6 +16,9 @@ use crate::{
 /// Starts from the weights each active average that has not begun.
 pub(super) fn begin(task: &mut Task<'_>) {
     let Task { weights, average, begun, packings, active, len, .. } = task;
+    if begun.is_empty() {
+        return;
+    }
     let has_bits = packings[slot::BEGUN] == Packing::Bits;
     let halves: &[u16] = bytemuck::cast_slice(weights);
     let mut begin = |mut block: Block| {

@@ -8,6 +8,8 @@ use crate::rules::{Definition, MAX_MOMENTS, MomentSlots, TINY_EPS};
 pub(super) trait Formula: Definition {
     const SLOTS: MomentSlots = MomentSlots::of::<Self>();
     const MOVES_MOMENTS: bool = true;
+    /// Whether it gets a direction in the place of a third moment.
+    const HAS_DIRECTION: bool = false;
 
     /// Moves the moments and returns the new weights, by the reference's operations in its order.
     fn apply<S: Simd>(c: &Self::Coefficients, site: &mut Site<S>) -> f32x16<S>;

@@ -120,8 +120,8 @@ pub(super) fn prefetch<T>(line: *const T) {
     #[expect(unsafe_code, reason = "std has no portable prefetch")]
     // SAFETY: every x86-64 has SSE, and a prefetch accesses no memory.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(line.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(line.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = line;

@@ -1,8 +1,8 @@
 //! Threaded SIMD on the host.
 //!
 //! Kernels are written over 16 lanes whatever the hardware's width, and multiply and add
-//! separately, so that their bits do not depend on the instruction set. Threads are those of the
-//! current rayon pool.
+//! separately, so that their bits do not depend on the instruction set. Only a matrix product fuses
+//! the two. Threads are those of the current rayon pool, unless the caller lends others.
 //!
 //! Everything that a `dispatch!` reaches is `#[inline(always)]`: only so is it compiled for the
 //! instruction set that was chosen at run time.
@@ -12,11 +12,13 @@ mod assignment;
 mod average;
 mod format;
 mod formula;
+mod gemm;
 mod halves;
 mod instruction_set;
 mod lanes;
 mod lines;
 mod matmul;
+mod muon;
 mod normalise;
 mod order;
 mod parallel;
@@ -30,6 +32,7 @@ mod source;
 mod state;
 mod step;
 mod task;
+mod threads;
 mod train;
 mod update;
 
@@ -38,6 +41,7 @@ use std::{ops::Range, sync::Arc};
 use fearless_simd::Level;
 pub use instruction_set::InstructionSet;
 use screen::{Dots, ScreenCache};
+pub use threads::{Threads, with_threads};
 
 use super::{
     Atoms, Backend, Buffer, Learner, Op, Pass, Placement, Readback, Search, Searcher, StepJob,
@@ -82,11 +86,12 @@ impl Backend for Cpu {
     }
 
     fn run(&self, ops: &[Op], _: Target<'_>) -> Result<()> {
-        self.timer.each(ops, |op| host::run(op, &normalise::normalise, &matmul::multiply))
+        let multiply = |op: &_| matmul::multiply(self.level, op);
+        self.timer.each(ops, |op| host::run(op, &normalise::normalise, &multiply))
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        Ok(self.timer.stepper(step::Steps::new(self.level, job)))
+        Ok(self.timer.stepper(step::Steps::new(self.level, job)?))
     }
 
     fn start_timing(&self) -> Result<()> {
@@ -117,7 +122,7 @@ impl Kernels for Cpu {
     }
 
     fn threads(&self) -> usize {
-        rayon::current_num_threads()
+        parallel::threads()
     }
 
     fn search(&self, cache: &ScreenCache, search: &Search<'_>) -> Result<Found> {

@@ -1,4 +1,4 @@
-//! Shares work with the current rayon pool, safely under a lock.
+//! Shares work with the current rayon pool, or with threads that were lent, safely under a lock.
 //!
 //! Kernels hold locks on their memory, and rayon's own joins would deadlock there: a waiting worker
 //! takes up other jobs, which may want the same lock, and a waiting outsider needs workers that may
@@ -12,20 +12,33 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 
+use super::threads::{Alone, lent, with_threads};
+
+pub(super) fn threads() -> usize {
+    lent().map_or_else(rayon::current_num_threads, |threads| threads.count().max(1))
+}
+
 /// Does `work` on each item, in no particular order.
 pub(super) fn for_each<T>(items: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
-    let helpers = items.len().min(rayon::current_num_threads()).saturating_sub(1);
-    if helpers == 0 {
+    let threads = if items.len() > 1 { items.len().min(threads()) } else { 1 };
+    if threads == 1 {
         return items.for_each(work);
     }
     let (items, panic) = (Mutex::new(items), Mutex::new(None));
-    share(helpers, &|| {
+    let drain = || {
         let next = || items.lock().next();
         let drain = || std::iter::from_fn(next).for_each(&work);
         if let Err(payload) = catch_unwind(AssertUnwindSafe(drain)) {
             *panic.lock() = Some(payload);
         }
-    });
+    };
+    if let Some(lent) = lent() {
+        lent.run(threads, &|| with_threads(&Alone, drain));
+        // In case it ran none.
+        drain();
+    } else {
+        share(threads - 1, &drain);
+    }
     if let Some(payload) = panic.into_inner() {
         resume_unwind(payload);
     }

@@ -15,6 +15,7 @@ pub(super) fn run(pass: impl Pass, rule: &Rule) {
         Rule::Lamb(rule) => pass.run::<rules::Lamb>(rule.coefficients()),
         Rule::RmsProp(rule) => pass.run::<rules::RmsProp>(rule.coefficients()),
         Rule::Lion(rule) => pass.run::<rules::Lion>(rule.coefficients()),
+        Rule::Muon(rule) => pass.run::<rules::Muon>(rule.coefficients()),
     }
 }
 
@@ -87,6 +88,26 @@ impl Formula for rules::Lion {
         site.set_moment(0, m * c.beta2 + g * c.one_minus_beta2);
         site.descend(site.rate() * sign(m * c.beta1 + g * c.one_minus_beta1), c.decay)
     }
+}
+
+type MuonCoefficients = <rules::Muon as Definition>::Coefficients;
+
+/// Muon's second pass.
+impl Formula for rules::Muon {
+    const HAS_DIRECTION: bool = true;
+
+    #[inline(always)]
+    fn apply<S: Simd>(c: &MuonCoefficients, site: &mut Site<S>) -> f32x16<S> {
+        muon_momentum(c, site);
+        site.descend(site.rate() * site.moments[2], c.decay)
+    }
+}
+
+/// Moves Muon's moment, and returns `U`.
+#[inline(always)]
+pub(super) fn muon_momentum<S: Simd>(c: &MuonCoefficients, site: &mut Site<S>) -> f32x16<S> {
+    let m = site.set_moment(0, site.moments[0] * c.momentum + site.g * c.one_minus_momentum);
+    m * c.ahead + site.g * c.one_minus_ahead
 }
 
 type LambCoefficients = <rules::Lamb as Definition>::Coefficients;

@@ -1,10 +1,12 @@
 //! A step: lock the memory, cut it into tasks, then reduce, prepare and update.
 
 use fearless_simd::{Level, dispatch};
+use parking_lot::Mutex;
 
 use super::{
     active::{self, Rows},
     lanes::Squares,
+    muon::Waves,
     parallel,
     prepare::{self, Progress},
     task::Task,
@@ -19,7 +21,7 @@ use crate::{
     memory::Shape,
     numbers::largest_bits,
     plan::step::{Chunk, Chunks, Settings, slot},
-    rules::Rule,
+    rules::{Lamb, Rule},
     shader::Shared,
     sort::{order_by_key, sort_by_key},
 };
@@ -45,11 +47,12 @@ pub(super) struct Steps {
     order: Vec<usize>,
     guard: View,
     counts: View,
+    muon: Mutex<Waves>,
 }
 
 impl Steps {
-    pub fn new(level: Level, job: StepJob<'_>) -> Self {
-        let (plan, buffers) = job.chunks(CHUNK);
+    pub fn new(level: Level, job: StepJob<'_>) -> Result<Self> {
+        let ((plan, buffers), muon) = (job.chunks(CHUNK), Waves::new(&job)?.into());
         let lock_order = order_by_key(buffers.len(), |index| buffers[index].host().address());
         let elements: usize = plan.chunks.iter().map(|chunk| chunk.len).sum();
         let grain = CHUNK.div_ceil(elements.div_ceil(plan.chunks.len().max(1)).max(32));
@@ -62,7 +65,7 @@ impl Steps {
         let shapes = shapes.collect();
         let (groups, norms) = job.tensors.into_iter().map(|t| (t.group, t.norms)).unzip();
         let StepJob { order, guard, counts, .. } = job;
-        Self {
+        Ok(Self {
             level,
             plan,
             buffers,
@@ -76,7 +79,8 @@ impl Steps {
             order,
             guard,
             counts,
-        }
+            muon,
+        })
     }
 
     /// Hands each chunk of a tensor that has a group its own part of the buffers.
@@ -145,8 +149,8 @@ impl Steps {
         updates: &mut [Option<Progress>],
     ) -> Result<()> {
         let level = self.level;
-        let lamb = |update: Option<Progress>| match settings.rule(update?.group) {
-            Rule::Lamb(lamb) => update.zip(Some(lamb)),
+        let lamb = |update: Option<Progress>| match settings.groups[update?.group].settings {
+            Rule::Lamb(lamb) => update.zip(Some(Lamb { lr: lamb.lr * settings.lr_factor, ..lamb })),
             _ => None,
         };
         let sums = self.in_parallel(tasks, |task| match lamb(updates[task.tensor]) {
@@ -230,6 +234,7 @@ impl Stepper for Steps {
 
         let of_group = |group| GroupStep::new(settings, group);
         let steps = Vec::from_iter((0..settings.groups.len()).map(of_group));
+        self.muon.lock().step(level, &mut tasks, &steps, &mut updates);
         self.in_parallel(&mut tasks, |task| {
             if groups[task.tensor].is_some() {
                 task.within(level, rows.get(task.tensor).copied().flatten(), |task| {

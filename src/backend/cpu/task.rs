@@ -23,7 +23,7 @@ pub(super) struct Task<'a> {
     pub packings: Packings,
     pub weights: &'a mut [u32],
     pub gradient: Words<'a>,
-    /// LAMB's raw update goes in the last.
+    /// LAMB's raw update, or Muon's direction, goes in the last.
     pub moments: [&'a mut [u32]; 3],
     pub average: &'a mut [u32],
     pub copy: &'a mut [u32],
@@ -87,6 +87,28 @@ impl<'a> Task<'a> {
             _ => &mut self.moments[slot - slot::MOMENTS.start],
         };
         *array = words.into_unique();
+    }
+
+    /// The same task under Muon. It cannot zero its gradient.
+    pub fn with_direction<'s>(&'s mut self, direction: &'s mut [f32]) -> Task<'s> {
+        let Self { weights, gradient, moments: [momentum, ..], average, copy, begun, .. } = self;
+        let (gradient, direction) =
+            (Words::Shared(gradient.as_slice()), bytemuck::cast_slice_mut(direction));
+        let (tensor, first, len, packings) = (self.tensor, self.first, self.len, self.packings);
+        let moments = [momentum, &mut [][..], direction];
+        Task {
+            tensor,
+            first,
+            len,
+            packings,
+            weights,
+            gradient,
+            moments,
+            average,
+            copy,
+            begun,
+            active: None,
+        }
     }
 
     /// Runs `pass` on the task as narrowed to `rows`.

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     numbers::{BLOCK, Packing, block_noise},
     plan::step::{Settings, slot},
-    rules::{Definition, Lamb, MAX_MOMENTS, Rule},
+    rules::{Definition, Lamb, MAX_MOMENTS, Muon, Rule},
 };
 
 /// Whether packed arrays have loops of their own. A page would download them for each rule.
@@ -58,7 +58,7 @@ impl Pass for Update<'_, '_> {
     fn run<R: Formula>(self, c: R::Coefficients) {
         let Self { level, task, group, tensor } = self;
         let is_bf16 = |slot: usize| task.packings[slot] == Packing::Bf16;
-        let takes_halves = SPECIALISES
+        let takes_halves = const { SPECIALISES && !R::HAS_DIRECTION }
             && [slot::WEIGHTS, slot::GRADIENT].into_iter().all(is_bf16)
             && (is_bf16(slot::MOMENTS.start) || task.moments[0].is_empty())
             && (task.average.is_empty() && group.scales.is_empty());
@@ -67,6 +67,10 @@ impl Pass for Update<'_, '_> {
                 ($format:ty) => {
                     dispatch!(level, simd => apply::<_, $format, R>(simd, run, c, tensor, group))
                 };
+            }
+            // Beside Muon's products, no loop of its own would show.
+            if R::HAS_DIRECTION {
+                return apply!(General);
             }
             match run.packings {
                 [Packing::F32, Packing::F32, Packing::F32, ..] if run.listed.is_some() => {
@@ -83,6 +87,25 @@ impl Pass for Update<'_, '_> {
             }
         });
     }
+}
+
+/// Muon's first pass, which leaves `U` as the direction and changes nothing else.
+pub(super) fn muon_momentum(
+    level: Level,
+    task: &mut Task<'_>,
+    group: &GroupStep,
+    tensor: Progress,
+) {
+    let Rule::Muon(muon) = &group.rule else { unreachable!("only Muon has a direction") };
+    let c = muon.coefficients();
+    task.runs(level, Manner::default(), &mut |run| {
+        dispatch!(level, simd => for turn in 0..Cursor::<General>::turns(&run) {
+            let at = Cursor::<General>::new(&run, turn);
+            let [mut low, mut high] = load::<_, General, Muon>(simd, &run, at, 1, &tensor);
+            let u = [rules::muon_momentum(&c, &mut low), rules::muon_momentum(&c, &mut high)];
+            at.store(simd, F32, run.moments[2], true, u, 0);
+        });
+    });
 }
 
 /// LAMB's first pass. Returns the sums of squares of the weights and of the raw update.
@@ -138,13 +161,17 @@ fn apply<S: Simd, F: Format, R: Formula>(
     tensor: Progress,
     group: &GroupStep,
 ) {
-    let kept = run.kept::<R>();
-    // With no moments there is so little arithmetic that testing for them would slow the loop.
-    if const { R::SLOTS.fewest == 0 && !F::LISTS } && kept == 0 {
-        apply_keeping::<S, F, R>(simd, run, 0, c, tensor, group);
-    } else {
-        apply_keeping::<S, F, R>(simd, run, kept, c, tensor, group);
+    let (kept, scales) = (run.kept::<R>(), &group.scales[..]);
+    // SGD has so little arithmetic that testing for what it lacks would slow the loop.
+    let is_bare = run.average.is_empty() && scales.is_empty() && run.len >= BLOCK;
+    if const { R::SLOTS.fewest == 0 && !F::LISTS } && is_bare {
+        let run = Run { average: &mut [], ..run };
+        if kept == 0 {
+            return apply_keeping::<S, F, R>(simd, run, 0, c, tensor, &[]);
+        }
+        return apply_keeping::<S, F, R>(simd, run, kept, c, tensor, &[]);
     }
+    apply_keeping::<S, F, R>(simd, run, kept, c, tensor, scales);
 }
 
 #[inline(always)]
@@ -154,7 +181,7 @@ fn apply_keeping<S: Simd, F: Format, R: Formula>(
     kept: usize,
     c: R::Coefficients,
     tensor: Progress,
-    GroupStep { scales, .. }: &GroupStep,
+    scales: &[f32],
 ) {
     let columns = scales.len().saturating_sub(BLOCK);
     let (mut column, stride) = (run.first % columns.max(1), BLOCK % columns.max(1));
@@ -238,6 +265,9 @@ fn load<'a, S: Simd, F: Format, R: Formula>(
     let mut high = Site { p: p[1], g: g[1] * tensor.factor, ..low };
     each_moment!(moment < kept => [low.moments[moment], high.moments[moment]] =
         at.load(simd, at.moments, run.moments[moment], R::SLOTS.signed[moment]));
+    if R::HAS_DIRECTION {
+        [low.moments[2], high.moments[2]] = at.load(simd, F32, run.moments[2], true);
+    }
     [low, high]
 }
 

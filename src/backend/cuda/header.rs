@@ -6,6 +6,7 @@ use super::{
     estimate,
     matmul::FactorArgs,
     memory::{ConvertArgs, FillArgs, GatherArgs, NormaliseArgs},
+    muon::MatricesArgs,
     search::{
         CodesArgs, PageArgs, PieceArgs, RescoreArgs, SIFTED_ATOMS, ScreenArgs, TEAM, TileArgs,
     },
@@ -18,6 +19,7 @@ use crate::{
         device::{
             constants,
             matmul::MatmulArgs,
+            muon::MuonArgs,
             rows::{MarkArgs, RowsRecord},
             search::{EmitArgs, ListArgs, ProductArgs, QuantiseArgs},
             table::{GroupConstants, TensorRecord},
@@ -62,6 +64,8 @@ const STRUCTS: &[&Layout] = &[
     MarkingArgs::LAYOUT,
     MatmulArgs::LAYOUT,
     FactorArgs::LAYOUT,
+    MuonArgs::LAYOUT,
+    MatricesArgs::LAYOUT,
     ProductArgs::LAYOUT,
     TileArgs::LAYOUT,
     ScreenArgs::LAYOUT,

@@ -16,11 +16,11 @@ layout! {
     }
 }
 
-pub(super) fn launch(driver: &Driver, launches: Vec<Launch>) -> Result<()> {
-    launches.into_iter().try_for_each(|launch| match launch {
+pub(super) fn launch(driver: &Driver, launches: &[Launch]) -> Result<()> {
+    launches.iter().try_for_each(|launch| match *launch {
         Launch::Flush => Ok(()),
-        Launch::Product(base, views) => {
-            let [a, b, c] = views.map(|view| view.address());
+        Launch::Product(base, ref views) => {
+            let [a, b, c] = views.each_ref().map(|view| view.address());
             let (name, block) = match block_rows(base.rows as usize, 128) {
                 ..=32 => ("matmul_16", (16, 256)),
                 64 => ("matmul_64", (64, 128)),
@@ -28,8 +28,8 @@ pub(super) fn launch(driver: &Driver, launches: Vec<Launch>) -> Result<()> {
             };
             driver.launch(name, FactorArgs { base, a, b, c }, base.workgroups(block))
         }
-        Launch::AddShares(base, views) => {
-            let [a, c] = views.map(|view| view.address());
+        Launch::AddShares(base, ref views) => {
+            let [a, c] = views.each_ref().map(|view| view.address());
             driver.launch_threads("add_shares", FactorArgs { base, a, b: 0, c }, base.numbers())
         }
     })

@@ -11,6 +11,7 @@ mod header;
 mod known_answer;
 mod matmul;
 mod memory;
+mod muon;
 mod pinned;
 mod search;
 mod step;
@@ -81,7 +82,7 @@ impl Cuda {
             Planned::Move(Op::Gather(op)) => memory::gather(driver, op),
             Planned::Move(Op::Normalise { from, to }) => memory::normalise(driver, [from, to]),
             Planned::Move(Op::Multiply(op)) => {
-                matmul::launch(driver, device::matmul::plan((self, self.profile()), scratch, op)?)
+                matmul::launch(driver, &device::matmul::plan((self, self.profile()), scratch, op)?)
             }
             Planned::Quantise(op) => search::quantise(driver, &op),
             Planned::Search(plan) => search::launch(driver, &plan),

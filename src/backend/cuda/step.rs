@@ -11,11 +11,13 @@ use crate::{
     backend::{
         Array, Buffer, StepJob, StepTensor, Stepper, Subset, Target, View,
         device::{
+            muon::{self, Wave},
             rows::{MarkArgs, RowsTable},
             step::{self, Launch, Stage},
             table,
         },
     },
+    hardware::Profile,
     memory::Shape,
     numbers::BLOCK,
     plan::step::{Chunk, GuardConstants, Settings, slot},
@@ -57,6 +59,8 @@ layout! {
         excluded: u64 as "const u32*",
         /// Of the tensors or chunks that the launch covers.
         count: u64,
+        /// Whether those are the chunks of one of Muon's waves.
+        is_wave: u64,
     }
 
     pub(super) struct MarkingArgs: MarkArgs {
@@ -80,12 +84,15 @@ pub(super) struct Steps {
     arrays: Vec<StepTensor>,
     args: StepArgs,
     launches: Vec<Launch>,
+    /// Each with the records of its own chunks.
+    waves: Vec<(Wave, View)>,
     /// All else that the arguments point into.
     _buffers: [Buffer; 4],
 }
 
 impl Steps {
-    pub fn new(cuda: Arc<Cuda>, job: StepJob<'_>) -> Result<Self> {
+    pub fn new(cuda: Arc<Cuda>, mut job: StepJob<'_>) -> Result<Self> {
+        let waves = muon::plan((&*cuda, Profile::Hardware), &mut job)?;
         let ((plan, buffers), tensors) = (job.chunks(CHUNK), job.tensors.len());
         let chunks = plan.chunks.len();
         if i32::try_from(chunks.max(tensors)).is_err() {
@@ -107,9 +114,14 @@ impl Steps {
             first_column: table::first_cell(&job, chunk).1,
             packings: std::array::from_fn(|slot| chunk.packings.get(slot).map_or(0, |&p| p as u8)),
         };
-        let in_order =
-            job.order.iter().flat_map(|&tensor| &plan.chunks[plan.tensors[tensor].clone()]);
-        let records = cuda.filled(bytemuck::cast_slice(&Vec::from_iter(in_order.map(record))))?;
+        let records_of = |tensors: &[usize]| {
+            let chunks =
+                tensors.iter().flat_map(|&tensor| &plan.chunks[plan.tensors[tensor].clone()]);
+            cuda.filled(bytemuck::cast_slice(&Vec::from_iter(chunks.map(record))))
+        };
+        let records = records_of(&job.order)?;
+        let waves = waves.into_iter().map(|wave| records_of(&wave.tensors).map(|it| (wave, it)));
+        let waves = waves.collect::<Result<Vec<_>>>()?;
         let (words, scales_at) = table::head(job.settings);
         let (head, excluded) = (cuda.storage(words.len())?, cuda.storage(tensors)?);
         let tensors = cuda.filled(bytemuck::cast_slice(&table::tensors(&job, &plan)))?;
@@ -128,6 +140,7 @@ impl Steps {
             counts: job.counts.address(),
             excluded: excluded.address(),
             count: 0,
+            is_wave: 0,
         };
 
         let launches = step::plan(&job, chunks);
@@ -136,6 +149,12 @@ impl Steps {
             if let Launch::Run(stage, _) = launch {
                 cuda.driver.function(stage.name())?;
             }
+        }
+        if !waves.is_empty() {
+            // Each loads its whole module, which could fail in the middle of a step.
+            ["muon_momentum", "add_shares"]
+                .into_iter()
+                .try_for_each(|it| cuda.driver.function(it).map(drop))?;
         }
         let _buffers = [records, partials, job.guard, job.counts].map(|view| view.buffer);
         let (staged, rows) = Default::default();
@@ -153,6 +172,7 @@ impl Steps {
             arrays,
             args,
             launches,
+            waves,
             _buffers,
         })
     }
@@ -179,9 +199,8 @@ impl Steps {
         Ok(place.address())
     }
 
-    fn launch(&self, stage: Stage, count: usize, rows: u64) -> Result<()> {
-        let (driver, args) =
-            (&self.cuda.driver, StepArgs { count: count as u64, rows, ..self.args });
+    fn launch(&self, stage: Stage, count: usize, args: StepArgs) -> Result<()> {
+        let (driver, args) = (&self.cuda.driver, StepArgs { count: count as u64, ..args });
         driver.launch(stage.name(), args, stage.workgroups(count, THREADS))?;
         driver.counters.lock().update_dispatches += u64::from(stage == Stage::Update && count > 0);
         Ok(())
@@ -196,15 +215,22 @@ impl Stepper for Steps {
             self.cuda.stage(&self.head, &words)?;
             *staged = words;
         }
-        let rows = self.select(subset)?;
+        let args = StepArgs { rows: self.select(subset)?, ..self.args };
         self.cuda.stage(&self.excluded, &subset.excluded)?;
-        self.launch(Stage::Exclude, subset.excluded.len(), rows)?;
+        self.launch(Stage::Exclude, subset.excluded.len(), args)?;
         self.launches.iter().try_for_each(|launch| match launch {
             Launch::Run(Stage::Measure, _) if settings.guard.norm_is_given => Ok(()),
-            &Launch::Run(stage, count) => self.launch(stage, count, rows),
+            &Launch::Run(stage, count) => self.launch(stage, count, args),
             Launch::CopyNorms(words, to) => {
                 self.cuda.driver.copy(&self.tensors.slice(words.clone()), to)
             }
+        })?;
+        self.waves.iter().try_for_each(|(wave, chunks)| {
+            let args = StepArgs { chunks: chunks.address(), is_wave: 1, ..args };
+            let count = chunks.len / ChunkRecord::WORDS;
+            self.launch(Stage::MuonMomentum, count, args)?;
+            wave.launches.iter().try_for_each(|it| super::muon::launch(&self.cuda.driver, it))?;
+            self.launch(Stage::Update, count, args)
         })
     }
 
@@ -215,6 +241,11 @@ impl Stepper for Steps {
     }
 
     fn readdress(&mut self, tensors: &[StepTensor]) -> Result<bool> {
+        let mut tensors = tensors.to_vec();
+        for &tensor in self.waves.iter().flat_map(|(wave, _)| &wave.tensors) {
+            let direction = &self.arrays[tensor].arrays[slot::DIRECTION];
+            tensors[tensor].arrays[slot::DIRECTION].clone_from(direction);
+        }
         let pieces = |tensor: &StepTensor| {
             tensor.arrays.each_ref().map(|array| array.as_ref().map(|array| array.views().len()))
         };
@@ -223,11 +254,11 @@ impl Stepper for Steps {
             (old.group, &old.norms, pieces(old)) == (new.group, &new.norms, pieces(new))
                 && pieces(new).into_iter().flatten().all(|pieces| pieces <= 1)
         };
-        if !self.arrays.iter().zip(tensors).all(is_alike) {
+        if !self.arrays.iter().zip(&tensors).all(is_alike) {
             return Ok(false);
         }
-        self.cuda.stage(&self.bases, bytemuck::cast_slice(&bases(tensors)))?;
-        self.arrays.clone_from_slice(tensors);
+        self.cuda.stage(&self.bases, bytemuck::cast_slice(&bases(&tensors)))?;
+        self.arrays = tensors;
         Ok(true)
     }
 }

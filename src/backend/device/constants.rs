@@ -55,6 +55,7 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("MOMENT_2", slot::MOMENTS.start + 1),
             ("MOMENT_3", slot::MOMENTS.start + 2),
             ("RAW_UPDATE", slot::RAW_UPDATE),
+            ("DIRECTION", slot::DIRECTION),
             ("AVERAGE", slot::AVERAGE),
             ("COPY", slot::COPY),
             ("BEGUN", slot::BEGUN),

@@ -74,6 +74,16 @@ impl MatmulArgs {
 }
 
 pub(crate) fn plan(
+    device: (&dyn Backend, Profile),
+    scratch: &mut Scratch,
+    op: &Multiply,
+) -> Result<Vec<Launch>> {
+    plan_after(&mut 0, device, scratch, op)
+}
+
+/// The same in a submit that has so many `flops` already.
+pub(crate) fn plan_after(
+    flops: &mut u64,
     (backend, profile): (&dyn Backend, Profile),
     scratch: &mut Scratch,
     op: &Multiply,
@@ -88,16 +98,16 @@ pub(crate) fn plan(
             in_time.min((most_shares(lens, bounds) * SHARE.end()) as u64) as usize
         },
     };
-    let (mut launches, mut flops) = (Vec::new(), 0);
+    let mut launches = Vec::new();
     for tile in op.tiles(reach, bounds) {
         let own = flops_for_a_term(tile.lens) * tile.lens[axis::TERM] as u64;
         let turns = is_narrow(tile.lens) || profile == Profile::Software && misses_the_cache(&tile);
         let tile = if turns { tile.transposed() } else { tile };
         let args = arguments(&tile, profile, bounds);
-        flops += own;
-        if flops > MAX_FLOPS_AT_ONCE {
+        *flops += own;
+        if *flops > MAX_FLOPS_AT_ONCE {
             launches.push(Launch::Flush);
-            flops = own;
+            *flops = own;
         }
 
         let [a, b, c] = tile.views;

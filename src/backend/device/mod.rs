@@ -2,6 +2,7 @@
 
 pub(super) mod constants;
 pub(super) mod matmul;
+pub(crate) mod muon;
 pub(super) mod rows;
 pub(crate) mod search;
 mod searches;

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use super::table::TensorRecord;
-use crate::backend::{StepJob, View};
+use crate::{
+    backend::{StepJob, View},
+    plan::step::slot,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -21,6 +24,8 @@ pub(crate) enum Stage {
     LambTrust,
     /// Starts from the weights each active average that has not begun.
     BeginAverage,
+    /// Leaves Muon's `U` as each chunk's direction.
+    MuonMomentum,
     Update,
 }
 
@@ -44,6 +49,7 @@ impl Stage {
             Self::LambMoments => "lamb_moments",
             Self::LambTrust => "lamb_trust",
             Self::BeginAverage => "begin_average",
+            Self::MuonMomentum => "muon_momentum",
             Self::Update => "update",
         }
     }
@@ -56,7 +62,8 @@ pub(crate) enum Launch {
     CopyNorms(Range<usize>, View),
 }
 
-/// What each step does, once its settings are at the head of the table.
+/// What each step does, once its settings are at the head of the table. The update leaves out Muon's
+/// tensors. Each of their [waves](super::muon) follows, between [`Stage::MuonMomentum`] and an update of its own.
 pub(crate) fn plan(job: &StepJob<'_>, chunks: usize) -> Vec<Launch> {
     let (tensors, measures) = (job.tensors.len(), job.settings.guard.measures());
     let mut launches = Vec::from_iter(measures.then_some(Launch::Run(Stage::Measure, chunks)));
@@ -69,7 +76,7 @@ pub(crate) fn plan(job: &StepJob<'_>, chunks: usize) -> Vec<Launch> {
             Some(Launch::CopyNorms(TensorRecord::norms(index), tensor.norms.clone()?))
         }));
     }
-    if job.settings.average_decay.is_some() {
+    if job.tensors.iter().any(|tensor| tensor.arrays[slot::BEGUN].is_some()) {
         launches.push(Launch::Run(Stage::BeginAverage, chunks));
     }
     launches.push(Launch::Run(Stage::Update, chunks));

@@ -2,13 +2,15 @@
 
 use crate::{
     numbers::Packing,
-    rules::{AdaGrad, Adam, Lamb, Lion, MAX_MOMENTS, RmsProp, Rule, Sgd, TINY_EPS},
+    rules::{AdaGrad, Adam, Lamb, Lion, MAX_MOMENTS, Muon, RmsProp, Rule, Sgd, TINY_EPS},
 };
 
 /// One tensor at its `t`-th update.
 pub(super) struct Tensor<'a> {
     pub t: u32,
     pub column_scales: &'a [f64],
+    /// Under Muon, the rows and the columns of each of its matrices.
+    pub matrix: [usize; 2],
     /// How the moments will be stored.
     pub packings: [Packing; MAX_MOMENTS],
     pub p: &'a mut [f32],
@@ -30,6 +32,7 @@ impl Tensor<'_> {
             Rule::Lamb(rule) => self.lamb(rule),
             Rule::RmsProp(rule) => self.rmsprop(rule),
             Rule::Lion(rule) => self.lion(rule),
+            Rule::Muon(rule) => self.muon(&rule),
         }
     }
 
@@ -109,6 +112,19 @@ impl Tensor<'_> {
         }
     }
 
+    fn muon(&mut self, rule: &Muon) {
+        let ([rows, columns], mut u) = (self.matrix, Vec::new());
+        for i in 0..self.p.len() {
+            let m = self.move_moment(0, i, rule.momentum, self.g[i]);
+            u.push(if rule.nesterov { blend(rule.momentum, m, self.g[i]) } else { m });
+        }
+        let r = rule.adjust_lr_fn.factor(rows, columns);
+        let matrices = u.chunks((rows * columns).max(1));
+        for (i, x) in matrices.flat_map(|u| orthogonalised(u, rows, rule)).enumerate() {
+            self.descend(i, self.scaled(i, rule.lr * r) * x, rule.lr * rule.weight_decay);
+        }
+    }
+
     fn lamb(&mut self, rule: Lamb) {
         let u = self.lamb_moments(rule);
         let (p_norm, u_norm) = (norm(&*self.p), norm(&u));
@@ -183,6 +199,34 @@ impl Tensor<'_> {
             scales => rate as f32 * scales[i % scales.len()] as f32,
         }
     }
+}
+
+/// Muon's `X`, for a `U` with so many rows.
+fn orthogonalised(u: &[f32], rows: usize, rule: &Muon) -> Vec<f32> {
+    let columns = u.len() / rows;
+    if rows > columns {
+        return transposed(&orthogonalised(&transposed(u, rows), columns, rule), columns);
+    }
+    let length = norm(u).clamp(rule.eps, f64::INFINITY);
+    let mut x = Vec::from_iter(u.iter().map(|&u| (f64::from(u) / length) as f32));
+    for [a, b, c] in rule.triples() {
+        let gram = times_transpose(&x, &x, columns);
+        let squared = times_transpose(&gram, &gram, rows);
+        let blend = Vec::from_iter(gram.iter().zip(squared).map(|(g, g2)| b * g + c * g2));
+        let moved = times_transpose(&blend, &transposed(&x, rows), rows);
+        x.iter_mut().zip(moved).for_each(|(x, moved)| *x = a * *x + moved);
+    }
+    x
+}
+
+/// `A·Bᵀ`, where both have this width.
+fn times_transpose(a: &[f32], b: &[f32], width: usize) -> Vec<f32> {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).fold(0.0, |sum, (a, b)| sum + a * b);
+    a.chunks(width).flat_map(|a| b.chunks(width).map(move |b| dot(a, b))).collect()
+}
+
+fn transposed(matrix: &[f32], rows: usize) -> Vec<f32> {
+    (0..matrix.len()).map(|i| matrix[i % rows * (matrix.len() / rows) + i / rows]).collect()
 }
 
 fn blend(beta: f64, old: f32, new: f32) -> f32 {

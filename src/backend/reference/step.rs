@@ -108,9 +108,14 @@ impl Steps {
         let factor = if rule.maximizes() { -factor } else { factor };
         let g = &Vec::from_iter(loaded.gradient.iter().map(|g| g * factor));
         let moments = [first, second, third].map(Vec::as_mut_slice);
-        let mut tensor = Tensor { t, column_scales: &group.column_scales, packings, p, g, moments };
+        let matrix = self.tensors[index].matrices.map_or([0; 2], |it| [it.rows, it.columns]);
+        let mut tensor =
+            Tensor { t, column_scales: &group.column_scales, matrix, packings, p, g, moments };
         match &self.tensors[index].norms {
-            Some(norms) => host::write(norms, &tensor.raw_update(rule).map(f32::to_bits))?,
+            Some(norms) => {
+                host::write(norms, &tensor.raw_update(rule).map(f32::to_bits))?;
+                average.clear();
+            }
             None => tensor.update(rule),
         }
         copy.clone_from(p);
@@ -121,14 +126,17 @@ impl Steps {
         }
         for (i, average) in average.iter_mut().enumerate() {
             let (is_active, before) = (loaded.active[i], loaded.values[slot::WEIGHTS][i]);
-            if is_active && std::mem::replace(&mut begun[i], 1.0).to_bits() == 0 {
+            let flag = begun.get_mut(i).filter(|_| is_active);
+            if flag.is_some_and(|flag| std::mem::replace(flag, 1.0).to_bits() == 0) {
                 *average = before;
             }
             let weight = if is_active { p[i] } else { before };
             *average += unbiased((1.0 - decay) as f32 * (weight - *average), *average, noise(t, i));
         }
 
-        if let Some(array) = &self.tensors[index].arrays[slot::AVERAGE] {
+        if let (Some(array), false) =
+            (&self.tensors[index].arrays[slot::AVERAGE], average.is_empty())
+        {
             host::write_array(array, average)?;
         }
         (0..slot::COUNT)

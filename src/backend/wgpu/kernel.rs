@@ -5,7 +5,7 @@ use super::{
     product::{Loads, Product, Records},
 };
 use crate::{
-    backend::device::{search::ListStage, step, train::Stage},
+    backend::device::{muon, search::ListStage, step, train::Stage},
     hardware::{ProductKernel, Profile},
     numbers::Precision,
     plan::step::slot,
@@ -24,6 +24,8 @@ pub(super) enum Kernel {
     LambMoments(Memory),
     LambTrust,
     BeginAverage(Memory),
+    MuonMomentum(Memory),
+    Muon(muon::Stage),
     Update(Family, Memory),
     Convert,
     Fill,
@@ -77,11 +79,10 @@ impl Kernel {
             // chunk in the order of memory.
             (_, Profile::Software) if self.memory().is_some() => 8,
             // Each thread holds a block of moments in workgroup memory.
-            (Self::LambMoments(memory) | Self::Update(_, memory), _)
-                if memory.state() == Precision::Int8 =>
-            {
-                64
-            }
+            (
+                Self::LambMoments(memory) | Self::MuonMomentum(memory) | Self::Update(_, memory),
+                _,
+            ) if memory.state() == Precision::Int8 => 64,
             (
                 Self::Product { product, .. }
                 | Self::Matmul { product, .. }
@@ -92,6 +93,7 @@ impl Kernel {
             // A row's atoms are rescored this many at a time.
             (Self::Rescore { .. }, Profile::Software) => 32,
             (Self::Rescore { .. }, Profile::Hardware) => 64,
+            (Self::Muon(_), Profile::Software) => 32,
             (Self::Sift { .. }, _) => Product::FewRows.threads(profile),
             (
                 Self::Guard | Self::List(_) | Self::Train(Stage::GradientTerms),
@@ -108,6 +110,7 @@ impl Kernel {
             Self::Measure(memory)
             | Self::LambMoments(memory)
             | Self::BeginAverage(memory)
+            | Self::MuonMomentum(memory)
             | Self::Update(_, memory) => Some(memory),
             _ => None,
         }
@@ -123,6 +126,8 @@ impl Kernel {
             Self::LambMoments(_) => step::Stage::LambMoments.name(),
             Self::LambTrust => step::Stage::LambTrust.name(),
             Self::BeginAverage(_) => step::Stage::BeginAverage.name(),
+            Self::MuonMomentum(_) => step::Stage::MuonMomentum.name(),
+            Self::Muon(stage) => stage.name(),
             Self::Update(..) => step::Stage::Update.name(),
             Self::Mark => "mark",
             Self::Matmul { .. } => "matmul",
@@ -153,7 +158,11 @@ impl Kernel {
             Self::Guard | Self::Convert | Self::Matmul { .. } => (&[Read, Read, Write], 0),
             Self::Gather => (&[Read; 3], 1),
             Self::Prepare => (&[Write, Read, Write], 0),
-            Self::BeginAverage(memory) | Self::Update(_, memory) => (&[Read], memory.count()),
+            Self::BeginAverage(memory) | Self::MuonMomentum(memory) | Self::Update(_, memory) => {
+                (&[Read], memory.count())
+            }
+            Self::Muon(muon::Stage::Normalise) => (&[Read; 2], 1),
+            Self::Muon(_) => (&[Read], 1),
             Self::Mark | Self::Fill | Self::Normalise | Self::Quantise(_) | Self::AddShares => {
                 (&[Read, Write], 0)
             }
@@ -188,6 +197,11 @@ impl Kernel {
     /// with no average or distance.
     pub fn common(chosen: ProductKernel) -> impl Iterator<Item = Self> {
         let with_moments = move |count| Memory::apart(0..slot::MOMENTS.start + count);
+        let directed = |first| {
+            let mut memory = Memory::apart(first..slot::MOMENTS.start + 1);
+            memory.bindings[slot::DIRECTION] = Some(memory.count() as u8);
+            memory
+        };
         let records = Records::default();
         let products = [1, 16, 32, 64, 128].map(|rows| Product::for_rows(rows, chosen));
         let with_either_load =
@@ -197,7 +211,12 @@ impl Kernel {
         let updates = Family::ALL.iter().flat_map(move |&family| {
             (family.slots().fewest..=family.slots().most)
                 .flat_map(move |moments| with_moments(moments).dense_and_sparse())
-                .filter(move |memory| !(memory.sparse && family == Family::Lamb))
+                .filter(move |memory| !(memory.sparse && family.needs_whole_tensors()))
+                .map(
+                    move |memory| {
+                        if family == Family::Muon { directed(slot::WEIGHTS) } else { memory }
+                    },
+                )
                 .map(move |memory| Self::Update(family, memory))
         });
         [Self::Exclude, Self::Mark, Self::Guard, Self::Prepare, Self::LambTrust, Self::Gather]
@@ -212,7 +231,11 @@ impl Kernel {
             .chain([true, false].into_iter().flat_map(sifts))
             .chain(ListStage::ALL.map(Self::List))
             .chain(gradients.dense_and_sparse().map(Self::Measure))
-            .chain([Self::LambMoments(with_moments(2))])
+            .chain([
+                Self::LambMoments(with_moments(2)),
+                Self::MuonMomentum(directed(slot::GRADIENT)),
+            ])
+            .chain(muon::Stage::ALL.map(Self::Muon))
             .chain(updates)
             .chain(products.into_iter().flat_map(with_either_load))
             .chain(Stage::ALL.iter().copied().map(Self::Train))

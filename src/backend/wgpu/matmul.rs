@@ -17,32 +17,31 @@ pub(super) fn multiply(
     op: &Multiply,
 ) -> Result<()> {
     let gpu = commands.gpu;
-    for launch in matmul::plan((gpu, gpu.profile), scratch, op)? {
-        match launch {
-            Launch::Flush => commands.push(Command::Flush),
-            Launch::Product(args, views) => {
-                let [(a, a_at), (b, b_at), (c, c_at)] = views.map(|view| commands.window(&view));
-                let args = MatmulArgs { a_at, b_at, c_at, ..args };
-                let product =
-                    Product::for_rows((args.rows as usize).max(FEW_ROWS + 1), gpu.product());
-                let loads = [
-                    [args.rows, args.a_row, args.a_term, args.a_matrix | a_at],
-                    [args.atoms, args.b_atom, args.b_term, args.b_matrix | b_at],
-                ];
-                let loads = loads.map(|factor| loads_for(product, args.terms, factor));
-                let workgroups = args.workgroups(product.block(gpu.profile));
-                commands.launch(
-                    Kernel::Matmul { product, loads },
-                    args,
-                    vec![a, b, c],
-                    workgroups,
-                )?;
-            }
-            Launch::AddShares(args, [sums, c]) => {
-                let (c, c_at) = commands.window(&c);
-                let args = MatmulArgs { c_at, ..args };
-                commands.launch_threads(Kernel::AddShares, args, vec![sums, c], args.numbers())?;
-            }
+    matmul::plan((gpu, gpu.profile), scratch, op)?
+        .iter()
+        .try_for_each(|each| launch(commands, each))
+}
+
+pub(super) fn launch(commands: &mut Commands<'_>, launch: &Launch) -> Result<()> {
+    match *launch {
+        Launch::Flush => commands.push(Command::Flush),
+        Launch::Product(args, ref views) => {
+            let [(a, a_at), (b, b_at), (c, c_at)] =
+                views.each_ref().map(|view| commands.window(view));
+            let (args, gpu) = (MatmulArgs { a_at, b_at, c_at, ..args }, commands.gpu);
+            let product = Product::for_rows((args.rows as usize).max(FEW_ROWS + 1), gpu.product());
+            let loads = [
+                [args.rows, args.a_row, args.a_term, args.a_matrix | a_at],
+                [args.atoms, args.b_atom, args.b_term, args.b_matrix | b_at],
+            ];
+            let loads = loads.map(|factor| loads_for(product, args.terms, factor));
+            let workgroups = args.workgroups(product.block(gpu.profile));
+            commands.launch(Kernel::Matmul { product, loads }, args, vec![a, b, c], workgroups)?;
+        }
+        Launch::AddShares(args, [ref sums, ref c]) => {
+            let (c, c_at) = commands.window(c);
+            let (args, bindings) = (MatmulArgs { c_at, ..args }, vec![sums.clone(), c]);
+            commands.launch_threads(Kernel::AddShares, args, bindings, args.numbers())?;
         }
     }
     Ok(())

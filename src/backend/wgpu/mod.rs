@@ -15,6 +15,7 @@ mod gather;
 mod kernel;
 mod matmul;
 mod memory;
+mod muon;
 mod normalise;
 mod pipelines;
 mod product;
@@ -241,7 +242,7 @@ impl Backend for Gpu {
     }
 
     fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        Ok(Box::new(self.guarded(|| step::Steps::new(self.clone(), &job))?))
+        Ok(Box::new(self.guarded(|| step::Steps::new(self.clone(), job))?))
     }
 
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {

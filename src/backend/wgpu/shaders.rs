@@ -19,6 +19,7 @@ use crate::{
         device::{
             constants,
             matmul::MatmulArgs,
+            muon::{self, MuonArgs},
             rows::{MarkArgs, RowsRecord},
             search::{EmitArgs, ListArgs, ListStage, ProductArgs, QuantiseArgs},
             table::{GroupConstants, TensorRecord},
@@ -62,6 +63,7 @@ impl Kernel {
         match self {
             Self::Update(family, _) => Some(family),
             Self::LambMoments(_) | Self::LambTrust => Some(Family::Lamb),
+            Self::MuonMomentum(_) => Some(Family::Muon),
             _ => None,
         }
     }
@@ -76,7 +78,9 @@ impl Kernel {
             | Self::LambMoments(_)
             | Self::LambTrust
             | Self::BeginAverage(_)
+            | Self::MuonMomentum(_)
             | Self::Update(..) => vec![StepArgs::LAYOUT, GuardState::LAYOUT],
+            Self::Muon(_) => vec![MuonArgs::LAYOUT],
             Self::Mark => vec![MarkArgs::LAYOUT],
             Self::Matmul { .. } | Self::AddShares => vec![MatmulArgs::LAYOUT],
             Self::Convert => vec![ConvertArgs::LAYOUT],
@@ -142,6 +146,17 @@ impl Kernel {
                     family.wgsl(),
                     wgsl!("step/average", "step/update"),
                 ]
+            }
+            Self::MuonMomentum(_) => {
+                vec![table, coefficients, formula, Family::Muon.wgsl(), wgsl!("step/muon/momentum")]
+            }
+            Self::Muon(stage) => {
+                let own = match stage {
+                    muon::Stage::Measure => vec![norm, wgsl!("step/muon/measure")],
+                    muon::Stage::Normalise => vec![norm, partials, wgsl!("step/muon/normalise")],
+                    muon::Stage::Begin => vec![wgsl!("step/muon/begin")],
+                };
+                [vec![wgsl!("step/muon/span")], own].concat()
             }
             Self::Mark => vec![wgsl!("step/mark")],
             Self::Matmul { product, .. } => {

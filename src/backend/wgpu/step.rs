@@ -22,6 +22,7 @@ use crate::{
     backend::{
         Buffer, StepJob, Stepper, Subset, Target, View,
         device::{
+            muon::{self, Wave},
             rows::{MarkArgs, RowsTable},
             step::{self, Launch, Stage},
             table::head,
@@ -58,7 +59,12 @@ struct Bound {
 }
 
 impl Steps {
-    pub fn new(gpu: Arc<Gpu>, job: &StepJob<'_>) -> Result<Self> {
+    pub fn new(gpu: Arc<Gpu>, mut job: StepJob<'_>) -> Result<Self> {
+        let waves = muon::plan((&*gpu, gpu.profile), &mut job)?;
+        let (job, mut wave_of) = (&job, vec![None; job.tensors.len()]);
+        for (index, wave) in waves.iter().enumerate() {
+            wave.tensors.iter().for_each(|&tensor| wave_of[tensor] = Some(index));
+        }
         let (plan, buffers) = job.chunks(segments::max_chunk_len(&gpu.limits));
         let chunks = plan.chunks.len();
         if chunks > MAX_CHUNKS {
@@ -66,7 +72,8 @@ impl Steps {
         }
         let group_of =
             |tensor: usize| job.tensors[tensor].group.expect("frozen tensors have no chunks");
-        let family = |tensor| job.settings.groups[group_of(tensor)].settings.family();
+        let family =
+            |tensor| (job.settings.groups[group_of(tensor)].settings.family(), wave_of[tensor]);
         let lens: Vec<_> = buffers.iter().map(Buffer::len).collect();
         let segments = segments::plan(&plan.chunks, family, &lens, &gpu.limits);
 
@@ -79,6 +86,7 @@ impl Steps {
 
         let plan = Plan {
             launches: step::plan(job, chunks),
+            waves,
             shapes: job.tensors.iter().map(|tensor| tensor.shape).collect(),
             guard: job.guard.clone(),
             counts: job.counts.clone(),
@@ -138,7 +146,7 @@ impl Stepper for Steps {
 
     fn warm_up(&self) -> Result<()> {
         let Self { gpu, plan, dense, .. } = self;
-        if plan.segments.iter().all(|segment| segment.family == Family::Lamb) {
+        if plan.segments.iter().all(|segment| segment.family.needs_whole_tensors()) {
             return Ok(());
         }
         gpu.guarded(|| Bindings { plan, table: &dense.table, sparse: true }.bind(gpu))?;
@@ -177,6 +185,7 @@ impl Steps {
 /// A step's stages, and all that they bind but the table.
 struct Plan {
     launches: Vec<Launch>,
+    waves: Vec<Wave>,
     shapes: Vec<Shape>,
     guard: View,
     counts: View,
@@ -197,17 +206,30 @@ impl Bindings<'_> {
         let (mut commands, table) = (Commands::new(gpu), self.table.clone());
         for launch in &self.plan.launches {
             match launch {
-                &Launch::Run(stage, count) => self.launch(&mut commands, stage, count)?,
+                &Launch::Run(stage, count) => self.launch(&mut commands, stage, count, None)?,
                 Launch::CopyNorms(words, to) => {
                     let records = table.slice(self.plan.args.tensors_at as usize..table.len);
                     commands.copy(records.slice(words.clone()), to.clone());
                 }
             }
         }
+        for (index, wave) in self.plan.waves.iter().enumerate() {
+            self.launch(&mut commands, Stage::MuonMomentum, 0, Some(index))?;
+            wave.launches
+                .iter()
+                .try_for_each(|launch| super::muon::launch(&mut commands, launch))?;
+            self.launch(&mut commands, Stage::Update, 0, Some(index))?;
+        }
         Ok(Bound { table, commands: commands.finish()? })
     }
 
-    fn launch(&self, commands: &mut Commands<'_>, stage: Stage, count: usize) -> Result<()> {
+    fn launch(
+        &self,
+        commands: &mut Commands<'_>,
+        stage: Stage,
+        count: usize,
+        wave: Option<usize>,
+    ) -> Result<()> {
         let (table, Plan { partials, guard, counts, args, .. }) = (self.table, self.plan);
         let is_lamb = |segment: &Segment| segment.family == Family::Lamb;
         let (kernel, bindings) = match stage {
@@ -230,10 +252,17 @@ impl Bindings<'_> {
                 let slots = [slot::WEIGHTS, slot::AVERAGE, slot::BEGUN];
                 return self.by_segment(commands, &slots, &[table], &kernel);
             }
+            Stage::MuonMomentum => {
+                let kernel = |it: &Segment, memory| {
+                    (it.wave == wave).then_some(Kernel::MuonMomentum(memory))
+                };
+                let slots = [slot::GRADIENT, slot::MOMENTS.start, slot::DIRECTION];
+                return self.by_segment(commands, &slots, &[table], &kernel);
+            }
             Stage::Update => {
                 let kernel = |segment: &Segment, memory| {
                     let raw = is_lamb(segment) && segment.windows[slot::RAW_UPDATE].is_some();
-                    (!raw).then_some(Kernel::Update(segment.family, memory))
+                    (!raw && segment.wave == wave).then_some(Kernel::Update(segment.family, memory))
                 };
                 return self.by_segment(
                     commands,
@@ -270,7 +299,8 @@ impl Bindings<'_> {
             let count = segment.chunks.len();
             let bound = |slot| slots.contains(&slot).then_some(segment.packings[slot]);
             let packings = std::array::from_fn(|slot| bound(slot).unwrap_or_default());
-            let (vector, sparse) = (segment.vector, self.sparse && segment.family != Family::Lamb);
+            let (vector, sparse) =
+                (segment.vector, self.sparse && !segment.family.needs_whole_tensors());
             let kernel = kernel(segment, Memory { vector, sparse, bindings, packings });
             match runs.last_mut() {
                 Some((same, bound, chunks)) if (&*same, &*bound) == (&kernel, &windows) => {

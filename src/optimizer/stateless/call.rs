@@ -1,5 +1,5 @@
 use super::{Memory, outside::Outside};
-use crate::{BufferRange, Tensor, optimizer::active_rows::Choice};
+use crate::{BufferRange, Tensor, optimizer::active_rows::Choice, plan::step::slot};
 
 /// The memory for one step of a [`Prepared`](super::Prepared): each tensor's, in the order declared.
 #[derive(Debug)]
@@ -89,6 +89,18 @@ impl<'a> Call<'a> {
         self.push(weights.into(), None, &mut moments.into_iter().map(Into::into))
     }
 
+    /// The last tensor's [moving average](crate::OptimizerBuilder::average), in f32. The caller starts it as a copy
+    /// of the weights. A tensor whose raw update is taken leaves it alone.
+    pub fn average(&mut self, average: impl Into<Memory<'a>>) -> &mut Self {
+        self.arrays.extend(self.last().map(|last| (last, slot::AVERAGE, average.into())));
+        self
+    }
+
+    /// Unless it is absent.
+    fn last(&self) -> Option<usize> {
+        self.tensors.len().checked_sub(1).filter(|&last| self.tensors[last].is_some())
+    }
+
     /// Has [`Lamb`](crate::Lamb) move the last tensor's moments but not its weights, and hand over its raw
     /// update `u` and the norms `[‖p‖, ‖u‖]` in f32, such as to form the trust ratio over several machines.
     pub fn raw_update(
@@ -96,8 +108,7 @@ impl<'a> Call<'a> {
         update: impl Into<Memory<'a>>,
         norms: impl Into<Memory<'a>>,
     ) -> &mut Self {
-        let last = self.tensors.len().checked_sub(1).filter(|&last| self.tensors[last].is_some());
-        self.raw.extend(last.map(|last| (last, [update.into(), norms.into()])));
+        self.raw.extend(self.last().map(|last| (last, [update.into(), norms.into()])));
         self
     }
 

@@ -21,6 +21,7 @@ use crate::{
     rules::Family,
     sort::order_by_key,
     tensor::require_usage,
+    validate::below_one,
 };
 
 /// A step that is planned once, for a framework that owns the weights, the moments and the counts and
@@ -66,8 +67,8 @@ impl OptimizerBuilder {
     /// precisions, with [`add`](ParamsBuilder::add), and nothing is allocated for them.
     ///
     /// # Errors
-    /// As [`Self::build`]. [`Error::Setting`] also for what would need state of wgfuse's own: an
-    /// average, a half copy, a dynamic loss scale or frozen tensors.
+    /// As [`Self::build`]. [`Error::Setting`] also for what would need state of wgfuse's own: a
+    /// half copy, a dynamic loss scale or frozen tensors.
     pub fn prepare(self, engine: &Engine, tensors: ParamsBuilder) -> Result<Prepared> {
         let (mut settings, mut index) = (self.settings()?, HashMap::new());
         for (number, tensor) in tensors.declarations.iter().enumerate() {
@@ -89,7 +90,6 @@ impl OptimizerBuilder {
             tensors.declarations.iter().any(|tensor| tensor.gradient == Precision::I32);
         let scale = settings.guard.loss_scale;
         let unsuited = [
-            ("average", settings.average_decay.is_some()),
             ("half_copy", settings.groups.iter().any(|group| group.half_copy.is_some())),
             ("loss_scale", (scale.growth_factor, scale.backoff_factor) != (1.0, 1.0)),
             ("freeze", states.iter().any(|state| state.frozen)),
@@ -103,6 +103,7 @@ impl OptimizerBuilder {
             Vec::from_iter(tensors.declarations.into_iter().zip(states.iter().map(|s| s.group)));
         for (tensor, group) in &declared {
             state::require_columns(&settings.groups[*group], &tensor.name, &tensor.shape)?;
+            settings.groups[*group].matrices(&tensor.name, &tensor.shape)?;
         }
         Ok(Prepared {
             engine: engine.clone(),
@@ -140,16 +141,33 @@ impl Prepared {
     /// Replaces one group's rule, such as for a new learning rate.
     ///
     /// # Errors
-    /// [`Error::UnknownGroup`] or [`Error::Setting`].
+    /// [`Error::UnknownGroup`] or [`Error::Setting`]; [`Error::Tensor`] for one that is no matrix for Muon.
     pub fn set_rule(&mut self, group: &str, rule: impl Into<Rule>) -> Result<()> {
-        let (old, rule) = (&mut self.settings.groups[self.groups.find(group)?], rule.into());
-        let new = Group { settings: rule, ..old.clone() };
+        let index = self.groups.find(group)?;
+        let old = &mut self.settings.groups[index];
+        let new = Group { settings: rule.into(), ..old.clone() };
         new.validate(1.0)?;
-        if std::mem::replace(old, new).settings.family() != rule.family() {
+        let structure = |group: &Group| (group.settings.family(), group.settings.iteration());
+        if structure(&new) != structure(old) {
+            for (tensor, _) in self.declared.iter().filter(|(_, group)| *group == index) {
+                new.matrices(&tensor.name, &tensor.shape)?;
+            }
             // 8-bit moments may be of another kind now.
             self.addresses = Addresses::new(&self.declared);
             self.stepper = None;
         }
+        *old = new;
+        Ok(())
+    }
+
+    /// Sets the decay of the [averages](Call::average), or does without them.
+    ///
+    /// # Errors
+    /// [`Error::Setting`].
+    pub fn set_average(&mut self, decay: Option<f64>) -> Result<()> {
+        decay.map_or(Ok(()), |decay| below_one("average", decay))?;
+        self.settings.average_decay = decay;
+        self.settings.average_warm_up &= decay.is_some();
         Ok(())
     }
 
@@ -248,6 +266,12 @@ impl Prepared {
                 )?;
                 slots |= 1 << slot;
             }
+            let has_average = slots >> slot::AVERAGE & 1 == 1;
+            if has_average != settings.average_decay.is_some() {
+                let problem =
+                    "must be given an average if, and only if, the step has a decay for one";
+                return Err(Error::tensor(&tensor.name, problem));
+            }
             addresses.retain(index, |slot| slots >> slot & 1 == 1);
             addresses.set_group(index, Some(*group));
         }
@@ -303,8 +327,13 @@ impl Prepared {
         {
             self.stepper = Some(stepper);
         } else {
-            let (tensors, guard, counts) =
+            let (mut tensors, guard, counts) =
                 (tensors.clone(), self.guard.clone(), self.counts.clone());
+            for (tensor, (Declaration { name, shape, .. }, group)) in
+                tensors.iter_mut().zip(&self.declared)
+            {
+                tensor.matrices = self.settings.groups[*group].matrices(name, shape)?;
+            }
             let order = order_by_key(tensors.len(), |index| &self.declared[index].0.name);
             let job = StepJob { settings: &self.settings, tensors, order, guard, counts };
             self.stepper = Some(self.engine.shared_backend().stepper(job)?);
@@ -340,6 +369,7 @@ fn wanted<'a>(
     let (role, len, packing) = match slot {
         slot::WEIGHTS => ("weights", len, tensor.weights.into()),
         slot::GRADIENT => ("gradient", len, tensor.gradient.into()),
+        slot::AVERAGE => ("average", len, Packing::F32),
         NORMS => ("norms", 2, Packing::F32),
         _ => match (slot - slot::MOMENTS.start, group.settings.moments()) {
             (moment, names) if moment < names.len() => {

@@ -12,10 +12,13 @@ pub(crate) mod slot {
     pub const MOMENTS: std::ops::Range<usize> = 2..2 + crate::rules::MAX_MOMENTS;
     /// Where LAMB leaves its raw update, if asked to. It has no third moment.
     pub const RAW_UPDATE: usize = 4;
+    /// Where Muon's iteration leaves a tensor's direction. It is working memory, which tensors share.
+    pub const DIRECTION: usize = RAW_UPDATE;
     pub const AVERAGE: usize = 5;
     /// Of the weights, in half precision.
     pub const COPY: usize = 6;
-    /// For each weight, whether its average has begun: a bit, or a word where cuts fall inside blocks.
+    /// For each weight, whether its average has begun: a bit, or a word where cuts fall inside blocks. A
+    /// prepared step's caller begins its own averages, and has none.
     pub const BEGUN: usize = 7;
     pub const COUNT: usize = 8;
 }

@@ -3,6 +3,7 @@
 mod chunks;
 mod guard;
 mod lookup;
+pub(crate) mod muon;
 pub(crate) mod segments;
 mod settings;
 

@@ -7,6 +7,8 @@ use crate::{hardware::Limits, memory::Extent, numbers::BLOCK, rules::Family, sor
 #[derive(Clone, Debug)]
 pub(crate) struct Segment {
     pub family: Family,
+    /// Which of Muon's waves it is in, if any.
+    pub wave: Option<usize>,
     /// Whether the f32 arrays can be read as whole, aligned vectors of four. Others go by the word.
     pub vector: bool,
     pub packings: Packings,
@@ -23,10 +25,10 @@ pub(crate) fn max_chunk_len(limits: &Limits) -> usize {
     (limits.binding / slot::BEGUN - limits.alignment).min(PREFERRED) / BLOCK * BLOCK
 }
 
-/// Plans the dispatches for `chunks`, given each tensor's family and each buffer's length.
+/// Plans the dispatches for `chunks`, given each tensor's family and wave, and each buffer's length.
 pub(crate) fn plan(
     chunks: &[Chunk],
-    family: impl Fn(usize) -> Family,
+    family: impl Fn(usize) -> (Family, Option<usize>),
     buffers: &[usize],
     limits: &Limits,
 ) -> Vec<Segment> {
@@ -49,7 +51,7 @@ pub(crate) fn plan(
     let mut segments: Vec<Segment> = Vec::new();
     for alike in order.chunk_by(|a, b| a.0 == b.0) {
         let earlier = segments.len();
-        for &((family, vector, packings, _), index) in alike {
+        for &(((family, wave), vector, packings, _), index) in alike {
             let own = windows(&chunks[index], vector, limits);
             if let Some(open) = segments[earlier..].last_mut()
                 && let joined =
@@ -61,6 +63,7 @@ pub(crate) fn plan(
             } else {
                 segments.push(Segment {
                     family,
+                    wave,
                     vector,
                     packings,
                     windows: unite(own),
@@ -150,7 +153,7 @@ mod tests {
             all.push(std::array::from_fn(array), Packings::default(), max_chunk_len(&LIMITS));
         }
         let buffers = arena.buffers.repeat(slot::COUNT);
-        let segments = plan(&all.chunks, |_| Family::Adam, &buffers, &LIMITS);
+        let segments = plan(&all.chunks, |_| (Family::Adam, None), &buffers, &LIMITS);
         assert_eq!(segments.len(), arena.buffers.len());
         assert!(segments.iter().all(|segment| segment.vector));
     }
@@ -172,7 +175,7 @@ mod tests {
                 };
                 all.push(std::array::from_fn(array), Packings::default(), max_chunk_len(&LIMITS));
             }
-            let segments = plan(&all.chunks, |_| Family::Adam, &buffers, &LIMITS);
+            let segments = plan(&all.chunks, |_| (Family::Adam, None), &buffers, &LIMITS);
 
             let mut planned: Vec<_> = segments.iter().flat_map(|s| s.chunks.clone()).collect();
             planned.sort_unstable();

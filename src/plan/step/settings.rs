@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::guard::Guard;
+use super::{guard::Guard, muon::Matrices};
 use crate::{
     Error, Result,
     numbers::{Packing, Precision},
@@ -59,6 +59,12 @@ impl Group {
             Precision::Int8 => self.settings.family().bytes(moment),
             state => state.into(),
         }
+    }
+
+    /// How its rule sees a tensor of this shape, if that is Muon.
+    pub fn matrices(&self, tensor: &str, shape: &[usize]) -> Result<Option<Matrices>> {
+        let Rule::Muon(muon) = &self.settings else { return Ok(None) };
+        Matrices::of(muon, tensor, shape).map(Some)
     }
 
     /// The count in a tensor's pair of count and epoch.

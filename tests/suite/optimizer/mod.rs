@@ -10,6 +10,7 @@ mod fixed_point;
 mod guard;
 mod halves;
 mod layout;
+mod muon;
 mod options;
 mod own_passes;
 mod prepared;
@@ -51,6 +52,7 @@ pub const TESTS: &[&[Test]] = &[
     columns::TESTS,
     fixed_point::TESTS,
     own_passes::TESTS,
+    muon::TESTS,
 ];
 
 /// One of each kernel.

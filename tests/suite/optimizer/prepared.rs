@@ -165,7 +165,6 @@ fn what_does_not_fit_is_refused(rig: &Rig) -> Result<()> {
     let (engine, sgd) = (rig.engine(), || Optimizer::builder(Sgd::new(1.0).momentum(0.5)));
     let tensors = Params::builder().add("w", [2]);
     for (builder, name) in [
-        (sgd().average(0.5), "average"),
         (sgd().half_copy("default", Bf16), "half_copy"),
         (sgd().loss_scale(LossScale::dynamic()), "loss_scale"),
         (sgd().freeze(["w"]), "freeze"),

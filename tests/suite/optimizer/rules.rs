@@ -1,7 +1,9 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use proptest::prelude::*;
 use wgfuse::{
-    AdaGrad, Adam, AdamW, Engine, Lamb, Lion, LossScale, Optimizer, OptimizerBuilder, Result,
-    RmsProp, Rule, Sgd, check::Check, io::ArrayFile,
+    AdaGrad, Adam, AdamW, BackendKind, Engine, Lamb, Lion, LossScale, Optimizer, OptimizerBuilder,
+    Result, RmsProp, Rule, Sgd, check::Check, io::ArrayFile,
 };
 
 use super::{Run, every_rule, ones, random};
@@ -111,7 +113,7 @@ fn the_recorded_cases_pass(rig: &Rig) -> Result<()> {
             cases += 1;
         }
     }
-    assert_eq!(cases, 36);
+    assert_eq!(cases, 40);
     Ok(())
 }
 
@@ -150,6 +152,21 @@ fn threads_and_instruction_sets_change_no_bit(rig: &Rig) -> Result<()> {
     for threads in [2, 7] {
         assert_same_bits(&with_threads(threads, || train(rig.engine()))?, &want);
     }
+
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    struct Lent;
+    impl wgfuse::Threads for Lent {
+        fn count(&self) -> usize {
+            3
+        }
+
+        fn run(&self, threads: usize, work: &(dyn Fn() + Sync)) {
+            STARTED.fetch_add(threads, Ordering::Relaxed);
+            std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        }
+    }
+    assert_same_bits(&wgfuse::with_threads(&Lent, || train(rig.engine()))?, &want);
+    assert!(STARTED.load(Ordering::Relaxed) > 0 || rig.engine().backend() != BackendKind::Cpu);
     Ok(())
 }
 
@@ -276,7 +293,7 @@ fn a_nan_gradient_spreads_under_every_rule(rig: &Rig) -> Result<()> {
 
 fn a_rule_is_found_by_name_and_read_with_settings_absent(_: &Rig) -> Result<()> {
     let read = |json: &str| serde_json::from_str::<Rule>(json).map_err(|error| error.to_string());
-    assert_eq!(Rule::NAMES, ["adam", "adamw", "sgd", "adagrad", "lamb", "rmsprop", "lion"]);
+    assert_eq!(Rule::NAMES, ["adam", "adamw", "sgd", "adagrad", "lamb", "rmsprop", "lion", "muon"]);
     for name in Rule::NAMES {
         let rule = Rule::named(name, 0.5)?;
         assert_eq!((rule.name(), rule.lr()), (*name, 0.5));
@@ -288,7 +305,7 @@ fn a_rule_is_found_by_name_and_read_with_settings_absent(_: &Rig) -> Result<()> 
         let unknown = read(&format!(r#"{{"rule":"{name}","lr":0.5,"later":0}}"#));
         assert!(unknown.unwrap_err().contains("`later`"));
     }
-    assert_fails!(Rule::named("Adam", 0.5), Setting, "\"lion\"], not \"Adam\"");
+    assert_fails!(Rule::named("Adam", 0.5), Setting, "\"muon\"], not \"Adam\"");
     let rule = RmsProp::new(0.5).alpha(0.25).maximize(true);
     assert_eq!((rule.get_lr(), rule.get_alpha(), rule.get_eps()), (0.5, 0.25, 1e-8));
     assert!(rule.get_maximize() && !rule.get_centered());

@@ -114,7 +114,7 @@ pub struct OptimizerOptions {
     loss_scale: Option<ScaleOptions>,
     skip_non_finite: Option<bool>,
     zero_gradients: Option<bool>,
-    average: Option<f64>,
+    pub average: Option<f64>,
     average_warm_up: Option<bool>,
 }
 

@@ -40,7 +40,11 @@ impl Prepared {
             declared = form.add_to(declared, &name);
             tensors.push((name, [weights, gradient, 0]));
         }
-        let step = parse::<OptimizerOptions>(options)?.builder()?.prepare(&engine.0, declared)?;
+        let options: OptimizerOptions = parse(options)?;
+        if options.average.is_some() {
+            return Err(invalid("average is the caller's to manage under a prepared step"));
+        }
+        let step = options.builder()?.prepare(&engine.0, declared)?;
         for (name, [.., moment]) in &mut tensors {
             *moment = in_whole_words(step.moment_format(name)?.1);
         }

@@ -15,7 +15,7 @@ use crate::{backend::wgpu::kernel::Kernel, hardware::Profile};
 /// The bindings that a kernel both loads and stores without atomics. In each, a word that is stored
 /// is loaded by no other invocation. Data that must pass between invocations goes through workgroup
 /// memory, an atomic or another dispatch: on AMD's cards a storage barrier is not enough.
-const IN_PLACE: [(&str, &str); 26] = [
+const IN_PLACE: [(&str, &str); 27] = [
     // A thread has its own elements.
     ("add_shares", "c"),
     ("begin_average", "memory"),
@@ -27,6 +27,7 @@ const IN_PLACE: [(&str, &str); 26] = [
     ("gather", "new_part"),
     ("lamb_moments", "memory"),
     ("matmul", "c"),
+    ("muon_momentum", "memory"),
     ("normalise_decoder", "decoder"),
     ("rescale_average", "average"),
     ("rescale_biases", "decoder_bias"),

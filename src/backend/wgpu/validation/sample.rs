@@ -42,6 +42,7 @@ fn options(kernel: Kernel) -> Vec<u64> {
     let (stage, memory) = match kernel {
         Kernel::Measure(memory) => (hash(&"measure"), memory),
         Kernel::LambMoments(memory) => (hash(&"moments"), memory),
+        Kernel::MuonMomentum(memory) => (hash(&"momentum"), memory),
         Kernel::Update(family, memory) => (hash(&("update", family)), memory),
         Kernel::BeginAverage(memory) => (hash(&"begin"), memory),
         Kernel::Product { product, vector, records } => {

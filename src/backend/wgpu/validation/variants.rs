@@ -101,6 +101,9 @@ fn kernels() -> Vec<Kernel> {
     for slots in [&[0, 1, 2, 3][..], &[0, 1, 2, 3, slot::RAW_UPDATE]] {
         all.extend(memories(slots).into_iter().map(Kernel::LambMoments));
     }
+    all.extend(
+        memories(&[slot::GRADIENT, 2, slot::DIRECTION]).into_iter().map(Kernel::MuonMomentum),
+    );
     for kernel in common() {
         let Kernel::Update(family, memory) = kernel else { continue };
         let mut slots: Vec<_> =
@@ -157,7 +160,9 @@ fn with_active_rows(kernel: Kernel) -> Option<Kernel> {
     match kernel {
         Kernel::Measure(_) => Some(Kernel::Measure(memory)),
         Kernel::BeginAverage(_) => Some(Kernel::BeginAverage(memory)),
-        Kernel::Update(family, _) if family != Family::Lamb => Some(Kernel::Update(family, memory)),
+        Kernel::Update(family, _) if !family.needs_whole_tensors() => {
+            Some(Kernel::Update(family, memory))
+        }
         _ => None,
     }
 }
@@ -187,7 +192,7 @@ pub fn largest() -> impl Iterator<Item = Kernel> {
                 && (has(memory, slot::COPY) || memory.packings[slot::WEIGHTS].is_packed())
                 && memory.bindings[slot::AVERAGE].is_some()
         }
-        Kernel::Measure(memory) | Kernel::LambMoments(memory) => {
+        Kernel::Measure(memory) | Kernel::LambMoments(memory) | Kernel::MuonMomentum(memory) => {
             memory.vector && has(memory, slot::GRADIENT)
         }
         _ => false,
@@ -211,6 +216,9 @@ fn packed_variants(kernel: Kernel) -> Vec<Kernel> {
         Kernel::LambMoments(memory) => {
             packed(memory, Family::Lamb, false).map(Kernel::LambMoments).collect()
         }
+        Kernel::MuonMomentum(memory) => {
+            packed(memory, Family::Muon, false).map(Kernel::MuonMomentum).collect()
+        }
         Kernel::Update(family, memory) => {
             packed(memory, family, true).map(|memory| Kernel::Update(family, memory)).collect()
         }
@@ -229,6 +237,7 @@ fn packed(plain: Memory, family: Family, updates: bool) -> impl Iterator<Item = 
         let (average, copy, weights) =
             (mix / 9 % 2, mix / 18 % 3, if mix < 54 { F32 } else { Bf16 });
         let [m, v, third] = states[state];
+        let third = if family == Family::Muon { F32 } else { third };
         let packings = [weights, gradient, m, v, third, F32, [F32, F16, Bf16][copy], F32];
         let mut bound = plain.bindings.map(|binding| binding.is_some());
         (bound[slot::AVERAGE], bound[slot::COPY]) = (updates && average > 0, updates && copy > 0);
