@@ -24,9 +24,11 @@ pub(super) struct Steps {
     uses_norm: bool,
     /// Whether one step has an infinite gradient.
     overflows: bool,
-    /// How gradients are stored. Halves are given whole numbers, from which any device computes the
-    /// same moments, and so rounds those the same way.
+    /// How gradients are stored.
     gradients: Precision,
+    /// Whether gradients are whole numbers. From those any device computes the same moments, fused
+    /// or not, and so rounds them the same way and gives Lion's sum the same sign.
+    whole: bool,
     /// Whether two tensors have idle rows, one by indices. The other's are by a mask, or by its gradient
     /// if that is in fixed point.
     sparse: bool,
@@ -38,6 +40,7 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         uses_norm: true,
         overflows: false,
         gradients: Precision::F32,
+        whole: false,
         sparse: false,
     };
     let adamw = Optimizer::builder(AdamW::new(0.01));
@@ -51,7 +54,7 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
     let compact = |state, gradients| {
         let optimizer =
             Optimizer::builder(AdamW::new(0.01).betas((0.5, 0.5))).state("default", state);
-        Steps { optimizer, uses_norm: false, overflows: false, gradients, sparse: false }
+        Steps { uses_norm: false, gradients, whole: true, ..normed(optimizer) }
     };
     let alone = |(name, rule): (_, Rule)| {
         let optimizer = match rule.family() {
@@ -60,7 +63,9 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
             }
             _ => Optimizer::builder(rule),
         };
-        (name, Steps { uses_norm: rule.family().needs_whole_tensors(), ..normed(optimizer) })
+        let (uses_norm, whole) =
+            (rule.family().needs_whole_tensors(), rule.family() == Family::Lion);
+        (name, Steps { uses_norm, whole, ..normed(optimizer) })
     };
     let options = [
         ("guard", Steps { overflows: true, ..normed(guarded) }),
@@ -69,7 +74,13 @@ pub(super) fn all() -> Vec<(&'static str, Steps)> {
         ("int8 state, bf16 gradients", compact(Precision::Int8, Precision::Bf16)),
         (
             "i32 gradients, rows with a gradient",
-            Steps { overflows: true, sparse: true, gradients: Precision::I32, ..normed(fixed) },
+            Steps {
+                overflows: true,
+                sparse: true,
+                gradients: Precision::I32,
+                whole: true,
+                ..normed(fixed)
+            },
         ),
         ("active rows", Steps { sparse: true, ..normed(clipped.clone()) }),
         ("active rows, average", Steps { sparse: true, ..normed(clipped.average(0.5)) }),
@@ -121,7 +132,7 @@ impl Steps {
         for step in 0..STEPS {
             for (name, shape) in SHAPES {
                 let mut gradient = draw(shape);
-                if self.gradients != Precision::F32 {
+                if self.whole {
                     gradient.iter_mut().for_each(|g| *g = (50.0 * *g).round());
                 }
                 if self.gradients == Precision::I32 && name == "table" {

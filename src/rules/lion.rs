@@ -68,7 +68,7 @@ impl Definition for Lion {
         }
     }
 
-    /// With β2 = ½ every device has the same moment, so the signs differ as seldom as they can.
+    /// With these betas, sums of small whole numbers are exact, so every device finds the same signs.
     fn examples() -> Vec<(&'static str, Self)> {
         vec![("lion", Self::new(0.01).betas((0.75, 0.5)).weight_decay(0.1))]
     }
