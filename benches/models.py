@@ -1,93 +1,171 @@
 #!/usr/bin/env python3
-"""Train sparse autoencoders with wgfuse and with sparsify, and print a table of their held-out FVU.
+"""Train sparse autoencoders with wgfuse, sparsify and SAELens, and print their held-out FVU and times.
 
-Both take the same number of Adam steps at a constant 1e-3, with 2,048 atoms, s=32 and batches of
-512, and otherwise their defaults. sparsify scores both models. Each figure is the median over the
-seeds. The activations are those of Python's language reference, which comes with Python.
+Each side is tried at three learning rates on the first seed, and takes its best for the others. Each
+figure is the median over the seeds. Every model is scored by wgfuse, from the folder that its maker
+saved, and SAELens checks wgfuse's codes.
 
-needs: cargo build --release
-       pip install torch transformers eai-sparsify
+needs: pip install ./python torch transformers eai-sparsify sae-lens
 """
 
 import argparse
-import json
+import itertools
+import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from peers import WGFUSE
-from timed import sparsify_run
-from vectors import DISTILGPT2, MINILM, activations, token_embeddings
+from vectors import MINILM, activations, docstrings, reference
 
-ATOMS, BATCH = 2048, 512
+import wgfuse
 
-
-def split(items: Any) -> tuple[Any, Any]:
-    """Those to train on, and a random tenth to hold out."""
-    order = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))
-    return items[order[len(items) // 10 :]], items[order[: len(items) // 10]]
+os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
+TOP = 32
 
 
-def data_sets() -> Iterator[tuple[str, Any, Any]]:
-    train, held_out = split(activations(DISTILGPT2, 3))
-    yield "distilgpt2, layer 3, without first tokens", train[:, 1:], held_out[:, 1:]
-    yield "the same, trained with them and scored without", train, held_out[:, 1:]
-    yield "MiniLM, layer 3", *split(activations(MINILM, 3))
-    yield "MiniLM's word embeddings", *split(token_embeddings(MINILM))
+@dataclass(frozen=True)
+class Job:
+    rows: Any
+    atoms: int
+    batch: int
+    steps: int
+    seed: int
+    lr: float
+    out: Path
+
+    def batches(self) -> Iterator[Any]:
+        torch.manual_seed(self.seed)
+        epochs = (torch.randperm(len(self.rows)).split(self.batch) for _ in itertools.count())
+        return (self.rows[it] for epoch in epochs for it in epoch if len(it) == self.batch)
 
 
-def ours(folder: Path, steps: int, seed: int) -> tuple[Any, float]:
-    # It must be imported after timed.py, which tells it to stay on the CPU.
-    from sparsify import SparseCoder
-
-    options = f"--atoms={ATOMS} --top=32 --batch={BATCH} --steps={steps} --seed={seed}".split()
-    command = [str(WGFUSE), "--json", "--backend=cpu", "train", str(folder / "train.npy"), *options]
-    run = folder / "run"
-    done = subprocess.run([*command, f"--out={run}", "--overwrite"], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    return SparseCoder.load_from_disk(run), json.loads(done.stdout)["step_ms"]
+def ours(architecture: str, job: Job) -> None:
+    sizes = {"atoms": job.atoms, "top": TOP, "batch": job.batch, "steps": job.steps}
+    how: dict[str, Any] = {"architecture": architecture, "schedule": "linear", "backend": "cpu"}
+    wgfuse.train(job.rows, out=job.out, lr=job.lr, seed=job.seed, progress=False, **sizes, **how)
 
 
-def theirs(train: Any, steps: int, seed: int) -> tuple[Any, float]:
-    torch.manual_seed(seed)
-    coder, step = sparsify_run(train, ATOMS, BATCH)
-    started = time.perf_counter()
-    for _ in range(steps):
-        step()
-    return coder, 1e3 * (time.perf_counter() - started) / steps
+def sparsify(optimizer_name: str, job: Job) -> None:
+    """The steps of its trainer, which cannot be given activations."""
+    from schedulefree import ScheduleFreeWrapper
+    from sparsify import SparseCoder, SparseCoderConfig
+    from sparsify.sign_sgd import SignSGD
+
+    batches = job.batches()
+    coder = SparseCoder(job.rows.shape[1], SparseCoderConfig(num_latents=job.atoms, k=TOP))
+    coder.b_dec.data = job.rows.mean(0)
+    optimizer: Any
+    if optimizer_name == "adam":
+        optimizer = torch.optim.Adam(coder.parameters(), job.lr, fused=True)
+    else:
+        optimizer = ScheduleFreeWrapper(SignSGD(coder.parameters(), job.lr), momentum=0.95)
+        optimizer.train()
+    for step, batch in zip(range(job.steps), batches):
+        if optimizer_name == "adam":
+            optimizer.param_groups[0]["lr"] = job.lr * (1 - step / job.steps)
+        coder.set_decoder_norm_to_unit_norm()
+        coder(batch).fvu.backward()
+        coder.remove_gradient_parallel_to_decoder_directions()
+        optimizer.step()
+        optimizer.zero_grad()
+    if optimizer_name != "adam":
+        optimizer.eval()
+    coder.save_to_disk(job.out)
+
+
+def saelens(job: Job) -> None:
+    from sae_lens import BatchTopKTrainingSAE, BatchTopKTrainingSAEConfig, SAETrainer
+    from sae_lens.config import SAETrainerConfig
+
+    batches = job.batches()
+    config = BatchTopKTrainingSAEConfig(d_in=job.rows.shape[1], d_sae=job.atoms, k=TOP)
+    settings = SAETrainerConfig(
+        job.steps * job.batch, job.batch, job.lr, lr_end=0, lr_decay_steps=job.steps - 1
+    )
+    SAETrainer(settings, BatchTopKTrainingSAE(config), batches).fit().save_inference_model(job.out)
+
+
+def require_same_codes(sae: wgfuse.Autoencoder, rows: Any, folder: Path) -> None:
+    """That SAELens gives the model's own output from its export."""
+    from sae_lens import SAE
+
+    sae.save(folder, format="saelens")
+    theirs = SAE.load_from_disk(folder)(rows).detach()
+    same = torch.isclose(theirs, torch.from_numpy(sae.reconstruct(rows)), atol=1e-4).all(1)
+    # A score may be within rounding of the cut.
+    if not same.float().mean() > 0.995:
+        sys.exit(f"SAELens differs on {(~same).sum()} of {len(rows)} rows")
+
+
+#: Each side's training, and its rates.
+Side = tuple[Callable[[Job], None], list[float]]
+OURS: dict[str, Side] = {
+    "TopK": (partial(ours, "topk"), [3e-4, 1e-3, 3e-3]),
+    "BatchTopK": (partial(ours, "batchtopk"), [3e-4, 1e-3, 3e-3]),
+}
+PEERS: list[tuple[str, str, Side]] = [
+    ("TopK", "sparsify, Adam", (partial(sparsify, "adam"), [1e-3, 3e-3, 1e-2])),
+    ("TopK", "sparsify, Signum", (partial(sparsify, "signum"), [2e-3, 6e-3, 2e-2])),
+    ("BatchTopK", "SAELens", (saelens, [1e-3, 3e-3, 1e-2])),
+]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--model", default=MINILM)
+    for name, default in ("atoms", 1536), ("batch", 256), ("steps", 3000), ("seeds", 3):
+        parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
 
-    print("| Data | FVU | sparsify's | Lower by | A step | sparsify's | Its time ÷ ours |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for title, *parts in data_sets():
-        train, held_out = (part.reshape(-1, part.shape[-1]) for part in parts)
-        rounds = []
+    # Some models' first tokens are far larger than the rest.
+    sequences = activations(options.model, 3, 2200, reference() + docstrings())[:, 1:]
+    order = torch.randperm(len(sequences), generator=torch.Generator().manual_seed(0))
+    parts = order.tensor_split([len(order) // 10])
+    held_out, rows = (sequences[part].flatten(0, 1) for part in parts)
+    print(f"{len(rows):,} rows, {options.steps * options.batch / len(rows):.1f} epochs\n")
+
+    def measure(train: Callable[[Job], None], lr: float, seed: int, steps: int) -> list[float]:
         with tempfile.TemporaryDirectory() as folder:
-            np.save(Path(folder) / "train.npy", train.numpy())
-            for seed in range(options.seeds):
-                runs = ours(Path(folder), options.steps, seed), theirs(train, options.steps, seed)
-                with torch.no_grad():
-                    rounds.append([x for sae, ms in runs for x in (sae(held_out).fvu.item(), ms)])
-        fvu, ms, their_fvu, their_ms = map(statistics.median, zip(*rounds))
-        print(
-            f"| {title} | {fvu:.3f} | {their_fvu:.3f} | {1 - fvu / their_fvu:.0%} "
-            f"| {ms:.1f} ms | {their_ms:.0f} ms | {their_ms / ms:.2f} |",
-            flush=True,
-        )
+            job = Job(rows, options.atoms, options.batch, steps, seed, lr, Path(folder, "run"))
+            started = time.perf_counter()
+            train(job)
+            seconds, sae = time.perf_counter() - started, wgfuse.Autoencoder.load(job.out, "cpu")
+            require_same_codes(sae, held_out[:4096], Path(folder, "export"))
+        scored = sae.evaluate(held_out, progress=False)
+        print(lr, seed, steps, scored, seconds, file=sys.stderr, flush=True)
+        return [scored.fvu or 0, scored.mean_active, seconds]
+
+    def best(side: Side) -> tuple[float, list[float]]:
+        train, rates = side
+        first, lr = min((measure(train, lr, 0, options.steps), lr) for lr in rates)
+        others = (measure(train, lr, seed, options.steps) for seed in range(1, options.seeds))
+        return lr, list(map(statistics.median, zip(first, *others)))
+
+    def reach(name: str, lr: float, fvu: float) -> str:
+        """The time of wgfuse's shortest run that does as well, in steps of a sixth."""
+        for steps in (options.steps * sixth // 6 for sixth in range(1, 7)):
+            runs = (measure(OURS[name][0], lr, seed, steps) for seed in range(options.seeds))
+            own, _, seconds = map(statistics.median, zip(*runs))
+            if own <= fvu:
+                return f"{seconds:.1f} s, in {steps:,} steps"
+        return "never"
+
+    print("| Model | Trainer | Rate | FVU | Active | Time | wgfuse reaches that FVU in |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    row = "| {} | {} | {:g} | {:.4f} | {:.1f} | {:.1f} s | {} |".format
+    for name, side in OURS.items():
+        lr, figures = best(side)
+        print(row(name, "wgfuse", lr, *figures, ""), flush=True)
+        for title, peer in ((title, peer) for own, title, peer in PEERS if own == name):
+            their_lr, theirs = best(peer)
+            print(row(name, title, their_lr, *theirs, reach(name, lr, theirs[0])), flush=True)
 
 
 if __name__ == "__main__":

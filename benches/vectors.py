@@ -7,6 +7,8 @@ needs: pip install torch transformers
 """
 
 import argparse
+import ast
+import sysconfig
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -18,17 +20,30 @@ from transformers import AutoModel, AutoTokenizer
 DISTILGPT2, MINILM = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def sequences(name: str, length: int, step: int) -> Any:
-    """Python's language reference, as a run of so many tokens from every `step`-th."""
-    text = " ".join(" ".join(dict.fromkeys(topics.values())).split())
-    ids = AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids
+def reference() -> str:
+    """Python's language reference."""
+    return " ".join(dict.fromkeys(topics.values()))
+
+
+def docstrings() -> str:
+    """Those of Python's standard library."""
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
+    kinds = ast.Module, ast.ClassDef, ast.FunctionDef
+    return " ".join(ast.get_docstring(node) or "" for node in nodes if isinstance(node, kinds))
+
+
+def sequences(name: str, length: int, step: int, text: str = "") -> Any:
+    """A text, by default the reference, as a run of so many tokens from every `step`-th."""
+    words = " ".join((text or reference()).split())
+    ids = AutoTokenizer.from_pretrained(name)(words, verbose=False).input_ids
     return torch.tensor(ids).unfold(0, length, step)
 
 
-def activations(name: str, layer: int, most: int | None = None) -> Any:
+def activations(name: str, layer: int, most: int | None = None, text: str = "") -> Any:
     """The residual stream after so many layers, for sequences of 128 tokens."""
     model = AutoModel.from_pretrained(name, num_hidden_layers=layer + 1).requires_grad_(False)
-    parts = sequences(name, 128, 128)[:most].split(32)
+    parts = sequences(name, 128, 128, text)[:most].split(32)
     return torch.cat([model(it, output_hidden_states=True).hidden_states[layer] for it in parts])
 
 

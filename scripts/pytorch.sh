@@ -11,5 +11,5 @@ with_pytorch() {
     [ -x "$PYTHON" ] || python3 -m venv --without-pip "$folder"
     target/tools/bin/uv pip install --quiet --python "$PYTHON" \
         "torch==${TORCH:-2.16.0}" numpy pytest expecttest setuptools safetensors lightning \
-        accelerate mypy scikit-learn
+        accelerate mypy scikit-learn tqdm
 }

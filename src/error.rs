@@ -104,7 +104,7 @@ pub enum Error {
     /// Rows cannot be trained on or encoded, as when one is not finite.
     #[error("{0}")]
     Data(String),
-    /// A training run has diverged. Its last good model is still saved.
+    /// A training run has diverged. If it has a folder, its last good model is still there.
     #[error("{0}")]
     Diverged(String),
     /// The caller's observer asked for the work to stop.

@@ -92,12 +92,15 @@ pub use cudarc;
 pub use half;
 pub use wgpu;
 
-#[cfg(feature = "io")]
-pub use crate::optimizer::Checkpoint;
 #[cfg(all(feature = "io", not(target_family = "wasm")))]
 pub use crate::optimizer::CheckpointFile;
+#[cfg(feature = "io")]
+pub use crate::{autoencoder::ModelFormat, optimizer::Checkpoint};
 pub use crate::{
-    autoencoder::{Autoencoder, Encoder, Metrics, Trainer, TrainerBuilder},
+    autoencoder::{
+        Architecture, Autoencoder, Encoder, Evaluation, Guard, Metrics, Trainer, TrainerBuilder,
+        Verdict,
+    },
     backend::{
         Readback,
         cpu::{InstructionSet, Threads, with_threads},

@@ -30,9 +30,12 @@ impl DataNames {
 
 #[derive(Args)]
 pub struct ModelAndData {
-    /// A model's folder, from wgfuse, sparsify or SAELens; or Gemma Scope's params.npz
+    /// A model's folder, from wgfuse, sparsify, SAELens or Gemma Scope
     #[arg(long, value_name = "DIR")]
     model: PathBuf,
+    /// The model is a transcoder, though its files do not say so, as Gemma Scope 1's do not
+    #[arg(long)]
+    transcoder: bool,
     #[command(flatten)]
     data: DataNames,
 }
@@ -41,7 +44,8 @@ impl ModelAndData {
     /// Also gives the files that no output may replace.
     pub fn open(&self) -> Outcome<(Autoencoder, Data<'static>, Vec<PathBuf>)> {
         let (model, data) = (Autoencoder::open(&self.model)?, self.data.open()?);
-        let files = run::FILES.iter().chain(&["sae_weights.safetensors", "params.npz"]);
+        let model = if self.transcoder { model.into_transcoder() } else { model };
+        let files = run::FILES.iter().chain(&Autoencoder::FILES);
         let files = files.map(|file| self.model.join(file)).chain([self.model.clone()]);
         let inputs = files.chain(data.paths().map(Path::to_owned)).collect();
         Ok((model, data, inputs))

@@ -3,7 +3,10 @@
 use std::{ops::ControlFlow, path::PathBuf};
 
 use clap::Args;
-use wgfuse::run::{Evaluation, Event};
+use wgfuse::{
+    Evaluation,
+    run::{Data, Event},
+};
 
 use crate::{
     data::ModelAndData,
@@ -17,6 +20,9 @@ use crate::{
 pub struct Encode {
     #[command(flatten)]
     given: ModelAndData,
+    /// What a transcoder should give for each row, to measure its fvu; a file or a folder, as DATA is
+    #[arg(long, value_name = "ARRAY")]
+    targets: Option<PathBuf>,
     /// Encode only the first N rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -27,13 +33,17 @@ pub struct Encode {
 
 impl Encode {
     pub fn run(self, options: &Options) -> Outcome {
-        let ((model, data, inputs), engine) = (self.given.open()?, options.engine()?);
+        let ((model, data, mut inputs), engine) = (self.given.open()?, options.engine()?);
+        let targets = self.targets.map(|name| Data::open([name])).transpose()?;
+        inputs.extend(targets.iter().flat_map(Data::paths).map(PathBuf::from));
         let top = model.thresholds().is_none().then(|| model.top());
         let mut results =
             Results::start(self.out.as_deref(), options.json, &inputs, model.atoms(), top)?;
         let (mut progress, mut written) = (Progress::new(), Ok(()));
-        let data = data.first(self.limit.unwrap_or(usize::MAX));
-        let evaluation = model.evaluate(&engine, data, |event| {
+        let limit = self.limit.unwrap_or(usize::MAX);
+        let (data, targets) = (data.first(limit), targets.map(|targets| targets.first(limit)));
+        let lacks_targets = model.is_transcoder() && targets.is_none();
+        let evaluation = model.evaluate(&engine, data, targets, None, |event| {
             if let Event::Encoded { first, codes, .. } = event {
                 written = progress
                     .bar
@@ -48,7 +58,8 @@ impl Encode {
         let active = format!("{mean_active:.1} active atoms a row");
         let figures = match (rows, fvu) {
             (0, _) => String::new(),
-            (_, fvu) if fvu.is_finite() => format!(": fvu {fvu:.4}, {active}"),
+            (_, Some(fvu)) => format!(": fvu {fvu:.4}, {active}"),
+            _ if lacks_targets => format!(": {active}; a transcoder's fvu needs --targets"),
             _ => format!(": {active}"),
         };
         note(format_args!("encoded {rows} rows on {engine}{figures}"));

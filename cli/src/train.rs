@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, Command, ValueEnum};
+use clap::{Args, Command};
 use serde_json::json;
 use wgfuse::{
-    Decay, Error, Precision,
+    Architecture, Decay, Error, Precision,
     run::{Data, Folder, Run, Settings, Summary},
 };
 
@@ -55,6 +55,9 @@ struct Request {
     /// The most atoms in a row's code [default: a 16th of the width, from 1 to 32; 3 for a picture]
     #[arg(long, value_name = "S")]
     top: Option<usize>,
+    /// topk, or batchtopk, under which S is the codes' mean length [default: topk]
+    #[arg(long, value_name = "NAME")]
+    architecture: Option<Architecture>,
     /// Steps in all; a resumed run may be given more [default: 1000]
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
@@ -73,9 +76,9 @@ struct Request {
     /// The precision of the moments: f32, bf16 or int8 [default: f32]
     #[arg(long)]
     state: Option<Precision>,
-    /// How the learning rate falls to the last step [default: constant]
+    /// How the learning rate falls to the last step: constant, linear or cosine [default: constant]
     #[arg(long)]
-    schedule: Option<Schedule>,
+    schedule: Option<Decay>,
     /// Steps over which the learning rate first rises [default: 0]
     #[arg(long, value_name = "N")]
     warm_up: Option<u64>,
@@ -97,13 +100,6 @@ struct Request {
     drop_outliers: Option<f64>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Schedule {
-    Constant,
-    Linear,
-    Cosine,
-}
-
 impl Request {
     fn settings(&self) -> Settings {
         let mut settings = Settings::default();
@@ -115,11 +111,8 @@ impl Request {
         settings.seed = self.seed;
         settings.rule.clone_from(&self.rule);
         settings.state = self.state;
-        settings.schedule = self.schedule.map(|schedule| match schedule {
-            Schedule::Constant => Decay::Constant,
-            Schedule::Linear => Decay::Linear,
-            Schedule::Cosine => Decay::Cosine,
-        });
+        settings.schedule = self.schedule;
+        settings.architecture = self.architecture;
         settings.warm_up = self.warm_up;
         settings.clip_norm = self.clip_norm;
         settings.auxiliary_weight = self.auxiliary_weight;
@@ -165,7 +158,7 @@ impl Train {
             ));
         }
         let summary = ended.map_err(with_advice)?;
-        if !summary.median_row_fvu.is_finite() {
+        if summary.median_row_fvu.is_none() {
             note("most rows are the same, as padding is, so there is no median row fvu");
         }
         if !options.json {
@@ -214,7 +207,7 @@ fn print_summary(summary: &Summary, out: &Path, has_picture: bool) -> Outcome {
     }
     let validation =
         summary.validation_fvu.map_or(String::new(), |fvu| format!("validation fvu {fvu:.4}, "));
-    let median = if median.is_finite() { format!("{median:.4}") } else { "-".into() };
+    let median = median.map_or("-".into(), |median| format!("{median:.4}"));
     let picture = if has_picture { ", with atoms.png" } else { "" };
     print_line(format_args!(
         "fvu {fvu:.4} after {steps} steps, {dead} of {atoms} atoms dead; \

@@ -10,9 +10,17 @@ pyo3::create_exception!(
     "A range search has more than `max_results` matches."
 );
 
+pyo3::create_exception!(wgfuse, Diverged, PyRuntimeError, "A training run has diverged.");
+
 pub struct Failure(PyErr);
 
 pub type Result<T> = std::result::Result<T, Failure>;
+
+impl Failure {
+    pub fn is_interruption(&self, py: pyo3::Python<'_>) -> bool {
+        self.0.is_instance_of::<PyKeyboardInterrupt>(py)
+    }
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -28,6 +36,8 @@ impl From<Error> for Failure {
             Error::UnknownTensor(_) | Error::UnknownGroup(_) | Error::UnknownId(_) => {
                 PyKeyError::new_err(message)
             }
+            Error::Diverged(_) => Diverged::new_err(format!("{message}: lower lr")),
+            Error::Interrupted => PyKeyboardInterrupt::new_err(message),
             Error::Unsupported(_) => PyNotImplementedError::new_err(message),
             Error::OutOfMemory(_) => PyMemoryError::new_err(message),
             Error::Unavailable(_) | Error::Device(_) | Error::Stale(_) => {

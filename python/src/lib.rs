@@ -1,13 +1,16 @@
 //! `wgfuse._native`, which only the Python package calls. `wgfuse/_native.pyi` has its types.
 
 mod aside;
+mod autoencoder;
 mod buffers;
+mod checkpoint;
 mod dictionary;
 mod dlpack;
 mod engine;
 mod error;
 mod filter;
 mod fork;
+mod observer;
 mod operands;
 mod pool;
 mod rule;
@@ -23,18 +26,20 @@ mod turns;
 mod _native {
     #[pymodule_export]
     use super::{
+        autoencoder::Autoencoder,
+        checkpoint::Run,
         dictionary::{Dictionary, search_in_place},
         dlpack::retype_bf16,
         engine::Engine,
-        error::TooManyMatches,
+        error::{Diverged, TooManyMatches},
         fork::{after_fork, before_fork},
         operands::Operands,
         rule::Rule,
-        run::Run,
+        run::train,
         signals::{call_all, call_aside},
         step::Step,
         threads::use_torch_threads,
-        trainer::{Autoencoder, Trainer},
+        trainer::Trainer,
     };
 
     #[pymodule_export]

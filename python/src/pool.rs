@@ -25,7 +25,7 @@ static POOLS: Mutex<Pools> = Mutex::new(Vec::new());
 /// The process that has the threads of rayon's global pool. A forked child has none.
 static GLOBAL: LazyLock<u32> = LazyLock::new(process::id);
 
-fn pool(_: Python<'_>, threads: usize) -> Result<Arc<ThreadPool>> {
+pub fn pool(_: Python<'_>, threads: usize) -> Result<Arc<ThreadPool>> {
     let (mut pools, key) =
         (POOLS.lock().unwrap_or_else(PoisonError::into_inner), (process::id(), threads));
     if let Some((_, pool)) = pools.iter().find(|(its, _)| *its == key) {
@@ -96,12 +96,15 @@ fn run_in<T: Send>(
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
     let _unforked = fork::hold_back(py)?;
-    let guarded = || catch_unwind(AssertUnwindSafe(work));
-    let outcome = py.detach(|| match pool {
-        Some(pool) => pool.install(guarded),
-        None => guarded(),
-    });
-    outcome.unwrap_or_else(|panic| {
+    py.detach(|| match pool {
+        Some(pool) => pool.install(|| guarded(work)),
+        None => guarded(work),
+    })
+}
+
+/// Makes a panic an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text =
             panic.downcast_ref::<String>().map(|text| &**text).or(panic.downcast_ref().copied());
         Err(PyRuntimeError::new_err(format!(

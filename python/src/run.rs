@@ -1,143 +1,125 @@
-//! A checkpoint's contents, in memory on the host.
+//! A whole training run.
 
-use std::path::PathBuf;
+use std::{io::ErrorKind, path::PathBuf, time::Duration};
 
-use parking_lot::Mutex;
-use pyo3::prelude::*;
-use wgfuse::{CheckpointFile, Engine, Optimizer, Params, Precision, io::ArrayFile};
-
-use crate::{
-    buffers::{Buffer, Out},
-    error::{Result, invalid},
-    pool,
-    rule::Rule,
+use pyo3::{exceptions::PyFileExistsError, prelude::*};
+use wgfuse::{
+    Error,
+    run::{Data, Folder, Run, Settings},
 };
 
-/// Its lock is only ever waited for with the GIL released.
-#[pyclass(frozen)]
-pub struct Run(Mutex<(Params, Optimizer)>);
+use crate::{
+    buffers::Rows,
+    engine::Engine,
+    error::{Result, invalid},
+    observer,
+};
 
-/// A tensor's name and shape, and the precision of its weights.
-type Declared = (String, Vec<usize>, String);
+#[derive(FromPyObject)]
+pub enum Part {
+    Rows(Rows),
+    Name(PathBuf),
+}
 
-/// A rule, the precision of its moments, and its tensors.
-type Group = (Rule, String, Vec<String>);
+/// The rows of some parts, one after another.
+pub fn data(parts: &[Part]) -> Result<Data<'_>> {
+    let name = |part| if let &Part::Name(ref name) = part { Some(name) } else { None };
+    // Files are opened together, so that few of them are held open.
+    let runs = parts.chunk_by(|a, b| matches!((a, b), (Part::Name(_), Part::Name(_))));
+    let mut all = runs.map(|run| match run {
+        [Part::Rows(rows)] => rows.matrix().map(Data::from),
+        names => Ok(Data::open(names.iter().filter_map(name))?),
+    });
+    let first = all.next().ok_or_else(|| invalid("the data must have an array or a path"))??;
+    all.try_fold(first, |data, next| Ok(data.followed_by(next?)))
+}
 
-#[pymethods]
-impl Run {
-    /// The first group is the default one. A tensor that is in none is frozen, and has no state.
-    #[new]
-    fn new(
-        py: Python<'_>,
-        tensors: Vec<Declared>,
-        groups: Vec<Group>,
-        limits: (Option<f64>, bool, Option<f64>),
-        idle: Vec<String>,
-    ) -> Result<Self> {
-        pool::run(py, || {
-            let (mut params, (clip, skips, decay)) = (Params::builder(), limits);
-            for (name, shape, precision) in tensors {
-                let precision: Precision = precision.parse()?;
-                params = params
-                    .weight_precision(precision)
-                    .gradient_precision(precision)
-                    .add(name, shape);
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Options {
+    out: Option<PathBuf>,
+    resume: bool,
+    overwrite: bool,
+    save_every: f64,
+    atoms: Option<usize>,
+    top: Option<usize>,
+    architecture: Option<String>,
+    steps: Option<u64>,
+    batch: Option<u64>,
+    lr: Option<f64>,
+    seed: Option<u64>,
+    rule: Option<String>,
+    state: Option<String>,
+    schedule: Option<String>,
+    warm_up: Option<u64>,
+    clip_norm: Option<f64>,
+    auxiliary_weight: Option<f64>,
+    dead_after: Option<u32>,
+    patch: Option<usize>,
+    drop_outliers: Option<f64>,
+}
+
+impl Options {
+    fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        settings.atoms = self.atoms;
+        settings.top = self.top;
+        settings.architecture = self.architecture.as_deref().map(str::parse).transpose()?;
+        settings.steps = self.steps;
+        settings.batch = self.batch;
+        settings.lr = self.lr;
+        settings.seed = self.seed;
+        settings.rule.clone_from(&self.rule);
+        settings.state = self.state.as_deref().map(str::parse).transpose()?;
+        settings.schedule = self.schedule.as_deref().map(str::parse).transpose()?;
+        settings.warm_up = self.warm_up;
+        settings.clip_norm = self.clip_norm;
+        settings.auxiliary_weight = self.auxiliary_weight;
+        settings.dead_after = self.dead_after;
+        settings.patch = self.patch;
+        settings.drop_outliers = self.drop_outliers;
+        settings.validate()?;
+        Ok(settings)
+    }
+
+    fn folder(&self) -> Result<Folder> {
+        let folder = match (&self.out, self.resume, self.overwrite) {
+            (None, false, false) => Folder::numbered("wgfuse-run"),
+            (Some(out), false, false) => Folder::vacant(out),
+            (Some(out), true, false) => Folder::resuming(out),
+            (Some(out), false, true) => Folder::overwriting(out),
+            _ => return Err(invalid("resume and overwrite each need out, and do not go together")),
+        };
+        folder.map_err(|error| match &error {
+            Error::Io { cause, .. } if cause.kind() == ErrorKind::AlreadyExists => {
+                let advice = "pass resume=True, overwrite=True or another out";
+                PyFileExistsError::new_err(format!("{error}: {advice}")).into()
             }
-            let (first, state, _) = groups.first().ok_or_else(|| invalid("there is no group"))?;
-            let mut builder =
-                Optimizer::builder(first.rule).state("default", state.parse()?).freeze(idle);
-            for (index, (rule, state, members)) in groups.iter().enumerate().skip(1) {
-                let name = format!("group {index}");
-                builder = builder.group(&name, members, rule.rule).state(&name, state.parse()?);
-            }
-            let params = params.build(&Engine::cpu())?;
-            if let Some(limit) = clip {
-                builder = builder.clip_norm(limit);
-            }
-            if let Some(decay) = decay {
-                builder = builder.average(decay);
-            }
-            let optimizer = builder.skip_non_finite(skips).build(&params)?;
-            Ok(Self((params, optimizer).into()))
+            _ => error.into(),
         })
-    }
-
-    /// The run, and its file's manifest.
-    #[staticmethod]
-    fn open(py: Python<'_>, path: PathBuf) -> Result<(Self, String)> {
-        pool::run(py, || {
-            let file = CheckpointFile::open(&path)?;
-            let mut params = file.params().build(&Engine::cpu())?;
-            let optimizer = Optimizer::from_file(&mut params, &file)?;
-            let manifest = ArrayFile::map(&path)?.metadata("wgfuse").unwrap_or_default().into();
-            Ok((Self((params, optimizer).into()), manifest))
-        })
-    }
-
-    fn save(&self, py: Python<'_>, path: PathBuf, frozen: Vec<String>) -> Result<()> {
-        self.with(py, |params, optimizer| {
-            optimizer.set_frozen(frozen, true).and_then(|()| optimizer.save(params, path))
-        })
-    }
-
-    /// Each group's name, and its rule's settings in JSON with none left out.
-    fn rules(&self, py: Python<'_>) -> Result<Vec<(String, String)>> {
-        self.with(py, |_, optimizer| {
-            Ok(optimizer
-                .groups()
-                .map(|(name, rule)| (name.into(), serde_json::json!(rule).to_string()))
-                .collect())
-        })
-    }
-
-    fn shapes(&self, py: Python<'_>) -> Result<Vec<(String, Vec<usize>)>> {
-        self.with(py, |params, _| {
-            Ok(params.tensors().map(|(name, shape)| (name.into(), shape.into())).collect())
-        })
-    }
-
-    /// A moment, or "ema" for the average, or given none, the weights.
-    fn read(&self, py: Python<'_>, tensor: &str, moment: Option<&str>) -> Result<Out<f32>> {
-        self.with(py, |params, optimizer| match moment {
-            Some("ema") => optimizer.average(tensor)?.read().wait().map(Out),
-            Some(moment) => optimizer.read_moment(tensor, moment).wait().map(Out),
-            None => params.weights(tensor)?.read().wait().map(Out),
-        })
-    }
-
-    fn write(
-        &self,
-        py: Python<'_>,
-        tensor: &str,
-        moment: Option<&str>,
-        values: Buffer,
-    ) -> Result<()> {
-        let values = values.of()?;
-        self.with(py, |params, optimizer| match moment {
-            Some("ema") => optimizer.average(tensor)?.write(values),
-            Some(moment) => optimizer.write_moment(tensor, moment, values),
-            None => params.weights(tensor)?.write(values),
-        })
-    }
-
-    fn read_count(&self, py: Python<'_>, tensor: &str) -> Result<u64> {
-        self.with(py, |_, optimizer| optimizer.read_step_count(tensor).wait())
-    }
-
-    fn write_count(&self, py: Python<'_>, tensor: &str, count: u64) -> Result<()> {
-        self.with(py, |_, optimizer| optimizer.write_step_count(tensor, count))
     }
 }
 
-impl Run {
-    fn with<T: Send>(
-        &self,
-        py: Python<'_>,
-        act: impl FnOnce(&Params, &mut Optimizer) -> wgfuse::Result<T> + Send,
-    ) -> Result<T> {
-        pool::run(py, || {
-            let (params, optimizer) = &mut *self.0.lock();
-            Ok(act(params, optimizer)?)
-        })
-    }
+/// Gives the run's folder, and its summary in JSON.
+#[pyfunction]
+pub fn train(
+    engine: &Engine,
+    parts: Vec<Part>,
+    validation: Option<Vec<Part>>,
+    options: Options,
+    hear: &Bound<'_, PyAny>,
+) -> Result<(PathBuf, String)> {
+    let settings = options.settings()?;
+    let save_every = Duration::try_from_secs_f64(options.save_every.clamp(f64::MIN, 1e15));
+    let save_every = save_every.map_err(|_| invalid("save_every must be at least 0"))?;
+    observer::watch(hear, |observe| {
+        let (data, validation) = (data(&parts)?, validation.as_deref().map(data).transpose()?);
+        let folder = options.folder()?;
+        let out = folder.path().to_owned();
+        let mut run = Run::new(folder, data).settings(settings).save_every(save_every);
+        if let Some(validation) = validation {
+            run = run.validation(validation);
+        }
+        Ok((out, serde_json::json!(run.fit(engine.engine()?, observe)?).to_string()))
+    })
 }

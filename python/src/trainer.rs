@@ -2,19 +2,21 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use wgfuse::{CheckpointFile, Encoder, Optimizer};
+use serde_json::{Map, Value};
+use wgfuse::{CheckpointFile, Decay, Optimizer, Rule, Schedule, TrainerBuilder, run::Stream};
 
 use crate::{
     aside::Aside,
-    buffers::{Buffer, Lists, Out, Rows, lists},
+    autoencoder::Autoencoder,
+    buffers::Rows,
     engine::Engine,
-    error::Result,
-    pool,
+    error::{Result, invalid},
+    observer, pool,
 };
 
 /// Its lock is only ever waited for with the GIL released.
 #[pyclass(frozen)]
-pub struct Trainer(Aside<Mutex<wgfuse::Trainer>>);
+pub struct Trainer(Aside<Mutex<Stream>>);
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -22,12 +24,66 @@ struct Options {
     atoms: Option<usize>,
     width: Option<usize>,
     top: Option<usize>,
+    architecture: String,
     optimizer: String,
     lr: f64,
+    /// In JSON.
+    optimizer_settings: String,
+    state_precision: String,
     max_grad_norm: Option<f64>,
+    schedule: String,
+    steps: Option<u64>,
+    warm_up: u64,
     seed: u64,
     auxiliary_weight: f64,
     dead_after: u32,
+    drop_outliers: Option<f64>,
+}
+
+impl Options {
+    fn rule(&self) -> Result<Rule> {
+        let named = Rule::named(&self.optimizer, self.lr)?;
+        let given: Map<String, Value> =
+            serde_json::from_str(&self.optimizer_settings).map_err(invalid)?;
+        if given.is_empty() {
+            return Ok(named);
+        }
+        let mut settings = serde_json::json!(named);
+        given.into_iter().for_each(|(name, value)| settings[name] = value);
+        serde_json::from_value(settings)
+            .map_err(|cause| invalid(format!("optimizer_settings: {cause}")))
+    }
+
+    fn builder<'a>(&self) -> Result<TrainerBuilder<'a>> {
+        let mut optimizer =
+            Optimizer::builder(self.rule()?).state("default", self.state_precision.parse()?);
+        if let Some(limit) = self.max_grad_norm {
+            optimizer = optimizer.clip_norm(limit);
+        }
+        let mut builder = wgfuse::Trainer::builder()
+            .architecture(self.architecture.parse()?)
+            .optimizer(optimizer)
+            .seed(self.seed)
+            .auxiliary_weight(self.auxiliary_weight)
+            .dead_after(self.dead_after);
+        let (decay, steps) = (self.schedule.parse()?, self.steps.unwrap_or(0));
+        if decay != Decay::Constant && steps == 0 {
+            return Err(invalid("a schedule that falls needs the number of steps"));
+        }
+        if steps > 0 || self.warm_up > 0 {
+            builder = builder.schedule(Schedule::new(decay, steps).warm_up(self.warm_up));
+        }
+        if let Some(atoms) = self.atoms {
+            builder = builder.atoms(atoms);
+        }
+        if let Some(width) = self.width {
+            builder = builder.width(width);
+        }
+        if let Some(top) = self.top {
+            builder = builder.top(top);
+        }
+        Ok(builder)
+    }
 }
 
 #[derive(IntoPyObject)]
@@ -37,6 +93,7 @@ struct Metrics {
     dead: usize,
     steps: u64,
     skipped: u64,
+    dropped: u64,
 }
 
 #[pymethods]
@@ -50,31 +107,18 @@ impl Trainer {
         sample: Option<Rows>,
     ) -> Result<Self> {
         pool::run(py, || {
-            let Options { atoms, width, top, lr, max_grad_norm, seed, .. } = options;
-            let mut optimizer = Optimizer::builder(wgfuse::Rule::named(&options.optimizer, lr)?);
-            if let Some(limit) = max_grad_norm {
-                optimizer = optimizer.clip_norm(limit);
-            }
-            let mut builder = wgfuse::Trainer::builder().optimizer(optimizer).seed(seed);
-            builder =
-                builder.auxiliary_weight(options.auxiliary_weight).dead_after(options.dead_after);
+            let (engine, mut builder) = (engine.engine()?, options.builder()?);
             if let Some(start) = start {
                 builder = builder.start_from(&start.model);
             }
             if let Some(sample) = &sample {
                 builder = builder.sample(sample.matrix()?);
             }
-            if let Some(atoms) = atoms {
-                builder = builder.atoms(atoms);
+            let mut stream = Stream::new(builder.build(engine)?)?;
+            if let Some(factor) = options.drop_outliers {
+                stream = stream.drop_outliers(factor)?;
             }
-            if let Some(width) = width {
-                builder = builder.width(width);
-            }
-            if let Some(top) = top {
-                builder = builder.top(top);
-            }
-            let engine = engine.engine()?;
-            Ok(Self(Aside::new(engine, builder.build(engine)?.into())))
+            Ok(Self(Aside::new(engine, stream.into())))
         })
     }
 
@@ -82,99 +126,52 @@ impl Trainer {
     fn open(py: Python<'_>, engine: &Engine, path: PathBuf, steps: Option<u64>) -> Result<Self> {
         pool::run(py, || {
             let (engine, file) = (engine.engine()?, CheckpointFile::open(path)?);
-            let mut trainer = wgfuse::Trainer::from_file(engine, &file)?;
+            let mut stream = Stream::from_file(engine, &file)?;
             if let Some(steps) = steps {
-                trainer.set_steps(steps)?;
+                stream.trainer_mut().set_steps(steps)?;
             }
-            Ok(Self(Aside::new(engine, trainer.into())))
+            Ok(Self(Aside::new(engine, stream.into())))
         })
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
-        pool::run(py, || Ok(self.0.get()?.lock().save(path, &[])?))
+        self.with(py, |stream| Ok(stream.save(path)?))
     }
 
-    fn step(&self, py: Python<'_>, rows: Rows) -> Result<()> {
-        pool::run(py, || Ok(self.0.get()?.lock().step(rows.matrix()?)?))
+    /// Gives any warnings.
+    fn step(&self, py: Python<'_>, rows: Rows) -> Result<Vec<String>> {
+        self.with(py, |stream| {
+            Ok(stream.step(rows.matrix()?)?.iter().map(observer::advised).collect())
+        })
     }
 
     fn set_lr_factor(&self, py: Python<'_>, factor: f64) -> Result<()> {
-        pool::run(py, || Ok(self.0.get()?.lock().optimizer_mut().set_lr_factor(factor)?))
+        self.with(py, |stream| Ok(stream.trainer_mut().optimizer_mut().set_lr_factor(factor)?))
     }
 
     fn metrics(&self, py: Python<'_>) -> Result<Metrics> {
-        let wgfuse::Metrics { fvu, auxiliary_loss, dead, report, .. } =
-            pool::run(py, || Ok(self.0.get()?.lock().metrics().wait()?))?;
-        Ok(Metrics { fvu, auxiliary_loss, dead, steps: report.applied, skipped: report.skipped })
+        self.with(py, |stream| {
+            let wgfuse::Metrics { fvu, auxiliary_loss, dead, report, .. } =
+                stream.trainer().metrics().wait()?;
+            let (steps, skipped, dropped) = (report.applied, report.skipped, stream.dropped());
+            Ok(Metrics { fvu, auxiliary_loss, dead, steps, skipped, dropped })
+        })
     }
 
     fn autoencoder(&self, py: Python<'_>) -> Result<Autoencoder> {
-        pool::run(py, || {
-            let trainer = self.0.get()?.lock();
+        self.with(py, |stream| {
+            let trainer = stream.trainer();
             Autoencoder::on(trainer.params().engine(), trainer.autoencoder().wait()?)
         })
     }
 }
 
-#[pyclass(frozen)]
-pub struct Autoencoder {
-    model: wgfuse::Autoencoder,
-    encoder: Aside<Encoder>,
-}
-
-impl Autoencoder {
-    fn on(engine: &wgfuse::Engine, model: wgfuse::Autoencoder) -> Result<Self> {
-        Ok(Self { encoder: Aside::new(engine, model.encoder(engine)?), model })
-    }
-}
-
-#[pymethods]
-impl Autoencoder {
-    #[staticmethod]
-    fn open(py: Python<'_>, engine: &Engine, folder: PathBuf) -> Result<Self> {
-        pool::run(py, || Self::on(engine.engine()?, wgfuse::Autoencoder::open(folder)?))
-    }
-
-    fn save(&self, py: Python<'_>, folder: PathBuf) -> Result<()> {
-        pool::run(py, || Ok(self.model.save(folder)?))
-    }
-
-    /// Its atoms, width and top.
-    fn sizes(&self) -> (usize, usize, usize) {
-        (self.model.atoms(), self.model.width(), self.model.top())
-    }
-
-    fn centres_rows(&self) -> bool {
-        self.model.centres_rows()
-    }
-
-    /// The encoder and its bias, then the decoder and its bias, then any thresholds.
-    fn layers(&self) -> Vec<Out<f32>> {
-        let model = &self.model;
-        let layers = [
-            model.encoder_weights(),
-            model.encoder_bias(),
-            model.decoder_weights(),
-            model.decoder_bias(),
-        ];
-        layers.into_iter().chain(model.thresholds()).map(|layer| Out(layer.into())).collect()
-    }
-
-    fn encode<'py>(&self, py: Python<'py>, rows: &Bound<'py, PyAny>) -> Result<Lists<'py>> {
-        let (encoder, backend) = (self.encoder.get()?, self.encoder.backend());
-        let codes = pool::in_batches(backend, rows, encoder.batch_rows(), |_, rows| {
-            Ok(encoder.encode(rows)?)
-        })?;
-        Ok(lists(py, &codes, 0.0, i64::from)?)
-    }
-
-    fn decode(
+impl Trainer {
+    fn with<T: Send>(
         &self,
         py: Python<'_>,
-        rows: usize,
-        atoms: Buffer,
-        activations: Buffer,
-    ) -> Result<Out<f32>> {
-        pool::run(py, || Ok(Out(self.model.decode_slots(rows, atoms.of()?, activations.of()?)?)))
+        act: impl FnOnce(&mut Stream) -> Result<T> + Send,
+    ) -> Result<T> {
+        pool::run(py, || act(&mut self.0.get()?.lock()))
     }
 }

@@ -111,3 +111,55 @@ def test_a_commands_run_keeps_its_settings_and_takes_more_steps(tmp_path):
     assert run_settings(tmp_path / "saved") == run_settings(fixture) | {"steps": 50}
     with pytest.raises(ValueError, match="3 steps taken"):
         wgfuse.Trainer.load(fixture, "cpu", steps=2)
+
+
+def test_a_mask_leaves_out_the_padding():
+    masked, cut = (wgfuse.Trainer(24, 16, 2, backend="cpu") for _ in range(2))
+    rows, mask = batch(0), torch.arange(32) < torch.tensor([[32], [5], [0], [20]])
+    cut.step(rows[mask])
+    rows[~mask] = np.nan
+    masked.step(rows, mask=mask.long())
+    masked.step(rows, mask=torch.zeros(4, 32))
+    np.testing.assert_equal(masked.autoencoder().weights(), cut.autoencoder().weights())
+    assert masked.metrics() == cut.metrics()
+    for bad in mask[0], mask * 2:
+        with pytest.raises(ValueError, match="mask"):
+            masked.step(rows, bad)
+
+
+def test_it_warns_drops_outliers_and_raises():
+    plain, careful = (wgfuse.Trainer(24, 16, 2, backend="cpu", drop_outliers=it) for it in (None, 4))
+    rows = np.concatenate([batch(0), batch(1)])
+    rows[:, 0] *= 100
+    with pytest.warns(RuntimeWarning, match="8 of the 256 rows") as caught:
+        plain.step(rows), careful.step(rows)
+    assert [it.filename for it in caught] == [__file__] and careful.metrics().dropped == 8
+    with pytest.warns(RuntimeWarning, match="1 of the 2 batches so far were skipped"):
+        plain.step(rows * np.nan)
+
+    rash = wgfuse.Trainer(24, 16, 2, optimizer="sgd", lr=100, backend="cpu")
+    with pytest.raises(wgfuse.Diverged, match="lower lr"):
+        for seed in range(20):
+            rash.step(batch(seed))
+
+
+def test_it_takes_the_optimizers_settings_and_a_schedule():
+    def trained(factors=(None, None, None), **settings):
+        trainer = wgfuse.Trainer(24, 16, 2, backend="cpu", **settings)
+        for seed, factor in enumerate(factors):
+            if factor is not None:
+                trainer.set_lr_factor(factor)
+            trainer.step(batch(seed))
+        return trainer.autoencoder().weights()["W_dec"].tobytes()
+
+    assert trained(schedule="linear", steps=4, warm_up=2) == trained([0.5, 1, 1])
+    assert trained(schedule="linear", steps=4) == trained([1, 0.75, 0.5])
+    changes = [{}, {"optimizer_settings": {"betas": (0.5, 0.9)}}, {"architecture": "batchtopk"}]
+    assert len({trained(**it) for it in [*changes, {"state_precision": "bf16"}]}) == 4
+    for text, settings in [
+        ("beta", {"optimizer_settings": {"beta": 0.5}}),
+        ("number of steps", {"schedule": "cosine"}),
+        ("fell to 0", {"schedule": "cosine", "steps": 2}),
+    ]:
+        with pytest.raises(ValueError, match=text):
+            trained(**settings)

@@ -3,11 +3,29 @@
 import importlib
 from types import ModuleType
 
+from ._autoencoder import Autoencoder, Evaluation, Feature, Summary
 from ._dictionary import Dictionary, knn
-from ._native import VERSION, TooManyMatches
-from ._trainer import Autoencoder, Metrics, Trainer
+from ._native import VERSION, Diverged, TooManyMatches
+from ._run import train
+from ._trainer import Metrics, Trainer
 
-__all__ = ["Autoencoder", "Dictionary", "Metrics", "TooManyMatches", "Trainer", "knn"]
+__all__ = [
+    "Autoencoder",
+    "Dictionary",
+    "Diverged",
+    "Evaluation",
+    "Feature",
+    "Metrics",
+    "Summary",
+    "TooManyMatches",
+    "Trainer",
+    "evaluate",
+    "features",
+    "knn",
+    "train",
+]
+#: The methods of these names, which take the model first.
+evaluate, features = Autoencoder.evaluate, Autoencoder.features
 __version__ = VERSION
 
 

@@ -148,6 +148,11 @@ def at_least(least: int, name: str, value: int) -> int:
     return operator.index(value)
 
 
+def counts(**given: int | None) -> dict[str, Any]:
+    """Settings that are whole numbers, or left out."""
+    return {name: n if n is None else at_least(0, name, n) for name, n in given.items()}
+
+
 def lists(found: tuple[bytearray, bytearray, int], outer: tuple[int, ...]) -> tuple[Floats, Ids]:
     """A search's scores and ids, with its slots as their last axis."""
     scores, atoms, slots = found

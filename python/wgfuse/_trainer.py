@@ -1,69 +1,18 @@
-"""Sparse autoencoders, and their trainer."""
+"""Training a sparse autoencoder on batches as they come."""
 
-import math
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from . import _arrays, _native
-from ._arrays import Array, Floats, Ids, Rows
+from ._arrays import Array, Rows
+from ._autoencoder import Autoencoder
+from ._data import warn
 from ._engine import Backend, engine
-
-
-class Autoencoder:
-    """A trained model. It comes from `Trainer.autoencoder` or from `load`."""
-
-    def __init__(self, native: _native.Autoencoder) -> None:
-        if not isinstance(native, _native.Autoencoder):
-            raise TypeError("an Autoencoder comes from Autoencoder.load or Trainer.autoencoder")
-        self._native = native
-        self.atoms, self.width, self.top = native.sizes()
-        #: Whether b_dec is subtracted from a row before it is encoded.
-        self.centres_rows = native.centres_rows()
-
-    @classmethod
-    def load(cls, folder: str | PathLike[str], backend: Backend = "auto") -> Self:
-        """Opens a folder from wgfuse, sparsify or SAELens, or Gemma Scope's params.npz."""
-        return cls(_native.Autoencoder.open(engine(backend), folder))
-
-    def save(self, folder: str | PathLike[str]) -> None:
-        self._native.save(folder)
-
-    def weights(self) -> dict[str, Floats]:
-        """Copies of its tensors, as sparsify names them; and a JumpReLU model's "threshold"."""
-        matrix = self.atoms, self.width
-        shapes = {
-            "encoder.weight": matrix,
-            "encoder.bias": matrix[:1],
-            "W_dec": matrix,
-            "b_dec": matrix[1:],
-            "threshold": matrix[:1],
-        }
-        layers = (np.frombuffer(layer, np.float32) for layer in self._native.layers())
-        return {name: layer.reshape(shape) for (name, shape), layer in zip(shapes.items(), layers)}
-
-    def encode(self, rows: Array) -> tuple[Floats, Ids]:
-        """The activations and ids of each row's atoms, strongest first.
-
-        The last axis of `rows` becomes one of `top` slots or, for a JumpReLU model, as many as
-        the longest code takes. An unused slot has 0 and the id −1.
-        """
-        given = Rows.of("rows", rows)
-        return _arrays.lists(self._native.encode(given), given.outer)
-
-    def decode(self, activations: Array, ids: Array) -> Floats:
-        """The rows that codes stand for. They may have any number of slots, and −1 is no atom."""
-        values, given = _arrays.floats("activations", activations), _arrays.plain(ids)
-        if values.shape != given.shape or values.ndim == 0:
-            raise ValueError(
-                f"activations of shape {values.shape} and ids of shape {given.shape} are no codes"
-            )
-        atoms = _arrays.ids("ids", given, self.atoms, or_none=True).astype(np.uint32)
-        outer = values.shape[:-1]
-        rows = self._native.decode(math.prod(outer), atoms, values.reshape(-1))
-        return np.frombuffer(rows, np.float32).reshape(*outer, self.width)
 
 
 @dataclass(frozen=True)
@@ -78,17 +27,24 @@ class Metrics:
     #: The steps that were applied, and those that were skipped as not finite.
     steps: int
     skipped: int
+    #: The rows that `drop_outliers` has left out.
+    dropped: int = 0
 
 
 class Trainer:
     """Fits an autoencoder of `atoms` atoms to rows of `width` numbers, with `top` atoms in a code.
 
-    The sizes may be left to `start_from`. `optimizer` names a rule, such as "adam", "adamw" or
-    "lion". `auxiliary_weight` adds a loss that revives atoms which have not fired for `dead_after`
-    rows; 1/32 is usual.
+    The sizes may be left to `start_from`. Under the `architecture` "batchtopk", `top` is the codes'
+    mean length. `auxiliary_weight` adds a loss that revives atoms which have not fired for
+    `dead_after` rows; 1/32 is usual. `drop_outliers` leaves out the rows whose norm is above that
+    many times the median of the first 4,096.
 
-    `sample` is rows from all over the data, best one for each atom or more. Starting from those
-    gives a better model than starting from random atoms, and they give the width too.
+    `optimizer` names a rule, such as "adam", "adamw" or "lion", and `optimizer_settings` has any of
+    its others, such as {"betas": (0.9, 0.99)}. The rate rises for `warm_up` steps, and then follows
+    `schedule` down to the last of its `steps`.
+
+    It starts from `sample`, which is rows from all over the data and gives the width too. Given
+    none, it starts again from its first batches, once they have a row for each atom, and 2,048.
     """
 
     def __init__(
@@ -97,8 +53,15 @@ class Trainer:
         width: int | None = None,
         top: int | None = None,
         *,
+        architecture: Literal["topk", "batchtopk"] = "topk",
         lr: float = 1e-3,
         optimizer: str = "adam",
+        optimizer_settings: Mapping[str, Any] | None = None,
+        state_precision: Literal["f32", "bf16", "int8"] = "f32",
+        schedule: Literal["constant", "linear", "cosine"] = "constant",
+        steps: int | None = None,
+        warm_up: int = 0,
+        drop_outliers: float | None = None,
         max_grad_norm: float | None = None,
         auxiliary_weight: float = 0.0,
         dead_after: int = 1_000_000,
@@ -107,17 +70,21 @@ class Trainer:
         sample: Array | None = None,
         backend: Backend = "auto",
     ) -> None:
-        counts = {
-            "atoms": atoms,
-            "width": width,
-            "top": top,
-            "dead_after": dead_after,
-            "seed": seed,
-        }
-        options = {
-            **{
-                name: n if n is None else _arrays.at_least(0, name, n) for name, n in counts.items()
-            },
+        counts = _arrays.counts(
+            atoms=atoms,
+            width=width,
+            top=top,
+            steps=steps,
+            warm_up=warm_up,
+            dead_after=dead_after,
+            seed=seed,
+        )
+        options = counts | {
+            "architecture": architecture,
+            "optimizer_settings": json.dumps(dict(optimizer_settings or {}), allow_nan=False),
+            "state_precision": state_precision,
+            "schedule": schedule,
+            "drop_outliers": drop_outliers,
             "lr": float(lr),
             "optimizer": str(optimizer),
             "max_grad_norm": max_grad_norm,
@@ -133,7 +100,7 @@ class Trainer:
     ) -> Self:
         """Resumes from a checkpoint, with the settings that the run began with.
 
-        One from `wgfuse train` follows that run's schedule, until `set_lr_factor` is called.
+        It follows the run's schedule, even one of `wgfuse train`, until `set_lr_factor` is called.
         `steps` is a new number of steps in all, which stretches the schedule.
         """
         self = cls.__new__(cls)
@@ -145,14 +112,29 @@ class Trainer:
         """Writes a checkpoint, which appears whole or not at all."""
         self._native.save(path)
 
-    def step(self, batch: Array) -> None:
-        """Takes one step on all the rows of the last axis, such as a forward hook's output."""
+    def step(self, batch: Array, mask: Array | None = None) -> None:
+        """Takes one step on all the rows of the last axis, such as a forward hook's output.
+
+        `mask` has the other axes, and is 0 for the rows to leave out, as an attention mask is for
+        padding. It warns of outliers and of skipped batches, and raises `Diverged` if the run has.
+        """
         if isinstance(batch, tuple):
             raise TypeError("batch is a tuple; if a module gave it, pass output[0]")
-        self._native.step(Rows.of("batch", batch).native())
+        rows = Rows.of("batch", batch)
+        if mask is not None:
+            flags = _arrays.plain(mask)
+            if flags.shape != rows.outer:
+                raise ValueError(f"mask has shape {flags.shape}, and the rows {rows.outer}")
+            if not np.isin(flags, (0, 1)).all():
+                raise ValueError("mask must be 1 for each row to keep, and 0 for the others")
+            if not flags.any():
+                return
+            rows.values = rows.values[flags.reshape(-1) != 0]
+        for message in self._native.step(rows.native()):
+            warn(message, 1)
 
     def set_lr_factor(self, factor: float) -> None:
-        """Multiplies the learning rate from now on, for a schedule."""
+        """Multiplies the learning rate from now on, in place of any schedule."""
         self._native.set_lr_factor(factor)
 
     def metrics(self) -> Metrics:

@@ -25,10 +25,25 @@ struct Bucket {
 };
 static_assert(sizeof(Bucket) == 4 * BUCKET_HEAD);
 
+// The first slot in which to look for the slab's picks. Ragged ones may be anywhere.
+__device__ inline u64 first_slot(const TrainArgs& args) {
+    return args.ragged ? 0 : u64(args.first_row) * args.stride;
+}
+
+// The row of a slot's pick, counted from the slab's first; or `args.rows` or more, unless the pick
+// is active and the slab's.
+template <typename Args>
+__device__ inline u32 row_of(const Args& args, u64 pick) {
+    const u64 end = args.ragged ? args.ragged : u64(args.first_row + args.rows) * args.stride;
+    if (pick >= end || !is_active(args, pick)) return args.rows;
+    return (args.ragged ? args.picks[args.ragged + pick] : u32(pick / args.stride)) -
+           args.first_row;
+}
+
 KERNEL(mark_rows, MarkRowsArgs, THREADS) {
-    const u64 row = thread_index() / args.stride;
-    const u64 pick = u64(args.first_row) * args.stride + thread_index();
-    if (row >= args.rows || !is_active(args, pick)) return;
+    const u64 pick = first_slot(args) + thread_index();
+    const u32 row = row_of(args, pick);
+    if (row >= args.rows) return;
     Bucket& bucket = Bucket::of(args, atom_of(args, pick));
     atomicOr(bucket.marks(args) + row / 32, 1u << row % 32);
     atomicAdd(&bucket.counts[args.sums == AUXILIARY], 1u);
@@ -74,10 +89,10 @@ __device__ inline void write_term(const GradientTermsArgs& args, u32 row, u64 pi
 
 // One block for PICKS picks, and a warp for each.
 KERNEL(gradient_terms, GradientTermsArgs, THREADS) {
-    const u32 first = blockIdx.x * PICKS, end = least(first + PICKS, args.rows * args.stride);
-    for (u32 i = first + threadIdx.x / WARP; i < end; i += THREADS / WARP) {
-        const u64 pick = u64(args.first_row) * args.stride + i;
-        if (is_active(args, pick)) write_term(args, i / args.stride, pick);
+    for (u32 i = threadIdx.x / WARP; i < PICKS; i += THREADS / WARP) {
+        const u64 pick = first_slot(args) + u64(blockIdx.x) * PICKS + i;
+        const u32 row = row_of(args, pick);
+        if (row < args.rows) write_term(args, row, pick);
     }
 }
 

@@ -63,13 +63,15 @@ KERNEL(decode, DecodeArgs, THREADS) {
     const Columns own = Columns::of(args);
     if (own.row >= args.rows) return;
     Quad error = {};
-    if (args.first_atom > 0) {
+    if (args.first_atom > 0 || args.first_pick > 0) {
         own.add(error, 1, args.errors, own.row);
     } else {
         own.add(error, args.sums == ERRORS ? -1 : 1, args.start, own.row);
     }
-    const u64 end = (own.row + 1) * args.stride;
-    for (u64 pick = own.row * args.stride; pick < end && args.scores[pick] > 0; pick++) {
+    const auto start = [&](u64 row) { return args.ragged ? args.starts[row] : row * args.stride; };
+    const u64 first = start(own.row) + args.first_pick;
+    const u64 end = least<u64>(first + MAX_WALK, start(own.row + 1));
+    for (u64 pick = first; pick < end && args.scores[pick] > 0; pick++) {
         if (is_active(args, pick))
             own.add(error, args.scores[pick], args.decoder, atom_of(args, pick));
     }

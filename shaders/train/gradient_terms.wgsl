@@ -16,13 +16,9 @@ struct Share { overlap: f32, earlier: u32 }
 // An odd length keeps the threads that add up a team's shares in different banks.
 var<workgroup> shares: array<array<Share, (TEAM | 1)>, PICKS>;
 
-fn is_wanted(pick: u32) -> bool {
-    return pick < (args.first_row + args.rows) * args.stride && is_active(picks[pick], scores[pick]);
-}
-
 fn share_of(pick: u32, member: u32) -> Share {
     let atom = picks[pick] - args.first_atom;
-    let row = pick / args.stride;
+    let row = row_of(pick);
     var share = Share();
     for (var column = member; column < args.width; column += TEAM) {
         share.overlap += errors[row * args.width + column] * decoder[atom * args.width + column];
@@ -37,7 +33,7 @@ fn share_of(pick: u32, member: u32) -> Share {
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let first = args.first_row * args.stride + workgroup_index(here.id, here.grid) * PICKS;
+    let first = first_slot() + workgroup_index(here.id, here.grid) * PICKS;
     for (var i = thread / TEAM; i < PICKS; i += THREADS / TEAM) {
         if is_wanted(first + i) {
             shares[i][thread % TEAM] = share_of(first + i, thread % TEAM);
@@ -64,5 +60,5 @@ fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
         place += buckets[bucket + 1];
     }
     let scaled = factor * scores[pick];
-    terms[place] = Term(pick / args.stride, factor * overlap, scaled, scaled * overlap);
+    terms[place] = Term(row_of(pick), factor * overlap, scaled, scaled * overlap);
 }

@@ -7,10 +7,9 @@
 
 @compute @workgroup_size(THREADS)
 fn main(here: Workgroup, @builtin(local_invocation_index) thread: u32) {
-    let i = workgroup_index(here.id, here.grid) * THREADS + thread;
-    let row = i / args.stride;
-    let pick = args.first_row * args.stride + i;
-    if row < args.rows && is_active(picks[pick], scores[pick]) {
+    let pick = first_slot() + workgroup_index(here.id, here.grid) * THREADS + thread;
+    if is_wanted(pick) {
+        let row = row_of(pick) - args.first_row;
         let atom = picks[pick] - args.first_atom;
         atomicOr(&buckets[marks_at(atom) + row / 32], 1u << (row % 32));
         atomicAdd(&buckets[bucket_at(atom) + select(1u, 2u, args.sums == AUXILIARY)], 1u);

@@ -9,6 +9,10 @@ struct Term {
     along: f32,
 }
 
+// Where a row's latest list is in BatchTopK's pool, and how many of its scores are above the cut
+// and at it.
+struct Listing { first: u32, len: u32, above: u32, tied: u32 }
+
 @group(0) @binding(0) var<uniform> args: TrainArgs;
 
 // Where a column's sum and sum of squares are.
@@ -24,11 +28,6 @@ fn bucket_at(atom: u32) -> u32 {
 
 fn marks_at(atom: u32) -> u32 {
     return bucket_at(atom) + BUCKET_HEAD + select(0u, args.mark_words, args.sums == AUXILIARY);
-}
-
-// Whether a pick survives the ReLU and is in the bound piece. Empty slots score 0.
-fn is_active(atom: u32, score: f32) -> bool {
-    return is_positive(score) && atom - args.first_atom < args.atoms;
 }
 
 // The auxiliary loss fades when there are fewer dead atoms than it would pick.

@@ -1,8 +1,9 @@
 use super::{
-    Autoencoder, DECODER, DECODER_BIAS, ENCODER, LAYERS, LENGTHS, PATIENCE, Trainer, UNIT,
+    Autoencoder, DECODER, DECODER_BIAS, ENCODER, LAYERS, LENGTHS, PATIENCE, RECENT, Trainer, UNIT,
     model::require_finite,
-    settings::Settings,
+    settings::{Architecture, Settings},
     start::{self, Sample},
+    threshold,
 };
 use crate::{
     Adam, Engine, Error, Matrix, Optimizer, OptimizerBuilder, Params, ParamsBuilder, Result,
@@ -25,7 +26,8 @@ pub struct TrainerBuilder<'a> {
     top: Option<usize>,
     settings: Settings,
     optimizer: OptimizerBuilder,
-    seed: u64,
+    #[cfg(feature = "io")]
+    schedule: Option<crate::Schedule>,
     model: Option<&'a Autoencoder>,
     sample: Option<Matrix<'a>>,
     decoder_bias: Option<&'a [f32]>,
@@ -43,9 +45,13 @@ impl<'a> TrainerBuilder<'a> {
                 dead_after: 1_000_000,
                 adopts_mean: false,
                 measures_unit: false,
+                architecture: Architecture::TopK,
+                seed: 0,
+                recent_rows: 0,
             },
             optimizer: Optimizer::builder(Adam::new(1e-3)),
-            seed: 0,
+            #[cfg(feature = "io")]
+            schedule: None,
             model: None,
             sample: None,
             decoder_bias: None,
@@ -62,9 +68,22 @@ impl<'a> TrainerBuilder<'a> {
         Self { width: Some(width), ..self }
     }
 
-    /// The most atoms in a code, s.
+    /// The most atoms in a code, s; under BatchTopK, their mean.
     pub fn top(self, top: usize) -> Self {
         Self { top: Some(top), ..self }
+    }
+
+    /// Which scores are kept. Default: TopK.
+    pub fn architecture(mut self, architecture: Architecture) -> Self {
+        self.settings.architecture = architecture;
+        self
+    }
+
+    /// Sets the learning rate's factor before each step, until you [set it yourself](Optimizer::set_lr_factor).
+    /// Checkpoints keep it. Once it has fallen to 0 a step is an error, unless you [stretch it](Trainer::set_steps).
+    #[cfg(feature = "io")]
+    pub fn schedule(self, schedule: crate::Schedule) -> Self {
+        Self { schedule: Some(schedule), ..self }
     }
 
     /// Replaces the default, Adam at 1e-3. Its groups can name `encoder.weight`, `encoder.bias`,
@@ -74,8 +93,9 @@ impl<'a> TrainerBuilder<'a> {
     }
 
     /// Fixes the atoms that it starts from. Default: 0.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.settings.seed = seed;
+        self
     }
 
     /// Starts from rows of the data, which gives a better model than random atoms do. They also give
@@ -123,8 +143,9 @@ impl<'a> TrainerBuilder<'a> {
         let measures_unit = self.model.is_none() && self.sample.is_none();
         let adopts_mean = measures_unit && self.decoder_bias.is_none();
         let settings = Settings { top, adopts_mean, measures_unit, ..self.settings };
-        if self.model.is_some_and(|model| model.thresholds().is_some()) {
-            return Err(Error::setting("start_from", "must be a TopK model, not a JumpReLU one"));
+        if self.model.is_some_and(|model| model.thresholds().is_some() || model.is_transcoder()) {
+            let problem = "must be a TopK autoencoder, not a JumpReLU one or a transcoder";
+            return Err(Error::setting("start_from", problem));
         }
         settings.validate(engine, atoms, width)?;
         self.require_fit(engine, 0)?;
@@ -133,12 +154,15 @@ impl<'a> TrainerBuilder<'a> {
             let problem = format!("a sample needs rows of width {width}, not {rows}×{theirs}");
             return Err(Error::Shape(problem));
         }
-        let mut random = Random::new(self.seed);
+        let mut random = Random::new(settings.seed);
         let sample = self.sample.map(|rows| Sample::draw(rows, atoms, &mut random)).transpose()?;
 
         let has_unit = measures_unit || sample.is_some();
-        let params = declare(atoms, width, [self.model.is_some(), has_unit]).build(engine)?;
-        let own = [PATIENCE, LENGTHS, UNIT].into_iter().filter(|name| params.weights(name).is_ok());
+        let recent = settings.is_ragged().then(|| threshold::rows_kept(width));
+        let params =
+            declare(atoms, width, [self.model.is_some(), has_unit], recent).build(engine)?;
+        let own = [PATIENCE, LENGTHS, UNIT, RECENT].into_iter();
+        let own = own.filter(|name| params.weights(name).is_ok());
         let optimizer = self.optimizer.skip_non_finite(true).freeze(own).build(&params)?;
 
         let centre = sample.as_ref().map(|sample| &*sample.centre);
@@ -156,7 +180,15 @@ impl<'a> TrainerBuilder<'a> {
             None => start::write_new(&params, [atoms, width], sample, &mut random)?,
         }
         params.weights(PATIENCE)?.write(&vec![settings.dead_after as f32; atoms])?;
-        Trainer::assemble(params, optimizer, settings)
+        let mut trainer = Trainer::assemble(params, optimizer, settings)?;
+        if let Some(rows) = self.sample {
+            trainer.remember_sample(rows)?;
+        }
+        #[cfg(feature = "io")]
+        {
+            trainer.course = self.schedule.map(super::course::Course::new).transpose()?;
+        }
+        Ok(trainer)
     }
 
     // Checks the settings, and that steps on `rows` rows would fit, with nothing allocated. It is
@@ -181,7 +213,7 @@ impl<'a> TrainerBuilder<'a> {
             }
         }
         settings.validate(engine, atoms, width)?;
-        settings.admit(engine, rows, width)
+        settings.admit(engine, [rows, atoms, width])
     }
 
     /// K, P and s, each 0 if it is not set.
@@ -193,12 +225,18 @@ impl<'a> TrainerBuilder<'a> {
     }
 }
 
-/// A trainer's tensors, with `LENGTHS` and with `UNIT` if it has those.
-pub(super) fn declare(atoms: usize, width: usize, [lengths, unit]: [bool; 2]) -> ParamsBuilder {
+/// A trainer's tensors, with `LENGTHS`, with `UNIT` and with so many rows of `RECENT`, if it has those.
+pub(super) fn declare(
+    atoms: usize,
+    width: usize,
+    [lengths, unit]: [bool; 2],
+    recent: Option<usize>,
+) -> ParamsBuilder {
     let shapes = [vec![atoms, width], vec![atoms], vec![atoms, width], vec![width]];
     let mut tensors = Vec::from_iter(LAYERS.into_iter().zip(shapes));
     tensors.push((PATIENCE, vec![atoms]));
     tensors.extend(lengths.then(|| (LENGTHS, vec![atoms])));
     tensors.extend(unit.then(|| (UNIT, vec![1])));
+    tensors.extend(recent.map(|rows| (RECENT, vec![rows, width])));
     tensors.into_iter().fold(Params::builder(), |all, (name, shape)| all.add(name, shape))
 }

@@ -1,10 +1,11 @@
 //! A trainer's checkpoint is its optimizer's, with its own settings in a note.
 
 use super::{
-    DECODER, LENGTHS, Trainer, UNIT,
+    DECODER, LENGTHS, RECENT, Trainer, UNIT,
     builder::declare,
     course::{Course, RUN_NOTE},
     settings::Settings,
+    threshold,
 };
 use crate::{Checkpoint, Engine, Error, Readback, Result, optimizer::Contents};
 
@@ -62,7 +63,10 @@ impl Trainer {
         };
         Settings::validate(&settings, engine, atoms, width)?;
         let has = |wanted| checkpoint.tensors().any(|(name, _)| name == wanted);
-        let mut params = declare(atoms, width, [LENGTHS, UNIT].map(has)).build(engine)?;
+        let recent = checkpoint.tensors().find(|&(name, _)| name == RECENT);
+        let recent = recent.and_then(|(_, shape)| shape.first().copied()).filter(|&rows| rows > 0);
+        let recent = settings.is_ragged().then(|| recent.unwrap_or(threshold::rows_kept(width)));
+        let mut params = declare(atoms, width, [LENGTHS, UNIT].map(has), recent).build(engine)?;
         let optimizer = checkpoint.resume(&mut params)?;
         let mut trainer = Self::assemble(params, optimizer, settings)?;
         if let Some(note) = checkpoint.note(RUN_NOTE) {
@@ -71,13 +75,17 @@ impl Trainer {
         Ok(trainer)
     }
 
-    /// Changes the steps in all of a resumed run, which stretches its schedule, and follows that again.
+    /// Changes the steps in all, which stretches the schedule, and follows that again.
     ///
     /// # Errors
-    /// [`Error::Setting`] if it has taken more already, or did not come from a run's folder.
+    /// [`Error::Setting`] if it has taken more already, or has no schedule.
     pub fn set_steps(&mut self, steps: u64) -> Result<()> {
-        let problem =
-            || Error::setting("steps", "can be set only for a checkpoint of wgfuse train");
+        let problem = || {
+            Error::setting(
+                "steps",
+                "can be set only with a schedule, or for a checkpoint of wgfuse train",
+            )
+        };
         self.course.as_mut().ok_or_else(problem)?.set_steps(steps, &mut self.optimizer)
     }
 

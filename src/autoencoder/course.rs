@@ -1,9 +1,9 @@
-//! The schedule that a trainer follows if it is a run's, whichever front end takes its steps.
+//! The schedule that a trainer follows if it was given one or is a run's, whichever front end takes its steps.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Decay, Error, Optimizer, Result, Schedule};
+use crate::{Decay, Error, Optimizer, Result, Schedule, validate::non_negative};
 
 /// The key of a run's settings among a checkpoint's notes.
 pub(crate) const RUN_NOTE: &str = "wgfuse.train";
@@ -13,6 +13,8 @@ pub(super) struct Course {
     steps: u64,
     schedule: Decay,
     warm_up: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    floor: Option<f64>,
     /// Whether the caller had set the learning rate's factor, when the note was written.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     taken_over: bool,
@@ -20,10 +22,16 @@ pub(super) struct Course {
     #[serde(flatten)]
     others: Map<String, Value>,
     #[serde(skip)]
-    taken: u64,
+    pub taken: u64,
 }
 
 impl Course {
+    pub fn new(Schedule { decay, steps, warm_up, floor }: Schedule) -> Result<Self> {
+        non_negative("floor", floor)?;
+        let (floor, others) = (Some(floor).filter(|&floor| floor > 0.0), Map::new());
+        Ok(Self { steps, schedule: decay, warm_up, floor, taken_over: false, others, taken: 0 })
+    }
+
     /// From a run's note, after so many steps.
     pub fn parse(note: &str, taken: u64, optimizer: &mut Optimizer) -> Option<Self> {
         let course = Self { taken, ..serde_json::from_str(note).ok()? };
@@ -38,7 +46,8 @@ impl Course {
     }
 
     fn factor(&self, step: u64) -> f64 {
-        Schedule::new(self.schedule, self.steps).warm_up(self.warm_up).factor(step)
+        let schedule = Schedule::new(self.schedule, self.steps).warm_up(self.warm_up);
+        schedule.floor(self.floor.unwrap_or(0.0)).factor(step)
     }
 
     pub fn set_steps(&mut self, steps: u64, optimizer: &mut Optimizer) -> Result<()> {

@@ -1,14 +1,12 @@
-//! A model's files, as sparsify, SAELens and Gemma Scope keep them.
+//! A model's two files, as sparsify and SAELens keep them.
 
 use std::borrow::Cow;
-#[cfg(not(target_family = "wasm"))]
-use std::path::Path;
 
 use safetensors::Dtype;
 
 use super::{
     Autoencoder, DECODER, DECODER_BIAS, ENCODER, ENCODER_BIAS,
-    config::{Config, Maker},
+    config::{Config, ModelFormat},
     model::{require_finite, require_top},
     vectors::{length, normalise},
 };
@@ -18,109 +16,110 @@ use crate::{
     memory::{split, zeroed},
 };
 
-const CONFIG: &str = "cfg.json";
-/// Gemma Scope's only file, which has SAELens's tensors.
-#[cfg(not(target_family = "wasm"))]
-const PARAMS: &str = "params.npz";
-/// SAELens's encoder, which has an atom to a column.
-const COLUMNS: &str = "W_enc";
-const THRESHOLDS: &str = "threshold";
+pub(super) const CONFIG: &str = "cfg.json";
 
-/// A stored tensor's name, its shape, and its place in `LAYERS`. The thresholds come after those.
-type Stored = (&'static str, Vec<usize>, usize);
+/// A tensor in a file.
+pub(super) struct Stored {
+    pub name: &'static str,
+    pub shape: Vec<usize>,
+    /// Its place in `LAYERS`. The thresholds come after those, and then the skip connection.
+    pub place: usize,
+    /// Whether the file has its transpose.
+    pub is_turned: bool,
+}
 
 impl Config {
-    fn of(model: &Autoencoder) -> Self {
-        let (top, centres_rows) =
-            (model.thresholds.is_none().then_some(model.top), model.centres_rows);
-        let maker = if top.is_some() && centres_rows { Maker::Sparsify } else { Maker::SaeLens };
-        Self {
-            maker,
-            atoms: model.atoms(),
-            width: model.width(),
+    /// In this format or, given none, in sparsify's if that can express the model.
+    pub fn of(model: &Autoencoder, format: Option<ModelFormat>) -> Result<Self> {
+        let (width, output_width) = (model.width(), model.output_width());
+        let top = model.thresholds.is_none().then_some(model.top);
+        let lack = match () {
+            () if top.is_none() => Some("JumpReLU models"),
+            () if output_width != width => Some("transcoders to another width"),
+            () if !model.centres_rows && !model.is_transcoder => {
+                Some("autoencoders that do not subtract b_dec")
+            }
+            () => None,
+        };
+        let format = match (format, lack) {
+            (Some(ModelFormat::Sparsify), Some(lack)) => {
+                return Err(Error::setting(
+                    "format",
+                    format!("must be saelens: sparsify has no {lack}"),
+                ));
+            }
+            (Some(format), _) => format,
+            (None, Some(_)) => ModelFormat::SaeLens,
+            (None, None) => ModelFormat::Sparsify,
+        };
+        Ok(Self {
+            format,
             top,
-            centres_rows,
+            centres_rows: model.centres_rows,
+            has_thresholds: top.is_none(),
+            output_width,
+            is_transcoder: Some(model.is_transcoder),
+            has_skip: model.skip.is_some(),
+            ..Self::top_k([model.atoms(), width, model.top])
+        })
+    }
+
+    /// That of a trainer's TopK model, for K, P and s.
+    pub fn top_k([atoms, width, top]: [usize; 3]) -> Self {
+        Self {
+            format: ModelFormat::Sparsify,
+            atoms,
+            width,
+            top: Some(top),
+            centres_rows: true,
             scales_by_length: false,
+            has_thresholds: false,
+            output_width: width,
+            is_transcoder: Some(false),
+            has_skip: false,
         }
     }
 
-    fn weights_file(&self) -> &'static str {
-        match self.maker {
-            Maker::Sparsify => "sae.safetensors",
-            Maker::SaeLens => "sae_weights.safetensors",
+    pub fn weights_file(&self) -> &'static str {
+        match self.format {
+            ModelFormat::Sparsify => "sae.safetensors",
+            ModelFormat::SaeLens => "sae_weights.safetensors",
         }
     }
 
     /// In the order of their names, as a file has them.
-    fn tensors(&self) -> Vec<Stored> {
-        let Self { atoms, width, .. } = *self;
-        let [decoder, decoder_bias] =
-            [(DECODER, vec![atoms, width], 2), (DECODER_BIAS, vec![width], 3)];
-        let mut tensors = Vec::from(match self.maker {
-            Maker::Sparsify => [
-                decoder,
-                decoder_bias,
-                (ENCODER_BIAS, vec![atoms], 1),
-                (ENCODER, vec![atoms, width], 0),
-            ],
-            Maker::SaeLens => {
-                [decoder, (COLUMNS, vec![width, atoms], 0), decoder_bias, ("b_enc", vec![atoms], 1)]
-            }
-        });
-        tensors.extend(self.top.is_none().then(|| (THRESHOLDS, vec![atoms], 4)));
-        tensors
+    pub fn tensors(&self) -> Vec<Stored> {
+        let Self { atoms, width, output_width: output, .. } = *self;
+        let is_lens = self.format == ModelFormat::SaeLens;
+        let all: [(_, _, &[usize], _); 8] = [
+            (true, DECODER, &[atoms, output], 2),
+            (is_lens, "W_enc", &[width, atoms], 0),
+            (self.has_skip, "W_skip", &[output, width], 5),
+            (true, DECODER_BIAS, &[output], 3),
+            (is_lens, "b_enc", &[atoms], 1),
+            (!is_lens, ENCODER_BIAS, &[atoms], 1),
+            (!is_lens, ENCODER, &[atoms, width], 0),
+            (self.has_thresholds, "threshold", &[atoms], 4),
+        ];
+        let held = all.into_iter().filter(|&(is_held, ..)| is_held);
+        let stored = |(_, name, shape, place): (_, _, &[usize], _)| Stored {
+            name,
+            shape: shape.into(),
+            place,
+            is_turned: is_lens && place == 0,
+        };
+        held.map(stored).collect()
     }
 
     /// The header of the weights' file.
-    fn header(&self) -> Result<Vec<u8>> {
+    pub fn header(&self) -> Result<Vec<u8>> {
         let tensors = self.tensors();
-        let tensors = tensors.iter().map(|(name, shape, _)| (*name, Dtype::F32, &shape[..]));
+        let tensors = tensors.iter().map(|tensor| (tensor.name, Dtype::F32, &tensor.shape[..]));
         Ok(Outline::new(&Vec::from_iter(tensors), ("format", "pt"))?.header)
     }
 }
 
 impl Autoencoder {
-    /// Reads a folder that wgfuse, sparsify or SAELens wrote; or Gemma Scope's `params.npz`, by its own
-    /// name or its folder's.
-    ///
-    /// # Errors
-    /// [`Error::Io`], and as [`Self::from_files`].
-    #[cfg(not(target_family = "wasm"))]
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let (folder, path) = (folder.as_ref(), folder.as_ref().join(CONFIG));
-        let open = |path: &Path| ArrayFile::on_disk(path, &crate::io::Spill::default());
-        let params = [folder.to_owned(), folder.join(PARAMS)].into_iter().find(|it| it.is_file());
-        if let Some(params) = params.filter(|_| !path.exists()) {
-            return Self::read_gemma_scope(&open(&params)?);
-        }
-        let origin = format!("{path:?}");
-        let config = std::fs::read(&path).map_err(|cause| Error::Io { path, cause })?;
-        let config = Config::parse(&config).map_err(|problem| Error::Format { origin, problem })?;
-        Self::read(config, &open(&folder.join(config.weights_file()))?)
-    }
-
-    #[cfg(not(target_family = "wasm"))]
-    fn read_gemma_scope(file: &ArrayFile) -> Result<Self> {
-        let is_archive = file.holds(THRESHOLDS) && file.is_archive();
-        let shape = is_archive.then(|| file.get(Some(DECODER))).transpose()?.map(|it| it.shape());
-        let Some(&[atoms, width]) = shape else {
-            return Err(
-                file.refuse(format!("is not Gemma Scope's {PARAMS}: name a model's folder"))
-            );
-        };
-        Self::read(
-            Config {
-                maker: Maker::SaeLens,
-                atoms,
-                width,
-                top: None,
-                centres_rows: false,
-                scales_by_length: false,
-            },
-            file,
-        )
-    }
-
     /// Takes the bytes of `cfg.json`, and of sparsify's `sae.safetensors` or SAELens's
     /// `sae_weights.safetensors`.
     ///
@@ -129,26 +128,27 @@ impl Autoencoder {
     pub fn from_files(config: &[u8], weights: impl Into<Vec<u8>>) -> Result<Self> {
         let config = Config::parse(config);
         let config = config.map_err(|problem| Error::Format { origin: CONFIG.into(), problem })?;
-        Self::read(config, &ArrayFile::from_safetensors(config.weights_file(), weights.into())?)
+        let file = ArrayFile::from_safetensors(config.weights_file(), weights.into())?;
+        Self::read(config, config.tensors(), &file)
     }
 
-    fn read(config: Config, file: &ArrayFile) -> Result<Self> {
-        let (tensors, refuse) = (config.tensors(), |error: Error| file.refuse(error.to_string()));
+    pub(super) fn read(config: Config, tensors: Vec<Stored>, file: &ArrayFile) -> Result<Self> {
+        let refuse = |error: Error| file.refuse(error.to_string());
         // Older versions of SAELens save a factor for each atom, which is 1 unless it was fine-tuned.
         let is_idle = |name| {
             let ones = |values: Cow<'_, [f32]>| values.iter().all(|&x| x == 1.0);
             name == "scaling_factor"
                 && file.get(Some(name)).and_then(|it| it.to_f32()).is_ok_and(ones)
         };
-        let is_known = |name| tensors.iter().any(|tensor| tensor.0 == name) || is_idle(name);
+        let is_known = |name| tensors.iter().any(|tensor| tensor.name == name) || is_idle(name);
         if let Some(name) = file.names().find(|&name| !is_known(name)) {
             return Err(file.refuse(format!("holds {name:?}, which is not supported")));
         }
 
-        let mut read: [Vec<f32>; 5] = Default::default();
-        for (name, shape, place) in tensors {
+        let mut read: [Vec<f32>; 6] = Default::default();
+        for Stored { name, shape, place, is_turned } in tensors {
             let array = file.get(Some(name))?;
-            if array.shape() != shape || config.width == 0 {
+            if array.shape() != shape || config.width == 0 || config.output_width == 0 {
                 return Err(file.refuse(format!(
                     "has {name:?} of shape {:?}, where the model's sizes call for {shape:?}",
                     array.shape()
@@ -156,17 +156,23 @@ impl Autoencoder {
             }
             let values = array.to_f32()?;
             require_finite(name, &values).map_err(refuse)?;
-            read[place] =
-                if name == COLUMNS { transposed(&values, config.width)? } else { values.into() };
+            read[place] = if is_turned { transposed(&values, shape[0])? } else { values.into() };
         }
         let top = config.top.unwrap_or(config.atoms);
         require_top(top, config.atoms).map_err(refuse)?;
-        let [mut layers @ .., thresholds] = read;
+        let [mut layers @ .., mut thresholds, skip] = read;
         if config.scales_by_length {
-            move_lengths_to_encoder(&mut layers);
+            move_lengths_to_encoder(&mut layers, config.width);
         }
-        let thresholds = config.top.is_none().then_some(thresholds);
-        Ok(Self { top, layers, thresholds, centres_rows: config.centres_rows })
+        // A plain ReLU's are all 0.
+        thresholds.resize(config.atoms, 0.0);
+        let model = Self {
+            thresholds: config.top.is_none().then_some(thresholds),
+            centres_rows: config.centres_rows,
+            skip: config.has_skip.then_some(skip),
+            ..Self::top_k(top, layers)
+        };
+        Ok(if config.is_transcoder == Some(true) { model.into_transcoder() } else { model })
     }
 
     /// The names and bytes of its two files. They are sparsify's or, for a model that sparsify cannot
@@ -175,91 +181,49 @@ impl Autoencoder {
     /// # Errors
     /// [`Error::Limit`] if they cannot be laid out; [`Error::OutOfMemory`].
     pub fn to_files(&self) -> Result<[(&'static str, Vec<u8>); 2]> {
-        let config = Config::of(self);
+        self.files(Config::of(self, None)?)
+    }
+
+    /// The same, in the format that you name.
+    ///
+    /// # Errors
+    /// As there, and [`Error::Setting`] if the format cannot express the model.
+    pub fn to_files_as(&self, format: ModelFormat) -> Result<[(&'static str, Vec<u8>); 2]> {
+        self.files(Config::of(self, Some(format))?)
+    }
+
+    fn files(&self, config: Config) -> Result<[(&'static str, Vec<u8>); 2]> {
         let mut weights = config.header()?;
-        let numbers = self.layers.iter().chain(&self.thresholds).map(Vec::len);
+        let numbers = self.layers.iter().chain(&self.thresholds).chain(&self.skip).map(Vec::len);
         weights.reserve_exact(4 * numbers.sum::<usize>());
-        self.write_data(&mut |bytes| {
+        self.write_data(config, &mut |bytes| {
             weights.extend_from_slice(bytes);
             Ok(())
         })?;
         Ok([(CONFIG, config.to_bytes()), (config.weights_file(), weights)])
     }
 
-    fn write_data(&self, append: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        Config::of(self).tensors().into_iter().try_for_each(|(name, _, place)| {
-            let values =
-                self.layers.get(place).or(self.thresholds.as_ref()).map_or(&[][..], |it| it);
-            let values: Cow<'_, _> = if name == COLUMNS {
-                transposed(values, self.atoms())?.into()
-            } else {
-                values.into()
-            };
+    pub(super) fn write_data(
+        &self,
+        config: Config,
+        append: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let layers = self.layers.iter().map(|layer| Some(&layer[..]));
+        let all = Vec::from_iter(layers.chain([self.thresholds(), self.skip_weights()]));
+        config.tensors().into_iter().try_for_each(|Stored { shape, place, is_turned, .. }| {
+            let values = all[place].unwrap_or_default();
+            let values: Cow<'_, _> =
+                if is_turned { transposed(values, shape[1])?.into() } else { values.into() };
             append(&little_endian(bytemuck::cast_slice(&values)))
         })
     }
-
-    /// Writes [its two files](Self::to_files) into a folder, which is made if need be. Each is
-    /// replaced atomically.
-    ///
-    /// # Errors
-    /// [`Error::Io`]; [`Error::OutOfMemory`].
-    #[cfg(not(target_family = "wasm"))]
-    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        save(folder.as_ref(), Config::of(self), |file| {
-            self.write_data(&mut |bytes| file.append(bytes))
-        })
-    }
 }
 
-#[cfg(not(target_family = "wasm"))]
-impl super::Trainer {
-    /// Writes the model as [`Autoencoder::save`] does, a part at a time, so that it takes only a few
-    /// megabytes.
-    ///
-    /// # Errors
-    /// [`Error::Io`] or [`Error::Device`].
-    pub fn save_autoencoder(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let (layers, backend) = (self.layer_views(), self.params.engine().as_backend());
-        let (atoms, width, top) = (self.atoms(), self.width(), Some(self.top()));
-        let config = Config {
-            maker: Maker::Sparsify,
-            atoms,
-            width,
-            top,
-            centres_rows: true,
-            scales_by_length: false,
-        };
-        let views = Vec::from_iter(config.tensors().into_iter().map(|(.., place)| layers[place]));
-        save(folder.as_ref(), config, |file| {
-            backend
-                .read_in_batches(&views.concat())
-                .try_for_each(|words| file.append(&little_endian(&words?)))
-        })
-    }
-}
-
-#[cfg(not(target_family = "wasm"))]
-fn save(
-    folder: &Path,
-    config: Config,
-    append_data: impl FnOnce(&mut crate::io::AtomicFile) -> Result<()>,
-) -> Result<()> {
-    std::fs::create_dir_all(folder).map_err(|cause| Error::Io { path: folder.into(), cause })?;
-    let start = |name, bytes: &[u8]| {
-        let mut file = crate::io::AtomicFile::create(folder.join(name))?;
-        file.append(bytes).map(|()| file)
-    };
-    let settings = start(CONFIG, &config.to_bytes())?;
-    let mut weights = start(config.weights_file(), &config.header()?)?;
-    append_data(&mut weights)?;
-    // This is the one more likely to fail, which then leaves the old pair as it was.
-    weights.commit()?;
-    settings.commit()
-}
-
-fn move_lengths_to_encoder([encoder, biases, decoder, decoder_bias]: &mut [Vec<f32>; 4]) {
-    let rows = encoder.chunks_mut(decoder_bias.len()).zip(decoder.chunks_mut(decoder_bias.len()));
+fn move_lengths_to_encoder(
+    [encoder, biases, decoder, decoder_bias]: &mut [Vec<f32>; 4],
+    width: usize,
+) {
+    let rows = encoder.chunks_mut(width).zip(decoder.chunks_mut(decoder_bias.len()));
     for ((encoder, atom), bias) in rows.zip(biases) {
         let length = length(atom) as f32;
         encoder.iter_mut().chain([bias]).for_each(|x| *x *= length);

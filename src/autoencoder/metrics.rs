@@ -20,6 +20,8 @@ pub struct Metrics {
     pub dead: usize,
     /// The optimizer's report, with the steps applied and skipped.
     pub report: Report,
+    /// Whether that batch was finite and had variance, so that a skip was the weights' doing.
+    pub(crate) is_batch_sound: bool,
 }
 
 impl Trainer {
@@ -37,21 +39,25 @@ impl Trainer {
                     fvu: share(error),
                     auxiliary_loss: share(auxiliary).unwrap_or(0.0),
                     dead: dead as usize,
+                    is_batch_sound: variance.is_normal(),
                     report: Report::from_words(&words[Tally::WORDS..]),
                 })
             }))
         })
     }
 
-    /// Fetches the model as it stands.
+    /// Fetches the model as it stands. Under BatchTopK its threshold is then found on the CPU, so that up
+    /// to 4,096 rows of the latest batches have s atoms on average.
     pub fn autoencoder(&self) -> Readback<Autoencoder> {
         Readback::start(|| {
-            let (layers, top) = (self.layer_views(), self.settings.top);
+            let (layers, settings) = (self.layer_views(), self.settings);
             let lens = layers.map(|views| views.iter().map(|view| view.len).sum());
-            Ok(self.params.engine().as_backend().read(&layers.concat())?.map(move |words| {
+            let views = [layers.concat(), self.recent_views()?].concat();
+            Ok(self.params.engine().as_backend().read(&views)?.map(move |words| {
                 let mut rest: &[f32] = bytemuck::cast_slice(&words);
                 let layers = lens.map(|len| rest.split_off(..len).unwrap_or_default().to_vec());
-                Ok(Autoencoder::top_k(top, layers))
+                let model = Autoencoder::top_k(settings.top, layers);
+                if settings.is_ragged() { model.with_threshold_for(rest) } else { Ok(model) }
             }))
         })
     }

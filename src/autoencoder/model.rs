@@ -11,6 +11,8 @@ use crate::{Error, Matrix, Result, Shortlists, memory::zeroed};
 /// are not above 0. In a JumpReLU model it is all that are above both 0 and their atoms'
 /// [thresholds](Self::thresholds). It decodes as those multiples of the decoder's rows, plus `b_dec`.
 ///
+/// A [transcoder](Self::is_transcoder) is held in the same way.
+///
 /// ```
 /// use wgfuse::{Autoencoder, Engine, Matrix};
 ///
@@ -28,6 +30,8 @@ pub struct Autoencoder {
     pub(super) layers: [Vec<f32>; 4],
     pub(super) thresholds: Option<Vec<f32>>,
     pub(super) centres_rows: bool,
+    pub(super) is_transcoder: bool,
+    pub(super) skip: Option<Vec<f32>>,
 }
 
 impl Autoencoder {
@@ -62,7 +66,7 @@ impl Autoencoder {
     }
 
     pub(super) fn top_k(top: usize, layers: [Vec<f32>; 4]) -> Self {
-        Self { top, layers, thresholds: None, centres_rows: true }
+        Self { top, layers, thresholds: None, centres_rows: true, is_transcoder: false, skip: None }
     }
 
     /// The number of atoms, K.
@@ -72,6 +76,11 @@ impl Autoencoder {
 
     /// The numbers in a row, P.
     pub fn width(&self) -> usize {
+        self.encoder_weights().len() / self.atoms()
+    }
+
+    /// The numbers in a decoded row. It differs from P only in some transcoders.
+    pub fn output_width(&self) -> usize {
         self.decoder_bias().len()
     }
 
@@ -85,8 +94,8 @@ impl Autoencoder {
         self.thresholds.as_deref()
     }
 
-    /// Whether `b_dec` is subtracted from a row before it is encoded. It is, except in Gemma Scope's
-    /// models and in some of SAELens's.
+    /// Whether `b_dec` is subtracted from a row before it is encoded. It is, except in transcoders, in
+    /// Gemma Scope's models and in some of SAELens's.
     pub fn centres_rows(&self) -> bool {
         self.centres_rows
     }
@@ -101,17 +110,17 @@ impl Autoencoder {
         &self.layers[1]
     }
 
-    /// `W_dec`, K×P: the atoms.
+    /// `W_dec`, with a row for each atom.
     pub fn decoder_weights(&self) -> &[f32] {
         &self.layers[2]
     }
 
-    /// `b_dec`, P.
+    /// `b_dec`, which is added to each decoded row.
     pub fn decoder_bias(&self) -> &[f32] {
         &self.layers[3]
     }
 
-    /// The rows that some codes stand for.
+    /// The rows that some codes stand for. [`Self::reconstruct`] adds a transcoder's skip connection.
     ///
     /// # Errors
     /// [`Error::Shape`] if a code has an atom that this model lacks; [`Error::OutOfMemory`].
@@ -130,7 +139,7 @@ impl Autoencoder {
         slots: &[u32],
         activations: &[f32],
     ) -> Result<Vec<f32>> {
-        let (atoms, width, stride) = (self.atoms(), self.width(), slots.len() / rows.max(1));
+        let (atoms, width, stride) = (self.atoms(), self.output_width(), slots.len() / rows.max(1));
         let is_used = |atom| atom != Shortlists::NONE;
         if [slots.len(), activations.len()] != [rows * stride; 2] {
             let (slots, activations) = (slots.len(), activations.len());
@@ -176,6 +185,9 @@ pub(super) fn require_finite(name: &str, values: &[f32]) -> Result<()> {
 impl fmt::Debug for Autoencoder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Autoencoder({}×{}, ", self.atoms(), self.width())?;
+        if self.is_transcoder {
+            write!(f, "transcoding to {}, ", self.output_width())?;
+        }
         match self.thresholds {
             Some(_) => f.write_str("JumpReLU)"),
             None => write!(f, "top {})", self.top),

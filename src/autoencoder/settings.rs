@@ -1,5 +1,40 @@
+use std::str::FromStr;
+
 use super::model::require_top;
-use crate::{Engine, Error, Result, backend::MAX_WALK, validate::non_negative};
+use crate::{
+    Engine, Error, Result,
+    backend::{MAX_BATCH_TOP_ROWS, MAX_WALK, most_ragged_picks, pool_slots},
+    validate::non_negative,
+};
+
+/// Which scores a [`Trainer`](crate::Trainer) keeps. It parses from `topk` or `batchtopk`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "io", serde(rename_all = "lowercase"))]
+#[non_exhaustive]
+pub enum Architecture {
+    /// Each row's s largest.
+    #[default]
+    TopK,
+    /// The s·B largest of the whole batch, so that a row takes as many as it needs. Ties go to the lower
+    /// row, and then the lower atom. Its model is a JumpReLU one, with one threshold for all the atoms.
+    BatchTopK,
+}
+
+impl FromStr for Architecture {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "topk" => Ok(Self::TopK),
+            "batchtopk" => Ok(Self::BatchTopK),
+            _ => Err(Error::setting(
+                "architecture",
+                format!("must be topk or batchtopk, not {name:?}"),
+            )),
+        }
+    }
+}
 
 /// What a trainer is told once, beyond its tensors and its optimizer.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +47,14 @@ pub(super) struct Settings {
     pub adopts_mean: bool,
     #[cfg_attr(feature = "io", serde(default))]
     pub measures_unit: bool,
+    #[cfg_attr(feature = "io", serde(default))]
+    pub architecture: Architecture,
+    /// For a start that is made again.
+    #[cfg_attr(feature = "io", serde(default))]
+    pub seed: u64,
+    /// The rows that have ever gone into `RECENT`.
+    #[cfg_attr(feature = "io", serde(default))]
+    pub recent_rows: u64,
 }
 
 impl Settings {
@@ -47,13 +90,24 @@ impl Settings {
         (self.auxiliary_weight > 0.0).then(|| (width / 2).min(atoms).max(1))
     }
 
+    pub fn is_ragged(&self) -> bool {
+        self.architecture == Architecture::BatchTopK
+    }
+
     /// Refuses a batch that does not fit a binding.
-    pub fn admit(&self, engine: &Engine, rows: usize, width: usize) -> Result<()> {
-        match engine.as_backend().limits().rows_per_binding(width.max(self.top))?.min(1 << 24) {
-            most if rows > most => {
-                Err(Error::limit(format!("a batch can have {most} rows here, not {rows}")))
+    pub fn admit(&self, engine: &Engine, [rows, atoms, width]: [usize; 3]) -> Result<()> {
+        let limits = engine.as_backend().limits();
+        let mut most = limits.rows_per_binding(width.max(self.top))?.min(1 << 24);
+        if self.is_ragged() && engine.backend().is_device() {
+            most = most.min(MAX_BATCH_TOP_ROWS).min(most_ragged_picks(limits.binding) / self.top);
+            let fits = |rows| pool_slots([rows, atoms, self.top]) <= limits.binding;
+            if !fits(rows.min(most)) {
+                most = Vec::from_iter(1..rows.min(most)).partition_point(|&rows| fits(rows));
             }
-            _ => Ok(()),
+        }
+        match rows <= most {
+            true => Ok(()),
+            false => Err(Error::limit(format!("a batch can have {most} rows here, not {rows}"))),
         }
     }
 
@@ -63,6 +117,9 @@ impl Settings {
         let picks =
             self.top.min(atoms) as u128 + self.auxiliary_top(atoms, width).unwrap_or(0) as u128;
         let for_each_pick = if engine.backend().is_device() { 8 } else { 96 };
-        (rows as u128).saturating_mul(24 * width as u128 + for_each_pick * picks)
+        let pooled = if self.is_ragged() { pool_slots([rows, atoms, self.top]) } else { 0 };
+        (rows as u128)
+            .saturating_mul(24 * width as u128 + for_each_pick * picks)
+            .saturating_add(8 * pooled as u128)
     }
 }

@@ -2,13 +2,13 @@ use std::fmt;
 
 use super::{LAYERS, LENGTHS, PATIENCE, UNIT, settings::Settings};
 use crate::{
-    Error, Matrix, Optimizer, Params, Rank, Result, Tensor,
+    Architecture, Error, Matrix, Optimizer, Params, Result, Tensor,
     backend::{
-        Atoms, Chosen, Layers, Learner, MatrixView, Pass, Picks, Placement, Results, Scratch,
-        Search, Tally, Target, TrainOp, Unit, View,
+        Atoms, Chosen, Layers, Learner, Pass, Picks, Placement, Results, Scratch, Search, Tally,
+        Target, TrainOp, Unit, View,
     },
-    memory::{Size, split},
-    plan::search::{Format, Workload, tiles::Request},
+    memory::Size,
+    plan::search::Format,
     shader::Shared,
 };
 
@@ -123,7 +123,7 @@ impl Trainer {
     ///
     /// # Errors
     /// [`Error::Shape`] for no rows or the wrong width; [`Error::Limit`] if the batch or its codes
-    /// do not fit a binding; [`Error::Setting`] once a resumed run's schedule has fallen to 0;
+    /// do not fit a binding; [`Error::Setting`] once a schedule has fallen to 0;
     /// [`Error::OutOfMemory`]; [`Error::Device`].
     pub fn step(&mut self, batch: Matrix<'_>) -> Result<()> {
         self.admit(batch.rows(), batch.width())?;
@@ -143,7 +143,7 @@ impl Trainer {
     }
 
     /// Records what [`Self::step_on`] does into an encoder of the engine's device. On Metal, submit
-    /// at least every 100 steps, [as for an optimizer's](Optimizer::record). A resumed run's schedule
+    /// at least every 100 steps, [as for an optimizer's](Optimizer::record). A schedule
     /// counts the step even if the encoder is dropped.
     ///
     /// # Errors
@@ -187,7 +187,12 @@ impl Trainer {
         self.dictionaries[0].count
     }
 
-    /// The most atoms in a row's code, s.
+    /// Which scores it keeps.
+    pub fn architecture(&self) -> Architecture {
+        self.settings.architecture
+    }
+
+    /// The most atoms in a row's code, s; under BatchTopK, their mean.
     pub fn top(&self) -> usize {
         self.settings.top
     }
@@ -197,7 +202,7 @@ impl Trainer {
         self.weights.decoder_bias.len
     }
 
-    fn admit(&mut self, rows: usize, width: usize) -> Result<()> {
+    pub(crate) fn admit(&mut self, rows: usize, width: usize) -> Result<()> {
         self.optimizer.require_own(&self.params)?;
         if !self.optimizer.settings.guard.skips() {
             return Err(Error::setting("skip_non_finite", "must stay on for a trainer"));
@@ -209,7 +214,7 @@ impl Trainer {
             )));
         }
         let engine = self.params.engine();
-        self.settings.admit(engine, rows, width)?;
+        self.settings.admit(engine, [rows, self.atoms(), width])?;
         let bytes = self.settings.batch_bytes(engine, [rows, self.atoms(), width]);
         if bytes > self.largest_batch {
             let what = format_args!("a batch of {rows} rows, with top {},", self.top());
@@ -239,7 +244,10 @@ impl Trainer {
         let mut ops = self.gradient_ops(&pass, &counts)?;
         ops.push(TrainOp::Step(&pass, &*self.optimizer.stepper, &self.optimizer.settings));
         ops.push(TrainOp::NormaliseDecoder(&pass));
+        let (copy, remembered) = self.remember(&pass.batch)?.unzip();
+        ops.extend(copy.map(TrainOp::Move));
         self.learner.train(&ops, callers, target)?;
+        self.settings.recent_rows += remembered.unwrap_or(0);
         #[cfg(feature = "io")]
         if let Some(course) = &mut self.course {
             course.end_step();
@@ -248,26 +256,18 @@ impl Trainer {
     }
 
     fn gradient_ops<'a>(&'a self, pass: &'a Pass, counts: &View) -> Result<Vec<TrainOp<'a>>> {
-        let centred = MatrixView::new(pass.centred.clone(), pass.rows, pass.width);
-
         let mut ops = vec![TrainOp::Centre(pass)];
         ops.extend(pass.auxiliary.is_some().then(|| self.count_dead()));
         let searches = [Some(&pass.picks), pass.auxiliary.as_ref()].into_iter().flatten();
         for (picks, atoms) in searches.zip(&self.dictionaries) {
-            let Pass { rows, width, .. } = *pass;
-            let work = Workload { rows, atoms: atoms.count, width, top: picks.stride };
-            let tiling = self.learner.tiling(atoms, &work, Request::DEFAULT)?;
-            let results = Results {
-                atoms: picks.atoms.clone().into(),
-                scores: picks.scores.clone().into(),
-                counts: counts.clone().into(),
-                stride: picks.stride,
-            };
-            ops.extend(split(0..rows, tiling.batch).map(|part| {
-                let (rows, results) = (centred.slice(part.clone()), results.slice(part));
-                let (before, rank) = (Vec::new(), Rank::Value);
-                TrainOp::Search(Box::new(Search { before, atoms, rows, rank, tiling, results }))
-            }));
+            if picks.starts.is_some() {
+                ops.push(TrainOp::BatchTop(pass, atoms));
+                continue;
+            }
+            let views = [&picks.atoms, &picks.scores, counts].map(View::clone);
+            let results = Results::new(views, picks.stride);
+            let batches = Search::batches(&*self.learner, atoms, &pass.centred, &results)?;
+            ops.extend(batches.into_iter().map(|batch| TrainOp::Search(Box::new(batch))));
         }
         ops.push(TrainOp::Backward(pass));
         Ok(ops)
@@ -286,13 +286,14 @@ impl Trainer {
             (self.width(), self.settings.auxiliary_top(self.atoms(), self.width()));
         let (backend, rows) = (self.params.engine().as_backend(), batch.len / width);
         let unit = self.unit();
-        let mut room = |name, stride| self.scratch.get(backend, name, rows * stride);
-        let (centred, counts) = (room("centred rows", width)?, room("counts", 1)?);
-        let mut picks = |[atoms, scores]: [&'static str; 2], stride| {
+        let mut room = |name, len| self.scratch.get(backend, name, len);
+        let (centred, counts) = (room("centred rows", rows * width)?, room("counts", rows)?);
+        let mut picks = |[atoms, scores]: [&'static str; 2], stride, is_ragged: bool| {
             Result::<_>::Ok(Picks {
-                atoms: room(atoms, stride)?,
-                scores: room(scores, stride)?,
+                atoms: room(atoms, rows * stride * (1 + usize::from(is_ragged)))?,
+                scores: room(scores, rows * stride)?,
                 stride,
+                starts: is_ragged.then(|| room("starts", rows + 1)).transpose()?,
             })
         };
         let pass = Pass {
@@ -305,9 +306,9 @@ impl Trainer {
             gradients: self.gradients.clone(),
             lengths: self.lengths.clone(),
             unit,
-            picks: picks(["picks", "activations"], self.settings.top)?,
+            picks: picks(["picks", "activations"], self.settings.top, self.settings.is_ragged())?,
             auxiliary: auxiliary_top
-                .map(|top| picks(["dead picks", "dead activations"], top))
+                .map(|top| picks(["dead picks", "dead activations"], top, false))
                 .transpose()?,
             auxiliary_weight: self.settings.auxiliary_weight as f32,
             patience: self.patience.clone(),

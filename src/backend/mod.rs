@@ -24,7 +24,11 @@ use std::{fmt::Display, sync::Arc};
 pub(crate) use self::wgpu::BindingCache;
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
 pub(crate) use device::search::FEW_ROWS;
-pub(crate) use device::train::MAX_WALK;
+pub(crate) use device::train::{
+    MAX_WALK,
+    batch_top::{MAX_BATCH_TOP_ROWS, pool_slots},
+    most_ragged_picks,
+};
 pub(crate) use matmul::Multiply;
 pub(crate) use matrix_view::MatrixView;
 pub(crate) use memory::{Array, Buffer, Placement, View, find_overlap};

@@ -7,6 +7,7 @@ use wgpu::WasmNotSendSync;
 use super::{Array, MatrixView, Op, Readback, Scratch, Target, View, host::Codes};
 use crate::{
     Result,
+    memory::split,
     plan::search::{
         Format, Workload, screen,
         tiles::{Request, Tiling},
@@ -172,7 +173,25 @@ pub(crate) struct Search<'a> {
     pub results: Results,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// The batches of a search by value, for rows and results that are in the back end's memory.
+    pub fn batches(
+        searcher: &dyn Searcher,
+        atoms: &'a Atoms,
+        rows: &View,
+        results: &Results,
+    ) -> Result<Vec<Self>> {
+        let rows = MatrixView::new(rows.clone(), results.counts.len(), atoms.width());
+        let (width, top) = (atoms.width(), results.stride);
+        let work = Workload { rows: rows.rows(), atoms: atoms.count, width, top };
+        let tiling = searcher.tiling(atoms, &work, Request::for_top(top))?;
+        let batch = |part: Range<usize>| {
+            let (rows, results) = (rows.slice(part.clone()), results.slice(part));
+            Self { before: Vec::new(), atoms, rows, rank: Rank::Value, tiling, results }
+        };
+        Ok(split(0..work.rows, tiling.batch).map(batch).collect())
+    }
+
     /// The most atoms that a row can get.
     pub fn top(&self) -> usize {
         self.results.stride.min(self.atoms.scored())
@@ -190,6 +209,10 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    pub fn new([atoms, scores, counts]: [View; 3], stride: usize) -> Self {
+        Self { atoms: atoms.into(), scores: scores.into(), counts: counts.into(), stride }
+    }
+
     /// The atoms, the scores and the counts.
     pub fn views(&self) -> Vec<View> {
         [&self.atoms, &self.scores, &self.counts].map(Array::views).concat()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Array, Backend, Search, Searcher, Stepper, Target, View};
+use super::{Array, Atoms, Backend, Op, Search, Searcher, Stepper, Target, View};
 use crate::{Result, plan::step::Settings, shader::layout};
 
 /// A back end that also has the trainer's kernels.
@@ -22,7 +22,10 @@ pub(crate) trait Learner: Searcher {
 pub(crate) enum TrainOp<'a> {
     /// Writes a pass's centred rows.
     Centre(&'a Pass),
+    Move(Op),
     Search(Box<Search<'a>>),
+    /// Writes a pass's ragged picks: [the best of its whole batch](crate::results::batch_top).
+    BatchTop(&'a Pass, &'a Atoms),
     /// Writes the gradients and the tally, given the picks and the count of dead atoms. Where the
     /// batch has no variance, each gradient gets a NaN.
     Backward(&'a Pass),
@@ -100,11 +103,15 @@ pub(crate) struct Layers {
     pub decoder_bias: View,
 }
 
-/// Each row's shortlist. Only scores above 0 count, which leaves out the empty slots too.
+/// Each row's shortlist, best first. Only scores above 0 count, which leaves out the empty slots too.
 pub(crate) struct Picks {
+    /// If the picks are ragged, each one's row follows.
     pub atoms: View,
     pub scores: View,
+    /// The slots for each row, or their mean.
     pub stride: usize,
+    /// If the picks are ragged: where each row's start, and then where the last one's end.
+    pub starts: Option<View>,
 }
 
 layout! {

@@ -1,7 +1,7 @@
 //! A trainer's steps against the reference's.
 
 use super::{Outcome, Random};
-use crate::{Autoencoder, Engine, Matrix, Metrics, Optimizer, Result, Sgd, Trainer};
+use crate::{Architecture, Autoencoder, Engine, Matrix, Metrics, Optimizer, Result, Sgd, Trainer};
 
 const STEPS: usize = 4;
 /// Of a weight, which is at most about 1, and of a loss.
@@ -12,12 +12,16 @@ pub(super) struct Training {
     /// B, K, P and s.
     sizes: [usize; 4],
     auxiliary_weight: f64,
+    architecture: Architecture,
 }
 
 pub(super) fn all() -> Vec<(&'static str, Training)> {
+    let of =
+        |sizes, auxiliary_weight, architecture| Training { sizes, auxiliary_weight, architecture };
     vec![
-        ("trainer", Training { sizes: [1100, 24, 10, 3], auxiliary_weight: 0.0 }),
-        ("trainer, dead atoms", Training { sizes: [20, 300, 67, 4], auxiliary_weight: 0.5 }),
+        ("trainer", of([1100, 24, 10, 3], 0.0, Architecture::TopK)),
+        ("trainer, dead atoms", of([20, 300, 67, 4], 0.5, Architecture::TopK)),
+        ("trainer, BatchTopK", of([70, 100, 3, 1], 0.5, Architecture::BatchTopK)),
     ]
 }
 
@@ -39,7 +43,9 @@ impl Training {
     async fn train(&self, engine: &Engine) -> Result<(Autoencoder, Metrics)> {
         let ([rows, atoms, width, top], mut random) = (self.sizes, Random::new(3));
         // SGD passes a gradient's error on unchanged, where Adam would magnify that of a tiny one.
-        let builder = Trainer::builder().optimizer(Optimizer::builder(Sgd::new(0.5)));
+        let builder = Trainer::builder()
+            .architecture(self.architecture)
+            .optimizer(Optimizer::builder(Sgd::new(0.5)));
         let builder = builder.auxiliary_weight(self.auxiliary_weight).dead_after(rows as u32);
         let mut trainer = builder.atoms(atoms).width(width).top(top).build(engine)?;
         for _ in 0..STEPS {

@@ -329,7 +329,7 @@ impl Scorer {
         route: Route,
         work: Workload,
     ) -> Result<SearchPlan> {
-        let usual = Request::DEFAULT.budget.max(256 * work.top as u64);
+        let usual = Request::for_top(work.top).budget;
         let request = Request { tile: self.tile, budget: self.budget.unwrap_or(usual) };
         // Scoring a few atoms plainly, or screening them all.
         let listed = copy.listed.as_ref().filter(|listed| {

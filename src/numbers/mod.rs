@@ -5,6 +5,7 @@ mod matrix;
 mod packing;
 mod precision;
 mod random;
+pub(crate) mod shuffle;
 mod unit;
 
 pub(crate) use encoding::{Encoding, Scalar};

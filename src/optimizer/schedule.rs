@@ -1,4 +1,6 @@
-use std::f64::consts::PI;
+use std::{f64::consts::PI, str::FromStr};
+
+use crate::{Error, Result};
 
 /// A learning-rate factor for each step, to pass to
 /// [`Optimizer::set_lr_factor`](crate::Optimizer::set_lr_factor).
@@ -13,13 +15,13 @@ use std::f64::consts::PI;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Schedule {
-    decay: Decay,
-    steps: u64,
-    warm_up: u64,
-    floor: f64,
+    pub(crate) decay: Decay,
+    pub(crate) steps: u64,
+    pub(crate) warm_up: u64,
+    pub(crate) floor: f64,
 }
 
-/// How a learning rate falls to a run's last step.
+/// How a learning rate falls to a run's last step. It parses from its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "io", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "io", serde(rename_all = "lowercase"))]
@@ -33,8 +35,25 @@ pub enum Decay {
     Cosine,
 }
 
+impl FromStr for Decay {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "constant" => Ok(Self::Constant),
+            "linear" => Ok(Self::Linear),
+            "cosine" => Ok(Self::Cosine),
+            _ => Err(Error::setting(
+                "schedule",
+                format!("must be constant, linear or cosine, not {name:?}"),
+            )),
+        }
+    }
+}
+
 impl Schedule {
-    pub(crate) fn new(decay: Decay, steps: u64) -> Self {
+    /// Falls from 1 in this way, to reach the floor at step `steps`.
+    pub fn new(decay: Decay, steps: u64) -> Self {
         Self { decay, steps, warm_up: 0, floor: 0.0 }
     }
 

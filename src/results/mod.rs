@@ -1,5 +1,6 @@
 //! What a search gives back, and how it ranks scores.
 
+pub(crate) mod batch_top;
 mod matches;
 mod route;
 mod selector;

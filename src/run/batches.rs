@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{data::Rows, shuffle};
-use crate::{Matrix, Result, memory::split};
+use super::data::Rows;
+use crate::{Matrix, Result, memory::split, numbers::shuffle};
 
 /// Data of more numbers than this is not held in memory.
 const LARGE: u64 = 1 << 26;

@@ -1,58 +1,70 @@
-//! How well a model fits some rows.
+//! Scoring a model on all of some data.
 
 use std::ops::ControlFlow;
 
 use super::{
-    data::{Cut, Data, Decoding, Measures, Rows, Spread},
+    data::{self, Cut, Data, Decoding, Rows},
     event::{Event, Observer},
 };
-use crate::{Autoencoder, Engine, Matrix, Result, Shortlists, memory::split};
-
-/// How well a model fits some rows. A figure is not finite if they have no variance.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Evaluation {
-    /// The number of rows.
-    pub rows: usize,
-    /// The fraction of their variance that is unexplained.
-    pub fvu: f64,
-    /// The median of a row's squared error, over that of its squared distance from the columns' medians.
-    pub median_row_fvu: f64,
-    /// The mean number of atoms in a row's code.
-    pub mean_active: f64,
-    /// The atoms that no row uses.
-    pub dead: usize,
-}
+use crate::{
+    Autoencoder, Engine, Evaluation, Matrix, Result, Shortlists, autoencoder::evaluation::Fit,
+    memory::split,
+};
 
 impl Autoencoder {
-    /// Encodes all of the data, a batch at a time, and scores the model on it. The observer gets
-    /// [each batch's codes](Event::Encoded).
+    /// Encodes all of the data, a batch at a time, and scores the model on it. A transcoder is scored on
+    /// its `targets`, which have a row for each of the data's. With `drop_outliers`, the rows whose norm is
+    /// above that many times the median are left out. The observer gets [each batch's codes](Event::Encoded).
     ///
     /// # Errors
-    /// [`Error::Shape`](crate::Error::Shape) if the widths differ; [`Error::Data`](crate::Error::Data)
-    /// for a row that is not finite; [`Error::Interrupted`](crate::Error::Interrupted); and those of
-    /// reading and of searching.
+    /// [`Error::Interrupted`](crate::Error::Interrupted); [`Error::Setting`](crate::Error::Setting) unless
+    /// `drop_outliers` is at least 1; those of reading; and as [`Self::evaluate_async`].
     pub fn evaluate(
         &self,
         engine: &Engine,
         data: Data<'_>,
+        targets: Option<Data<'_>>,
+        drop_outliers: Option<f64>,
         mut observe: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Result<Evaluation> {
-        let (rows, observer) = (rows_for(self, data)?, &mut Observer::new(&mut observe));
-        let mut fit = Fit::new(self, rows.count(), None);
+        let observer = &mut Observer::new(&mut observe);
+        let open = |data| {
+            Rows::new(data, "the targets", Cut::Width(self.output_width()), Decoding::Composited)
+        };
+        let mut targets = targets.map(open).transpose()?;
+        let rows = rows_for(self, data, targets.as_mut(), drop_outliers, observer)?;
+        let (mut fit, mut values) = (Fit::new(self, rows.count(), None), Vec::new());
         stream_codes(engine, self, &rows, observer, |first, batch, codes, observer| {
             observer.tell(Event::Encoded { first, codes });
-            observer.check().and_then(|()| fit.add(batch, codes))
+            observer.check()?;
+            let Some(targets) = &targets else { return fit.add(batch, None, codes) };
+            targets.gather(std::iter::once(first..first + batch.rows()), &mut values)?;
+            fit.add(batch, Some(Matrix::new(&values, targets.width())?), codes)
         })?;
-        observer.warn(fit.spread.outliers(&rows));
+        observer.warn(targets.as_ref().unwrap_or(&rows).outliers(&mut fit.spread));
         Ok(fit.finish())
     }
 }
 
-/// The data's rows, if they suit the model.
-pub(super) fn rows_for<'a>(model: &Autoencoder, data: Data<'a>) -> Result<Rows<'a>> {
-    let rows = Rows::new(data, "the data", Cut::Width(model.width()), Decoding::Composited)?;
-    rows.require_width(model.width(), "the model").map(|()| rows)
+/// The data's rows, if they and any targets suit the model. Outliers are left out of both.
+pub(super) fn rows_for<'a>(
+    model: &Autoencoder,
+    data: Data<'a>,
+    targets: Option<&mut Rows<'_>>,
+    drop_outliers: Option<f64>,
+    observer: &mut Observer<'_>,
+) -> Result<Rows<'a>> {
+    let mut rows = Rows::new(data, "the data", Cut::Width(model.width()), Decoding::Composited)?;
+    let shape = |rows: &Rows<'_>| [rows.count(), rows.width()];
+    model.require_shapes(shape(&rows), targets.as_deref().map(shape))?;
+    if let Some(factor) = drop_outliers {
+        data::require_factor(factor)?;
+        data::drop_outliers(factor, &mut rows, None, observer)?;
+    }
+    if let Some(targets) = targets {
+        targets.leave_out_as(&rows);
+    }
+    Ok(rows)
 }
 
 /// Hands over the rows in batches, each after its first row's place and with its codes.
@@ -63,18 +75,16 @@ pub(super) fn stream_codes(
     observer: &mut Observer<'_>,
     mut each: impl FnMut(usize, Matrix<'_>, &Shortlists, &mut Observer<'_>) -> Result<()>,
 ) -> Result<()> {
-    /// The most slots in a batch's codes. One row of a JumpReLU model may take one for each atom.
-    const SLOTS: usize = 1 << 24;
-    let (encoder, most) = (model.encoder(engine)?, (SLOTS / model.top()).max(1));
+    let encoder = model.encoder(engine)?;
     rows.stream(observer, |first, batch, observer| {
-        split(0..batch.rows(), most).try_for_each(|part| {
+        split(0..batch.rows(), model.rows_encoded()).try_for_each(|part| {
             let (first, part) = (first + part.start, batch.slice(part)?);
             each(first, part, &encoder.encode(part)?, observer)
         })
     })
 }
 
-/// Scores a model on rows whose columns have these medians.
+/// Scores an autoencoder on rows whose columns have these medians.
 pub(super) fn evaluate(
     engine: &Engine,
     model: &Autoencoder,
@@ -83,52 +93,6 @@ pub(super) fn evaluate(
     observer: &mut Observer<'_>,
 ) -> Result<Evaluation> {
     let mut fit = Fit::new(model, rows.count(), Some(medians));
-    stream_codes(engine, model, rows, observer, |_, batch, codes, _| fit.add(batch, codes))?;
+    stream_codes(engine, model, rows, observer, |_, batch, codes, _| fit.add(batch, None, codes))?;
     Ok(fit.finish())
-}
-
-/// An evaluation that is under way.
-pub(super) struct Fit<'a> {
-    model: &'a Autoencoder,
-    spread: Spread,
-    /// The rows' squared errors: their total, and each.
-    error: f64,
-    errors: Measures,
-    rows: usize,
-    picks: usize,
-    used: Vec<bool>,
-}
-
-impl<'a> Fit<'a> {
-    /// For so many rows, with their columns' medians if those are known.
-    pub fn new(model: &'a Autoencoder, rows: usize, medians: Option<&[f64]>) -> Self {
-        let (spread, errors) = (Spread::new(rows, model.width(), medians), Measures::new(rows));
-        Self { model, spread, error: 0.0, errors, rows, picks: 0, used: vec![false; model.atoms()] }
-    }
-
-    pub fn add(&mut self, batch: Matrix<'_>, codes: &Shortlists) -> Result<()> {
-        self.spread.add(batch);
-        for (atoms, _) in codes.iter() {
-            self.picks += atoms.len();
-            atoms.iter().for_each(|&atom| self.used[atom as usize] = true);
-        }
-        let (values, rebuilt, width) = (batch.to_f32(), self.model.decode(codes)?, batch.width());
-        for (row, rebuilt) in values.chunks(width).zip(rebuilt.chunks(width)) {
-            let misses = row.iter().zip(rebuilt).map(|(&x, &y)| f64::from(x) - f64::from(y));
-            let error: f64 = misses.map(|miss| miss * miss).sum();
-            self.error += error;
-            self.errors.push(error);
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Evaluation {
-        Evaluation {
-            rows: self.rows,
-            fvu: self.error / self.spread.variance(),
-            median_row_fvu: self.errors.median() / self.spread.squares.median(),
-            mean_active: self.picks as f64 / self.rows as f64,
-            dead: self.used.iter().filter(|&&used| !used).count(),
-        }
-    }
 }

@@ -3,7 +3,7 @@
 use std::{fmt, ops::ControlFlow, path::PathBuf};
 
 use super::history::Point;
-use crate::{Error, Metrics, Result, Shortlists, Trainer};
+use crate::{Error, Metrics, Result, Shortlists, Trainer, autoencoder::spread::Outliers};
 
 /// News of a run, or of a pass over some data. An observer that answers with `Break` ends the work
 /// with [`Error::Interrupted`], after a run has saved itself.
@@ -51,12 +51,24 @@ pub enum Warning {
     /// million rows, that `is_estimated` from a sample.
     #[non_exhaustive]
     Outliers { label: &'static str, count: usize, rows: usize, share: f64, is_estimated: bool },
+    /// `count` of a [stream](super::Stream)'s first so many `batches` have trained nothing.
+    #[non_exhaustive]
+    Skipped { count: u64, batches: u64 },
     /// This file of the validation data is trained on too.
     NotHeldOut(PathBuf),
     /// A periodic save failed, or was refused, and will be tried again.
     NotSaved(Error),
     /// A run of 100 steps or more has ended with an FVU of at least 1.
     NoBetterThanTheMean,
+}
+
+impl Warning {
+    pub(super) fn outliers(
+        label: &'static str,
+        Outliers { count, rows, share, is_estimated }: Outliers,
+    ) -> Self {
+        Self::Outliers { label, count, rows, share, is_estimated }
+    }
 }
 
 impl fmt::Display for Warning {
@@ -68,6 +80,11 @@ impl fmt::Display for Warning {
                  says little of the other rows",
                 if *is_estimated { "about " } else { "" },
                 (100.0 * share).floor()
+            ),
+            Self::Skipped { count, batches } => write!(
+                f,
+                "{count} of the {batches} batches so far were skipped, for a number that is not \
+                 finite or for want of two rows that differ"
             ),
             Self::NotHeldOut(path) => {
                 write!(f, "{path:?} is trained on too, so its rows are not held out")

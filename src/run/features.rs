@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, ops::ControlFlow};
 use serde::Serialize;
 
 use super::{
-    data::{self, Data},
+    data::Data,
     evaluation::{rows_for, stream_codes},
     event::{Event, Observer},
 };
@@ -47,13 +47,10 @@ impl Autoencoder {
         if !(1..=1000).contains(&top) {
             return Err(Error::setting("top", format!("must be from 1 to 1000, not {top}")));
         }
-        let (mut rows, observer) = (rows_for(self, data)?, &mut Observer::new(&mut observe));
+        let observer = &mut Observer::new(&mut observe);
+        let rows = rows_for(self, data, None, drop_outliers, observer)?;
         if rows.count() == 0 {
             return Err(Error::Data("the data has no rows".into()));
-        }
-        if let Some(factor) = drop_outliers {
-            data::require_factor(factor)?;
-            data::drop_outliers(factor, &mut rows, None, observer)?;
         }
 
         let mut atoms = vec![Firings::default(); self.atoms()];

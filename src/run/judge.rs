@@ -2,8 +2,12 @@
 
 use std::{io::ErrorKind::NotFound, path::Path};
 
-use super::{data::Spread, validation::Sample};
-use crate::{Autoencoder, Dictionary, Error, Matrix, Result, Trainer};
+use super::validation::Sample;
+use crate::{
+    Architecture, Autoencoder, Dictionary, Error, Matrix, Result, Trainer,
+    autoencoder::{guard::is_ruined, spread::Spread},
+    memory::split,
+};
 
 /// The numbers of a matrix that are read from the trainer at a time.
 const BATCH: usize = 1 << 20;
@@ -33,7 +37,7 @@ impl Judge {
         let fvu = fvu(trainer, self.sample.rows()?)?;
         if fvu > 1.0 && self.kept.is_none() {
             self.kept = match Autoencoder::open(folder) {
-                Ok(model) if model.width() == trainer.width() => {
+                Ok(model) if model.width() == trainer.width() && !model.is_transcoder() => {
                     Some(self.sample.fvu(trainer.params().engine(), &model)?)
                 }
                 Ok(_) | Err(Error::Format { .. }) => None,
@@ -42,7 +46,7 @@ impl Judge {
             };
         }
         match self.kept {
-            Some(kept) if fvu > kept.max(1.0) => Err(Error::Diverged(format!(
+            Some(kept) if is_ruined(fvu, kept) => Err(Error::Diverged(format!(
                 "the run has diverged, to an fvu of {}, so the saved model, of {}, is kept",
                 figure(fvu),
                 figure(kept)
@@ -73,9 +77,36 @@ pub(super) fn require_finite(trainer: &Trainer) -> Result<()> {
     })
 }
 
-/// The FVU of the weights where they lie, since there may be no room for a copy. It is NaN, which bars no
-/// save, only if the rows have no variance.
+/// It is NaN, which bars no save, only if the rows have no variance.
 fn fvu(trainer: &Trainer, rows: Matrix<'_>) -> Result<f64> {
+    let misses = match trainer.architecture() {
+        Architecture::TopK => misses_in_place(trainer, rows)?,
+        Architecture::BatchTopK => misses(trainer, rows)?,
+    };
+    let mut spread = Spread::new(rows.rows(), rows.width(), None);
+    spread.add(rows);
+    let error: f64 = misses.iter().map(|&miss| f64::from(miss).powi(2)).sum();
+    Ok(match spread.variance() {
+        ..=0.0 => f64::NAN,
+        _ if error.is_nan() => f64::INFINITY,
+        variance => error / variance,
+    })
+}
+
+/// What the model that would be saved leaves of each row.
+fn misses(trainer: &Trainer, rows: Matrix<'_>) -> Result<Vec<f32>> {
+    let model = trainer.autoencoder().wait()?;
+    let (encoder, mut misses) = (model.encoder(trainer.params().engine())?, Vec::new());
+    for part in split(0..rows.rows(), model.rows_encoded()) {
+        let part = rows.slice(part)?;
+        let rebuilt = model.decode(&encoder.encode(part)?)?;
+        misses.extend(part.to_f32().iter().zip(rebuilt).map(|(x, rebuilt)| x - rebuilt));
+    }
+    Ok(misses)
+}
+
+/// The same for a TopK model, from the weights where they lie, since there may be no room for a copy.
+fn misses_in_place(trainer: &Trainer, rows: Matrix<'_>) -> Result<Vec<f32>> {
     let (params, width) = (trainer.params(), trainer.width());
     let (mut misses, centre) =
         (rows.to_f32().into_owned(), params.weights("b_dec")?.read().wait()?);
@@ -96,15 +127,7 @@ fn fvu(trainer: &Trainer, rows: Matrix<'_>) -> Result<f64> {
         }
         Ok(())
     })?;
-
-    let mut spread = Spread::new(rows.rows(), width, None);
-    spread.add(rows);
-    let error: f64 = misses.iter().map(|&miss| f64::from(miss).powi(2)).sum();
-    Ok(match spread.variance() {
-        ..=0.0 => f64::NAN,
-        _ if error.is_nan() => f64::INFINITY,
-        variance => error / variance,
-    })
+    Ok(misses)
 }
 
 /// Hands over one of the matrices in parts, each after its first atom's number.

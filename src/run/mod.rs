@@ -1,5 +1,7 @@
 //! A whole training run: from rows in files, to a folder with a model that can be resumed and scored.
 //!
+//! A [`Stream`] trains on batches that the caller hands over instead.
+//!
 //! ```
 //! use std::ops::ControlFlow::Continue;
 //! use wgfuse::{Engine, Matrix, check::Random, run::{Data, Folder, Run, Settings}};
@@ -24,25 +26,32 @@ mod folder;
 mod history;
 mod judge;
 mod recipe;
-mod shuffle;
 mod start;
+mod stream;
 mod training;
 mod validation;
 mod watch;
 
 pub use data::Data;
-pub use evaluation::Evaluation;
 pub use event::{Event, Warning};
 pub use features::Feature;
 pub use folder::Folder;
 pub use history::Point;
 pub use recipe::Settings;
 pub use start::Run;
+pub use stream::Stream;
 pub use training::Summary;
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const METRICS: &str = "metrics.jsonl";
 
 /// The files that a run's folder may have. The command draws the last two.
-pub const FILES: [&str; 6] =
-    [CHECKPOINT, "sae.safetensors", "cfg.json", METRICS, "atoms.png", "curves.svg"];
+pub const FILES: [&str; 7] = [
+    CHECKPOINT,
+    "sae.safetensors",
+    "sae_weights.safetensors",
+    "cfg.json",
+    METRICS,
+    "atoms.png",
+    "curves.svg",
+];

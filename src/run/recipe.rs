@@ -7,7 +7,9 @@ use super::{
     batches::Blocks,
     data::{Decoding, Rows, require_factor},
 };
-use crate::{Decay, Error, Optimizer, Precision, Result, Rule, Trainer, TrainerBuilder};
+use crate::{
+    Architecture, Decay, Error, Optimizer, Precision, Result, Rule, Trainer, TrainerBuilder,
+};
 
 /// A run's settings. Whatever is left out takes a default that suits the data or, on resuming, the
 /// run's own value. Only `steps` may differ from that.
@@ -18,6 +20,8 @@ pub struct Settings {
     pub atoms: Option<usize>,
     /// The most atoms in a row's code. Default: a 16th of the width, from 1 to 32; 3 for pictures.
     pub top: Option<usize>,
+    /// Which scores are kept. Under BatchTopK, `top` is the codes' mean length. Default: TopK.
+    pub architecture: Option<Architecture>,
     /// The steps in all. Default: 1,000.
     pub steps: Option<u64>,
     /// The rows in a step, from 2 to 2²⁴, or all of them if they are fewer. Default: 1,024.
@@ -53,6 +57,8 @@ pub struct Settings {
 pub(super) struct Recipe {
     pub atoms: usize,
     top: usize,
+    #[serde(default)]
+    architecture: Architecture,
     pub steps: u64,
     pub batch: u64,
     lr: f64,
@@ -117,6 +123,7 @@ impl Settings {
         Ok(Recipe {
             atoms,
             top: self.top.unwrap_or(top.min(atoms)),
+            architecture: self.architecture.unwrap_or_default(),
             steps: self.steps.unwrap_or(1000),
             batch: self.batch.unwrap_or(1024),
             lr: self.lr.unwrap_or(lr),
@@ -148,7 +155,7 @@ impl Settings {
             }
         }
         let names = "atoms top batch lr seed rule state schedule warm_up clip_norm auxiliary_weight \
-                     dead_after patch drop_outliers";
+                     dead_after patch drop_outliers architecture";
         match names.split(' ').find(|name| !given[name].is_null() && given[name] != kept[name]) {
             None => Ok(recipe),
             Some(name) => {
@@ -168,7 +175,7 @@ impl Recipe {
             optimizer = optimizer.clip_norm(limit);
         }
         let sized = Trainer::builder().atoms(self.atoms).width(width).top(self.top);
-        let started = sized.optimizer(optimizer).seed(self.seed);
+        let started = sized.architecture(self.architecture).optimizer(optimizer).seed(self.seed);
         Ok(started.auxiliary_weight(self.auxiliary_weight).dead_after(self.dead_after))
     }
 }

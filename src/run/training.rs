@@ -27,13 +27,15 @@ pub struct Summary {
     /// The same over the validation rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation_fvu: Option<f64>,
-    /// The [median row's](super::Evaluation::median_row_fvu), among the validation rows if there are any.
-    pub median_row_fvu: f64,
+    /// The [median row's](crate::Evaluation::median_row_fvu), among the validation rows if there are any.
+    pub median_row_fvu: Option<f64>,
+    /// The mean number of atoms in a training row's code.
+    pub mean_active: f64,
     /// The atoms that no training row uses.
     pub dead: usize,
     /// The number of atoms.
     pub atoms: usize,
-    /// The most atoms in a code.
+    /// The most atoms in a code; under BatchTopK, the mean that was asked for.
     pub top: usize,
     /// The training rows that were used.
     pub rows: usize,
@@ -154,12 +156,13 @@ impl Training<'_> {
         let Self { folder, rows, validation, trainer, judge, mut watch, mut observer, .. } = self;
         let (engine, report) =
             (&trainer.params().engine().clone(), trainer.metrics().wait()?.report);
+        let top = trainer.top();
         // The model takes the trainer's place in memory.
         drop(trainer);
         engine.wait()?;
         let model = &Autoencoder::open(folder.path())?;
         let trained = evaluate(engine, model, rows, &judge.sample.medians, &mut observer)?;
-        let (fvu, steps) = (trained.fvu, self.recipe.steps);
+        let (fvu, steps) = (trained.fvu.unwrap_or(f64::NAN), self.recipe.steps);
         if fvu.is_nan() || fvu > HOPELESS.into() {
             return Err(Error::Diverged(format!("the run diverged, to an fvu of {fvu:.1e}")));
         }
@@ -170,17 +173,18 @@ impl Training<'_> {
         if let Some(Validation { rows, sample }) = &validation {
             let fvu =
                 held_out.insert(evaluate(engine, model, rows, &sample.medians, &mut observer)?).fvu;
-            watch.history.set_validation(steps, fvu);
+            watch.history.set_validation(steps, fvu.unwrap_or(f64::NAN));
             folder.save_history(&watch.history)?;
             observer.tell(Event::Recorded(&watch.history.points));
         }
         Ok(Summary {
             fvu,
-            validation_fvu: held_out.as_ref().map(|evaluation| evaluation.fvu),
+            validation_fvu: held_out.as_ref().and_then(|evaluation| evaluation.fvu),
             median_row_fvu: held_out.as_ref().unwrap_or(&trained).median_row_fvu,
             dead: trained.dead,
             atoms: model.atoms(),
-            top: model.top(),
+            top,
+            mean_active: trained.mean_active,
             rows: rows.count(),
             dropped: rows.dropped(),
             width: rows.width(),

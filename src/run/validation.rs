@@ -2,11 +2,13 @@
 
 use super::{
     data::{Rows, Survey},
-    evaluation::Fit,
     event::Observer,
-    history, shuffle,
+    history,
 };
-use crate::{Autoencoder, Engine, Matrix, Result, Trainer};
+use crate::{
+    Autoencoder, Engine, Matrix, Result, Trainer, autoencoder::evaluation::Fit, memory::split,
+    numbers::shuffle,
+};
 
 /// The rows of some data that are scored during a run.
 pub(super) struct Sample {
@@ -37,8 +39,12 @@ impl Sample {
     pub fn fvu(&self, engine: &Engine, model: &Autoencoder) -> Result<f64> {
         let rows = self.rows()?;
         let mut fit = Fit::new(model, rows.rows(), Some(&self.medians));
-        fit.add(rows, &model.encoder(engine)?.encode(rows)?)?;
-        Ok(fit.finish().fvu)
+        let encoder = model.encoder(engine)?;
+        for part in split(0..rows.rows(), model.rows_encoded()) {
+            let part = rows.slice(part)?;
+            fit.add(part, None, &encoder.encode(part)?)?;
+        }
+        Ok(fit.finish().fvu.unwrap_or(f64::NAN))
     }
 }
 

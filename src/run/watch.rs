@@ -8,11 +8,34 @@ use crate::{Error, Metrics, Readback, Result, Trainer};
 /// An FVU that no run recovers from.
 pub const HOPELESS: f32 = 1e6;
 
+/// The metrics of the latest steps, which may not have run yet.
+#[derive(Default)]
+pub(super) struct InFlight(VecDeque<Readback<Metrics>>);
+
+impl InFlight {
+    /// Asks for those of the step just submitted. It gives the earliest that are ready, and waits for
+    /// all but a few.
+    pub fn follow(&mut self, trainer: &Trainer) -> Result<Vec<Metrics>> {
+        const MOST: usize = 3;
+        self.0.push_back(trainer.metrics());
+        let mut ready = self.wait_for_all_but(MOST)?;
+        while let Some(metrics) = self.0.front_mut().and_then(Readback::try_take) {
+            self.0.pop_front();
+            ready.push(metrics?);
+        }
+        Ok(ready)
+    }
+
+    pub fn wait_for_all_but(&mut self, left: usize) -> Result<Vec<Metrics>> {
+        self.0.drain(..self.0.len().saturating_sub(left)).map(Readback::wait).collect()
+    }
+}
+
 pub(super) struct Watch {
     /// The number of steps in the whole run.
     steps: u64,
     pub history: History,
-    pending: VecDeque<Readback<Metrics>>,
+    pending: InFlight,
     pub latest: Option<Metrics>,
     seen: u64,
     /// The latest steps that were all skipped or hopeless.
@@ -21,19 +44,18 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new(steps: u64, history: History) -> Self {
-        Self { steps, history, pending: VecDeque::new(), latest: None, seen: 0, bad_streak: 0 }
+        Self { steps, history, pending: InFlight::default(), latest: None, seen: 0, bad_streak: 0 }
     }
 
     /// Asks for the metrics of the step just submitted.
     pub fn follow(&mut self, trainer: &Trainer) -> Result<()> {
-        const IN_FLIGHT: usize = 3;
-        self.pending.push_back(trainer.metrics());
-        self.wait_for_all_but(IN_FLIGHT)?;
+        self.pending.follow(trainer)?.into_iter().for_each(|metrics| self.note(metrics));
         self.require_streak_below(100)
     }
 
     pub fn catch_up(&mut self) -> Result<()> {
-        self.wait_for_all_but(0)
+        self.pending.wait_for_all_but(0)?.into_iter().for_each(|metrics| self.note(metrics));
+        Ok(())
     }
 
     /// Fails unless the run has ended in a state that is worth saving.
@@ -42,16 +64,11 @@ impl Watch {
         self.require_streak_below(self.seen.clamp(1, 10))
     }
 
-    fn wait_for_all_but(&mut self, left: usize) -> Result<()> {
-        for metrics in self.pending.drain(..self.pending.len().saturating_sub(left)) {
-            let metrics = metrics.wait()?;
-            let good =
-                !metrics.report.last_skipped && metrics.fvu.is_some_and(|fvu| fvu < HOPELESS);
-            self.bad_streak = if good { 0 } else { self.bad_streak + 1 };
-            self.history.record(&metrics, self.steps);
-            (self.seen, self.latest) = (self.seen + 1, Some(metrics));
-        }
-        Ok(())
+    fn note(&mut self, metrics: Metrics) {
+        let good = !metrics.report.last_skipped && metrics.fvu.is_some_and(|fvu| fvu < HOPELESS);
+        self.bad_streak = if good { 0 } else { self.bad_streak + 1 };
+        self.history.record(&metrics, self.steps);
+        (self.seen, self.latest) = (self.seen + 1, Some(metrics));
     }
 
     fn require_streak_below(&self, limit: u64) -> Result<()> {

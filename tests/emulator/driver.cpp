@@ -16,6 +16,7 @@
 #include "streams.hpp"
 // After the definitions that they need.
 #include "../../shaders/cuda/backward.cu"
+#include "../../shaders/cuda/batch_top.cu"
 #include "../../shaders/cuda/estimate.cu"
 #include "../../shaders/cuda/matmul.cu"
 #include "../../shaders/cuda/memory.cu"

@@ -8,6 +8,8 @@ export type ErrorKind =
   | "unknownId"
   /** Sizes that must agree do not. */
   | "shape"
+  /** A row is not finite. */
+  | "data"
   /** A tensor has moved since its handle was made. */
   | "stale"
   /** The back end that was asked for is not here. */

@@ -1,5 +1,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+export { Autoencoder } from "./autoencoder.js";
+export type { Evaluation, GemmaScopeFiles, ModelFiles, SaeLensFiles, Weights } from "./autoencoder.js";
 export { Dictionary } from "./dictionary.js";
 export type {
   Atoms,
@@ -47,5 +49,5 @@ export { Prepared } from "./prepared.js";
 export type { CallOptions, Memory, MomentFormat, Operands, PreparedOptions } from "./prepared.js";
 export type { ActiveRows } from "./rows.js";
 export type { Settings } from "./settings.js";
-export { Autoencoder, Trainer } from "./trainer.js";
-export type { Metrics, ModelFiles, SaeLensFiles, TrainerOptions, Weights } from "./trainer.js";
+export { Guard, Trainer } from "./trainer.js";
+export type { Metrics, TrainerOptions, Verdict } from "./trainer.js";

@@ -1,6 +1,6 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, floats, json, text } from "./arguments.js";
-import type { Shortlists } from "./dictionary.js";
+import { Autoencoder } from "./autoencoder.js";
 import type { Engine } from "./engine.js";
 import { Handle } from "./handle.js";
 import type { Report } from "./optimizer.js";
@@ -11,6 +11,8 @@ import { Settings } from "./settings.js";
 export type TrainerOptions = (
   { atoms: number; width: number; top: number } | { startFrom: Autoencoder; top?: number }
 ) & {
+  /** Under `batchtopk`, `top` is the codes' mean length, and the model is a JumpReLU one. */
+  architecture?: "topk" | "batchtopk";
   /** Adam at 0.001 by default. It always skips steps that are not finite. */
   optimizer?: Omit<OptimizerOptions, "skipNonFinite" | "zeroGradients" | "halfCopy">;
   seed?: number;
@@ -32,23 +34,7 @@ export interface Metrics {
   report: Report;
 }
 
-/** Both matrices have an atom to a row. */
-export interface Weights {
-  encoderWeights: Float32Array;
-  encoderBias: Float32Array;
-  decoderWeights: Float32Array;
-  decoderBias: Float32Array;
-  /** A JumpReLU model's. */
-  thresholds?: Float32Array;
-}
-
-/** A model's folder, as `wgfuse encode` and EleutherAI's sparsify read it. */
-export type ModelFiles = Record<"cfg.json" | "sae.safetensors", Uint8Array<ArrayBuffer>>;
-
-/** A model's folder as SAELens keeps it. */
-export type SaeLensFiles = Record<"cfg.json" | "sae_weights.safetensors", Uint8Array<ArrayBuffer>>;
-
-/** Fits a TopK sparse autoencoder, a batch at a time, wholly in the engine's memory. */
+/** Fits a sparse autoencoder, a batch at a time, wholly in the engine's memory. */
 export class Trainer extends Settings<wasm.Trainer> {
   readonly engine: Engine;
 
@@ -107,48 +93,24 @@ function build(engine: Engine, options: TrainerOptions): wasm.Trainer {
     : new wasm.Trainer(engine.raw, settings, rows);
 }
 
-/** A trained model. */
-export class Autoencoder extends Handle<wasm.Autoencoder> {
-  readonly atoms: number;
-  readonly width: number;
-  /** The most atoms in a code. For a JumpReLU model it is all of them. */
-  readonly top: number;
-  /** Whether `b_dec` is subtracted from a row before it is encoded. */
-  readonly centresRows: boolean;
+/** `good` is within 15% of the best so far, and so a model to go back to. */
+export type Verdict = "good" | "worse" | "diverged";
 
-  /** @internal */
-  constructor(engine: Engine, raw: wasm.Autoencoder) {
-    super("autoencoder", raw, engine);
-    [this.atoms = 0, this.width = 0, this.top = 0] = raw.sizes();
-    this.centresRows = raw.centresRows();
+/** Follows a run's FVU. The run has diverged once that has stayed above 1 for long. */
+export class Guard extends Handle<wasm.Guard> {
+  /** It bears with so many bad steps, or with down to a tenth of those if they are far worse. */
+  constructor(engine: Engine, patience = 100) {
+    void engine.raw;
+    super("guard", new wasm.Guard(json("patience", patience)));
   }
 
-  static fromFiles(engine: Engine, files: ModelFiles | SaeLensFiles): Autoencoder {
-    const config = bytes("cfg.json", files["cfg.json"]);
-    const weights =
-      "sae_weights.safetensors" in files
-        ? bytes("sae_weights.safetensors", files["sae_weights.safetensors"])
-        : bytes("sae.safetensors", files["sae.safetensors"]);
-    return new Autoencoder(engine, new wasm.Autoencoder(engine.raw, config, weights));
+  /** Takes the FVU after so many more steps. None, or one that is not finite, is as bad as can be. */
+  judge(steps: number, fvu: number | undefined): Verdict {
+    return this.raw.judge(json("steps", steps), fvu ?? NaN) as Verdict;
   }
 
-  /** For a model that sparsify cannot express, such as a JumpReLU one, they are {@link SaeLensFiles}. */
-  toFiles(): ModelFiles {
-    return this.raw.files() as ModelFiles;
-  }
-
-  weights(): Weights {
-    const thresholds = this.raw.thresholds() as Float32Array | undefined;
-    return { ...(this.raw.weights() as Weights), ...(thresholds && { thresholds }) };
-  }
-
-  /** Each row's active atoms and their activations, largest first. */
-  async encode(rows: Float32Array): Promise<Shortlists> {
-    return (await this.raw.encode(floats("rows", rows))) as Shortlists;
-  }
-
-  /** The rows that their codes stand for. */
-  async reconstruct(rows: Float32Array): Promise<Float32Array> {
-    return (await this.raw.reconstruct(floats("rows", rows))) as Float32Array;
+  /** Call it when later figures cannot be compared with earlier ones, as after `setTop`. */
+  forgetBest(): void {
+    this.raw.forgetBest();
   }
 }

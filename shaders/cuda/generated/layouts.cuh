@@ -8,6 +8,7 @@ using u64 = unsigned long long;
 // Only the kernels know these.
 struct Cell;
 struct ColumnSums;
+struct Listing;
 struct Entry;
 struct RowState;
 struct Term;
@@ -38,6 +39,10 @@ constexpr u32 SLICE = 32;
 constexpr u32 BUCKET_HEAD = 3;
 constexpr u32 PICKS = 64;
 constexpr u32 ATOM_BLOCK = 1024;
+constexpr u32 CUT_DIGITS = 8;
+constexpr u32 DIGIT_VALUES = 16;
+constexpr u32 CUT_ROWS = 8;
+constexpr u32 MAX_WALK = 16384;
 constexpr u32 UNIT_REACH = 40;
 
 enum Slot : u32 { WEIGHTS = 0, GRADIENT = 1, MOMENT_1 = 2, MOMENT_2 = 3, MOMENT_3 = 4, RAW_UPDATE = 4, DIRECTION = 4, AVERAGE = 5, COPY = 6, BEGUN = 7 };
@@ -429,6 +434,11 @@ struct TrainArgs {
     u32 first_atom;
     u32 atoms;
     u32 stride;
+    u32 ragged;
+    u32 first_pick;
+    u32 next_stride;
+    u32 is_first_round;
+    u32 digit;
     u32 band;
     u32 bucket_words;
     u32 mark_words;
@@ -438,7 +448,7 @@ struct TrainArgs {
     float auxiliary_weight;
     float dead_after;
 };
-static_assert(sizeof(TrainArgs) == 56);
+static_assert(sizeof(TrainArgs) == 76);
 
 struct AdamCoefficients {
     float beta1;
@@ -542,11 +552,46 @@ struct CentreArgs : TrainArgs {
     float* centred;
 };
 
+struct CountAboveArgs : TrainArgs {
+    const float* pool;
+    const Listing* lists;
+    u32* counts;
+};
+
+struct CutListsArgs : TrainArgs {
+    const float* pool;
+    const u32* counts;
+    Listing* lists;
+};
+
+struct SharePicksArgs : TrainArgs {
+    const u32* counts;
+    Listing* lists;
+    u32* starts;
+    u32* chosen;
+};
+
+struct TakeRowsArgs : TrainArgs {
+    const u32* chosen;
+    const float* centred;
+    float* taken;
+};
+
+struct PackPicksArgs : TrainArgs {
+    const u32* pooled_atoms;
+    const float* pool;
+    const Listing* lists;
+    const u32* starts;
+    u32* picks;
+    float* scores;
+};
+
 struct DecodeArgs : TrainArgs {
     const u32* picks;
     const float* scores;
     const float* decoder;
     const float* start;
+    const u32* starts;
     float* errors;
 };
 

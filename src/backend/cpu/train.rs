@@ -138,13 +138,17 @@ impl<'a> Fit<'a> {
         factor: f32,
         terms: &mut Vec<Term<'a>>,
     ) -> Result<&'a [f32]> {
-        let (level, width, stride, picks) =
-            (self.level, self.width, picks.stride, read_picks(picks)?);
+        let (level, width) = (self.level, self.width);
+        let (starts, picks) = (host::row_starts(picks)?, read_picks(picks)?);
+        let slots = || starts.windows(2).map(|ends| ends[0]..ends[1]);
         let mut overlaps: Vec<f32> = zeroed(picks.len())?;
-        let rows =
-            errors.chunks_mut(width).zip(picks.chunks(stride)).zip(overlaps.chunks_mut(stride));
+        let mut rest = &mut overlaps[..];
+        let rows = errors.chunks_mut(width).zip(slots()).map(|(error, slots)| {
+            let overlaps = rest.split_off_mut(..slots.len()).unwrap_or_default();
+            (error, &picks[slots], overlaps)
+        });
         parallel::for_each(Vec::from_iter(rows).chunks_mut(BAND), |band| {
-            for ((error, picks), overlaps) in band {
+            for (error, picks, overlaps) in band {
                 // Shortlists come best first, so the active picks are a prefix.
                 let active = picks.iter().take_while(|&&(_, score)| score > 0.0);
                 let atoms = active.map(|&(atom, score)| (score, self.decoder.get(atom)));
@@ -157,10 +161,11 @@ impl<'a> Fit<'a> {
 
         let errors = &*errors;
         terms.reserve_exact(picks.iter().filter(|&&(_, score)| score > 0.0).count());
-        let all = picks.into_iter().zip(overlaps).enumerate();
+        let rows = slots().enumerate().flat_map(|(row, slots)| slots.map(move |_| row));
+        let all = rows.zip(picks.into_iter().zip(overlaps));
         let active = all.filter(|&(_, ((_, score), _))| score > 0.0);
-        terms.extend(active.map(|(slot, ((atom, score), overlap))| {
-            let (row, decoder) = (slot / stride * width, factor * score);
+        terms.extend(active.map(|(row, ((atom, score), overlap))| {
+            let (row, decoder) = (row * width, factor * score);
             let (centred, error) = (&self.centred[row..][..width], &errors[row..][..width]);
             Term {
                 atom,

@@ -34,13 +34,13 @@ const OLDEST: i32 = 12_000;
 const AMPERE: i32 = 8;
 
 /// A module for each family of kernels, with the one that needs those last. `scripts/ptx.py` writes them.
-const MODULES: [&str; 13] = {
+const MODULES: [&str; 14] = {
     macro_rules! ptx {
         ($($name:literal)*) => {
             [$(include_str!(concat!("../../../shaders/cuda/generated/", $name, ".ptx"))),*]
         };
     }
-    ptx!("backward" "matmul" "memory" "muon" "product" "quantise" "rescore" "select" "sift" "step" "train" "update" "estimate")
+    ptx!("backward" "batch_top" "matmul" "memory" "muon" "product" "quantise" "rescore" "select" "sift" "step" "train" "update" "estimate")
 };
 
 /// Each kernel's name, after the index of its module.

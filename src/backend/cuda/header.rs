@@ -42,6 +42,7 @@ using u64 = unsigned long long;
 // Only the kernels know these.
 struct Cell;
 struct ColumnSums;
+struct Listing;
 struct Entry;
 struct RowState;
 struct Term;

@@ -4,7 +4,7 @@ use super::{
     rows::MARKED,
     search::{ABSENT, CountedBy, Form, RUN, Screening},
     table::FROZEN,
-    train::{ATOM_BLOCK, BUCKET_HEAD, PICKS, Sums},
+    train::{ATOM_BLOCK, BUCKET_HEAD, CUT_DIGITS, CUT_ROWS, DIGIT_VALUES, MAX_WALK, PICKS, Sums},
 };
 use crate::{
     backend::Unit,
@@ -43,6 +43,10 @@ const LISTS: &[(&str, &[(&str, usize)])] = &[
             ("BUCKET_HEAD", BUCKET_HEAD),
             ("PICKS", PICKS),
             ("ATOM_BLOCK", ATOM_BLOCK),
+            ("CUT_DIGITS", CUT_DIGITS),
+            ("DIGIT_VALUES", DIGIT_VALUES),
+            ("CUT_ROWS", CUT_ROWS),
+            ("MAX_WALK", MAX_WALK),
             ("UNIT_REACH", Unit::REACH as usize),
         ],
     ),

@@ -8,6 +8,7 @@ use wgpu::WasmNotSend;
 use super::{
     Work,
     search::{Copies, Quantise, Screened, Screening, choose_screen},
+    train::batch_top,
 };
 use crate::{
     Error, Result,
@@ -225,10 +226,24 @@ impl<D: Device> Searcher for Searches<D> {
 
 impl<D: Device> Learner for Searches<D> {
     fn train(&self, ops: &[TrainOp<'_>], passing: &[View], target: Target<'_>) -> Result<()> {
+        let (mut scratch, mut rounds) = (self.take_scratch(), Vec::new());
+        for op in ops {
+            if let TrainOp::BatchTop(pass, atoms) = op {
+                rounds = batch_top::plan((&*self.device, self), &mut scratch, pass, atoms)?;
+            }
+        }
+        self.return_scratch(scratch);
+
         let mut plain = Vec::new();
         for op in ops {
             match op {
                 TrainOp::Search(batch) => Work::add_search(&mut plain, batch),
+                TrainOp::BatchTop(..) => {
+                    for (batches, launches) in &rounds {
+                        batches.iter().for_each(|batch| Work::add_search(&mut plain, batch));
+                        plain.push(Work::Launches(launches));
+                    }
+                }
                 op => plain.push(Work::Train(op)),
             }
         }

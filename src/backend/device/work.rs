@@ -17,6 +17,8 @@ pub(crate) enum Work<'a> {
     /// Without its earlier operations. It is screened if it has the atoms' codes.
     Search(&'a Search<'a>, Option<MatrixView>),
     Train(&'a TrainOp<'a>),
+    /// The trainer's, planned already.
+    Launches(&'a [train::Launch]),
 }
 
 /// Work as launches. Each back end launches moves in its own way.
@@ -50,7 +52,7 @@ impl<'a> Work<'a> {
 
     pub fn plan(&self, backend: &dyn Backend, scratch: &mut Scratch) -> Result<Planned<'a>> {
         let launches = match *self {
-            Self::Move(op) => return Ok(Planned::Move(op)),
+            Self::Move(op) | Self::Train(TrainOp::Move(op)) => return Ok(Planned::Move(op)),
             Self::Quantise(ref op) => return Ok(Planned::Quantise(op.clone())),
             Self::Search(op, ref codes) => {
                 return search::plan(backend, scratch, op, codes.as_ref()).map(Planned::Search);
@@ -58,6 +60,8 @@ impl<'a> Work<'a> {
             Self::Train(TrainOp::Search(op)) => {
                 return Self::Search(op, None).plan(backend, scratch);
             }
+            Self::Launches(launches) => Ok(launches.into()),
+            Self::Train(TrainOp::BatchTop(..)) => unreachable!("the learner gives its rounds"),
             Self::Train(TrainOp::Centre(pass)) => train::centre(backend, scratch, pass),
             Self::Train(TrainOp::Backward(pass)) => train::backward(backend, scratch, pass),
             Self::Train(&TrainOp::Step(pass, stepper, settings)) => {

@@ -1,5 +1,6 @@
 //! Memory for the two back ends that run on the host.
 
+mod batch_top;
 mod buffer;
 mod codes;
 mod found;
@@ -26,6 +27,7 @@ pub(crate) use pages::Pages;
 pub(crate) use reading::{Reading, Rows};
 pub(super) use searches::{Kernels, Searches};
 pub(crate) use timer::Timer;
+pub(super) use train::row_starts;
 
 use super::{Array, View};
 use crate::{Result, memory::zeroed, plan::step::GuardState, shader::Shared};

@@ -2,7 +2,9 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Codes, Found, Timer, train};
+use parking_lot::Mutex;
+
+use super::{Codes, Found, Timer, batch_top::BatchTop, train};
 use crate::{
     Result,
     backend::{Atoms, Backend, Learner, Pass, Readback, Search, Searcher, Target, TrainOp, View},
@@ -52,11 +54,12 @@ pub(crate) trait Kernels: Backend {
 pub(crate) struct Searches<K: Kernels> {
     backend: Arc<K>,
     cache: K::Cache,
+    batch_top: Mutex<BatchTop>,
 }
 
 impl<K: Kernels> Searches<K> {
     pub fn boxed(backend: Arc<K>) -> Box<Self> {
-        Box::new(Self { backend, cache: K::Cache::default() })
+        Box::new(Self { backend, cache: K::Cache::default(), batch_top: Mutex::default() })
     }
 
     fn run(&self, search: &Search<'_>) -> Result<()> {
@@ -113,7 +116,11 @@ impl<K: Kernels> Learner for Searches<K> {
         let (backend, timer) = (&self.backend, self.backend.timer());
         ops.iter().try_for_each(|op| match op {
             TrainOp::Centre(pass) => timer.time("centre", || backend.centre(pass)),
+            TrainOp::Move(op) => backend.run(std::slice::from_ref(op), None),
             TrainOp::Search(search) => self.run(search),
+            TrainOp::BatchTop(pass, atoms) => {
+                self.batch_top.lock().pick(&**backend, self, (pass, atoms))
+            }
             TrainOp::Backward(pass) => timer.time("backward", || backend.backward(pass)),
             TrainOp::Step(pass, stepper, settings) => {
                 train::in_unit(pass, &|| stepper.step(settings, &Default::default(), None))

@@ -5,9 +5,17 @@ use std::slice::from_ref;
 use super::{guard_state, read, read_floats, write};
 use crate::{
     Result,
-    backend::{Pass, Tally, Unit, View},
+    backend::{Pass, Picks, Tally, Unit, View},
     shader::Shared,
 };
+
+/// Where each row's slots start, and then where the last one's end.
+pub(in crate::backend) fn row_starts(picks: &Picks) -> Result<Vec<usize>> {
+    Ok(match &picks.starts {
+        Some(starts) => read(from_ref(starts))?.into_iter().map(|at| at as usize).collect(),
+        None => (0..=picks.scores.len).step_by(picks.stride).collect(),
+    })
+}
 
 pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
     let dead = read(from_ref(patience))?.into_iter().filter(|&left| left == 0).count();

@@ -24,7 +24,9 @@ fn column_means(batch: &[f32], width: usize) -> Vec<f64> {
 fn activations(picks: &Picks) -> Result<Vec<(usize, usize, f32)>> {
     let all =
         host::read(std::slice::from_ref(&picks.atoms))?.into_iter().zip(floats(&picks.scores)?);
-    let all = all.enumerate().map(|(slot, (atom, a))| (slot / picks.stride, atom as usize, a));
+    let starts = host::row_starts(picks)?;
+    let row = |slot| starts.partition_point(|&start| start <= slot) - 1;
+    let all = all.enumerate().map(|(slot, (atom, a))| (row(slot), atom as usize, a));
     Ok(all.filter(|&(.., a)| a > 0.0).collect())
 }
 

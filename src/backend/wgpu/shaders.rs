@@ -304,10 +304,21 @@ fn train_files(stage: Stage) -> &'static str {
         Stage::Total => wgsl!("train/workgroup_sum", "train/total"),
         Stage::InitBias => wgsl!("train/init_bias"),
         Stage::Centre => wgsl!("train/centre"),
+        Stage::CountAbove => {
+            wgsl!("train/batch_top/cut", "train/batch_top/reach", "train/batch_top/count_above")
+        }
+        Stage::CutLists => {
+            wgsl!("train/batch_top/cut", "train/batch_top/reach", "train/batch_top/cut_lists")
+        }
+        Stage::SharePicks => {
+            wgsl!("common/prefix_sum", "train/batch_top/cut", "train/batch_top/share_picks")
+        }
+        Stage::TakeRows => wgsl!("train/batch_top/take_rows"),
+        Stage::PackPicks => wgsl!("train/batch_top/pack_picks"),
         Stage::Decode => wgsl!("train/decode"),
-        Stage::MarkRows => wgsl!("train/mark_rows"),
+        Stage::MarkRows => wgsl!("train/slots", "train/mark_rows"),
         Stage::BucketOffsets => wgsl!("train/bucket_offsets"),
-        Stage::GradientTerms => wgsl!("train/gradient_terms"),
+        Stage::GradientTerms => wgsl!("train/slots", "train/gradient_terms"),
         Stage::EncoderBackward => wgsl!("train/backward", "train/encoder_backward"),
         Stage::DecoderBackward => wgsl!("train/backward", "train/decoder_backward"),
         Stage::BiasBackward => wgsl!("train/bias_backward"),

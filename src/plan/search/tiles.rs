@@ -34,6 +34,11 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    /// The default, with a budget that grows with a long shortlist.
+    pub fn for_top(top: usize) -> Self {
+        Self { budget: Self::DEFAULT.budget.max(256 * top as u64), ..Self::DEFAULT }
+    }
+
     pub const DEFAULT: Self = Self { tile: None, budget: 256 << 20 };
 }
 

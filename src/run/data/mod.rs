@@ -8,12 +8,10 @@ mod patches;
 mod picture;
 mod rows;
 mod source;
-mod spread;
 mod survey;
 
-pub(super) use outliers::{drop_outliers, require_factor};
+pub(super) use outliers::{drop_outliers, norm, require_factor};
 pub(super) use patches::{Cut, Decoding};
 pub(super) use rows::Rows;
 pub use source::Data;
-pub(super) use spread::{Measures, Spread};
 pub(super) use survey::Survey;

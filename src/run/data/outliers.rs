@@ -1,8 +1,9 @@
 //! Leaving out the rows whose norm is far above the rest.
 
-use super::{rows::Rows, spread::Measures};
+use super::rows::Rows;
 use crate::{
     Error, Result,
+    autoencoder::spread::Measures,
     run::event::{Event, Observer},
 };
 
@@ -45,8 +46,12 @@ fn each_norm(
 ) -> Result<()> {
     data.stream(observer, |first, batch, _| {
         for (row, values) in (first..).zip(batch.to_f32().chunks(batch.width())) {
-            take(row, values.iter().map(|&x| f64::from(x) * f64::from(x)).sum::<f64>().sqrt());
+            take(row, norm(values));
         }
         Ok(())
     })
+}
+
+pub fn norm(row: &[f32]) -> f64 {
+    row.iter().map(|&x| f64::from(x) * f64::from(x)).sum::<f64>().sqrt()
 }

@@ -11,9 +11,13 @@ use super::{
 };
 use crate::{
     Error, Matrix, Result,
+    autoencoder::{
+        evaluation::{require_sound, rows_read},
+        spread::Spread,
+    },
     io::ArrayReader,
     memory::split,
-    run::event::{Event, Observer},
+    run::event::{Event, Observer, Warning},
 };
 
 /// Its rows are counted without those that are left out. A row's *number* counts those too.
@@ -71,7 +75,9 @@ impl<'a> Rows<'a> {
                 && let (ours, theirs) = (part.description(), other.description())
                 && ours != theirs
             {
-                return Err(Error::Shape(format!("{path:?} {ours}, but {first:?} {theirs}")));
+                let (this, first) =
+                    (name_part(label, &path, Some(rows.files())), name_part(label, first, Some(0)));
+                return Err(Error::Shape(format!("{this} {ours}, but {first} {theirs}")));
             }
             rows.starts.push((rows.starts[rows.parts.len()] + part.shape().0).min(data.limit));
             rows.parts.push((path, part));
@@ -104,6 +110,19 @@ impl<'a> Rows<'a> {
     pub(super) fn leave_out(&mut self, numbers: Vec<usize>) {
         self.gaps =
             numbers.into_iter().enumerate().map(|(earlier, number)| number - earlier).collect();
+    }
+
+    /// Leaves out the same rows as another does, which has as many.
+    pub fn leave_out_as(&mut self, other: &Rows<'_>) {
+        self.gaps.clone_from(&other.gaps);
+    }
+
+    /// A warning of any outliers in their spread. A picture's edges always hold most of its variance.
+    pub fn outliers(&self, spread: &mut Spread) -> Option<Warning> {
+        spread
+            .outliers()
+            .filter(|_| self.patch().is_none())
+            .map(|it| Warning::outliers(self.label, it))
     }
 
     pub fn number(&self, row: usize) -> usize {
@@ -139,7 +158,7 @@ impl<'a> Rows<'a> {
         let (label, rows, width) = (self.label, self.count(), self.width());
         let (mut values, mut room) = (Vec::new(), Vec::new());
         observer.tell(Event::Read { label, done: 0, rows });
-        for batch in split(0..rows, ((1 << 22) / width).clamp(1, 4096)) {
+        for batch in split(0..rows, rows_read(width)) {
             observer.check()?;
             values.clear();
             self.append(batch.clone(), &mut values, &mut room)?;
@@ -174,7 +193,7 @@ impl<'a> Rows<'a> {
                 Part::Memory(matrix) => matrix.slice(rows)?.to_f32(),
                 Part::Picture(patches) => patches.read(rows).into(),
             };
-            self.require_finite(part, first, &values)?;
+            require_sound(&values, [first, width], || self.name(part))?;
             while let Some(at) = Some(self.number(row) - number).filter(|&at| at < len) {
                 to.extend_from_slice(&values[at * width..][..width]);
                 row += 1;
@@ -183,20 +202,18 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// Checks a part's rows from `first` on, and their squares too.
-    fn require_finite(&self, part: usize, first: usize, values: &[f32]) -> Result<()> {
-        let is_sound = |x: &f32| (x * x).is_finite();
-        if values.iter().fold(true, |all, x| all & is_sound(x)) {
-            return Ok(());
-        }
-        let at = values.iter().take_while(|x| is_sound(x)).count();
-        let (row, column, value) = (first + at / self.width(), at % self.width(), values[at]);
-        let problem = if value.is_finite() { "too large" } else { "not finite" };
-        let path = &self.parts[part].0;
-        let whole = if self.files() == 1 { self.label.into() } else { format!("{path:?}") };
-        Err(Error::Data(format!(
-            "row {row} of {whole} is {problem}: it has {value:e} in column {column}"
-        )))
+    /// What messages call a part.
+    fn name(&self, part: usize) -> String {
+        name_part(self.label, &self.parts[part].0, (self.files() > 1).then_some(part))
+    }
+}
+
+/// What messages call a part that has this path, and this place if there are several.
+fn name_part(label: &str, path: &Path, place: Option<usize>) -> String {
+    match place {
+        None => label.into(),
+        Some(place) if path.as_os_str().is_empty() => format!("part {place} of {label}"),
+        Some(_) => format!("{path:?}"),
     }
 }
 

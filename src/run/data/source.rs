@@ -16,7 +16,7 @@ use crate::{
 const ARRAYS: &[&str] = &["npy", "npz", "safetensors", "fvecs"];
 const PICTURES: &[&str] = &["png", "jpg", "jpeg"];
 
-/// Rows to train on or to encode: those of some files, one after another, or of a [`Matrix`].
+/// Rows to train on or to encode: those of files or of [matrices](Matrix), one after another.
 pub struct Data<'a> {
     /// There is at least one.
     pub(super) parts: Vec<Part<'a>>,
@@ -81,6 +81,13 @@ impl Data<'static> {
 impl<'a> Data<'a> {
     fn of(source: Source<'a>) -> Self {
         Self { parts: vec![Part { path: PathBuf::new(), tensor: None, source }], limit: usize::MAX }
+    }
+
+    /// Its rows, and then the other's. Any [limit](Self::first) on either is lifted.
+    #[must_use]
+    pub fn followed_by(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
+        Self { limit: usize::MAX, ..self }
     }
 
     /// Only its first so many rows.

@@ -1,10 +1,9 @@
-use super::{
-    rows::Rows,
-    spread::{Spread, column_medians},
-};
+use super::rows::Rows;
 use crate::{
     Error, Result,
-    run::{event::Observer, shuffle},
+    autoencoder::spread::{Spread, column_medians},
+    numbers::shuffle,
+    run::event::Observer,
 };
 
 /// What one pass over the data finds.
@@ -43,7 +42,7 @@ impl Survey {
             let among = if data.dropped() > 0 { ", once the outliers are left out" } else { "" };
             return Err(Error::Data(format!("{label} has no variance: no two rows differ{among}")));
         }
-        observer.warn(spread.outliers(data));
+        observer.warn(data.outliers(&mut spread));
         Ok(Self { checksum: crc.finalize(), medians: column_medians(&sample, width), sample })
     }
 }

@@ -69,8 +69,8 @@ fn a_run_that_its_observer_stops_resumes_bit_for_bit(rig: &Rig) -> Result<()> {
 
     let (rows, model) = (rows(), Autoencoder::open(&whole)?);
     let data = || Matrix::new(&rows, 6).map(Data::from);
-    let scored = model.evaluate(rig.engine(), data()?, |_| Continue(()))?;
-    assert!((scored.fvu - want.fvu).abs() < 1e-9 && scored.dead == want.dead);
+    let scored = model.evaluate(rig.engine(), data()?, None, None, |_| Continue(()))?;
+    assert!((scored.fvu.unwrap() - want.fvu).abs() < 1e-9 && scored.dead == want.dead);
     let features = model.features(rig.engine(), data()?, 2, None, |_| Continue(()))?;
     let rate: f64 = features.iter().map(|feature| feature.firing_rate).sum();
     assert!((rate - scored.mean_active).abs() < 1e-9);

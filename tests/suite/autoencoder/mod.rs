@@ -1,8 +1,11 @@
+mod batch_top;
 mod folders;
 mod gradients;
 mod models;
 mod runs;
 mod starts;
+mod streams;
+mod transcoders;
 
 use wgfuse::{
     Autoencoder, Engine, Matrix, Optimizer, Result, Sgd, Trainer, TrainerBuilder, check::Random,
@@ -10,8 +13,16 @@ use wgfuse::{
 
 use crate::rig::Test;
 
-pub const TESTS: &[&[Test]] =
-    &[folders::TESTS, gradients::TESTS, models::TESTS, runs::TESTS, starts::TESTS];
+pub const TESTS: &[&[Test]] = &[
+    batch_top::TESTS,
+    folders::TESTS,
+    gradients::TESTS,
+    models::TESTS,
+    runs::TESTS,
+    starts::TESTS,
+    streams::TESTS,
+    transcoders::TESTS,
+];
 
 const LAYERS: [&str; 4] = ["encoder.weight", "encoder.bias", "W_dec", "b_dec"];
 

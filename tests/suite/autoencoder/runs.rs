@@ -158,8 +158,8 @@ fn a_model_survives_its_files(rig: &Rig) -> Result<()> {
     let config = String::from_utf8(config).unwrap();
     for (from, to, cause) in [
         ("\"topk\"", "\"groupmax\"", "activation"),
-        ("\"transcode\": false", "\"transcode\": true", "transcode"),
-        ("\"skip_connection\": false", "\"skip_connection\": true", "skip_connection"),
+        ("\"transcode\": false", "\"transcode\": 1", "transcode"),
+        ("\"skip_connection\": false", "\"skip_connection\": true", "W_skip"),
         ("\"multi_topk\": false", "\"novelty\": 3", "novelty"),
         ("\"k\": 2", "\"k\": 71", "top"),
         ("\"d_in\": 8", "\"d_in\": 9", "[70, 9]"),

@@ -34,6 +34,7 @@ impl From<Error> for Failure {
             Error::Format { .. } => "format",
             Error::Version { .. } => "version",
             Error::Mismatch(_) => "mismatch",
+            Error::Data(_) => "data",
             _ => "setting",
         };
         Self::new(kind, error)

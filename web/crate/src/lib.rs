@@ -3,6 +3,7 @@
 //! Options come as JSON. No handle is borrowed across an await: a call that waits starts its work,
 //! and returns a promise that owns the rest. So calls may overlap, and handles be freed meanwhile.
 
+mod autoencoder;
 mod engine;
 mod error;
 mod filter;

@@ -1,19 +1,17 @@
-use std::rc::Rc;
-
 use js_sys::Promise;
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
-use wgfuse::{Checkpoint, Matrix, Shortlists, TrainerBuilder};
+use wgfuse::{Architecture, Checkpoint, Matrix, TrainerBuilder, Verdict};
 
 use crate::{
-    Result, bytes,
+    Result,
+    autoencoder::Autoencoder,
+    bytes,
     engine::Engine,
-    fetch, floats, object,
+    fetch, object,
     optimizer::report,
     options::{Change, OptimizerOptions, parse, with},
     params::Tensor,
-    promise,
-    scorer::shortlists,
 };
 
 #[derive(Deserialize)]
@@ -22,6 +20,7 @@ struct TrainerOptions {
     atoms: Option<usize>,
     width: Option<usize>,
     top: Option<usize>,
+    architecture: Option<Architecture>,
     optimizer: Option<OptimizerOptions>,
     seed: Option<u64>,
     decoder_bias: Option<Vec<f32>>,
@@ -97,11 +96,7 @@ impl Trainer {
 
     pub fn autoencoder(&self) -> Promise {
         let engine = self.0.params().engine().clone();
-        fetch(self.0.autoencoder(), |model| Autoencoder {
-            engine,
-            model: model.into(),
-            encoder: None,
-        })
+        fetch(self.0.autoencoder(), move |model| Autoencoder::on(&engine, model))
     }
 }
 
@@ -121,6 +116,7 @@ impl Trainer {
         let builder = with(builder, options.atoms, TrainerBuilder::atoms);
         let builder = with(builder, options.width, TrainerBuilder::width);
         let builder = with(builder, options.top, TrainerBuilder::top);
+        let builder = with(builder, options.architecture, TrainerBuilder::architecture);
         let builder = with(builder, optimizer, TrainerBuilder::optimizer);
         let builder = with(builder, options.seed, TrainerBuilder::seed);
         let builder = with(builder, options.decoder_bias.as_deref(), TrainerBuilder::decoder_bias);
@@ -131,71 +127,26 @@ impl Trainer {
 }
 
 #[wasm_bindgen]
-pub struct Autoencoder {
-    engine: wgfuse::Engine,
-    model: Rc<wgfuse::Autoencoder>,
-    /// Made when it is first needed.
-    encoder: Option<Rc<wgfuse::Encoder>>,
-}
+pub struct Guard(wgfuse::Guard);
 
 #[wasm_bindgen]
-impl Autoencoder {
+impl Guard {
     #[wasm_bindgen(constructor)]
-    pub fn new(engine: &Engine, config: &[u8], weights: Vec<u8>) -> Result<Autoencoder> {
-        let model = wgfuse::Autoencoder::from_files(config, weights)?.into();
-        Ok(Self { engine: engine.0.clone(), model, encoder: None })
+    pub fn new(patience: &str) -> Result<Guard> {
+        Ok(Self(wgfuse::Guard::new(parse(patience)?)))
     }
 
-    pub fn sizes(&self) -> Vec<usize> {
-        vec![self.model.atoms(), self.model.width(), self.model.top()]
+    pub fn judge(&mut self, steps: &str, fvu: f64) -> Result<String> {
+        Ok(match self.0.judge(parse(steps)?, fvu) {
+            Verdict::Good => "good",
+            Verdict::Diverged => "diverged",
+            _ => "worse",
+        }
+        .into())
     }
 
-    #[wasm_bindgen(js_name = centresRows)]
-    pub fn centres_rows(&self) -> bool {
-        self.model.centres_rows()
-    }
-
-    pub fn thresholds(&self) -> JsValue {
-        self.model.thresholds().map(floats).into()
-    }
-
-    pub fn weights(&self) -> JsValue {
-        object([
-            ("encoderWeights", floats(self.model.encoder_weights())),
-            ("encoderBias", floats(self.model.encoder_bias())),
-            ("decoderWeights", floats(self.model.decoder_weights())),
-            ("decoderBias", floats(self.model.decoder_bias())),
-        ])
-    }
-
-    pub fn files(&self) -> Result<JsValue> {
-        Ok(object(self.model.to_files()?.map(|(name, contents)| (name, bytes(&contents)))))
-    }
-
-    pub fn encode(&mut self, rows: Vec<f32>) -> Result<Promise> {
-        let codes = self.codes(rows)?;
-        Ok(promise(async {
-            let codes = codes.await?;
-            Ok(shortlists(&codes, js_sys::Uint32Array::from(codes.atoms()).into()))
-        }))
-    }
-
-    pub fn reconstruct(&mut self, rows: Vec<f32>) -> Result<Promise> {
-        let (codes, model) = (self.codes(rows)?, self.model.clone());
-        Ok(promise(async move { Ok(floats(&model.decode(&codes.await?)?)) }))
-    }
-}
-
-impl Autoencoder {
-    fn codes(
-        &mut self,
-        rows: Vec<f32>,
-    ) -> Result<impl Future<Output = Result<Shortlists>> + use<>> {
-        let encoder = match self.encoder.take() {
-            Some(encoder) => encoder,
-            None => self.model.encoder(&self.engine)?.into(),
-        };
-        let (encoder, width) = (self.encoder.insert(encoder).clone(), self.model.width());
-        Ok(async move { Ok(encoder.encode_async(Matrix::new(&rows, width)?).await?) })
+    #[wasm_bindgen(js_name = forgetBest)]
+    pub fn forget_best(&mut self) {
+        self.0.forget_best();
     }
 }

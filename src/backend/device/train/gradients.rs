@@ -27,6 +27,28 @@ pub(super) struct Loss<'a> {
     pub errors: View,
 }
 
+impl Loss<'_> {
+    pub fn args(&self, others: TrainArgs) -> TrainArgs {
+        let (stride, ragged) = (self.picks.stride as u32, self.ragged().unwrap_or(0) as u32);
+        TrainArgs { stride, ragged, sums: self.sums as u32, ..others }
+    }
+
+    /// The slots of the whole batch, if any of them may be any row's.
+    fn ragged(&self) -> Option<usize> {
+        self.picks.starts.as_ref().map(|_| self.picks.scores.len)
+    }
+
+    /// The slots that must be looked through for so many consecutive rows' picks.
+    fn slots(&self, rows: usize) -> usize {
+        self.ragged().unwrap_or(rows * self.picks.stride)
+    }
+}
+
+/// The most ragged picks in a batch. They may all fall in one slab, which keeps half its terms for them.
+pub(crate) fn most_ragged_picks(binding: usize) -> usize {
+    binding.min(MAX_TERM_WORDS) / TERM / 2
+}
+
 /// The rows and the atoms whose picks are sorted together. More atoms only take more slabs, but a
 /// batch of more rows adds to the gradients again for each.
 struct Slab {
@@ -40,7 +62,7 @@ struct Slab {
 impl Slab {
     fn of(pass: &Pass, losses: &[Loss<'_>], binding: usize) -> Self {
         let aligned = |atoms| pass.atoms.min(atoms / ALIGNED_ATOMS * ALIGNED_ATOMS);
-        let most_terms = binding.min(MAX_TERM_WORDS) / TERM;
+        let most_terms = binding.min(MAX_TERM_WORDS) / TERM - losses[0].ragged().unwrap_or(0);
         let atoms = aligned(most_terms / losses.len());
         let terms_each: usize = losses.iter().map(|loss| loss.picks.stride.min(atoms)).sum();
 
@@ -66,7 +88,8 @@ pub(super) fn plan(
 ) -> Result<Vec<Launch>> {
     let (width, slab) = (pass.width, Slab::of(pass, losses, backend.limits().binding));
     let buckets = scratch.get(backend, "buckets", 1 + slab.atoms * slab.bucket_words)?;
-    let terms = scratch.get(backend, "terms", TERM * slab.rows * slab.terms_each)?;
+    let terms = slab.rows * slab.terms_each + losses[0].ragged().unwrap_or(0);
+    let terms = scratch.get(backend, "terms", TERM * terms)?;
     let args = TrainArgs {
         bucket_words: slab.bucket_words as u32,
         mark_words: slab.rows.div_ceil(32) as u32,
@@ -96,23 +119,18 @@ fn slab_launches(
     [decoder, encoder_gradient, decoder_gradient]: &[View; 3],
 ) -> Vec<Launch> {
     let (rows, atoms) = (args.rows as usize, args.atoms as usize);
-    let of = |loss: &Loss<'_>| TrainArgs {
-        stride: loss.picks.stride as u32,
-        sums: loss.sums as u32,
-        ..args
-    };
-
-    let picks: usize = losses.iter().map(|loss| rows * loss.picks.stride).sum();
+    let picks: usize = losses.iter().map(|loss| loss.slots(rows)).sum();
     let flush = || (picks as u64 * *width as u64 >= LONG_SLAB).then_some(Launch::Flush);
 
     let mut launches = vec![Launch::Clear(buckets.clone())];
-    for loss @ Loss { picks: Picks { atoms: picks, scores, stride }, .. } in losses {
-        launches.push(MarkRows { picks, scores, buckets }.launch(of(loss), rows * stride));
+    for loss @ Loss { picks: Picks { atoms: picks, scores, .. }, .. } in losses {
+        launches
+            .push(MarkRows { picks, scores, buckets }.launch(loss.args(args), loss.slots(rows)));
     }
     launches.push(BucketOffsets { buckets }.launch(args, atoms));
-    for loss @ Loss { picks: Picks { atoms: picks, scores, stride }, errors, .. } in losses {
+    for loss @ Loss { picks: Picks { atoms: picks, scores, .. }, errors, .. } in losses {
         let arrays = GradientTerms { picks, scores, buckets, decoder, errors, tally, guard, terms };
-        launches.push(arrays.launch(of(loss), (rows * stride).div_ceil(PICKS)));
+        launches.push(arrays.launch(loss.args(args), loss.slots(rows).div_ceil(PICKS)));
     }
 
     launches.extend(flush());

@@ -1,15 +1,20 @@
 //! The trainer's operations as lists of launches.
 
+pub(crate) mod batch_top;
 mod gradients;
 mod stage;
 
 use std::ops::Range;
 
 use gradients::Loss;
-#[cfg(test)]
-pub(crate) use stage::TERM;
+pub(crate) use gradients::most_ragged_picks;
 use stage::arrays::*;
-pub(crate) use stage::{ATOM_BLOCK, BUCKET_HEAD, Launch, PICKS, Stage, Sums, TrainArgs};
+pub(crate) use stage::{
+    ATOM_BLOCK, BUCKET_HEAD, CUT_DIGITS, CUT_ROWS, DIGIT_VALUES, Launch, PICKS, Stage, Sums,
+    TrainArgs,
+};
+#[cfg(test)]
+pub(crate) use stage::{LIST, TERM};
 
 use crate::{
     Result,
@@ -101,9 +106,11 @@ pub(crate) fn normalise_decoder(
     pass: &Pass,
 ) -> Result<Vec<Launch>> {
     let mut plan = Plan::new(backend, scratch, pass)?;
-    let Pass { picks: Picks { atoms: picks, scores, stride }, guard, patience, lengths, .. } = pass;
+    let Pass {
+        picks: Picks { atoms: picks, scores, stride, .. }, guard, patience, lengths, ..
+    } = pass;
     let args = TrainArgs { stride: *stride as u32, ..plan.args };
-    plan.launches.push(MarkFired { picks, scores, guard, patience }.launch(args, picks.len));
+    plan.launches.push(MarkFired { picks, scores, guard, patience }.launch(args, scores.len));
     for (held, decoder) in pass.weights.decoder.pieces() {
         let (args, arrays) =
             (plan.within(&held, args), NormaliseDecoder { guard, decoder, patience, lengths });
@@ -190,14 +197,19 @@ impl<'a> Plan<'a> {
         start: &View,
     ) -> Result<Loss<'a>> {
         let errors = self.scratch.get(self.backend, name, start.len)?;
-        let args = TrainArgs { stride: picks.stride as u32, sums: sums as u32, ..self.args };
+        let loss = Loss { sums, picks, errors };
         let threads = self.pass.rows * self.pass.width.div_ceil(4);
+        let Picks { atoms: picks, scores, stride, starts } = picks;
+        let longest = if starts.is_some() { self.pass.atoms.min(scores.len) } else { *stride };
+        let (starts, errors) = (starts.as_ref().unwrap_or(picks), &loss.errors);
         for (held, decoder) in self.pass.weights.decoder.pieces() {
-            let (picks, scores) = (&picks.atoms, &picks.scores);
-            let arrays = Decode { picks, scores, decoder, start, errors: &errors };
-            self.launches.push(arrays.launch(self.within(&held, args), threads));
+            for first_pick in (0..longest as u32).step_by(MAX_WALK) {
+                let args = TrainArgs { first_pick, ..self.within(&held, loss.args(self.args)) };
+                let arrays = Decode { picks, scores, decoder, start, starts, errors };
+                self.launches.push(arrays.launch(args, threads));
+            }
         }
-        self.total(sums, &errors)?;
-        Ok(Loss { sums, picks, errors })
+        self.total(sums, errors)?;
+        Ok(loss)
     }
 }

@@ -15,6 +15,13 @@ pub(crate) const BUCKET_HEAD: usize = 3;
 pub(crate) const PICKS: usize = 64;
 /// The atoms among which one workgroup counts the dead.
 pub(crate) const ATOM_BLOCK: usize = 1024;
+/// BatchTopK's cut is found in so many digits, of so many values each.
+pub(crate) const CUT_DIGITS: usize = 8;
+pub(crate) const DIGIT_VALUES: usize = 16;
+/// The rows whose scores one thread counts for the cut.
+pub(crate) const CUT_ROWS: usize = 8;
+/// Words that say where a row's list is, and how it stands to the cut.
+pub(crate) const LIST: usize = 4;
 
 /// One of a stage's arrays: its name in the shaders, and the type of its elements in CUDA.
 pub(crate) type Parameter = (&'static str, &'static str);
@@ -93,8 +100,23 @@ stages! {
     Centre by Thread
         reads { batch: "float", bias: "float" }
         writes { centred: "float" }
+    CountAbove by Thread
+        reads { pool: "float", lists: "Listing" }
+        writes { counts: "u32" }
+    CutLists by Thread
+        reads { pool: "float", counts: "u32" }
+        writes { lists: "Listing" }
+    SharePicks by Workgroup
+        reads { counts: "u32" }
+        writes { lists: "Listing", starts: "u32", chosen: "u32" }
+    TakeRows by Thread
+        reads { chosen: "u32", centred: "float" }
+        writes { taken: "float" }
+    PackPicks by Thread
+        reads { pooled_atoms: "u32", pool: "float", lists: "Listing", starts: "u32" }
+        writes { picks: "u32", scores: "float" }
     Decode by Thread
-        reads { picks: "u32", scores: "float", decoder: "float", start: "float" }
+        reads { picks: "u32", scores: "float", decoder: "float", start: "float", starts: "u32" }
         writes { errors: "float" }
     MarkRows by Thread
         reads { picks: "u32", scores: "float" }
@@ -174,6 +196,15 @@ layout! {
         atoms: u32,
         /// Picks for each row.
         stride: u32,
+        /// The slots of the whole batch if its picks are ragged, or else 0.
+        ragged: u32,
+        /// How many of each row's picks are decoded already; or where the next round's lists start.
+        first_pick: u32,
+        /// The length of the next round's lists, or 0 after the last.
+        next_stride: u32,
+        is_first_round: u32,
+        /// Which digit of the cut is sought.
+        digit: u32,
         /// Rows in a band of sums.
         band: u32,
         /// Words in each atom's bucket, and in each of its sets of marks.
@@ -190,6 +221,7 @@ layout! {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Launch {
     Clear(View),
     /// A good place to end a submit, so that none outlasts a driver's patience.

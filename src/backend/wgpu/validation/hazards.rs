@@ -15,11 +15,13 @@ use crate::{backend::wgpu::kernel::Kernel, hardware::Profile};
 /// The bindings that a kernel both loads and stores without atomics. In each, a word that is stored
 /// is loaded by no other invocation. Data that must pass between invocations goes through workgroup
 /// memory, an atomic or another dispatch: on AMD's cards a storage barrier is not enough.
-const IN_PLACE: [(&str, &str); 27] = [
+const IN_PLACE: [(&str, &str); 29] = [
     // A thread has its own elements.
     ("add_shares", "c"),
     ("begin_average", "memory"),
+    ("cut_lists", "lists"),
     ("decode", "errors"),
+    ("share_picks", "lists"),
     ("decoder_backward", "gradient"),
     ("encoder_backward", "bias_gradient"),
     ("encoder_backward", "gradient"),

@@ -3,7 +3,7 @@
 use super::variants::{Variant, common};
 use crate::{
     backend::{
-        device::train::{Stage, TERM},
+        device::train::{LIST, Stage, TERM},
         wgpu::{kernel::Kernel, step::NORM},
     },
     hardware::Profile,
@@ -37,7 +37,9 @@ fn structs_are_laid_out_alike() {
         }
     }
     // Of these, the host knows only the size.
-    for (name, words) in [("RowState", ROW_STATE), ("Entry", 2), ("Norm", NORM), ("Term", TERM)] {
+    for (name, words) in
+        [("RowState", ROW_STATE), ("Entry", 2), ("Norm", NORM), ("Term", TERM), ("Listing", LIST)]
+    {
         let (bytes, _) = modules.iter().find_map(|(_, module)| layout(module, name)).expect(name);
         assert_eq!(bytes, 4 * words, "{name}");
     }

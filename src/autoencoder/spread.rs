@@ -1,10 +1,6 @@
 //! How rows lie about their centre, from one pass and in bounded memory.
 
-use super::rows::Rows;
-use crate::{
-    Matrix,
-    run::{event::Warning, shuffle},
-};
+use crate::{Matrix, numbers::shuffle};
 
 /// A number for each of some rows or, past two million rows, for a random sample of that many.
 pub struct Measures {
@@ -42,9 +38,22 @@ fn median(values: &mut [f64]) -> f64 {
     below.map_or(above, |below| below.midpoint(above))
 }
 
-pub(super) fn column_medians(values: &[f32], width: usize) -> Vec<f64> {
+pub fn column_medians(values: &[f32], width: usize) -> Vec<f64> {
     let column = |first| values.iter().skip(first).step_by(width).map(|&x| f64::from(x));
     (0..width).map(|first| median(&mut Vec::from_iter(column(first)))).collect()
+}
+
+/// A few rows that lie far out, and hold most of the variance.
+#[cfg_attr(
+    any(not(feature = "io"), target_family = "wasm"),
+    expect(dead_code, reason = "only a run warns")
+)]
+pub struct Outliers {
+    pub count: usize,
+    pub rows: usize,
+    pub share: f64,
+    /// Whether those are known only from a sample.
+    pub is_estimated: bool,
 }
 
 pub struct Spread {
@@ -82,20 +91,15 @@ impl Spread {
         self.total - self.sums.iter().map(|sum| sum * sum).sum::<f64>() / self.squares.seen as f64
     }
 
-    /// A warning if at most a tenth of the rows lie far out and hold most of the variance.
-    pub fn outliers(&mut self, data: &Rows<'_>) -> Option<Warning> {
+    /// Those, if they are at most a tenth of the rows.
+    pub fn outliers(&mut self) -> Option<Outliers> {
         /// Times the median distance.
         const FAR: f64 = 4.0;
-        // A picture's edges always hold most of its variance.
-        if data.patch().is_some() {
-            return None;
-        }
         let limit = FAR * FAR * self.squares.median();
         let Measures { seen, values, .. } = &self.squares;
         let far = values.iter().filter(|&&square| square > limit);
         let (count, share) = (far.clone().count(), far.sum::<f64>() / values.iter().sum::<f64>());
-        (share > 0.5 && 10 * count <= values.len()).then(|| Warning::Outliers {
-            label: data.label,
+        (share > 0.5 && 10 * count <= values.len()).then(|| Outliers {
             count: (count as f64 * *seen as f64 / values.len() as f64).round() as usize,
             rows: *seen,
             share,
