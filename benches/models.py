@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Train sparse autoencoders with wgfuse, sparsify and SAELens, and print their held-out FVU and times.
+"""Train sparse autoencoders with wgfuse, sparsify and SAELens, and print held-out FVUs and times.
 
-Each side is tried at three learning rates on the first seed, and takes its best for the others. Each
-figure is the median over the seeds. Every model is scored by wgfuse, from the folder that its maker
-saved, and SAELens checks wgfuse's codes.
+All warm up for a tenth of the steps and then decay linearly, except Signum, which has no schedule.
+Each side is tried at three learning rates on the first seed, and takes its best for the others.
+Each figure is the median over the seeds. Every model is scored by wgfuse, from the folder that its
+maker saved, and SAELens checks wgfuse's output on its export.
 
 needs: pip install ./python torch transformers eai-sparsify sae-lens
 """
@@ -17,7 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from vectors import MINILM, activations, docstrings, reference
 import wgfuse
 
 os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
-TOP = 32
+TOP, RATES = 32, [1e-3, 3e-3, 1e-2]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Job:
     lr: float
     out: Path
 
+    @property
+    def warm_up(self) -> int:
+        return self.steps // 10
+
     def batches(self) -> Iterator[Any]:
         torch.manual_seed(self.seed)
         epochs = (torch.randperm(len(self.rows)).split(self.batch) for _ in itertools.count())
@@ -49,7 +54,8 @@ class Job:
 def ours(architecture: str, job: Job) -> None:
     sizes = {"atoms": job.atoms, "top": TOP, "batch": job.batch, "steps": job.steps}
     how: dict[str, Any] = {"architecture": architecture, "schedule": "linear", "backend": "cpu"}
-    wgfuse.train(job.rows, out=job.out, lr=job.lr, seed=job.seed, progress=False, **sizes, **how)
+    how |= {"lr": job.lr, "warm_up": job.warm_up, "seed": job.seed}
+    wgfuse.train(job.rows, out=job.out, progress=False, **sizes, **how)
 
 
 def sparsify(optimizer_name: str, job: Job) -> None:
@@ -69,7 +75,8 @@ def sparsify(optimizer_name: str, job: Job) -> None:
         optimizer.train()
     for step, batch in zip(range(job.steps), batches):
         if optimizer_name == "adam":
-            optimizer.param_groups[0]["lr"] = job.lr * (1 - step / job.steps)
+            factor = min((step + 1) / job.warm_up, (job.steps - step) / (job.steps - job.warm_up))
+            optimizer.param_groups[0]["lr"] = job.lr * factor
         coder.set_decoder_norm_to_unit_norm()
         coder(batch).fvu.backward()
         coder.remove_gradient_parallel_to_decoder_directions()
@@ -86,9 +93,8 @@ def saelens(job: Job) -> None:
 
     batches = job.batches()
     config = BatchTopKTrainingSAEConfig(d_in=job.rows.shape[1], d_sae=job.atoms, k=TOP)
-    settings = SAETrainerConfig(
-        job.steps * job.batch, job.batch, job.lr, lr_end=0, lr_decay_steps=job.steps - 1
-    )
+    schedule = {"lr_warm_up_steps": job.warm_up, "lr_decay_steps": job.steps - job.warm_up - 1}
+    settings = SAETrainerConfig(job.steps * job.batch, job.batch, job.lr, lr_end=0, **schedule)
     SAETrainer(settings, BatchTopKTrainingSAE(config), batches).fit().save_inference_model(job.out)
 
 
@@ -107,13 +113,13 @@ def require_same_codes(sae: wgfuse.Autoencoder, rows: Any, folder: Path) -> None
 #: Each side's training, and its rates.
 Side = tuple[Callable[[Job], None], list[float]]
 OURS: dict[str, Side] = {
-    "TopK": (partial(ours, "topk"), [3e-4, 1e-3, 3e-3]),
-    "BatchTopK": (partial(ours, "batchtopk"), [3e-4, 1e-3, 3e-3]),
+    "TopK": (partial(ours, "topk"), RATES),
+    "BatchTopK": (partial(ours, "batchtopk"), RATES),
 }
 PEERS: list[tuple[str, str, Side]] = [
-    ("TopK", "sparsify, Adam", (partial(sparsify, "adam"), [1e-3, 3e-3, 1e-2])),
-    ("TopK", "sparsify, Signum", (partial(sparsify, "signum"), [2e-3, 6e-3, 2e-2])),
-    ("BatchTopK", "SAELens", (saelens, [1e-3, 3e-3, 1e-2])),
+    ("TopK", "sparsify, Adam", (partial(sparsify, "adam"), RATES)),
+    ("TopK", "sparsify, Signum", (partial(sparsify, "signum"), [3e-4, 1e-3, 3e-3])),
+    ("BatchTopK", "SAELens", (saelens, RATES)),
 ]
 
 
@@ -131,6 +137,7 @@ def main() -> None:
     held_out, rows = (sequences[part].flatten(0, 1) for part in parts)
     print(f"{len(rows):,} rows, {options.steps * options.batch / len(rows):.1f} epochs\n")
 
+    @cache
     def measure(train: Callable[[Job], None], lr: float, seed: int, steps: int) -> list[float]:
         with tempfile.TemporaryDirectory() as folder:
             job = Job(rows, options.atoms, options.batch, steps, seed, lr, Path(folder, "run"))

@@ -1,4 +1,4 @@
-//! The two hot loops of training, on any GPU that wgpu reaches and on SIMD CPUs:
+//! The two hot loops of training, on GPUs through wgpu and on SIMD CPUs:
 //!
 //! - an [`Optimizer`] takes one fused step over all the tensors of a model's [`Params`];
 //! - a [`Dictionary`] finds each row's exact best atoms, without ever holding the matrix of scores.

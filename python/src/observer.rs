@@ -63,7 +63,8 @@ pub fn watch<T: Send>(
     hear: &Bound<'_, PyAny>,
     work: impl FnOnce(Observe<'_>) -> Result<T> + Send,
 ) -> Result<T> {
-    let (py, pool) = (hear.py(), pool::pool(hear.py(), 0)?);
+    // It has threads of its own, since a handler may call the library while it holds one.
+    let (py, pool) = (hear.py(), pool::new(0)?);
     let ((tell, news), (answer, answers)) = (mpsc::channel(), mpsc::channel());
     let mut last = Instant::now();
     let mut observe = move |event: Event<'_>| {

@@ -25,15 +25,19 @@ static POOLS: Mutex<Pools> = Mutex::new(Vec::new());
 /// The process that has the threads of rayon's global pool. A forked child has none.
 static GLOBAL: LazyLock<u32> = LazyLock::new(process::id);
 
-pub fn pool(_: Python<'_>, threads: usize) -> Result<Arc<ThreadPool>> {
+/// Of so many threads or, given 0, of one for each core.
+pub fn new(threads: usize) -> Result<ThreadPool> {
+    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "wgfuse".into());
+    Ok(builder.build().map_err(|cause| PyRuntimeError::new_err(cause.to_string()))?)
+}
+
+fn pool(_: Python<'_>, threads: usize) -> Result<Arc<ThreadPool>> {
     let (mut pools, key) =
         (POOLS.lock().unwrap_or_else(PoisonError::into_inner), (process::id(), threads));
     if let Some((_, pool)) = pools.iter().find(|(its, _)| *its == key) {
         return Ok(pool.clone());
     }
-    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "wgfuse".into());
-    let pool =
-        Arc::new(builder.build().map_err(|cause| PyRuntimeError::new_err(cause.to_string()))?);
+    let pool = Arc::new(new(threads)?);
     pools.push((key, pool.clone()));
     Ok(pool)
 }

@@ -21,14 +21,19 @@ pub enum Part {
     Name(PathBuf),
 }
 
+impl Part {
+    fn name(&self) -> Option<&PathBuf> {
+        if let Self::Name(name) = self { Some(name) } else { None }
+    }
+}
+
 /// The rows of some parts, one after another.
 pub fn data(parts: &[Part]) -> Result<Data<'_>> {
-    let name = |part| if let &Part::Name(ref name) = part { Some(name) } else { None };
     // Files are opened together, so that few of them are held open.
-    let runs = parts.chunk_by(|a, b| matches!((a, b), (Part::Name(_), Part::Name(_))));
+    let runs = parts.chunk_by(|a, b| a.name().and(b.name()).is_some());
     let mut all = runs.map(|run| match run {
         [Part::Rows(rows)] => rows.matrix().map(Data::from),
-        names => Ok(Data::open(names.iter().filter_map(name))?),
+        names => Ok(Data::open(names.iter().filter_map(Part::name))?),
     });
     let first = all.next().ok_or_else(|| invalid("the data must have an array or a path"))??;
     all.try_fold(first, |data, next| Ok(data.followed_by(next?)))

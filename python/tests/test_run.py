@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -153,3 +154,28 @@ def test_the_caller_says_that_gemma_scope_1_is_a_transcoder():
         wgfuse.Autoencoder.load(folder).evaluate(rows, rows)
     with pytest.raises(FileNotFoundError, match="hf download"):
         wgfuse.Autoencoder.load("google/gemma-scope-2b-pt-res")
+
+
+def test_the_median_row_does_not_depend_on_the_shards_order(tmp_path):
+    random = np.random.default_rng(0)
+    shards = [random.standard_normal((4096, 8)), random.standard_normal((12_000, 8)) + 8]
+    sae = train(shards, out=tmp_path, steps=20, architecture="batchtopk")
+    for order in shards, shards[::-1]:
+        got = sae.evaluate(order, progress=False).median_row_fvu
+        assert got == pytest.approx(sae.summary.median_row_fvu, rel=0.05)
+    train(shards, out=tmp_path, steps=1, overwrite=True)
+    assert sorted(files(tmp_path)) == ["checkpoint.safetensors", "sae.safetensors"]
+
+
+def test_a_handler_may_call_the_library_on_one_thread(tmp_path):
+    script = """if True:
+        import numpy, warnings, wgfuse
+        trainer, rows = wgfuse.Trainer(8, 2, 1), numpy.random.rand(100, 2)
+        rows[0] = 1000
+        warnings.showwarning = lambda *_: trainer.save("saved")
+        wgfuse.train(rows, steps=2)
+    """
+    environment = os.environ | {"RAYON_NUM_THREADS": "1"}
+    words = [sys.executable, "-c", script]
+    subprocess.run(words, cwd=tmp_path, env=environment, check=True, timeout=60)
+    assert (tmp_path / "saved").exists()

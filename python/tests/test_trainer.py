@@ -128,7 +128,9 @@ def test_a_mask_leaves_out_the_padding():
 
 
 def test_it_warns_drops_outliers_and_raises():
-    plain, careful = (wgfuse.Trainer(24, 16, 2, backend="cpu", drop_outliers=it) for it in (None, 4))
+    plain, careful = (
+        wgfuse.Trainer(24, 16, 2, backend="cpu", drop_outliers=it) for it in (None, 4)
+    )
     rows = np.concatenate([batch(0), batch(1)])
     rows[:, 0] *= 100
     with pytest.warns(RuntimeWarning, match="8 of the 256 rows") as caught:

@@ -128,3 +128,8 @@ KERNEL(pack_picks, PackPicksArgs, THREADS) {
     args.picks[args.ragged + pick] = row;
     args.scores[pick] = args.pool[at];
 }
+
+KERNEL(remember, RememberArgs, THREADS) {
+    const u64 i = thread_index();
+    if (i < args.width && !args.guard->skip) args.recent[args.first_pick + i] = args.batch[i];
+}

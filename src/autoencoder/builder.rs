@@ -181,9 +181,7 @@ impl<'a> TrainerBuilder<'a> {
         }
         params.weights(PATIENCE)?.write(&vec![settings.dead_after as f32; atoms])?;
         let mut trainer = Trainer::assemble(params, optimizer, settings)?;
-        if let Some(rows) = self.sample {
-            trainer.remember_sample(rows)?;
-        }
+        trainer.remember_sample(self.sample)?;
         #[cfg(feature = "io")]
         {
             trainer.course = self.schedule.map(super::course::Course::new).transpose()?;

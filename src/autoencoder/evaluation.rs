@@ -2,9 +2,9 @@
 
 use super::{
     Autoencoder, Encoder,
-    spread::{Measures, Spread},
+    spread::{Measures, Spread, column_medians},
 };
-use crate::{Error, Matrix, Result, Shortlists, memory::split};
+use crate::{Error, Matrix, Result, Shortlists, memory::split, numbers::shuffle};
 
 /// How well a model fits some rows. The two FVUs are of a transcoder's targets. There are none if it
 /// was given none, or if they have no variance.
@@ -31,6 +31,14 @@ pub(crate) fn rows_read(width: usize) -> usize {
     ((1 << 22) / width).clamp(1, 4096)
 }
 
+/// Those of so many rows whose columns' medians are taken for all of theirs, in order.
+pub(crate) fn rows_for_medians(rows: usize) -> Vec<usize> {
+    let some = (0..rows.min(4096) as u64).map(|at| shuffle::row(0, rows as u64, at) as usize);
+    let mut some = Vec::from_iter(some);
+    crate::sort::sort_by_key(&mut some, |&row| row);
+    some
+}
+
 impl Autoencoder {
     /// Scores the model on rows in memory, given its [encoder](Self::encoder). It gives what `evaluate`
     /// does for the same rows, and yields while a device works.
@@ -46,7 +54,10 @@ impl Autoencoder {
     ) -> Result<Evaluation> {
         let shape = |matrix: Matrix<'_>| [matrix.rows(), matrix.width()];
         self.require_shapes(shape(rows), targets.map(shape))?;
-        let mut fit = Fit::new(self, rows.rows(), None);
+        let scored = targets.unwrap_or(rows);
+        let medians =
+            column_medians(&scored.gather(&rows_for_medians(rows.rows()))?, scored.width());
+        let mut fit = Fit::new(self, rows.rows(), &medians);
         let batches = split(0..rows.rows(), rows_read(self.width()));
         for part in batches.flat_map(|batch| split(batch, self.rows_encoded())) {
             let batch = rows.slice(part.clone())?;
@@ -124,10 +135,10 @@ pub(crate) struct Fit<'a> {
 }
 
 impl<'a> Fit<'a> {
-    /// For so many rows, with their columns' medians if those are known.
-    pub fn new(model: &'a Autoencoder, rows: usize, medians: Option<&[f64]>) -> Self {
+    /// For so many rows, with their columns' medians.
+    pub fn new(model: &'a Autoencoder, rows: usize, medians: &[f64]) -> Self {
         let (spread, errors) =
-            (Spread::new(rows, model.output_width(), medians), Measures::new(rows));
+            (Spread::new(rows, model.output_width(), Some(medians)), Measures::new(rows));
         Self { model, spread, error: 0.0, errors, rows, picks: 0, used: vec![false; model.atoms()] }
     }
 

@@ -1,5 +1,8 @@
 //! Telling from a run's FVU whether it has diverged.
 
+/// An FVU that no run recovers from.
+pub(crate) const HOPELESS: f64 = 1e6;
+
 /// Whether a model of this FVU is both no better than the mean, and worse than one that is kept.
 pub(crate) fn is_ruined(fvu: f64, kept: f64) -> bool {
     fvu > kept.max(1.0)
@@ -45,7 +48,7 @@ impl Guard {
     /// Takes the FVU after so many more steps. One that is not finite is as bad as can be.
     pub fn judge(&mut self, steps: u32, fvu: f64) -> Verdict {
         const WORST: f64 = 10.0;
-        let bar = if self.best <= 1.0 { 1.0 } else { 2.0 * self.best };
+        let bar = if self.best <= 1.0 { 1.0 } else { HOPELESS.min(2.0 * self.best) };
         if fvu.is_finite() && !is_ruined(fvu, bar) {
             (self.best, self.strikes) = (self.best.min(fvu), 0.0);
             return if fvu <= 1.15 * self.best + 0.005 { Verdict::Good } else { Verdict::Worse };
@@ -53,6 +56,11 @@ impl Guard {
         let doublings = if fvu.is_finite() { libm::log2(fvu / bar) } else { WORST };
         self.strikes += f64::from(steps) * doublings.clamp(1.0, WORST);
         if self.strikes >= self.patience { Verdict::Diverged } else { Verdict::Worse }
+    }
+
+    /// The least FVU so far.
+    pub fn best(&self) -> Option<f64> {
+        Some(self.best).filter(|best| best.is_finite())
     }
 
     /// Notes that later figures cannot be compared with earlier ones, as after a change of s. Any that

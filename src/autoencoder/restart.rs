@@ -39,6 +39,6 @@ impl Trainer {
         if let Some(course) = &mut self.course {
             course.taken = 0;
         }
-        self.remember_sample(rows)
+        self.remember_sample(Some(rows))
     }
 }

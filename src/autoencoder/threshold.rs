@@ -1,14 +1,15 @@
 //! The threshold of a BatchTopK trainer's model.
 //!
 //! A moving average of the batches' cuts would lag behind the weights. So the trainer keeps some recent
-//! rows, and the threshold is their cut under the very weights that the model has.
+//! rows, and the threshold is their cut under the very weights that the model has. A place that no step
+//! has filled holds NaN.
 
 use futures::FutureExt;
 
-use super::{Autoencoder, RECENT, Trainer};
+use super::{Autoencoder, RECENT, Trainer, evaluation::is_sound};
 use crate::{
     Dictionary, Engine, Filter, Matrix, Result, Scorer,
-    backend::{Convert, Op, View},
+    backend::{Pass, TrainOp, View},
     numbers::shuffle,
     results::batch_top::choose,
 };
@@ -23,7 +24,10 @@ pub(super) fn rows_kept(width: usize) -> usize {
 
 impl Trainer {
     /// What copies a run of a batch's rows over the oldest, if it keeps any; and how many those are.
-    pub(super) fn remember(&self, batch: &View) -> Result<Option<(Op, u64)>> {
+    pub(super) fn remember<'a>(
+        &self,
+        Pass { batch, guard, .. }: &'a Pass,
+    ) -> Result<Option<(TrainOp<'a>, u64)>> {
         if !self.settings.is_ragged() {
             return Ok(None);
         }
@@ -32,20 +36,25 @@ impl Trainer {
         // The run moves through the batches, so that no place in a sequence is favoured.
         let [from, to] = [rows, room].map(|len| (seen % len as u64) as usize);
         let wanted = if seen < room as u64 { room } else { EACH_STEP };
-        let count = wanted.min(rows - from).min(room - to);
-        let from = batch.slice(from * width..(from + count) * width).into();
-        let to = recent.array.slice_rows(to..to + count, width);
-        Ok(Some((Op::Convert(Convert::new(&from, &to, count * width)), count as u64)))
+        let piece = recent.array.pieces().find(|(held, _)| held.contains(&(to * width)));
+        let (held, piece) = piece.expect("it has that row");
+        let count = wanted.min(rows - from).min(held.end / width - to);
+        let (from, at) =
+            (batch.slice(from * width..(from + count) * width), to * width - held.start);
+        Ok(Some((TrainOp::Remember { guard, from, to: piece.clone(), at }, count as u64)))
     }
 
-    /// Makes rows from all over a sample the only ones that it keeps, if it keeps any.
-    pub(super) fn remember_sample(&mut self, sample: Matrix<'_>) -> Result<()> {
+    /// Makes rows from all over any sample the only ones that it keeps, if it keeps any.
+    pub(super) fn remember_sample(&mut self, sample: Option<Matrix<'_>>) -> Result<()> {
         if self.settings.is_ragged() {
             let recent = self.params.weights(RECENT)?;
-            let (all, most) = (sample.rows() as u64, recent.shape()[0] as u64);
+            let (all, most) =
+                (sample.map_or(0, |sample| sample.rows()) as u64, recent.shape()[0] as u64);
             let rows =
                 Vec::from_iter((0..all.min(most)).map(|at| shuffle::row(0, all, at) as usize));
-            recent.write_rows(0..rows.len(), &sample.gather(&rows)?)?;
+            let mut values = sample.map_or(Ok(Vec::new()), |sample| sample.gather(&rows))?;
+            values.resize(recent.len(), f32::NAN);
+            recent.write(&values)?;
             self.settings.recent_rows = rows.len() as u64;
         }
         Ok(())
@@ -66,7 +75,7 @@ impl Autoencoder {
     /// A TopK model as a JumpReLU one, under which these rows have as many atoms on average.
     pub(super) fn with_threshold_for(self, rows: &[f32]) -> Result<Self> {
         let (atoms, width) = (self.atoms(), self.width());
-        let finite = rows.chunks(width).filter(|row| row.iter().all(|x| x.is_finite()));
+        let finite = rows.chunks(width).filter(|row| is_sound(row));
         let centred =
             finite.flat_map(|row| row.iter().zip(self.decoder_bias()).map(|(x, b)| x - b));
         let centred = Vec::from_iter(centred);

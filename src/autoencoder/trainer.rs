@@ -100,7 +100,7 @@ impl Trainer {
         };
         let dictionaries = [dictionary(None), dictionary(Some(&patience))];
         Ok(Self {
-            learner: params.engine().shared_backend().learner(),
+            learner: params.engine().trains().learner(),
             params,
             optimizer,
             settings,
@@ -244,8 +244,8 @@ impl Trainer {
         let mut ops = self.gradient_ops(&pass, &counts)?;
         ops.push(TrainOp::Step(&pass, &*self.optimizer.stepper, &self.optimizer.settings));
         ops.push(TrainOp::NormaliseDecoder(&pass));
-        let (copy, remembered) = self.remember(&pass.batch)?.unzip();
-        ops.extend(copy.map(TrainOp::Move));
+        let (copy, remembered) = self.remember(&pass)?.unzip();
+        ops.extend(copy);
         self.learner.train(&ops, callers, target)?;
         self.settings.recent_rows += remembered.unwrap_or(0);
         #[cfg(feature = "io")]

@@ -1,5 +1,6 @@
 //! The back ends, behind one trait. Everything above this module is written once for all of them.
 
+mod any;
 pub(crate) mod cpu;
 #[cfg(feature = "cudarc")]
 pub(crate) mod cuda;
@@ -23,6 +24,7 @@ use std::{fmt::Display, sync::Arc};
 
 pub(crate) use self::wgpu::BindingCache;
 use ::wgpu::{CommandEncoder, WasmNotSendSync};
+pub(crate) use any::AnyBackend;
 pub(crate) use device::search::FEW_ROWS;
 pub(crate) use device::train::{
     MAX_WALK,
@@ -38,7 +40,7 @@ pub(crate) use scratch::Scratch;
 pub(crate) use search::{Atoms, Chosen, Results, Search, Searcher};
 use spares::Spares;
 pub(crate) use step::{Selection, StepJob, StepTensor, Stepper, Subset};
-pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Trains, Unit};
+pub(crate) use train::{Layers, Learner, Pass, Picks, Tally, TrainOp, Unit};
 
 use crate::{
     Result,
@@ -81,21 +83,6 @@ pub(crate) trait Backend: WasmNotSendSync {
         self.run(ops, target)
     }
 
-    /// Takes a step between two lists of operations, all in one submit.
-    fn run_around(
-        &self,
-        [before, after]: [&[Op]; 2],
-        (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
-        _: Target<'_>,
-    ) -> Result<()> {
-        self.run(before, None)?;
-        stepper.step(settings, subset, None)?;
-        self.run(after, None)
-    }
-
-    /// Does once whatever all steps over these tensors have in common.
-    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>>;
-
     /// Each dictionary has one of its own.
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher>;
 
@@ -127,6 +114,27 @@ pub(crate) trait Backend: WasmNotSendSync {
     fn faults(&self) -> u64 {
         0
     }
+}
+
+/// A back end with the kernels of optimizers and of the trainer.
+pub(crate) trait Trains: Backend {
+    /// Takes a step between two lists of operations, all in one submit.
+    fn run_around(
+        &self,
+        [before, after]: [&[Op]; 2],
+        (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
+        _: Target<'_>,
+    ) -> Result<()> {
+        self.run(before, None)?;
+        stepper.step(settings, subset, None)?;
+        self.run(after, None)
+    }
+
+    /// Does once whatever all steps over these tensors have in common.
+    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>>;
+
+    /// Each trainer has one of its own.
+    fn learner(self: Arc<Self>) -> Box<dyn Learner>;
 }
 
 impl dyn Backend + '_ {

@@ -1,17 +1,9 @@
 //! Training an autoencoder, as a back end sees it.
 
-use std::sync::Arc;
-
 use bytemuck::{Pod, Zeroable};
 
-use super::{Array, Atoms, Backend, Op, Search, Searcher, Stepper, Target, View};
+use super::{Array, Atoms, Search, Searcher, Stepper, Target, View};
 use crate::{Result, plan::step::Settings, shader::layout};
-
-/// A back end that also has the trainer's kernels.
-pub(crate) trait Trains: Backend {
-    /// Each trainer has one of its own.
-    fn learner(self: Arc<Self>) -> Box<dyn Learner>;
-}
 
 /// The searcher of an encoder, which runs the trainer's other kernels in the same submits.
 pub(crate) trait Learner: Searcher {
@@ -22,7 +14,6 @@ pub(crate) trait Learner: Searcher {
 pub(crate) enum TrainOp<'a> {
     /// Writes a pass's centred rows.
     Centre(&'a Pass),
-    Move(Op),
     Search(Box<Search<'a>>),
     /// Writes a pass's ragged picks: [the best of its whole batch](crate::results::batch_top).
     BatchTop(&'a Pass, &'a Atoms),
@@ -33,6 +24,13 @@ pub(crate) enum TrainOp<'a> {
     Step(&'a Pass, &'a dyn Stepper, &'a Settings),
     /// Unless the step was skipped, restores the decoder's rows' lengths and moves each atom's patience.
     NormaliseDecoder(&'a Pass),
+    /// Unless the step was skipped, copies part of its batch into a view, from word `at` on.
+    Remember {
+        guard: &'a View,
+        from: View,
+        to: View,
+        at: usize,
+    },
     /// Counts into a tally the atoms that are out of patience. A device also lists them, as an
     /// [`Atoms::subset`](super::Atoms::subset).
     CountDead {

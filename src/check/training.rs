@@ -21,7 +21,7 @@ pub(super) fn all() -> Vec<(&'static str, Training)> {
     vec![
         ("trainer", of([1100, 24, 10, 3], 0.0, Architecture::TopK)),
         ("trainer, dead atoms", of([20, 300, 67, 4], 0.5, Architecture::TopK)),
-        ("trainer, BatchTopK", of([70, 100, 3, 1], 0.5, Architecture::BatchTopK)),
+        ("trainer, BatchTopK", of([70, 200, 24, 1], 0.5, Architecture::BatchTopK)),
     ]
 }
 

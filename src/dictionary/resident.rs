@@ -87,7 +87,7 @@ impl Resident {
     }
 
     pub fn of(engine: &Engine, atoms: Atoms) -> Self {
-        let (engine, searcher) = (engine.clone(), engine.shared_backend().searcher().into());
+        let (engine, searcher) = (engine.clone(), engine.searcher().into());
         Self { engine, atoms, listed: None, searcher, source: None, copied: Arc::default() }
     }
 

@@ -305,7 +305,7 @@ impl EngineBuilder {
         let (backend, host) = (Arc::new(gpu), self.beside_a_device()?);
         let rates = backend.with_saved_rates(Rates::typical(adapter::kind(info, profile))).into();
         let device = Some(Device { handles: Handles::Wgpu(backend.clone()), rates, named, host });
-        Ok(Engine::new(backend, BackendKind::Wgpu, name, device))
+        Ok(Engine::new(backend.into(), BackendKind::Wgpu, name, device))
     }
 }
 

@@ -60,6 +60,6 @@ impl EngineBuilder {
         let name = stream.context().name().unwrap_or_default();
         let (rates, handles) = (cuda::rates(stream.context())?.into(), Handles::Cuda(stream));
         let device = Some(Device { handles, rates, named, host: self.beside_a_device()? });
-        Ok(Engine::new(backend, BackendKind::Cuda, name, device))
+        Ok(Engine::new(backend.into(), BackendKind::Cuda, name, device))
     }
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::{
     Error, Result,
     backend::{
-        Backend, Readback, Target, Trains,
+        AnyBackend, Backend, Readback, Searcher, Target, Trains,
         cpu::{Cpu, InstructionSet},
         reference::Reference,
         wgpu::Gpu,
@@ -38,7 +38,7 @@ use crate::{
 pub struct Engine(Arc<Inner>);
 
 struct Inner {
-    backend: Arc<dyn Trains>,
+    backend: AnyBackend,
     kind: BackendKind,
     name: String,
     device: Option<Device>,
@@ -123,22 +123,17 @@ impl Engine {
         crate::backend::wgpu::adapter::list().await
     }
 
-    fn new(
-        backend: Arc<dyn Trains>,
-        kind: BackendKind,
-        name: String,
-        device: Option<Device>,
-    ) -> Self {
+    fn new(backend: AnyBackend, kind: BackendKind, name: String, device: Option<Device>) -> Self {
         Self(Arc::new(Inner { backend, kind, name, device, passed_over: OnceLock::new() }))
     }
 
     fn on_cpu(set: InstructionSet, cpu: Cpu) -> Self {
-        Self::new(Arc::new(cpu), BackendKind::Cpu, set.to_string(), None)
+        Self::new(Arc::new(cpu).into(), BackendKind::Cpu, set.to_string(), None)
     }
 
     fn on_reference(limits: Limits) -> Self {
         let backend = Arc::new(Reference { limits, timer: Default::default() });
-        Self::new(backend, BackendKind::Reference, "scalar".into(), None)
+        Self::new(backend.into(), BackendKind::Reference, "scalar".into(), None)
     }
 
     /// Which back end this is. Printing the engine adds the adapter or the instruction set, and any GPU
@@ -252,11 +247,15 @@ impl Engine {
     }
 
     pub(crate) fn as_backend(&self) -> &dyn Backend {
-        &*self.0.backend
+        &**self.0.backend
     }
 
-    pub(crate) fn shared_backend(&self) -> Arc<dyn Trains> {
-        self.0.backend.clone()
+    pub(crate) fn searcher(&self) -> Box<dyn Searcher> {
+        Arc::clone(&self.0.backend).searcher()
+    }
+
+    pub(crate) fn trains(&self) -> Arc<dyn Trains> {
+        self.0.backend.trains()
     }
 
     pub(crate) fn device(&self) -> Option<&Device> {

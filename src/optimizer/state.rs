@@ -217,5 +217,5 @@ pub(super) fn stepper(
     // Summing by name makes a norm's rounding independent of the order of declaration.
     let order = order_by_key(states.len(), |index| &model.entries[index].name);
     let (guard, counts) = (guard.clone(), counts.clone());
-    model.engine.shared_backend().stepper(StepJob { settings, tensors, order, guard, counts })
+    model.engine.trains().stepper(StepJob { settings, tensors, order, guard, counts })
 }

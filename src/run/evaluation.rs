@@ -7,7 +7,11 @@ use super::{
     event::{Event, Observer},
 };
 use crate::{
-    Autoencoder, Engine, Evaluation, Matrix, Result, Shortlists, autoencoder::evaluation::Fit,
+    Autoencoder, Engine, Evaluation, Matrix, Result, Shortlists,
+    autoencoder::{
+        evaluation::{Fit, rows_for_medians},
+        spread::column_medians,
+    },
     memory::split,
 };
 
@@ -33,7 +37,12 @@ impl Autoencoder {
         };
         let mut targets = targets.map(open).transpose()?;
         let rows = rows_for(self, data, targets.as_mut(), drop_outliers, observer)?;
-        let (mut fit, mut values) = (Fit::new(self, rows.count(), None), Vec::new());
+        let (scored, mut values) = (targets.as_ref().unwrap_or(&rows), Vec::new());
+        scored.gather(
+            rows_for_medians(rows.count()).into_iter().map(|row| row..row + 1),
+            &mut values,
+        )?;
+        let mut fit = Fit::new(self, rows.count(), &column_medians(&values, scored.width()));
         stream_codes(engine, self, &rows, observer, |first, batch, codes, observer| {
             observer.tell(Event::Encoded { first, codes });
             observer.check()?;
@@ -41,7 +50,7 @@ impl Autoencoder {
             targets.gather(std::iter::once(first..first + batch.rows()), &mut values)?;
             fit.add(batch, Some(Matrix::new(&values, targets.width())?), codes)
         })?;
-        observer.warn(targets.as_ref().unwrap_or(&rows).outliers(&mut fit.spread));
+        observer.warn(scored.outliers(&mut fit.spread));
         Ok(fit.finish())
     }
 }
@@ -92,7 +101,7 @@ pub(super) fn evaluate(
     medians: &[f64],
     observer: &mut Observer<'_>,
 ) -> Result<Evaluation> {
-    let mut fit = Fit::new(model, rows.count(), Some(medians));
+    let mut fit = Fit::new(model, rows.count(), medians);
     stream_codes(engine, model, rows, observer, |_, batch, codes, _| fit.add(batch, None, codes))?;
     Ok(fit.finish())
 }

@@ -84,7 +84,7 @@ impl fmt::Display for Warning {
             Self::Skipped { count, batches } => write!(
                 f,
                 "{count} of the {batches} batches so far were skipped, for a number that is not \
-                 finite or for want of two rows that differ"
+                 finite, or for want of two rows that differ and are no outliers"
             ),
             Self::NotHeldOut(path) => {
                 write!(f, "{path:?} is trained on too, so its rows are not held out")

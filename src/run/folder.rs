@@ -8,7 +8,9 @@ use std::{
 };
 
 use super::{CHECKPOINT, FILES, METRICS, history::History, recipe::Recipe};
-use crate::{CheckpointFile, Error, Result, Trainer, autoencoder::RUN_NOTE, io::AtomicFile};
+use crate::{
+    Architecture, CheckpointFile, Error, Result, Trainer, autoencoder::RUN_NOTE, io::AtomicFile,
+};
 
 const LOCK: &str = ".wgfuse.lock";
 
@@ -138,7 +140,15 @@ impl Folder {
     /// Writes the checkpoint and then the model, each file atomically.
     pub(super) fn save(&self, trainer: &Trainer) -> Result<()> {
         trainer.save(self.path.join(CHECKPOINT), &[])?;
-        trainer.save_autoencoder(&self.path)
+        trainer.save_autoencoder(&self.path)?;
+        // A run that this one has overwritten may have been of the other architecture.
+        let is_top_k = trainer.architecture() == Architecture::TopK;
+        _ = fs::remove_file(self.path.join(if is_top_k {
+            "sae_weights.safetensors"
+        } else {
+            "sae.safetensors"
+        }));
+        Ok(())
     }
 }
 

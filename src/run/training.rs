@@ -11,9 +11,9 @@ use super::{
     judge::{self, Judge},
     recipe::Recipe,
     validation::Validation,
-    watch::{HOPELESS, Watch},
+    watch::Watch,
 };
-use crate::{Autoencoder, Error, Result, Trainer};
+use crate::{Autoencoder, Error, Result, Trainer, autoencoder::guard::HOPELESS};
 
 /// The longest wait after a save that was not made.
 const RETRY: Duration = Duration::from_secs(10);
@@ -163,7 +163,7 @@ impl Training<'_> {
         let model = &Autoencoder::open(folder.path())?;
         let trained = evaluate(engine, model, rows, &judge.sample.medians, &mut observer)?;
         let (fvu, steps) = (trained.fvu.unwrap_or(f64::NAN), self.recipe.steps);
-        if fvu.is_nan() || fvu > HOPELESS.into() {
+        if fvu.is_nan() || fvu > HOPELESS {
             return Err(Error::Diverged(format!("the run diverged, to an fvu of {fvu:.1e}")));
         }
         observer

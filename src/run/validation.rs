@@ -38,7 +38,7 @@ impl Sample {
 
     pub fn fvu(&self, engine: &Engine, model: &Autoencoder) -> Result<f64> {
         let rows = self.rows()?;
-        let mut fit = Fit::new(model, rows.rows(), Some(&self.medians));
+        let mut fit = Fit::new(model, rows.rows(), &self.medians);
         let encoder = model.encoder(engine)?;
         for part in split(0..rows.rows(), model.rows_encoded()) {
             let part = rows.slice(part)?;

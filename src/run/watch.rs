@@ -3,10 +3,7 @@
 use std::collections::VecDeque;
 
 use super::history::History;
-use crate::{Error, Metrics, Readback, Result, Trainer};
-
-/// An FVU that no run recovers from.
-pub const HOPELESS: f32 = 1e6;
+use crate::{Error, Metrics, Readback, Result, Trainer, autoencoder::guard::HOPELESS};
 
 /// The metrics of the latest steps, which may not have run yet.
 #[derive(Default)]
@@ -65,7 +62,8 @@ impl Watch {
     }
 
     fn note(&mut self, metrics: Metrics) {
-        let good = !metrics.report.last_skipped && metrics.fvu.is_some_and(|fvu| fvu < HOPELESS);
+        let good = !metrics.report.last_skipped
+            && metrics.fvu.is_some_and(|fvu| f64::from(fvu) < HOPELESS);
         self.bad_streak = if good { 0 } else { self.bad_streak + 1 };
         self.history.record(&metrics, self.steps);
         (self.seen, self.latest) = (self.seen + 1, Some(metrics));

@@ -3,17 +3,25 @@
 import type { Backend } from "wgfuse";
 
 import { element, onClick, setText } from "./dom.js";
+import { remember } from "./memory.js";
 import { describe } from "./messages.js";
 import { clearNotice, showNotice } from "./notices.js";
+import { SIDE } from "./patches.js";
 import { builtIn, fromFile } from "./picture.js";
 import { setUpReport } from "./report.js";
 import { searchIn } from "./search.js";
-import { holdTraining, moveTraining, trainOn } from "./training.js";
+import { holdTraining, resumeOn, trainOn } from "./training.js";
 
 const [choice, file] = [element("backend", HTMLSelectElement), element("file", HTMLInputElement)];
 const backend = () => choice.value as Backend | "auto";
 
-let picture = builtIn();
+let [picture, name, crop] = [builtIn(), "", ""];
+const kept = remember("picture", () => ({
+  pixels: new Uint8Array(picture.data),
+  name,
+  crop,
+  backend: choice.value,
+}));
 /** The file that was chosen last. An earlier one may take longer to decode. */
 let latest: File | undefined;
 
@@ -28,14 +36,20 @@ async function open(photo: File | undefined): Promise<void> {
   }
   clearNotice("picture");
   const { width, height } = opened;
-  element("about-picture", HTMLElement).hidden = false;
-  setText("name", photo.name);
-  setText(
-    "crop",
-    width === height ? "" : `is ${width}×${height}, so it is cropped to its middle square.`,
-  );
-  picture = opened.pixels;
+  [picture, name] = [opened.pixels, photo.name];
+  crop = width === height ? "" : `is ${width}×${height}, so it is cropped to its middle square.`;
+  showPicture();
   trainOn(picture, backend());
+  searchIn(picture, backend());
+}
+
+function showPicture(): void {
+  setText("name", name);
+  setText("crop", crop);
+}
+
+function goOn(): void {
+  resumeOn(picture, backend());
   searchIn(picture, backend());
 }
 
@@ -49,7 +63,7 @@ async function whyNoWebGpu(): Promise<string | undefined> {
 async function offerBackends(): Promise<void> {
   const [reason, wanted] = [
     await whyNoWebGpu(),
-    new URLSearchParams(location.search).get("backend"),
+    new URLSearchParams(location.search).get("backend") ?? kept?.backend,
   ];
   element("no-webgpu", HTMLElement).hidden = !reason;
   setText("no-webgpu", reason ? `WebGPU cannot be chosen: ${reason}.` : "");
@@ -74,10 +88,14 @@ file.onchange = () => {
 };
 setUpReport(holdTraining);
 
+if (kept) {
+  [picture, name, crop] = [
+    new ImageData(new Uint8ClampedArray(kept.pixels), SIDE),
+    kept.name,
+    kept.crop,
+  ];
+  showPicture();
+}
 await offerBackends();
-choice.onchange = () => {
-  moveTraining(backend());
-  searchIn(picture, backend());
-};
-trainOn(picture, backend());
-searchIn(picture, backend());
+choice.onchange = goOn;
+goOn();

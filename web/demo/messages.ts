@@ -1,6 +1,6 @@
 // What the page and its workers say to one another.
 
-import type { Backend, ModelFiles, Rule, Shortlists } from "wgfuse";
+import type { Backend, ModelFiles, Rule, Shortlists, Verdict } from "wgfuse";
 
 import type { Corner } from "./patches.js";
 
@@ -22,24 +22,34 @@ interface Failed {
   message: string;
 }
 
-export type ToTrainer =
-  | (Start & { checkpoint: Uint8Array | undefined; controls: Controls })
-  | { kind: "controls"; controls: Controls };
-
-/** The model after some step, and all that is shown of it. */
-export interface Frame {
+/** A run as it stood after some step. */
+export interface Snapshot {
   step: number;
-  stepsPerSecond: number;
+  fvu: number;
   /** Those that it was made with. */
   controls: Controls;
-  fvu: number;
+  checkpoint: Uint8Array;
+}
+
+export type ToTrainer =
+  | (Start & {
+      checkpoint: Uint8Array | undefined;
+      controls: Controls;
+      /** The FVU of the run's last good state, for the guard to go by. */
+      goodFvu: number | undefined;
+    })
+  | { kind: "controls"; controls: Controls };
+
+/** A snapshot, and all that is shown of it. */
+export interface Frame extends Snapshot {
+  verdict: Verdict;
+  stepsPerSecond: number;
   dead: number;
   atoms: Float32Array;
   rebuilt: ImageData;
   /** Of the picture's tiles. */
   codes: Shortlists;
   files: ModelFiles;
-  checkpoint: Uint8Array;
 }
 
 export type FromTrainer =
@@ -66,7 +76,7 @@ export interface Found {
 
 export type FromSearcher = Found | Failed;
 
-export type FromReporter = { line: string } | { verdict: string };
+export type FromReporter = { line: string } | { state: string } | { verdict: string };
 
 export function describe(error: unknown): string {
   return error instanceof Error ? error.message : String(error);

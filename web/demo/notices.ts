@@ -1,8 +1,10 @@
-// What has gone wrong. Each cause has one notice, until the visitor dismisses it or the cause is gone.
+// What has gone wrong, or been put right. Each cause has one notice, until the visitor dismisses it or the cause is gone.
 
 import { element } from "./dom.js";
 
-type Cause = "picture" | "training" | "search";
+/** Each cause, with the control that gets the keyboard's focus if its notice goes while holding that. */
+const HOMES = { picture: "choose", training: "pause", recovered: "pause", search: "haystack" };
+type Cause = keyof typeof HOMES;
 
 export interface Remedy {
   id: string;
@@ -19,7 +21,7 @@ function button(textContent: string, onclick: () => void): HTMLButtonElement {
 
 export function showNotice(cause: Cause, text: string, remedy?: Remedy): void {
   clearNotice(cause);
-  const notice = Object.assign(document.createElement("div"), { className: "notice" });
+  const notice = Object.assign(document.createElement("div"), { className: `notice ${cause}` });
   notice.append(Object.assign(document.createElement("span"), { textContent: text }));
   if (remedy) {
     const { id, label, apply } = remedy;
@@ -27,12 +29,14 @@ export function showNotice(cause: Cause, text: string, remedy?: Remedy): void {
   }
   notice.append(button("Dismiss", () => clearNotice(cause)));
   shown.set(cause, notice);
-  area.hidden = false;
   area.append(notice);
 }
 
 export function clearNotice(cause: Cause): void {
-  shown.get(cause)?.remove();
+  const notice = shown.get(cause);
+  if (notice?.contains(document.activeElement)) {
+    element(HOMES[cause], HTMLElement).focus({ preventScroll: true });
+  }
+  notice?.remove();
   shown.delete(cause);
-  area.hidden = shown.size === 0;
 }

@@ -1,36 +1,48 @@
-// The second panel.
+// The panel that checks and times the visitor's GPU.
 
-import { element, onClick, setText } from "./dom.js";
+import { element, onClick, setEnabled, setText } from "./dom.js";
+import { remember } from "./memory.js";
 import type { FromReporter } from "./messages.js";
 
 /** `busy` is told when the GPU is needed, and when it is free again. */
 export function setUpReport(busy: (busy: boolean) => void): void {
-  const [run, copy] = [element("run", HTMLButtonElement), element("copy", HTMLButtonElement)];
   const report = element("report", HTMLPreElement);
-  const setRunning = (running: boolean, state: string) => {
-    // A button that is really disabled would lose the keyboard's focus.
-    run.ariaDisabled = String(running);
-    copy.disabled = running;
+  let worker: Worker | undefined;
+  const show = (state: string) => {
+    report.hidden = !worker && !report.textContent;
+    setEnabled("run", !worker);
+    setEnabled("stop", !!worker);
+    setEnabled("copy", !worker && !report.hidden);
     setText("report-state", state);
-    busy(running);
+    busy(!!worker);
+  };
+  const finish = (verdict: string) => {
+    if (worker) worker.onmessage = worker.onerror = null;
+    worker?.terminate();
+    worker = undefined;
+    report.append(`\n${verdict}\n`);
+    show(verdict);
   };
 
+  const unfinished = "Stopped before the end";
+  report.textContent =
+    remember("report", () => report.textContent + (worker ? `\n${unfinished}\n` : "")) ?? "";
+  show(report.textContent.trimEnd().split("\n").at(-1) ?? "");
+
   onClick("run", () => {
-    if (run.ariaDisabled === "true") return;
-    [report.hidden, report.textContent] = [false, ""];
-    setRunning(true, "Running…");
-    const worker = new Worker(new URL("report.worker.ts", import.meta.url), { type: "module" });
-    const finish = (verdict: string) => {
-      worker.terminate();
-      report.append(`\n${verdict}\n`);
-      setRunning(false, verdict);
-    };
-    worker.onerror = () => finish("It could not start");
+    report.textContent = "";
+    worker = new Worker(new URL("report.worker.ts", import.meta.url), { type: "module" });
+    show("Loading wgfuse…");
+    worker.onerror = () => finish("It stopped: its worker could not start");
     worker.onmessage = ({ data }: MessageEvent<FromReporter>) => {
       if ("line" in data) report.append(`${data.line}\n`);
+      else if ("state" in data) show(data.state);
       else finish(data.verdict);
     };
   });
+  onClick("stop", () =>
+    finish(report.textContent ? unfinished : "Stopped while wgfuse was still loading"),
+  );
 
   onClick("copy", () => {
     const write = async () => navigator.clipboard.writeText(report.textContent);

@@ -1,6 +1,6 @@
 // Checks and times the visitor's GPU, or wasm SIMD where there is none.
 
-import { Engine } from "wgfuse";
+import { Engine, errorKind } from "wgfuse";
 
 import { describe, type FromReporter } from "./messages.js";
 import { searchMs, stepMs } from "./workloads.js";
@@ -18,9 +18,11 @@ function time(title: string, ms: number, rate: number, unit: string): void {
 
 async function report(): Promise<string> {
   using engine = await Engine.create({ backend: "wgpu" }).catch((error: unknown) => {
+    if (errorKind(error) !== "unavailable") throw error;
     send({ line: `no GPU: ${describe(error)}` });
     return Engine.create({ backend: "cpu" });
   });
+  send({ state: "Running…" });
   const info = engine.device?.adapterInfo;
   const adapter = [info?.vendor, info?.architecture, info?.device, info?.description];
   send({

@@ -2,7 +2,7 @@
 
 import type { Backend } from "wgfuse";
 
-import { element, onArrows, setText } from "./dom.js";
+import { element, onArrows, onClick, setText } from "./dom.js";
 import { type Found, type FromSearcher, place, type Query, type ToSearcher } from "./messages.js";
 import { clearNotice, showNotice } from "./notices.js";
 import { type Corner, PATCH, PLACES, SIDE } from "./patches.js";
@@ -10,14 +10,17 @@ import { drawNearest } from "./views.js";
 
 const [canvas, among] = [element("haystack", HTMLElement), element("among", HTMLSelectElement)];
 
+let job: { picture: ImageData; backend: Backend | "auto" } | undefined;
 let worker: Worker | undefined;
 let corner: Corner = [104, 112];
+/** Whether the visitor has chosen the patch, so that it no longer follows the pointer. */
+let isPinned = false;
 /** A query is out; and the pointer has moved since, so another is due when that comes back. */
 let [isBusy, isStale] = [false, false];
 
 export function searchIn(picture: ImageData, backend: Backend | "auto"): void {
   const fail = (message: string) => {
-    stop("Not running");
+    stop("Not running. Click the picture to try again.");
     drawNearest(picture, undefined);
     const apply = () => searchIn(picture, backend);
     showNotice("search", `The search stopped: ${message}.`, {
@@ -26,6 +29,7 @@ export function searchIn(picture: ImageData, backend: Backend | "auto"): void {
       apply,
     });
   };
+  job = { picture, backend };
   stop("Cutting the picture into patches…");
   clearNotice("search");
   drawNearest(picture, undefined);
@@ -58,13 +62,14 @@ function ask(): void {
 }
 
 function show(picture: ImageData, found: Found): void {
-  const { scanned, ms, backend, nearest } = found;
+  const { scanned, ms, backend, nearest, query } = found;
   // Some browsers round their clock to a millisecond.
   const time = ms < 1 ? "under 1" : ms.toFixed(ms < 10 ? 1 : 0);
   setText(
     "found",
     `Scanned ${scanned.toLocaleString("en")} vectors in ${time} ms, on ${place(backend)}. ` +
-      `These are the ${nearest.length} nearest, with their distances.`,
+      `These are the ${nearest.length} nearest to the ${isPinned ? "pinned " : ""}patch at ` +
+      `${query.corner.join(", ")}, with their distances.`,
   );
   drawNearest(picture, found);
   isBusy = false;
@@ -74,14 +79,33 @@ function show(picture: ImageData, found: Found): void {
 function moveTo(x: number, y: number): void {
   const within = (at: number) => Math.min(Math.max(Math.round(at), 0), PLACES - 1);
   corner = [within(x), within(y)];
-  ask();
 }
 
-canvas.onpointermove = canvas.onpointerdown = ({ offsetX, offsetY }) => {
+function point({ offsetX, offsetY }: MouseEvent): void {
   const scale = SIDE / canvas.clientWidth;
   moveTo(offsetX * scale - PATCH / 2, offsetY * scale - PATCH / 2);
+}
+
+/** Asks on the visitor's behalf, which also starts a search that has stopped. */
+function insist(): void {
+  if (worker) ask();
+  else if (job) searchIn(job.picture, job.backend);
+}
+
+canvas.onpointermove = (event) => {
+  // A finger that moves is scrolling.
+  if (isPinned || !worker || event.pointerType !== "mouse") return;
+  point(event);
+  ask();
 };
-onArrows("haystack", (right, down) =>
-  moveTo(corner[0] + (right * PATCH) / 2, corner[1] + (down * PATCH) / 2),
-);
-among.onchange = ask;
+onClick("haystack", (event) => {
+  isPinned = true;
+  point(event);
+  insist();
+});
+onArrows("haystack", (right, down) => {
+  isPinned = true;
+  moveTo(corner[0] + (right * PATCH) / 2, corner[1] + (down * PATCH) / 2);
+  insist();
+});
+among.onchange = insist;

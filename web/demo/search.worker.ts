@@ -55,7 +55,6 @@ async function answer(query: Query): Promise<FromSearcher> {
   const [patch, started] = [cut(picture, [query.corner]).rows, performance.now()];
   const found = await patches.search(patch, {
     top: TOP,
-    by: "distance",
     allowBits,
     exclude: [itself],
   });

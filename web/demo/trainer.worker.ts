@@ -1,6 +1,6 @@
 // Trains off the page's thread. The page starts a new worker for each run.
 
-import { type Autoencoder, Engine, type Rule, Trainer } from "wgfuse";
+import { type Autoencoder, Engine, Guard, type Rule, Trainer, type Verdict } from "wgfuse";
 
 import { type Controls, describe, type FromTrainer, type ToTrainer } from "./messages.js";
 import { cut, paste, randomCorners, spread, tiles, WIDTH } from "./patches.js";
@@ -9,6 +9,8 @@ const ATOMS = 128;
 const BATCH = 256;
 /** Milliseconds of training between two frames, unless a frame is slow to make. */
 const FRAME = 150;
+/** The bad steps that the guard bears with. A change of optimizer upsets a run for a few. */
+const PATIENCE = 60;
 
 let controls: Controls;
 /** Ends a pause, so that the picture follows the controls. */
@@ -26,26 +28,33 @@ function rule({ rule: name, lr }: Controls): Rule {
 function viewer(picture: ImageData) {
   // The tiles alone may all be alike, as a chessboard's are.
   const { rows, brightness } = cut(picture, [...tiles, ...spread]);
-  const mean = new Float64Array(WIDTH);
-  rows.forEach((x, at) => (mean[at % WIDTH] = (mean[at % WIDTH] ?? 0) + (x * WIDTH) / rows.length));
-  const squares = (from: (at: number) => number | undefined) =>
-    rows.reduce((sum, x, at) => sum + (x - (from(at) ?? NaN)) ** 2, 0);
-  const variance = squares((at) => mean[at % WIDTH]);
-
+  const tiled = rows.subarray(0, tiles.length * WIDTH);
   return async (model: Autoencoder) => {
-    const rebuilt = await model.reconstruct(rows);
     return {
-      fvu: squares((at) => rebuilt[at]) / variance,
-      rebuilt: paste(rebuilt, brightness),
-      codes: await model.encode(rows.subarray(0, tiles.length * WIDTH)),
+      fvu: (await model.evaluate(rows)).fvu ?? NaN,
+      rebuilt: paste(await model.reconstruct(tiled), brightness),
+      codes: await model.encode(tiled),
       atoms: model.weights().decoderWeights,
       files: model.toFiles(),
     };
   };
 }
 
-async function run(trainer: Trainer, picture: ImageData): Promise<never> {
-  const view = viewer(picture);
+/** Gives the guard's verdict on each frame in turn. */
+function judge(engine: Engine, goodFvu: number | undefined) {
+  const guard = new Guard(engine, PATIENCE);
+  let [verdict, lastTop]: [Verdict, number] = ["good", controls.top];
+  if (goodFvu !== undefined) guard.judge(0, goodFvu);
+  return (steps: number, fvu: number, { top }: Controls) => {
+    // A run that is already in trouble must not be let off by a change of the slider.
+    if (top !== lastTop && verdict === "good") guard.forgetBest();
+    [verdict, lastTop] = [guard.judge(steps, fvu), top];
+    return verdict;
+  };
+}
+
+async function run(trainer: Trainer, picture: ImageData, goodFvu?: number): Promise<never> {
+  const [view, verdictOn] = [viewer(picture), judge(trainer.engine, goodFvu)];
   // The first frame shows the model as it came.
   for (let steps = 0, first: number | undefined; ;) {
     trainer.setRule(rule(controls));
@@ -60,9 +69,11 @@ async function run(trainer: Trainer, picture: ImageData): Promise<never> {
 
     using model = await trainer.autoencoder();
     const [step, checkpoint] = [report.applied + report.skipped, await trainer.checkpoint()];
+    const shown = await view(model);
+    const verdict = verdictOn(taken, shown.fvu, used);
     send({
       kind: "frame",
-      frame: { ...(await view(model)), step, stepsPerSecond, dead, checkpoint, controls: used },
+      frame: { ...shown, verdict, step, stepsPerSecond, dead, checkpoint, controls: used },
     });
 
     // The first frames come a few steps apart, since that is when the most changes.
@@ -88,7 +99,7 @@ async function receive(message: ToTrainer): Promise<void> {
   const trainer = message.checkpoint
     ? Trainer.fromCheckpoint(engine, message.checkpoint)
     : new Trainer(engine, { ...sizes, auxiliaryWeight: 0.3, deadAfter: 3000 });
-  await Promise.race([run(trainer, message.picture), ...(lost ? [lost] : [])]);
+  await Promise.race([run(trainer, message.picture, message.goodFvu), ...(lost ? [lost] : [])]);
 }
 
 addEventListener("message", ({ data }: MessageEvent<ToTrainer>) => {

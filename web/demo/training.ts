@@ -1,78 +1,80 @@
-// The training panel: its controls, and the worker that trains.
+// The training panel: its buttons, and the worker that trains.
 
 import { zipSync } from "fflate";
 import type { Backend } from "wgfuse";
 
-import { element, onArrows, onClick, setText } from "./dom.js";
+import { inWords, isRash, onSettings, safer, setSettings, settings } from "./controls.js";
+import { announce, element, onArrows, onClick, setEnabled, setText } from "./dom.js";
 import { count, NONE, percent } from "./figures.js";
-import { Health } from "./health.js";
-import { type Controls, type Frame, type FromTrainer, place, type ToTrainer } from "./messages.js";
+import { remember } from "./memory.js";
+import {
+  type Controls,
+  type Frame,
+  type FromTrainer,
+  place,
+  type Snapshot,
+  type ToTrainer,
+} from "./messages.js";
 import { clearNotice, showNotice } from "./notices.js";
 import { TILES } from "./patches.js";
 import { drawAtoms, drawCode, drawCurve, drawPicture } from "./views.js";
 
-/** The logarithm of a learning rate that suits each rule here. */
-const RATES: Record<Controls["rule"], number> = {
-  adam: -2,
-  adamw: -2,
-  sgd: 0,
-  adagrad: -1,
-  lamb: -1.5,
-  lion: -3,
-  rmsprop: -2.5,
-};
-
-const [rule, original] = [element("rule", HTMLSelectElement), element("original", HTMLElement)];
-const [lr, top] = [element("lr", HTMLInputElement), element("top", HTMLInputElement)];
-const usualRate = () => RATES[rule.value as Controls["rule"]];
+/** What outlives any worker. */
+interface Run {
+  latest?: Snapshot;
+  /** The last that the guard found good. */
+  good?: Snapshot;
+  /** From when the guard says that it has diverged, until it is good again. */
+  isWrecked: boolean;
+  curve: [step: number, fvu: number][];
+}
 
 let job: { picture: ImageData; backend: Backend | "auto" } | undefined;
 let worker: Worker | undefined;
-/** What is on show. It holds the model, which so outlives any worker. */
-let frame: Frame | undefined;
-let health = new Health();
-let curve: [number, number][] = [];
+/** What is on show, and where it is made. */
+let [frame, where]: [Frame | undefined, string] = [undefined, ""];
+let run: Run = { isWrecked: false, curve: [] };
 let [paused, held, wantsDownload] = [false, false, false];
 let tile = 0;
 
+const kept = remember("training", () => ({ run, paused, settings: settings() }));
+
 /** Starts a new model. */
 export function trainOn(picture: ImageData, backend: Backend | "auto"): void {
-  [job, health, paused] = [{ picture, backend }, new Health(), false];
-  drawPicture("original", picture);
-  start(undefined);
+  [run, paused, frame] = [{ isWrecked: false, curve: [] }, false, undefined];
+  resumeOn(picture, backend);
 }
 
-/** Goes on with the same model elsewhere. */
-export function moveTraining(backend: Backend | "auto"): void {
-  job &&= { ...job, backend };
-  start(frame);
+/** Goes on with the model that there is, which may be the one that the page was left with. */
+export function resumeOn(picture: ImageData, backend: Backend | "auto"): void {
+  job = { picture, backend };
+  drawPicture("original", picture);
+  start();
 }
 
 /** Stops training while something else needs the GPU, or lets it go on. */
 export function holdTraining(isHeld: boolean): void {
   held = isHeld;
-  element("held", HTMLElement).hidden = !held;
   sendControls();
 }
 
-function start(from: Frame | undefined): void {
+function start(): void {
   if (!job) return;
   stop("Starting…");
-  [frame, curve] = [from, []];
   draw();
   showHealth();
   worker = new Worker(new URL("trainer.worker.ts", import.meta.url), { type: "module" });
   worker.onmessage = receive;
   worker.onerror = () => fail("its worker could not start");
-  send({ kind: "start", ...job, checkpoint: from?.checkpoint, controls: showControls() });
+  const [checkpoint, goodFvu] = [run.latest?.checkpoint, run.good?.fvu];
+  send({ kind: "start", ...job, checkpoint, goodFvu, controls: showControls() });
 }
 
 /** The figures are a worker's own, so they go with it. */
 function stop(state: string): void {
   if (worker) worker.onmessage = worker.onerror = null;
   worker?.terminate();
-  worker = undefined;
-  setText("engine", state);
+  [worker, where] = [undefined, state];
   for (const id of ["fvu", "step", "rate", "dead"]) setText(id, NONE);
 }
 
@@ -87,29 +89,31 @@ function fail(message: string): void {
   });
 }
 
-function isRash({ rule, lr }: Controls): boolean {
-  return Math.log10(lr) > RATES[rule] + 0.55;
-}
-
-/** Shows or takes away the notice, and the button that outlasts it. */
+/** Shows or takes away the notice. The Recover button outlasts it. */
 function showHealth(): void {
-  element("undo", HTMLElement).hidden = !health.isWrecked;
-  if (!health.isWrecked || !frame) return clearNotice("training");
-  const cause = isRash(frame.controls) ? "The learning rate is too high, and has" : "Training has";
-  const text = `${cause} wrecked the model. Go back to its last good state, at the usual rate?`;
+  setEnabled("undo", run.isWrecked);
+  clearNotice("recovered");
+  if (!run.isWrecked || !run.latest) return clearNotice("training");
+  const cause = isRash(run.latest.controls)
+    ? "The learning rate is too high, and has"
+    : "Training has";
+  const text = `${cause} wrecked the model. Go back to its last good state, at a lower rate?`;
   showNotice("training", text, { id: "recover", label: "Recover", apply: recover });
 }
 
 function recover(): void {
-  rule.value = health.lastGood?.controls.rule ?? rule.value;
-  lr.valueAsNumber = usualRate();
-  health.rewind();
-  start(health.lastGood);
+  const { good, curve } = run;
+  setSettings(safer(good?.controls ?? settings(), settings()));
+  const step = good?.step ?? 0;
+  run = { latest: good, good, isWrecked: false, curve: curve.filter(([at]) => at <= step) };
+  frame = undefined;
+  start();
+  showNotice("recovered", `Went back to step ${count(step)}, with ${inWords()}.`);
 }
 
 function goOn(): void {
   paused = false;
-  start(frame);
+  start();
 }
 
 function send(message: ToTrainer): void {
@@ -120,20 +124,16 @@ function receive({ data }: MessageEvent<FromTrainer>): void {
   if (data.kind === "frame") show(data.frame);
   else if (data.kind === "failed") fail(data.message);
   else {
-    const why = data.fallbackReason ? `: ${data.fallbackReason}` : "";
-    setText("engine", `Running on ${place(data.backend)}${why}`);
+    where = `Running on ${place(data.backend)}${data.fallbackReason ? `: ${data.fallbackReason}` : ""}`;
+    showControls();
   }
 }
 
 function showControls(): Controls {
-  const rate = 10 ** lr.valueAsNumber;
-  lr.ariaValueText = rate.toPrecision(2);
-  setText("lr-text", rate.toPrecision(2));
-  setText("top-text", top.value);
+  setText("engine", held ? "Training waits while the checks run." : where);
   setText("pause", paused || !worker ? "Resume" : "Pause");
-  element("download", HTMLButtonElement).disabled = !worker && !frame;
-  const name = rule.value as Controls["rule"];
-  return { rule: name, lr: rate, top: top.valueAsNumber, paused: paused || held };
+  setEnabled("download", !!worker || !!frame);
+  return { ...settings(), paused: paused || held };
 }
 
 function sendControls(): void {
@@ -141,13 +141,17 @@ function sendControls(): void {
 }
 
 function show(latest: Frame): void {
-  const [{ step, stepsPerSecond, fvu, dead }, wasWrecked] = [(frame = latest), health.isWrecked];
-  health.follow(latest, isRash(latest.controls));
-  if (health.isWrecked !== wasWrecked) showHealth();
+  const { step, stepsPerSecond, fvu, dead, verdict, controls, checkpoint } = (frame = latest);
+  run.latest = { step, fvu, controls, checkpoint };
+  if (verdict === "good") run.good = run.latest;
+  if (verdict === (run.isWrecked ? "good" : "diverged")) {
+    run.isWrecked = !run.isWrecked;
+    showHealth();
+  }
 
-  if (step === curve.at(-1)?.[0]) curve.pop();
-  curve.push([step, fvu]);
-  if (curve.length > 1000) curve = curve.filter((_, index) => index % 2 === 0);
+  if (step === run.curve.at(-1)?.[0]) run.curve.pop();
+  run.curve.push([step, fvu < 1 ? fvu : 1]);
+  if (run.curve.length > 1000) run.curve = run.curve.filter((_, index) => index % 2 === 0);
   draw();
   setText("fvu", percent(fvu));
   setText("step", count(step));
@@ -156,6 +160,8 @@ function show(latest: Frame): void {
     stepsPerSecond < 10 ? stepsPerSecond.toFixed(1) : count(Math.round(stepsPerSecond)),
   );
   setText("dead", String(dead));
+  if (paused && controls.paused)
+    announce(`Paused at step ${count(step)}, with ${percent(fvu)} unexplained.`);
   if (wantsDownload) download();
 }
 
@@ -163,7 +169,7 @@ function draw(): void {
   drawPicture("rebuilt", frame?.rebuilt);
   drawAtoms(frame?.atoms);
   drawCode(job?.picture, tile, frame);
-  drawCurve(curve);
+  drawCurve(run.curve);
 }
 
 /** Saves the model that is on show or, just after a restart, the first that will be. */
@@ -176,18 +182,28 @@ function download(): void {
 }
 
 function choose(x: number, y: number): void {
-  const within = (at: number) => Math.min(Math.max(Math.floor(at), 0), TILES - 1);
-  tile = within(y) * TILES + within(x);
-  document.body.style.setProperty("--x", String(within(x) / TILES));
-  document.body.style.setProperty("--y", String(within(y) / TILES));
+  const [column, row] = [x, y].map((at) => Math.min(Math.max(Math.floor(at), 0), TILES - 1)) as [
+    number,
+    number,
+  ];
+  tile = row * TILES + column;
+  document.body.style.setProperty("--x", String(column / TILES));
+  document.body.style.setProperty("--y", String(row / TILES));
   drawCode(job?.picture, tile, frame);
+  if (frame)
+    announce(
+      `The patch in row ${row + 1}, column ${column + 1} has ${frame.codes.counts[tile]} atoms.`,
+    );
 }
 
-rule.onchange = () => {
-  lr.valueAsNumber = usualRate();
+if (kept) {
+  ({ run, paused } = kept);
+  setSettings(kept.settings);
+}
+onSettings(() => {
+  clearNotice("recovered");
   sendControls();
-};
-lr.oninput = top.oninput = sendControls;
+});
 onClick("pause", () => {
   if (!worker) return goOn();
   paused = !paused;
@@ -198,12 +214,12 @@ onClick("restart", () => job && trainOn(job.picture, job.backend));
 onClick("download", download);
 for (const id of ["original", "rebuilt"]) {
   onClick(id, ({ offsetX, offsetY }) => {
-    const scale = TILES / original.clientWidth;
+    const scale = TILES / element(id, HTMLElement).clientWidth;
     choose(offsetX * scale, offsetY * scale);
   });
 }
 onArrows("original", (right, down) =>
   choose((tile % TILES) + right, Math.floor(tile / TILES) + down),
 );
-addEventListener("resize", () => drawCurve(curve));
+addEventListener("resize", () => drawCurve(run.curve));
 choose(13, 14);

@@ -1,6 +1,7 @@
 import { defineConfig } from "vite";
 
 import manifest from "../package.json" with { type: "json" };
+import { downloads } from "./downloads.js";
 import { manual } from "./manual.js";
 
 export default defineConfig({
@@ -8,5 +9,5 @@ export default defineConfig({
   base: "./",
   worker: { format: "es" },
   define: { VERSION: JSON.stringify(manifest.version) },
-  plugins: [manual()],
+  plugins: [manual(), downloads(process.env.WGFUSE_REPOSITORY)],
 });

@@ -1,7 +1,7 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, floats, noMore, text } from "./arguments.js";
 import type { Shortlists } from "./dictionary.js";
-import type { Engine } from "./engine.js";
+import type { Engine } from "./full-engine.js";
 import { Handle } from "./handle.js";
 
 /** Both matrices have an atom to a row. */

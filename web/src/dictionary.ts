@@ -1,16 +1,20 @@
-import * as wasm from "../wasm/wgfuse.js";
+import type * as wasm from "../wasm/wgfuse.js";
 import { bytes, floats, json, plain } from "./arguments.js";
 import type { Backend, Engine } from "./engine.js";
+import { refusal } from "./errors.js";
 import { type Filter, takeFilter } from "./filter.js";
 import { Handle } from "./handle.js";
 import { type Ids, type IdsOf, ids } from "./ids.js";
-import { type Precision, Tensor } from "./params.js";
+import { type Precision, Tensor } from "./tensor.js";
 
 /** The dot product; the same at unit length; or the squared Euclidean distance. */
 export type Metric = "dot" | "cosine" | "distance";
 
 /** Atoms, one after another. A `Uint16Array` holds the bits of the dictionary's own halves. */
 export type Atoms = Float32Array | Uint16Array;
+
+/** Queries: their numbers one after another, or an array for each. */
+export type Rows = Float32Array | readonly number[] | readonly (Float32Array | readonly number[])[];
 
 export interface DictionaryOptions<Own extends Ids | undefined = undefined> {
   /** Your own id for each atom. Every call then takes and returns those, in place of numbers. */
@@ -78,6 +82,7 @@ export class Dictionary<Own extends Ids | undefined = undefined> extends Handle<
   readonly width: number;
   readonly metric: Metric;
   readonly precision: Precision;
+  readonly #engine: Engine;
   #atoms: number;
   #hasIds: boolean;
   /** The calls that have not ended, and whether each changes the dictionary. */
@@ -95,8 +100,9 @@ export class Dictionary<Own extends Ids | undefined = undefined> extends Handle<
     from: Atoms | Tensor | wasm.Dictionary,
     options: DictionaryOptions<Own> = {},
   ) {
-    const raw = from instanceof wasm.Dictionary ? from : build(engine, from, options);
+    const raw = from instanceof engine.classes.Dictionary ? from : build(engine, from, options);
     super("dictionary", raw, engine);
+    this.#engine = engine;
     this.#atoms = raw.atoms();
     this.#hasIds = raw.hasIds();
     this.width = raw.width();
@@ -112,7 +118,10 @@ export class Dictionary<Own extends Ids | undefined = undefined> extends Handle<
     engine: Engine,
     file: Uint8Array | ArrayBuffer,
   ): Dictionary<Own> {
-    return new Dictionary<Own>(engine, wasm.Dictionary.open(engine.raw, bytes("file", file)));
+    return new Dictionary<Own>(
+      engine,
+      engine.classes.Dictionary.open(engine.raw, bytes("file", file)),
+    );
   }
 
   /** Whether its ids are your own, after the changes that have ended. */
@@ -129,12 +138,9 @@ export class Dictionary<Own extends Ids | undefined = undefined> extends Handle<
    * Each row's exact best atoms. Ties go to the lower atom, and a NaN score is never chosen. Rows in
    * a tensor are searched where they lie, so leave it as it is until the result has come.
    */
-  async search(
-    rows: Float32Array | Tensor,
-    options: SearchOptions,
-  ): Promise<Shortlists<IdsOf<Own>>> {
-    const given = rows instanceof Tensor ? rows : this.#kept(floats("rows", rows));
-    const [filter, rest] = takeFilter(options);
+  async search(rows: Rows | Tensor, options: SearchOptions): Promise<Shortlists<IdsOf<Own>>> {
+    const given = rows instanceof Tensor ? rows : this.#kept(flat(rows, this.width));
+    const [filter, rest] = takeFilter(this.#engine.classes, options);
     const settings = json("options", rest);
     const start = (raw: wasm.Dictionary) =>
       given instanceof Tensor
@@ -144,11 +150,11 @@ export class Dictionary<Own extends Ids | undefined = undefined> extends Handle<
   }
 
   /** Each row's atoms that pass a threshold, however many they are. */
-  async rangeSearch(rows: Float32Array, options: RangeOptions): Promise<Matches<IdsOf<Own>>> {
+  async rangeSearch(rows: Rows, options: RangeOptions): Promise<Matches<IdsOf<Own>>> {
     if ((options as Filter).threshold === undefined)
       throw new TypeError("rangeSearch needs a threshold");
-    const given = this.#kept(floats("rows", rows));
-    const [filter, { cap, top = 2 ** 32 - 1, ...rest }] = takeFilter(options);
+    const given = this.#kept(flat(rows, this.width));
+    const [filter, { cap, top = 2 ** 32 - 1, ...rest }] = takeFilter(this.#engine.classes, options);
     const [settings, most] = [json("options", { top, ...rest }), json("cap", cap)];
     return this.#inTurn(
       false,
@@ -290,11 +296,28 @@ function build(
   const own = given === undefined ? undefined : ids("ids", given);
   const raw =
     atoms instanceof Tensor
-      ? wasm.Dictionary.over(engine.raw, atoms.raw, own, json("options", rest))
-      : new wasm.Dictionary(engine.raw, checked(atoms), own, json("options", rest));
+      ? engine.classes.Dictionary.over(engine.raw, atoms.raw, own, json("options", rest))
+      : new engine.classes.Dictionary(engine.raw, checked(atoms), own, json("options", rest));
   if (bias) raw.setBias(floats("bias", bias));
   if (mask) raw.setMask(flags(mask));
   return raw;
+}
+
+function flat(rows: Rows, width: number): Float32Array {
+  if (rows instanceof Float32Array) return rows;
+  const isList = (each: unknown) => Array.isArray(each) || each instanceof Float32Array;
+  if (!isList(rows)) throw new TypeError("rows must be a Float32Array or an array");
+  const values = Array.from<unknown>(rows).flatMap((row) => {
+    if (!isList(rows[0])) return [row];
+    if (!isList(row)) throw new TypeError("rows must be all numbers or all arrays");
+    if (row.length === width) return Array.from<unknown>(row);
+    throw refusal(
+      "shape",
+      `a row has ${row.length} numbers, and the dictionary's width is ${width}`,
+    );
+  });
+  if (values.every((value) => typeof value === "number")) return Float32Array.from(values);
+  throw new TypeError("rows must hold only numbers");
 }
 
 function checked(atoms: Atoms): Atoms {

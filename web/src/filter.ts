@@ -1,6 +1,7 @@
-import * as wasm from "../wasm/wgfuse.js";
+import type * as wasm from "../wasm/wgfuse.js";
 import { floats } from "./arguments.js";
 import { type Ids, ids, isIds } from "./ids.js";
+import type { Classes } from "./module.js";
 
 /** Narrows the atoms that one search may choose. An atom must pass all that is given. */
 export interface Filter {
@@ -22,6 +23,7 @@ export interface Filter {
  * @internal
  */
 export function takeFilter<T extends Filter>(
+  classes: Classes,
   options: T,
 ): [(dictionary: wasm.Dictionary) => wasm.Filter, Omit<T, keyof Filter>] {
   const { allow, allowBits, exclude, threshold, ...rest } = options;
@@ -41,7 +43,7 @@ export function takeFilter<T extends Filter>(
     // An unused slot of a result may be given back as it came.
     const known = (all: Float64Array) =>
       dictionary.hasIds() ? all : all.map((atom) => (atom === 2 ** 32 - 1 ? -1 : atom));
-    const filter = new wasm.Filter(...parts);
+    const filter = new classes.Filter(...parts);
     if (allowed) filter.allowEach(known(allowed.all), allowed.spans);
     if (excluded) filter.excludeEach(known(excluded.all), excluded.spans);
     return filter;

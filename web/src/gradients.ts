@@ -1,6 +1,6 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { json, names, noMore, text } from "./arguments.js";
-import type { CheckResult } from "./engine.js";
+import type { CheckResult } from "./full-engine.js";
 import type { Params } from "./params.js";
 
 /**

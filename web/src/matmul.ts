@@ -1,7 +1,7 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { json, noMore } from "./arguments.js";
 import { Handle } from "./handle.js";
-import { Tensor } from "./params.js";
+import { Tensor } from "./tensor.js";
 
 export interface MatmulOptions {
   transposeA?: boolean;

@@ -1,9 +1,10 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, entries, floats, indices, json, names, noMore, text } from "./arguments.js";
-import type { Engine } from "./engine.js";
+import type { Engine } from "./full-engine.js";
 import { borrow } from "./handle.js";
 import { type OptimizerOptions, spelledOut } from "./options.js";
-import { bufferOf, declare, places, Tensor } from "./params.js";
+import { bufferOf, declare, places } from "./params.js";
+import { Tensor } from "./tensor.js";
 import type { InBuffers, Params, Tensors } from "./params.js";
 import { type ActiveRows, withRows } from "./rows.js";
 import { Settings } from "./settings.js";

@@ -1,12 +1,14 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { entries, json, noMore, text } from "./arguments.js";
-import type { Engine } from "./engine.js";
+import type { Engine } from "./full-engine.js";
 import { refusal } from "./errors.js";
 import { borrow, Handle } from "./handle.js";
 import type { Report } from "./optimizer.js";
 import { type Group, type OptimizerOptions, type Rule, spelledOut } from "./options.js";
-import { bufferOf, formOf, offsetOf, Tensor } from "./params.js";
-import type { Declaration, Place, Shape } from "./params.js";
+import { bufferOf, formOf } from "./params.js";
+import { offsetOf, Tensor } from "./tensor.js";
+import type { Declaration } from "./params.js";
+import type { Place, Shape } from "./tensor.js";
 import { type ActiveRows, withRows } from "./rows.js";
 
 /** An optimizer's options, less those that would need state of wgfuse's own. */

@@ -1,7 +1,7 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { entries, floats, indices, noMore } from "./arguments.js";
 import { borrow } from "./handle.js";
-import { Tensor } from "./params.js";
+import { Tensor } from "./tensor.js";
 
 /**
  * The rows of a tensor that take part in a step. Any other row is left wholly alone, and adds

@@ -1,11 +1,11 @@
 import * as wasm from "../wasm/wgfuse.js";
 import { bytes, floats, json, text } from "./arguments.js";
 import { Autoencoder } from "./autoencoder.js";
-import type { Engine } from "./engine.js";
+import type { Engine } from "./full-engine.js";
 import { Handle } from "./handle.js";
 import type { Report } from "./optimizer.js";
 import { type OptimizerOptions, spelledOut } from "./options.js";
-import { Tensor } from "./params.js";
+import { Tensor } from "./tensor.js";
 import { Settings } from "./settings.js";
 
 export type TrainerOptions = (

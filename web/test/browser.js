@@ -23,12 +23,15 @@ function executable() {
  * Visits a page. `noise` collects its errors, its warnings, and its requests to anywhere else.
  * @param {string} url
  */
-export async function open(url, { webgpu = true, viewport = { width: 1200, height: 900 } } = {}) {
+export async function open(
+  url,
+  { webgpu = true, viewport = { width: 1200, height: 900 }, hasTouch = false } = {},
+) {
   const args = webgpu
     ? ["--enable-unsafe-webgpu"]
     : ["--disable-features=WebGPUService", "--disable-gpu"];
   const browser = await chromium.launch({ executablePath: executable(), args });
-  const page = await browser.newPage({ viewport });
+  const page = await browser.newPage({ viewport, hasTouch });
   page.setDefaultTimeout(300_000);
   /** @type {string[]} */
   const noise = [];

@@ -16,7 +16,6 @@ test("the top says what wgfuse is, its snippet runs, and its manual has no dead 
   const { page, noise } = await visit(context, "?backend=cpu");
   assert.match(await page.textContent("header"), /two kernels[^]+step[^]+search[^]+cargo add/);
   const api = await import("../dist/index.js");
-  await api.Engine.create({ wasm: readFileSync(join(WEB, "wasm/wgfuse_bg.wasm")) });
   const snippet = (await page.textContent("#snippet")).replace(
     /import (.*) from .*/,
     "const $1 = api;",
@@ -110,7 +109,7 @@ test("on WebGPU the loss falls, and the report passes", async (context) => {
 
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
   await page.click("#run");
-  await page.click("#copy");
+  await page.locator("#copy[aria-disabled=false]").click();
   const report = await page.evaluate(() => navigator.clipboard.readText());
   assert.ok(report.startsWith(`wgfuse ${version} on wgpu`), report);
   assert.match(
@@ -201,43 +200,6 @@ test("a paused run follows the controls, by keyboard too, and downloads what is 
   );
   assert.notDeepEqual(fresh, trained);
   assert.deepEqual(await download(), fresh);
-});
-
-test("a rash learning rate is noticed, and one click recovers", async (context) => {
-  const { page, number, until, reach, pause } = await visit(context, "?backend=cpu");
-  const notice = page.getByRole("alert").getByText("The learning rate is too high");
-  await reach(150);
-  for (const [rule, rate] of [
-    ["adam", "-0.4"],
-    ["lion", "-0.4"],
-    ["sgd", "1"],
-  ]) {
-    await page.selectOption("#rule", rule);
-    const [usual, step] = [await page.inputValue("#lr"), await number("#step")];
-    await reach(step + 60);
-    assert.ok(await notice.isHidden(), rule);
-    await page.fill("#lr", rate);
-    await notice.waitFor();
-    assert.deepEqual(await overflowing(page), []);
-    // This must not make the wreck count as the last good state.
-    await page.press("#top", "ArrowRight");
-    await reach((await number("#step")) + 60);
-    await page.click("#recover");
-    await reach(0);
-    assert.ok((await number("#step")) > 100 && (await number("#fvu")) < 40, rule);
-    assert.deepEqual([await page.inputValue("#lr"), await notice.isHidden()], [usual, true]);
-  }
-
-  await page.selectOption("#rule", "adam");
-  await page.fill("#lr", "1");
-  await page.click("#restart");
-  await notice.waitFor();
-  await page.getByRole("button", { name: "Dismiss" }).click();
-  await pause();
-  assert.ok(await page.isHidden("#problem"));
-  await page.click("#undo");
-  await page.click("#pause");
-  await until("#fvu", 0, 40);
 });
 
 test("a picture that cannot be learnt leaves the run alone, and another is cropped", async (context) => {

@@ -194,6 +194,59 @@ export function everywhere(run, backend) {
     assert.deepEqual([got.thresholds, got.centre], [45, [2, 6]]);
   });
 
+  test("queries may be plain arrays", async () => {
+    const [found, refused] = await run(async ({ engine, Dictionary }) => {
+      const dictionary = new Dictionary(engine, f32(1, 0, 0, 1), { width: 2 });
+      const best = async (rows) => (await dictionary.search(rows, { top: 1 })).atoms.join();
+      const bad = [[1, "2"], [[1, 2], [3]], [[1, 2], 3], new Array(2), "12"];
+      return [
+        await Promise.all([[1, 2], [1, 2, 4, 3], [[1, 2], f32(4, 3)], []].map(best)),
+        await Promise.all(bad.map((rows) => messageOf(() => best(rows)))),
+      ];
+    });
+    assert.deepEqual(found, ["1", "1,0", "1,0", ""]);
+    assert.match(refused.join(), /only numbers.*width is 2.*all arrays.*only numbers.*or an array/);
+  });
+
+  test("BatchTopK trains, and models are scored", async () => {
+    const folder = join(WEB, "../tests/cases/transcoders/gemma_scope_2/transcoder/layer_0_affine");
+    const params = [...readFileSync(join(folder, "params.safetensors"))];
+    const got = await run(async ({ engine, Trainer, Autoencoder, Guard }, params) => {
+      const batch = Float32Array.from({ length: 64 * 5 }, (_, i) => Math.sin(i * i));
+      const optimizer = { rule: { name: "adam", lr: 0.03 } };
+      const trainer = new Trainer(engine, {
+        atoms: 24,
+        width: 5,
+        top: 2,
+        architecture: "batchtopk",
+        optimizer,
+      });
+      for (let step = 0; step < 12; step++) trainer.step(batch);
+      const model = Autoencoder.fromFiles(engine, (await trainer.autoencoder()).toFiles("saelens"));
+      const transcoder = Autoencoder.fromFiles(engine, {
+        "params.safetensors": Uint8Array.from(params),
+      });
+      const [output, guard] = [await transcoder.reconstruct(batch), new Guard(engine, 10)];
+      return {
+        trained: await model.evaluate(batch),
+        last: (await trainer.metrics()).fvu,
+        fvus: [
+          (await transcoder.evaluate(batch)).fvu,
+          (await transcoder.evaluate(batch, output)).fvu,
+        ],
+        skip: transcoder.weights().skipWeights.length,
+        refused: await messageOf(() => model.evaluate(f32(1, 2, NaN, 4, 5))),
+        verdicts: [0.5, 0.9, undefined].map((fvu) => guard.judge(1, fvu)),
+      };
+    }, params);
+    assert.ok(got.trained.fvu < got.last && Math.abs(got.trained.meanActive - 2) < 0.05);
+    assert.deepEqual(
+      [got.fvus, got.skip, got.verdicts],
+      [[undefined, 0], 25, ["good", "worse", "diverged"]],
+    );
+    assert.match(got.refused, /row 0 of the data is not finite/);
+  });
+
   test("calls may overlap, and outlive their handle", async () => {
     const result = await run(async ({ engine, Dictionary, Params }) => {
       const [dictionary, row] = [new Dictionary(engine, f32(1, 2), { width: 1 }), f32(1)];

@@ -397,9 +397,50 @@ describe("without WebGPU", () => {
   });
 });
 
-test("in Node it runs on the CPU", async () => {
+test("in Node it runs on the CPU, and says why a module would not load", async () => {
   const { Engine } = await import("../dist/index.js");
-  const wasm = readFileSync(join(WEB, "wasm/wgfuse_bg.wasm"));
-  assert.equal((await Engine.create({ wasm })).backend, "cpu");
+  const absent = new URL("absent.wasm", import.meta.url);
+  await assert.rejects(
+    Engine.create({ wasm: absent }),
+    /could not be loaded from .*absent.wasm: ENOENT/,
+  );
+  assert.equal((await Engine.create()).backend, "cpu");
   await assert.rejects(Engine.create({ backend: "wgpu" }), { kind: "unavailable" });
+});
+
+describe("the search entry", () => {
+  const run = inPage({}, { backend: "cpu" });
+
+  for (const backend of ["cpu", "wgpu"]) {
+    test(`gives the main entry's results and files, on ${backend}`, async () => {
+      const [main, small, names] = await run(async (whole, backend) => {
+        const search = await import("/dist/search.js");
+        const atoms = Float32Array.from({ length: 2000 * 16 }, (_, i) =>
+          Math.round(9 * Math.sin(i * i)),
+        );
+        const ids = Array.from({ length: 2000 }, (_, i) => 2 ** 40 + i);
+        const use = async ({ Engine, Dictionary, Tensor }) => {
+          const engine = await Engine.create({ backend });
+          const built = new Dictionary(engine, atoms, { width: 16, metric: "distance", ids });
+          await built.remove(ids.slice(0, 1));
+          await built.setMetadata({ a: 1 });
+          const file = await built.toBytes();
+          const [store, rows] = [
+            Dictionary.fromBytes(engine, file),
+            Tensor.zeros(engine, [20, 16]),
+          ];
+          rows.write(atoms.subarray(0, 320));
+          const found = await Promise.all([
+            built.search(rows, { top: 3 }),
+            store.search([...atoms.subarray(16, 32)], { top: 3, exclude: [ids[1]] }),
+            store.rangeSearch(atoms.subarray(16, 48), { threshold: 400, cap: 1000 }),
+          ]);
+          return [file.join(), found[0].route.backend, ...found.map((it) => it.atoms.join())];
+        };
+        return [await use(whole), await use(search), Object.keys(search)];
+      }, backend);
+      assert.deepEqual([small, small[1]], [main, backend]);
+      assert.deepEqual(names, ["DeviceBuffer", "Dictionary", "Engine", "Tensor", "errorKind"]);
+    });
+  }
 });

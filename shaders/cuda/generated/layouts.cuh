@@ -677,6 +677,12 @@ struct NormaliseDecoderArgs : TrainArgs {
     float* lengths;
 };
 
+struct RememberArgs : TrainArgs {
+    const float* batch;
+    const GuardState* guard;
+    float* recent;
+};
+
 struct CountDeadArgs : TrainArgs {
     const u32* patience;
     u32* counts;

@@ -90,10 +90,6 @@ impl Backend for Cpu {
         self.timer.each(ops, |op| host::run(op, &normalise::normalise, &multiply))
     }
 
-    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        Ok(self.timer.stepper(step::Steps::new(self.level, job)?))
-    }
-
     fn start_timing(&self) -> Result<()> {
         self.timer.start();
         Ok(())
@@ -109,6 +105,10 @@ impl Backend for Cpu {
 }
 
 impl Trains for Cpu {
+    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
+        Ok(self.timer.stepper(step::Steps::new(self.level, job)?))
+    }
+
     fn learner(self: Arc<Self>) -> Box<dyn Learner> {
         Searches::boxed(self)
     }

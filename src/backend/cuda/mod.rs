@@ -124,10 +124,6 @@ impl Backend for Cuda {
         self.launch(&Vec::from_iter(ops.iter().map(Work::Move)), &mut (), &[], None)
     }
 
-    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        Ok(Box::new(step::Steps::new(self, job)?))
-    }
-
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
         Searches::boxed(self)
     }
@@ -163,6 +159,10 @@ impl Backend for Cuda {
 }
 
 impl Trains for Cuda {
+    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
+        Ok(Box::new(step::Steps::new(self, job)?))
+    }
+
     fn learner(self: Arc<Self>) -> Box<dyn Learner> {
         Searches::boxed(self)
     }

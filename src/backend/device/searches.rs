@@ -241,7 +241,7 @@ impl<D: Device> Learner for Searches<D> {
                 TrainOp::BatchTop(..) => {
                     for (batches, launches) in &rounds {
                         batches.iter().for_each(|batch| Work::add_search(&mut plain, batch));
-                        plain.push(Work::Launches(launches));
+                        plain.push(Work::Train(launches));
                     }
                 }
                 op => plain.push(Work::Train(op)),

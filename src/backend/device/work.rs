@@ -16,9 +16,12 @@ pub(crate) enum Work<'a> {
     Quantise(Quantise),
     /// Without its earlier operations. It is screened if it has the atoms' codes.
     Search(&'a Search<'a>, Option<MatrixView>),
-    Train(&'a TrainOp<'a>),
-    /// The trainer's, planned already.
-    Launches(&'a [train::Launch]),
+    /// It plans itself, so that only a program that trains links the planning.
+    Train(&'a dyn Plans),
+}
+
+pub(crate) trait Plans {
+    fn plan(&self, backend: &dyn Backend, scratch: &mut Scratch) -> Result<Planned<'_>>;
 }
 
 /// Work as launches. Each back end launches moves in its own way.
@@ -51,29 +54,42 @@ impl<'a> Work<'a> {
     }
 
     pub fn plan(&self, backend: &dyn Backend, scratch: &mut Scratch) -> Result<Planned<'a>> {
-        let launches = match *self {
-            Self::Move(op) | Self::Train(TrainOp::Move(op)) => return Ok(Planned::Move(op)),
-            Self::Quantise(ref op) => return Ok(Planned::Quantise(op.clone())),
+        match *self {
+            Self::Move(op) => Ok(Planned::Move(op)),
+            Self::Quantise(ref op) => Ok(Planned::Quantise(op.clone())),
             Self::Search(op, ref codes) => {
-                return search::plan(backend, scratch, op, codes.as_ref()).map(Planned::Search);
+                search::plan(backend, scratch, op, codes.as_ref()).map(Planned::Search)
             }
-            Self::Train(TrainOp::Search(op)) => {
-                return Self::Search(op, None).plan(backend, scratch);
+            Self::Train(work) => work.plan(backend, scratch),
+        }
+    }
+}
+
+impl Plans for TrainOp<'_> {
+    fn plan(&self, backend: &dyn Backend, scratch: &mut Scratch) -> Result<Planned<'_>> {
+        let launches = match *self {
+            Self::Remember { guard, ref from, ref to, at } => {
+                Ok(train::remember([guard, from, to], at))
             }
-            Self::Launches(launches) => Ok(launches.into()),
-            Self::Train(TrainOp::BatchTop(..)) => unreachable!("the learner gives its rounds"),
-            Self::Train(TrainOp::Centre(pass)) => train::centre(backend, scratch, pass),
-            Self::Train(TrainOp::Backward(pass)) => train::backward(backend, scratch, pass),
-            Self::Train(&TrainOp::Step(pass, stepper, settings)) => {
+            Self::Search(_) | Self::BatchTop(..) => {
+                unreachable!("the learner lists their searches")
+            }
+            Self::Centre(pass) => train::centre(backend, scratch, pass),
+            Self::Backward(pass) => train::backward(backend, scratch, pass),
+            Self::Step(pass, stepper, settings) => {
                 return Ok(Planned::Step(stepper, settings, train::around_step(pass)));
             }
-            Self::Train(TrainOp::NormaliseDecoder(pass)) => {
-                train::normalise_decoder(backend, scratch, pass)
-            }
-            Self::Train(&TrainOp::CountDead { patience, tally, subset }) => {
+            Self::NormaliseDecoder(pass) => train::normalise_decoder(backend, scratch, pass),
+            Self::CountDead { patience, tally, subset } => {
                 train::count_dead(backend, scratch, [patience, tally, subset])
             }
         };
         launches.map(Planned::Train)
+    }
+}
+
+impl Plans for Vec<train::Launch> {
+    fn plan(&self, _: &dyn Backend, _: &mut Scratch) -> Result<Planned<'_>> {
+        Ok(Planned::Train(self.clone()))
     }
 }

@@ -116,7 +116,9 @@ impl<K: Kernels> Learner for Searches<K> {
         let (backend, timer) = (&self.backend, self.backend.timer());
         ops.iter().try_for_each(|op| match op {
             TrainOp::Centre(pass) => timer.time("centre", || backend.centre(pass)),
-            TrainOp::Move(op) => backend.run(std::slice::from_ref(op), None),
+            TrainOp::Remember { guard, from, to, at } => {
+                train::remember(guard, from, &to.slice(*at..at + from.len))
+            }
             TrainOp::Search(search) => self.run(search),
             TrainOp::BatchTop(pass, atoms) => {
                 self.batch_top.lock().pick(&**backend, self, (pass, atoms))

@@ -17,6 +17,10 @@ pub(in crate::backend) fn row_starts(picks: &Picks) -> Result<Vec<usize>> {
     })
 }
 
+pub(super) fn remember(guard: &View, from: &View, to: &View) -> Result<()> {
+    if guard_state(guard)?.skip == 0 { write(to, &read(from_ref(from))?) } else { Ok(()) }
+}
+
 pub(super) fn count_dead(patience: &View, tally: &View) -> Result<()> {
     let dead = read(from_ref(patience))?.into_iter().filter(|&left| left == 0).count();
     let at = std::mem::offset_of!(Tally, dead) / 4;

@@ -49,11 +49,6 @@ impl Backend for Reference {
         self.timer.each(ops, |op| host::run(op, &normalise, &matmul::multiply))
     }
 
-    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        let StepJob { tensors, order, guard, counts, .. } = job;
-        Ok(self.timer.stepper(step::Steps { tensors, order, guard, counts }))
-    }
-
     fn start_timing(&self) -> Result<()> {
         self.timer.start();
         Ok(())
@@ -69,6 +64,11 @@ impl Backend for Reference {
 }
 
 impl Trains for Reference {
+    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
+        let StepJob { tensors, order, guard, counts, .. } = job;
+        Ok(self.timer.stepper(step::Steps { tensors, order, guard, counts }))
+    }
+
     fn learner(self: Arc<Self>) -> Box<dyn Learner> {
         Searches::boxed(self)
     }

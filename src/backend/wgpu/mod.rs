@@ -231,20 +231,6 @@ impl Backend for Gpu {
         self.launch(&Vec::from_iter(ops.iter().map(Work::Move)), cache, &[], target)
     }
 
-    fn run_around(
-        &self,
-        around: [&[Op]; 2],
-        (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
-        target: Target<'_>,
-    ) -> Result<()> {
-        let [before, after] = around.map(|ops| self.commands_for(ops));
-        self.execute(&[before?, stepper.commands(settings, subset)?.0, after?].concat(), target)
-    }
-
-    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
-        Ok(Box::new(self.guarded(|| step::Steps::new(self.clone(), job))?))
-    }
-
     fn searcher(self: Arc<Self>) -> Box<dyn Searcher> {
         Searches::boxed(self)
     }
@@ -280,6 +266,20 @@ impl Backend for Gpu {
 }
 
 impl Trains for Gpu {
+    fn run_around(
+        &self,
+        around: [&[Op]; 2],
+        (stepper, settings, subset): (&dyn Stepper, &Settings, &Subset<'_>),
+        target: Target<'_>,
+    ) -> Result<()> {
+        let [before, after] = around.map(|ops| self.commands_for(ops));
+        self.execute(&[before?, stepper.commands(settings, subset)?.0, after?].concat(), target)
+    }
+
+    fn stepper(self: Arc<Self>, job: StepJob<'_>) -> Result<Box<dyn Stepper>> {
+        Ok(Box::new(self.guarded(|| step::Steps::new(self.clone(), job))?))
+    }
+
     fn learner(self: Arc<Self>) -> Box<dyn Learner> {
         Searches::boxed(self)
     }

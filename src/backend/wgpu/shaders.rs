@@ -327,6 +327,7 @@ fn train_files(stage: Stage) -> &'static str {
         Stage::RescaleAverage => wgsl!("train/rescale_average"),
         Stage::MarkFired => wgsl!("train/mark_fired"),
         Stage::NormaliseDecoder => wgsl!("train/workgroup_sum", "train/normalise_decoder"),
+        Stage::Remember => wgsl!("train/batch_top/remember"),
         Stage::CountDead => wgsl!("train/count_dead"),
         Stage::ListDead => wgsl!("common/prefix_sum", "train/list_dead"),
     }

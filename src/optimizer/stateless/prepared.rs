@@ -223,7 +223,7 @@ impl Prepared {
         self.plan(&subset, slices.may_overlap)?;
 
         let (backend, stepper) =
-            (self.engine.as_backend(), self.stepper.as_ref().expect("just planned"));
+            (self.engine.trains(), self.stepper.as_ref().expect("just planned"));
         let step = (&**stepper, &self.settings, &subset);
         self.addresses.with(slices, || backend.run_around([&before, &after], step, target))
     }
@@ -336,7 +336,7 @@ impl Prepared {
             }
             let order = order_by_key(tensors.len(), |index| &self.declared[index].0.name);
             let job = StepJob { settings: &self.settings, tensors, order, guard, counts };
-            self.stepper = Some(self.engine.shared_backend().stepper(job)?);
+            self.stepper = Some(self.engine.trains().stepper(job)?);
         }
         self.addresses.moved = false;
         Ok(())

@@ -22,8 +22,13 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub fn new() -> Self {
-        let (pending, sizes, guard) = (InFlight::default(), VecDeque::new(), Guard::new(PATIENCE));
+    /// For a run whose least FVU so far is this.
+    pub fn new(best: Option<f64>) -> Self {
+        let (pending, sizes, mut guard) =
+            (InFlight::default(), VecDeque::new(), Guard::new(PATIENCE));
+        if let Some(best) = best {
+            guard.judge(0, best);
+        }
         Self { pending, sizes, guard, batches: 0, skipped: 0, next_warning: 1 }
     }
 
@@ -46,13 +51,8 @@ impl Health {
         }))
     }
 
-    /// Forgets how the weights have done.
-    pub fn start_again(&mut self) -> Result<()> {
-        for metrics in self.pending.wait_for_all_but(0)? {
-            _ = self.judge(&metrics);
-        }
-        self.guard = Guard::new(PATIENCE);
-        Ok(())
+    pub fn best(&self) -> Option<f64> {
+        self.guard.best()
     }
 
     fn judge(&mut self, metrics: &Metrics) -> Result<()> {

@@ -7,13 +7,14 @@ use std::{fmt, path::Path};
 
 use health::Health;
 use outliers::{Limit, Lookout};
+use serde::{Deserialize, Serialize};
 
 use super::event::Warning;
 use crate::{
     CheckpointFile, Engine, Error, Matrix, Result, Trainer, autoencoder::evaluation::is_sound,
 };
 
-/// The key of its limit on outliers among a checkpoint's notes.
+/// The key of its [`Memory`] among a checkpoint's notes.
 const NOTE: &str = "wgfuse.stream";
 
 /// A [`Trainer`] for batches that come as they are made, such as from a forward hook. It warns of
@@ -38,16 +39,25 @@ const NOTE: &str = "wgfuse.stream";
 /// ```
 pub struct Stream {
     trainer: Trainer,
-    /// The batches so far, while it has yet to start again.
-    first: Option<Vec<Early>>,
-    /// The rows that those have for a sample.
-    gathered: usize,
-    limit: Option<Limit>,
+    memory: Memory,
     lookout: Lookout,
     health: Health,
 }
 
+/// What it keeps in a checkpoint.
+#[derive(Default, Serialize, Deserialize)]
+struct Memory {
+    /// The batches so far, while it has yet to start again.
+    first: Option<Vec<Early>>,
+    /// The numbers in those.
+    gathered: usize,
+    limit: Option<Limit>,
+    /// As of the last save.
+    best_fvu: Option<f64>,
+}
+
 /// One of the first batches, and the learning rate's factor that it had.
+#[derive(Serialize, Deserialize)]
 struct Early {
     /// There are none if a number was not finite.
     rows: Option<Vec<f32>>,
@@ -65,8 +75,11 @@ impl Stream {
     pub fn new(trainer: Trainer) -> Result<Self> {
         let report = trainer.metrics().wait()?.report;
         let is_new = trainer.started_blind() && report.applied + report.skipped == 0;
-        let (first, lookout, health) = (is_new.then(Vec::new), Lookout::default(), Health::new());
-        Ok(Self { trainer, first, gathered: 0, limit: None, lookout, health })
+        Ok(Self::with(trainer, Memory { first: is_new.then(Vec::new), ..Memory::default() }))
+    }
+
+    fn with(trainer: Trainer, memory: Memory) -> Self {
+        Self { trainer, lookout: Lookout::default(), health: Health::new(memory.best_fvu), memory }
     }
 
     /// Resumes from any trainer's checkpoint.
@@ -74,18 +87,23 @@ impl Stream {
     /// # Errors
     /// As [`Trainer::from_file`].
     pub fn from_file(engine: &Engine, file: &CheckpointFile) -> Result<Self> {
-        let limit = file.note(NOTE).map(serde_json::from_str).transpose();
-        let limit = limit
-            .map_err(|cause| Error::Mismatch(format!("its note {NOTE:?} is damaged: {cause}")))?;
-        Ok(Self { limit, ..Self::new(Trainer::from_file(engine, file)?)? })
+        let trainer = Trainer::from_file(engine, file)?;
+        match file.note(NOTE).map(serde_json::from_str) {
+            None => Self::new(trainer),
+            Some(Ok(memory)) => Ok(Self::with(trainer, memory)),
+            Some(Err(cause)) => {
+                Err(Error::Mismatch(format!("its note {NOTE:?} is damaged: {cause}")))
+            }
+        }
     }
 
     /// Leaves out the rows whose norm is above this many times the median of the first 4,096.
     ///
     /// # Errors
     /// [`Error::Setting`] unless it is at least 1.
-    pub fn drop_outliers(self, factor: f64) -> Result<Self> {
-        Ok(Self { limit: Some(Limit::new(factor)?), ..self })
+    pub fn drop_outliers(mut self, factor: f64) -> Result<Self> {
+        self.memory.limit = Some(Limit::new(factor)?);
+        Ok(self)
     }
 
     /// Takes a step, and gives any warnings. On a GPU, those and a divergence may come three steps late.
@@ -96,22 +114,22 @@ impl Stream {
     pub fn step(&mut self, batch: Matrix<'_>) -> Result<Vec<Warning>> {
         self.trainer.admit(batch.rows(), batch.width())?;
         let (values, width) = (batch.to_f32(), batch.width());
-        let mut limit = self.limit.clone();
+        let mut limit = self.memory.limit.clone();
         let kept =
             limit.as_mut().map_or(values.as_ref().into(), |limit| limit.take(&values, width));
         let rows = Matrix::new(&kept, width)?;
         if rows.rows() > 0 {
             self.trainer.step(rows)?;
         }
-        self.limit = limit;
+        self.memory.limit = limit;
         let mut warnings = Vec::from_iter(self.lookout.see(rows));
         let followed = self.health.follow(&self.trainer, rows.rows());
 
-        if let Some(first) = &mut self.first {
+        if let Some(first) = &mut self.memory.first {
             let own = is_sound(&kept).then(|| values.to_vec());
-            self.gathered += if own.is_some() { batch.rows() } else { 0 };
+            self.memory.gathered += own.as_ref().map_or(0, Vec::len);
             first.push(Early { rows: own, lr_factor: self.trainer.optimizer().settings.lr_factor });
-            if self.gathered >= self.trainer.atoms().max(Self::SAMPLE) {
+            if self.memory.gathered / width >= self.trainer.atoms().max(Self::SAMPLE) {
                 self.start_again()?;
             }
         }
@@ -120,9 +138,9 @@ impl Stream {
     }
 
     fn start_again(&mut self) -> Result<()> {
-        let (first, width) = (self.first.take().unwrap_or_default(), self.trainer.width());
+        let (first, width) = (self.memory.first.take().unwrap_or_default(), self.trainer.width());
         // The limit is better known now than when they came.
-        let kept = |rows: Vec<f32>| match &self.limit {
+        let kept = |rows: Vec<f32>| match &self.memory.limit {
             Some(limit) => limit.apply(&rows, width).into_owned(),
             None => rows,
         };
@@ -132,7 +150,6 @@ impl Stream {
             return Ok(());
         }
         self.trainer.restart(Matrix::new(&sample, width)?)?;
-        self.health.start_again()?;
 
         let now = self.trainer.optimizer().settings.lr_factor;
         for (rows, lr_factor) in first {
@@ -146,22 +163,23 @@ impl Stream {
         Ok(())
     }
 
-    /// Writes a checkpoint, from which it would go on bit for bit. If it is still keeping its first
-    /// batches, it starts again now, from those that it has.
+    /// Writes a checkpoint, from which it would go on bit for bit. Any first batches that it is still keeping
+    /// go into that or, if they have over 2¹⁹ numbers, it starts again from them now.
     ///
     /// # Errors
     /// As [`Trainer::save`].
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        if self.first.as_ref().is_some_and(|first| !first.is_empty()) {
+        if self.memory.gathered > 1 << 19 {
             self.start_again()?;
         }
-        let limit = self.limit.as_ref().map(|limit| serde_json::json!(limit).to_string());
-        self.trainer.save(path, limit.as_deref().map(|text| (NOTE, text)).as_slice())
+        self.memory.best_fvu = self.health.best();
+        let note = serde_json::to_string(&self.memory).expect("it has only numbers");
+        self.trainer.save(path, &[(NOTE, &note)])
     }
 
     /// The rows that have been left out as outliers.
     pub fn dropped(&self) -> u64 {
-        self.limit.as_ref().map_or(0, |limit| limit.dropped)
+        self.memory.limit.as_ref().map_or(0, |limit| limit.dropped)
     }
 
     /// The trainer, for its metrics and its model.

@@ -106,7 +106,10 @@ fn the_models_threshold_gives_the_mean_that_was_asked_for(rig: &Rig) -> Result<(
         trainer.step_on(&tensor)?;
         all.extend(batch);
     }
-    step(&mut trainer, &[f32::NAN; 80])?;
+    // These are skipped, and so count for nothing.
+    for value in [f32::NAN, 1e20, 0.0] {
+        step(&mut trainer, &[value; 800])?;
+    }
 
     let model = trainer.autoencoder().wait()?;
     let thresholds = model.thresholds().unwrap();

@@ -100,6 +100,17 @@ fn divergence_is_an_error_and_a_bad_patch_is_not(rig: &Rig) -> Result<()> {
     let ended = (0..20).try_for_each(|_| feed(&mut stream, &random.normal(64 * 4)).map(drop));
     assert!(matches!(ended, Err(Error::Diverged(_))), "{ended:?}");
 
+    // Neither starting again nor resuming makes it forget how well it once did.
+    let folder = tempfile::tempdir().unwrap();
+    let builder = sized(16, 4, 2).optimizer(Optimizer::builder(Adam::new(30.0)));
+    let mut rash = self::stream(rig, builder)?;
+    (0..3).try_for_each(|_| feed(&mut rash, &random.normal(1024 * 4)).map(drop))?;
+    rash.save(folder.path().join("run"))?;
+    let mut rash =
+        Stream::from_file(rig.engine(), &CheckpointFile::open(folder.path().join("run"))?)?;
+    let ended = (0..100).try_for_each(|_| feed(&mut rash, &random.normal(64 * 4)).map(drop));
+    assert!(matches!(ended, Err(Error::Diverged(_))), "{ended:?}");
+
     let mut guard = wgfuse::Guard::new(10);
     let verdicts = [3.0, 5.0, 0.5, 0.7].map(|fvu| guard.judge(100, fvu));
     assert_eq!(verdicts, [Verdict::Good, Verdict::Worse, Verdict::Good, Verdict::Worse]);
@@ -111,6 +122,7 @@ fn divergence_is_an_error_and_a_bad_patch_is_not(rig: &Rig) -> Result<()> {
 fn a_stream_resumes_at_any_step(rig: &Rig) -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run");
+    let mut ends = Vec::new();
     for saved_at in [0, 3, 20] {
         let builder = sized(16, 4, 2).schedule(Schedule::linear(25));
         let mut first = stream(rig, builder)?.drop_outliers(4.0)?;
@@ -123,6 +135,8 @@ fn a_stream_resumes_at_any_step(rig: &Rig) -> Result<()> {
         }
         assert_eq!(weights(first.trainer())?, weights(second.trainer())?);
         assert_eq!([first.dropped(), second.dropped()], [50; 2]);
+        ends.push(weights(first.trainer())?);
     }
+    assert!(ends.iter().all(|end| *end == ends[0]), "saving changed the run");
     Ok(())
 }

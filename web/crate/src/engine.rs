@@ -1,29 +1,16 @@
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
-use wgfuse::{BackendKind, KernelTime, check, io::ArrayFile, wgpu};
+use wgfuse::{KernelTime, wgpu};
 
-use crate::{Result, error::invalid, fetch, object, options::parse, promise};
+use crate::{Result, arguments::parse, error::invalid, fetch, object};
 
 #[wasm_bindgen]
 pub struct Engine(pub(crate) wgfuse::Engine);
 
 #[wasm_bindgen]
 impl Engine {
-    pub async fn open(
-        backend: Option<String>,
-        features: Vec<String>,
-        packs: bool,
-    ) -> Result<Engine> {
-        let kind: Option<BackendKind> = backend.map(|name| name.parse()).transpose()?;
-        let features =
-            features.iter().try_fold(wgpu::Features::empty(), |all, name| match name.parse() {
-                Ok(feature) if wgpu::Features::all_webgpu_mask().contains(feature) => {
-                    Ok(all.union(feature))
-                }
-                _ => Err(invalid(format!("wgpu cannot ask for the feature {name:?}"))),
-            });
-        let builder = wgfuse::Engine::builder().backend(kind).packed_screen(packs);
-        Ok(Self(builder.features(features?).build_async().await?))
+    pub fn cpu() -> Engine {
+        Self(wgfuse::Engine::cpu())
     }
 
     pub fn backend(&self) -> String {
@@ -95,35 +82,4 @@ impl Buffer {
     pub fn export(&self) -> JsValue {
         self.0.as_webgpu().cloned().into()
     }
-}
-
-#[wasm_bindgen]
-pub struct Check(check::Check);
-
-#[wasm_bindgen]
-impl Check {
-    #[wasm_bindgen(js_name = builtIn)]
-    pub fn built_in() -> Vec<Check> {
-        check::Check::built_in().into_iter().map(Self).collect()
-    }
-
-    #[wasm_bindgen(constructor)]
-    pub fn new(name: &str, file: Vec<u8>) -> Result<Check> {
-        Ok(Self(check::Check::from_case(name, &ArrayFile::from_bytes(name, file)?)?))
-    }
-
-    pub fn run(&self, engine: &Engine) -> Promise {
-        let (check, engine) = (self.0.clone(), engine.0.clone());
-        promise(async move {
-            Ok(match check.run_async(&engine).await {
-                Ok(outcome) => check_result(check.name(), outcome.passed(), &outcome),
-                Err(error) => check_result(check.name(), false, &error),
-            })
-        })
-    }
-}
-
-pub fn check_result(name: &str, passed: bool, detail: &dyn std::fmt::Display) -> JsValue {
-    let detail = detail.to_string().into();
-    object([("name", name.into()), ("passed", passed.into()), ("detail", detail)])
 }

@@ -1,7 +1,7 @@
 use wasm_bindgen::prelude::*;
 use wgfuse::{Dictionary, Filtered};
 
-use crate::{Result, options::with};
+use crate::{Result, arguments::with};
 
 /// Ids as a page gives them, which it has checked. −1 becomes the library's own "none".
 pub fn ids(given: Vec<f64>) -> Vec<u64> {

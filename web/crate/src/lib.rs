@@ -3,19 +3,15 @@
 //! Options come as JSON. No handle is borrowed across an await: a call that waits starts its work,
 //! and returns a promise that owns the rest. So calls may overlap, and handles be freed meanwhile.
 
-mod autoencoder;
+mod arguments;
 mod engine;
 mod error;
 mod filter;
-mod gradients;
-mod matmul;
-mod optimizer;
-mod options;
-mod params;
-mod prepared;
-mod rows;
 mod scorer;
-mod trainer;
+mod tensor;
+
+#[cfg(feature = "full")]
+mod full;
 
 use futures::FutureExt;
 use js_sys::Promise;

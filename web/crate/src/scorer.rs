@@ -9,15 +9,15 @@ use wgfuse::{
 };
 
 use crate::{
-    Result, bytes,
+    Result,
+    arguments::{parse, with},
+    bytes,
     engine::Engine,
     error::invalid,
     fetch,
     filter::{self, Filter},
-    floats, object,
-    options::{parse, with},
-    params::Tensor,
-    promise,
+    floats, object, promise,
+    tensor::Tensor,
 };
 
 #[derive(Deserialize)]

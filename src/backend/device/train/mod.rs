@@ -119,6 +119,11 @@ pub(crate) fn normalise_decoder(
     Ok(plan.launches)
 }
 
+pub(crate) fn remember([guard, batch, recent]: [&View; 3], at: usize) -> Vec<Launch> {
+    let args = TrainArgs { width: batch.len as u32, first_pick: at as u32, ..TrainArgs::default() };
+    vec![Remember { batch, guard, recent }.launch(args, batch.len)]
+}
+
 pub(crate) fn count_dead(
     backend: &dyn Backend,
     scratch: &mut Scratch,

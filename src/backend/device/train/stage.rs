@@ -163,6 +163,9 @@ stages! {
     NormaliseDecoder by Team
         reads { guard: "GuardState" }
         writes { decoder: "float", patience: "float", lengths: "float" }
+    Remember by Thread
+        reads { batch: "float", guard: "GuardState" }
+        writes { recent: "float" }
     CountDead by Workgroup
         reads { patience: "u32" }
         writes { counts: "u32" }
@@ -198,7 +201,7 @@ layout! {
         stride: u32,
         /// The slots of the whole batch if its picks are ragged, or else 0.
         ragged: u32,
-        /// How many of each row's picks are decoded already; or where the next round's lists start.
+        /// How many of each row's picks are decoded already; or where the next round's lists, or a copy, start.
         first_pick: u32,
         /// The length of the next round's lists, or 0 after the last.
         next_stride: u32,

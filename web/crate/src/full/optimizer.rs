@@ -3,13 +3,13 @@ use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 use wgfuse::{Checkpoint, Report, RowSet, RowSource};
 
-use crate::{
-    Result, bytes,
-    engine::Buffer,
-    fetch, floats, object,
-    options::{Change, OptimizerOptions, parse},
-    params::{Declarations, Params, Places, Tensor},
+use super::{
+    options::{Change, OptimizerOptions},
+    params::{Declarations, Params, Places},
     rows::Rows,
+};
+use crate::{
+    Result, arguments::parse, bytes, engine::Buffer, fetch, floats, object, tensor::Tensor,
 };
 
 #[wasm_bindgen]

@@ -3,15 +3,18 @@ use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 use wgfuse::{Architecture, Checkpoint, Matrix, TrainerBuilder, Verdict};
 
+use super::{
+    autoencoder::Autoencoder,
+    optimizer::report,
+    options::{Change, OptimizerOptions},
+};
 use crate::{
     Result,
-    autoencoder::Autoencoder,
+    arguments::{parse, with},
     bytes,
     engine::Engine,
     fetch, object,
-    optimizer::report,
-    options::{Change, OptimizerOptions, parse, with},
-    params::Tensor,
+    tensor::Tensor,
 };
 
 #[derive(Deserialize)]

@@ -1,7 +1,7 @@
 use wasm_bindgen::prelude::*;
 use wgfuse::ActiveRows;
 
-use crate::params::Tensor;
+use crate::tensor::Tensor;
 
 pub enum Choice {
     Mask(wgfuse::Tensor),

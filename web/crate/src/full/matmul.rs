@@ -1,6 +1,6 @@
 use wasm_bindgen::prelude::*;
 
-use crate::{Result, options::parse, params::Tensor};
+use crate::{Result, arguments::parse, tensor::Tensor};
 
 #[wasm_bindgen]
 pub struct Matmul(wgfuse::Matmul);

@@ -2,42 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use serde_path_to_error::Segment;
 use wasm_bindgen::prelude::*;
 use wgfuse::{LossScale, Optimizer, OptimizerBuilder, Precision, Rule, Schedule};
 
-use crate::{Result, error::invalid};
-
-/// Reads the JSON of an argument's name and its value.
-pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    let (name, value) = named(text)?;
-    read(&name, value)
-}
-
-fn named(text: &str) -> Result<(String, Value)> {
-    Ok(serde_json::from_str(text)?)
-}
-
-/// An error names the innermost option at fault, or else `name`.
-fn read<T: DeserializeOwned>(name: &str, value: Value) -> Result<T> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let key = error.path().iter().rev().find_map(|segment| match segment {
-            Segment::Map { key } => Some(key.as_str()),
-            _ => None,
-        });
-        invalid(format!("{}: {}", key.unwrap_or(name), error.inner()))
-    })
-}
-
-/// Calls a builder's method, if its option was given.
-pub fn with<B, T>(builder: B, option: Option<T>, method: fn(B, T) -> B) -> B {
-    match option {
-        Some(value) => method(builder, value),
-        None => builder,
-    }
-}
+use crate::{
+    Result,
+    arguments::{named, parse, read, with},
+    error::invalid,
+};
 
 /// A rule's name, and those of its settings that differ from the library's defaults.
 #[derive(Deserialize)]

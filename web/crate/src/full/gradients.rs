@@ -3,7 +3,8 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use wgfuse::check::Gradients;
 
-use crate::{Result, engine::check_result, options::parse, params::Params, promise};
+use super::{check::check_result, params::Params};
+use crate::{Result, arguments::parse, promise};
 
 #[wasm_bindgen(js_name = scatterWgsl)]
 pub fn scatter_wgsl(array: &str) -> Result<String> {

@@ -6,15 +6,19 @@ use wgfuse::{
     wgpu,
 };
 
+use super::{
+    optimizer::report,
+    options::{OptimizerOptions, RuleOptions},
+    params::Form,
+    rows::{Choice, Rows},
+};
 use crate::{
     Result,
+    arguments::parse,
     engine::{Buffer, Engine},
     error::invalid,
     fetch, object,
-    optimizer::report,
-    options::{OptimizerOptions, RuleOptions, parse},
-    params::{Form, Tensor, range},
-    rows::{Choice, Rows},
+    tensor::{Tensor, range},
 };
 
 #[wasm_bindgen]
