@@ -40,6 +40,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      # On Linux the wheel is built in a container, whose root would otherwise own this.
+      - run: mkdir target
       - uses: PyO3/maturin-action@v1
         with:
           rust-toolchain: ${{ env.RUSTUP_TOOLCHAIN }}
@@ -85,6 +87,11 @@ jobs:
   publish:
     if: github.event_name == 'push' && github.ref_type == 'tag'
     needs: [tests, native, portable]
+    # Each is a job of its own, so that one which fails can be run again.
+    strategy:
+      max-parallel: 1
+      matrix:
+        part: [crates, burn, python, npm, files]
     runs-on: ubuntu-24.04
     environment: release
     permissions:
@@ -106,23 +113,26 @@ jobs:
           grep -qx "version = \"$version\"" Cargo.toml
           grep -qx "version = \"$version\"" burn/Cargo.toml
           test -f "target/built/npm/wgfuse-$version.tgz"
-      - name: The crates
+      - if: matrix.part == 'crates'
         env:
           CARGO_REGISTRY_TOKEN: ${{ secrets.CARGO_REGISTRY_TOKEN }}
-        run: |
-          cargo publish --locked --package wgfuse --package wgfuse-cli
-          cargo publish --manifest-path burn/Cargo.toml
-      - uses: pypa/gh-action-pypi-publish@release/v1
+        run: cargo publish --locked --package wgfuse --package wgfuse-cli
+      - if: matrix.part == 'burn'
+        env:
+          CARGO_REGISTRY_TOKEN: ${{ secrets.CARGO_REGISTRY_TOKEN }}
+        run: cargo publish --manifest-path burn/Cargo.toml
+      - if: matrix.part == 'python'
+        uses: pypa/gh-action-pypi-publish@release/v1
         with:
           packages-dir: target/built/wheels
-      - name: The JavaScript package
+      - if: matrix.part == 'npm'
         env:
           NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
         run: |
           registry=$(npm config get registry)
           npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
           npm publish ./target/built/npm/*.tgz
-      - name: The release's files
+      - if: matrix.part == 'files'
         env:
           GH_TOKEN: ${{ github.token }}
         run: gh release create "$GITHUB_REF_NAME" --notes-file CHANGELOG.md target/built/*/*

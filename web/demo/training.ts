@@ -19,13 +19,17 @@ import { clearNotice, showNotice } from "./notices.js";
 import { TILES } from "./patches.js";
 import { drawAtoms, drawCode, drawCurve, drawPicture } from "./views.js";
 
+/** The steps without divergence after which a run is no wreck, though it may be worse than it was. */
+const CALM = 300;
+
 /** What outlives any worker. */
 interface Run {
   latest?: Snapshot;
   /** The last that the guard found good. */
   good?: Snapshot;
-  /** From when the guard says that it has diverged, until it is good again. */
+  /** From when the guard says that it has diverged, until it is good again or has long been calm. */
   isWrecked: boolean;
+  divergedAt?: number;
   curve: [step: number, fvu: number][];
 }
 
@@ -62,6 +66,7 @@ function start(): void {
   if (!job) return;
   stop("Starting…");
   draw();
+  setEnabled("undo", run.isWrecked);
   showHealth();
   worker = new Worker(new URL("trainer.worker.ts", import.meta.url), { type: "module" });
   worker.onmessage = receive;
@@ -89,9 +94,8 @@ function fail(message: string): void {
   });
 }
 
-/** Shows or takes away the notice. The Recover button outlasts it. */
+/** Shows or takes away the notice. The Recover button needs none: it serves whenever the run is worse than it was. */
 function showHealth(): void {
-  setEnabled("undo", run.isWrecked);
   clearNotice("recovered");
   if (!run.isWrecked || !run.latest) return clearNotice("training");
   const cause = isRash(run.latest.controls)
@@ -144,7 +148,12 @@ function show(latest: Frame): void {
   const { step, stepsPerSecond, fvu, dead, verdict, controls, checkpoint } = (frame = latest);
   run.latest = { step, fvu, controls, checkpoint };
   if (verdict === "good") run.good = run.latest;
-  if (verdict === (run.isWrecked ? "good" : "diverged")) {
+  if (verdict === "diverged") run.divergedAt = step;
+  setEnabled("undo", verdict !== "good");
+  const isLately = step - (run.divergedAt ?? step) < CALM;
+  if (
+    run.isWrecked !== (verdict === "diverged" || (verdict === "worse" && run.isWrecked && isLately))
+  ) {
     run.isWrecked = !run.isWrecked;
     showHealth();
   }

@@ -31,6 +31,7 @@ interface Node {
 /** Node cannot fetch a file. Its own modules are not imported, since bundlers would look for them. */
 async function read(module: Module): Promise<Module> {
   const node = (globalThis as { process?: Partial<Node> }).process;
-  if (!(module instanceof URL && module.protocol === "file:")) return module;
-  return node?.getBuiltinModule?.("node:fs/promises").readFile(module) ?? module;
+  const address = module instanceof URL ? module.href : module;
+  if (typeof address !== "string" || !address.startsWith("file:")) return module;
+  return node?.getBuiltinModule?.("node:fs/promises").readFile(new URL(address)) ?? module;
 }

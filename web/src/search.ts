@@ -3,6 +3,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 import init, * as wasm from "../wasm/search.js";
+import { noMore } from "./arguments.js";
 import { Engine as AnyEngine, type EngineOptions } from "./engine.js";
 import { loader } from "./module.js";
 
@@ -13,11 +14,13 @@ const load = loader(init);
 export class Engine extends AnyEngine {
   /**
    * Loads the small module, if that has not been done, and opens the CPU. Any option that asks for
-   * more, such as `backend: "wgpu"`, loads the main entry's module instead.
+   * more, such as `backend: "wgpu"`, gives the main entry's engine instead, and any `wasm` must then be its module.
    */
   static async create(options: EngineOptions = {}): Promise<Engine> {
-    const { backend = "auto", wasm: module, ...more } = options;
-    if (!["auto", "cpu"].includes(backend) || Object.keys(more).length > 0) {
+    const { backend = "auto", wasm: module, requiredFeatures, requiredLimits, ...rest } = options;
+    noMore(rest);
+    const needsDevice = Object.keys({ ...requiredFeatures, ...requiredLimits }).length > 0;
+    if (needsDevice || !["auto", "cpu"].includes(backend)) {
       return (await import("./full-engine.js")).Engine.create(options);
     }
     // As in `full-engine.ts`, this is both a path from here and an export of the package.

@@ -14,7 +14,7 @@ const PHONE = { width: 360, height: 640 };
 
 test("the top says what wgfuse is, its snippet runs, and its manual has no dead link", async (context) => {
   const { page, noise } = await visit(context, "?backend=cpu");
-  assert.match(await page.textContent("header"), /two kernels[^]+step[^]+search[^]+cargo add/);
+  assert.match(await page.textContent("header"), /two\s+kernels[^]+step[^]+search[^]+cargo add/);
   const api = await import("../dist/index.js");
   const snippet = (await page.textContent("#snippet")).replace(
     /import (.*) from .*/,

@@ -399,7 +399,7 @@ describe("without WebGPU", () => {
 
 test("in Node it runs on the CPU, and says why a module would not load", async () => {
   const { Engine } = await import("../dist/index.js");
-  const absent = new URL("absent.wasm", import.meta.url);
+  const absent = import.meta.resolve("./absent.wasm");
   await assert.rejects(
     Engine.create({ wasm: absent }),
     /could not be loaded from .*absent.wasm: ENOENT/,

@@ -107,6 +107,20 @@ test("a wreck is noticed, no control moves, and Recover says what it did", async
   await until("#fvu", 0, 40);
 });
 
+test("a run that is mended by hand loses its notice, and can still go back", async (context) => {
+  const { page, number, until, reach } = await visit(context, "?backend=cpu");
+  const notice = page.getByRole("alert").getByText("wrecked the model");
+  await reach(150);
+  await page.fill("#lr", "-0.8");
+  await notice.waitFor();
+  await page.fill("#top", "2");
+  await page.fill("#lr", "-2");
+  await notice.waitFor({ state: "detached" });
+  assert.ok((await number("#fvu")) < 100);
+  await page.click("#undo");
+  await until("#fvu", 0, 25);
+});
+
 test("a jump in the atoms per patch ends well, or is noticed", async (context) => {
   const { page, number, reach } = await visit(context, "?backend=cpu");
   await page.selectOption("#rule", "sgd");
