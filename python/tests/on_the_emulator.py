@@ -78,11 +78,10 @@ def run(engine, card):
         )
         gradients = [Tensor(random.normal(size=n), card == 0) for n in lengths]
         gradients[turn % 3] = None
-        operands = _native.Operands(
-            [Tensor], card, [rule], (weights, gradients, states, [0] * 3), None, False
-        )
-        norms.append(step.measure(operands, 1))
-        step.take(operands, 1, 1.0, 2.0, 100.0 if turn == 2 else None)
+        columns = (weights, gradients, states, [0] * 3)
+        operands = _native.Operands([Tensor], card, ([rule], None), columns, None, False)
+        norms.append(step.measure(operands))
+        step.take(operands, 1.0, 2.0, 100.0 if turn == 2 else None)
     return np.concatenate(
         [norms, *(each.read() for each in weights + [state["step"] for state in states])]
     )
