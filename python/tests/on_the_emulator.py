@@ -1,6 +1,6 @@
 """The native step on a card's memory and a stream of the caller's, under the CUDA emulator.
 
-PyTorch cannot run there, so a small class stands in for its tensors. `scripts/test-python cuda`
+PyTorch cannot keep tensors there, so a small class stands in for them. `scripts/test-python cuda`
 runs this.
 """
 
@@ -10,7 +10,7 @@ import json
 import numpy as np
 from fresh import run_python
 
-import wgfuse
+import wgfuse.optim  # which gives the step its threads
 from wgfuse import _native
 
 DRIVER = c.CDLL("libcuda.so")
