@@ -1,5 +1,6 @@
 import copy
 import sys
+from contextlib import contextmanager
 from unittest import mock
 
 import torch
@@ -22,6 +23,7 @@ def tensors(*shapes, seed=0, dtype=torch.float32):
     return [torch.randn(shape, generator=generator).to(dtype).requires_grad_() for shape in shapes]
 
 
+@contextmanager
 def muon_in_f32():
     """Within this, PyTorch's Muon runs its own iteration without rounding it to bf16."""
 
@@ -31,7 +33,11 @@ def muon_in_f32():
         def __getattr__(self, name):
             return getattr(torch, name)
 
-    return mock.patch.object(sys.modules["torch.optim._muon"], "torch", Unrounded())
+    with (
+        mock.patch.object(sys.modules["torch.optim._muon"], "torch", Unrounded()),
+        mock.patch.object(torch.Tensor, "bfloat16", torch.Tensor.clone),  # as 2.10 rounds
+    ):
+        yield
 
 
 def params_of(optimizer):
