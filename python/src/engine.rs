@@ -32,7 +32,7 @@ impl Engine {
     /// On one of PyTorch's streams.
     #[staticmethod]
     fn on_stream(py: Python<'_>, device: usize, stream: usize) -> Result<Self> {
-        pool::run(py, || {
+        pool::run_for_torch(py, BackendKind::Cuda, || {
             let context = CudaContext::new(device)
                 .map_err(|cause| wgfuse::Error::Device(cause.to_string()))?;
             #[expect(unsafe_code, reason = "the stream is another library's")]

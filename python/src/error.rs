@@ -17,8 +17,8 @@ pub struct Failure(PyErr);
 pub type Result<T> = std::result::Result<T, Failure>;
 
 impl Failure {
-    pub fn is_interruption(&self, py: pyo3::Python<'_>) -> bool {
-        self.0.is_instance_of::<PyKeyboardInterrupt>(py)
+    pub fn is<Exception: pyo3::PyTypeInfo>(&self, py: pyo3::Python<'_>) -> bool {
+        self.0.is_instance_of::<Exception>(py)
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pyo3::prelude::*;
+use pyo3::{exceptions::PyKeyboardInterrupt, prelude::*};
 use wgfuse::run::{Event, Warning};
 
 use crate::{error::Result, fork, pool};
@@ -102,7 +102,7 @@ pub fn watch<T: Send>(
     // A run that could not save itself must say so, with what stopped it as the cause.
     match (raised, outcome) {
         (Ok(()), outcome) => outcome,
-        (Err(raised), Err(failure)) if !failure.is_interruption(py) => {
+        (Err(raised), Err(failure)) if !failure.is::<PyKeyboardInterrupt>(py) => {
             let failure = PyErr::from(failure);
             failure.set_cause(py, Some(raised));
             Err(failure.into())

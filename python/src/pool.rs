@@ -10,7 +10,11 @@ use std::{
     sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
-use pyo3::{exceptions::PyRuntimeError, intern, prelude::*};
+use pyo3::{
+    exceptions::{PyMemoryError, PyRuntimeError},
+    intern,
+    prelude::*,
+};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wgfuse::{BackendKind, Matrix, Threads};
 
@@ -58,17 +62,25 @@ pub fn run_promptly<T: Send>(
     run_in(py, (!is_here).then(|| pool(py, 0)).transpose()?, work)
 }
 
-/// On PyTorch's threads, or in a forked child on as many others.
+/// On PyTorch's threads, or in a forked child on as many others. Work that finds a card full must
+/// change nothing, since it runs again once PyTorch has given up the memory that it only caches.
 pub fn run_for_torch<T: Send>(
     py: Python<'_>,
     backend: BackendKind,
-    work: impl FnOnce() -> Result<T> + Send,
+    work: impl Fn() -> Result<T> + Sync,
 ) -> Result<T> {
     let torch = TORCH.get().expect("importing the optimizers sets it");
     if backend == BackendKind::Cpu && torch.process == Some(process::id()) {
-        return run_in(py, None, || wgfuse::with_threads(torch, work));
+        return run_in(py, None, || wgfuse::with_threads(torch, &work));
     }
-    run_in(py, Some(pool(py, torch.count())?), work)
+    let attempt = || run_in(py, Some(pool(py, torch.count())?), &work);
+    match attempt() {
+        Err(failure) if backend == BackendKind::Cuda && failure.is::<PyMemoryError>(py) => {
+            py.import("torch.cuda")?.call_method0("empty_cache")?;
+            attempt()
+        }
+        outcome => outcome,
+    }
 }
 
 /// Works on some rows a batch at a time, with at least one batch. Python answers Ctrl-C between two.

@@ -6,8 +6,11 @@ runs this.
 
 import ctypes as c
 import json
+import os
 
 import numpy as np
+import pytest
+import torch
 from fresh import run_python
 
 import wgfuse.optim  # which gives the step its threads
@@ -87,13 +90,42 @@ def run(engine, card):
     )
 
 
-def test_a_card_gives_the_cpus_result():
-    assert wgfuse.Dictionary([[1], [2]], backend="cuda").search([1], 1)[1] == 1
+def open_the_stream():
     context = c.c_void_p()
     assert (
         DRIVER.cuDevicePrimaryCtxRetain(c.byref(context), 0) == DRIVER.cuCtxSetCurrent(context) == 0
     )
     assert DRIVER.cuStreamCreate(c.byref(STREAM), 0) == 0
+
+
+def step_beside_a_cache_that_has_all_the_memory():
+    open_the_stream()
+    step = _native.Step(_native.Engine.on_stream(0, STREAM.value))
+    weights, gradient, cache = Tensor([1], True), Tensor([2], True), []
+    for size in (c.c_size_t(1 << power) for power in range(20, -1, -1)):
+        while DRIVER.cuMemAllocAsync(c.byref(address := c.c_void_p()), size, STREAM) == 0:
+            cache.append(address)
+    rule = _native.Rule(json.dumps({"rule": "sgd", "lr": 1}), None)
+    columns = [weights], [gradient], [{}], [0]
+    operands = _native.Operands([Tensor], 0, ([rule], None), columns, None, False)
+
+    with pytest.raises(MemoryError):
+        step.take(operands, None, 1.0, None)
+    torch.cuda.empty_cache = lambda: [DRIVER.cuMemFreeAsync(each, STREAM) for each in cache]
+    step.take(operands, None, 1.0, None)
+    assert weights.read() == -1
+
+
+def test_a_step_takes_room_from_pytorchs_cache():
+    call = step_beside_a_cache_that_has_all_the_memory.__name__
+    folder = os.path.dirname(__file__)
+    script = f"import sys; sys.path.append({folder!r}); import {__name__}; {__name__}.{call}()"
+    run_python(script, EMULATED_CUDA="full")
+
+
+def test_a_card_gives_the_cpus_result():
+    assert wgfuse.Dictionary([[1], [2]], backend="cuda").search([1], 1)[1] == 1
+    open_the_stream()
     engine = _native.Engine.on_stream(0, STREAM.value)
     got, want = run(engine, 0), run(_native.Engine("cpu", 0), -1)
     assert engine.backend == "cuda" and got[-3:].tolist() == [2, 3, 3]
