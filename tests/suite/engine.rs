@@ -152,14 +152,17 @@ fn one_thread_serves_all_awaited_readbacks(rig: &Rig) -> Result<()> {
     let (engine, (sender, wakers)) = (rig.fresh(), mpsc::channel());
     let mut run = Run::new(&engine, &ones(&[60_000]), Optimizer::builder(AdamW::new(0.1)))?;
     let (waker, mut helpers) = (Waker::from(Arc::new(Witness(sender))), Vec::new());
-    while helpers.len() < 5 {
+    // llvmpipe's OpenGL has done the work when a submit returns, so there nothing is ever awaited.
+    let is_immediate = ["llvmpipe", ", gl,"].iter().all(|word| engine.to_string().contains(word));
+    let mut rounds = 0..if is_immediate { 20 } else { u32::MAX };
+    while helpers.len() < 5 && rounds.next().is_some() {
         run.optimizer.step(&mut run.params)?;
         let mut done = engine.done();
         while Pin::new(&mut done).poll(&mut Context::from_waker(&waker))?.is_pending() {
             helpers.extend(wakers.recv().into_iter().filter(|&id| id != thread::current().id()));
         }
     }
-    assert_eq!(HashSet::<_>::from_iter(helpers).len(), 1);
+    assert_eq!(HashSet::<_>::from_iter(helpers).len(), usize::from(!is_immediate));
     Ok(())
 }
 
