@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Time `wgfuse.optim` beside `torch.optim`, and train a small GPT with both.
 
-Each side gets a process of its own, and they take turns. A time is the median of the rounds'.
+The sides take turns, and on the CPU each gets a process of its own. A time is the median of the
+rounds'.
 
 needs: pip install ./python torch
 """
@@ -25,6 +26,13 @@ import wgfuse
 
 Shapes = list[list[int]]
 BLOCK = [[768, 768], [2304, 768], [3072, 768], [768, 3072]]
+LAYER = [*BLOCK, *[[768]] * 6, [2304], [3072]]
+GPT2 = [[50_257, 768], [1024, 768], [768], [768], *LAYER * 12]
+
+
+def waited_for(work: Callable[[], object]) -> Callable[[], object]:
+    on_card = torch.get_default_device().type == "cuda"
+    return (lambda: (work(), torch.cuda.synchronize())) if on_card else work
 
 
 def step(side: str, name: str, shapes: Shapes, settings: dict[str, Any]) -> Prepared:
@@ -39,7 +47,7 @@ def step(side: str, name: str, shapes: Shapes, settings: dict[str, Any]) -> Prep
         for param, gradient in zip(params, gradients):
             param.grad = gradient.clone()
 
-    return Prepared(backward, optimizer.step)
+    return Prepared(waited_for(backward), waited_for(optimizer.step))
 
 
 def plain_iteration(side: str, shapes: Shapes) -> Callable[[], object]:
@@ -104,15 +112,16 @@ def training(side: str, name: str, steps: int) -> dict[str, Any]:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         for optimizer in optimizers:
             optimizer.step()
-        times.append(time.perf_counter() - start)
         losses.append(loss.item())
+        times.append(time.perf_counter() - start)
     fifths = np.reshape(losses, (5, -1)).mean(1).round(3).tolist()
     return {"ms": 1000 * statistics.median(times), "losses": fifths}
 
 
-def comparisons() -> Iterator[tuple[str, dict[str, list[Any]]]]:
+def comparisons(on_card: bool) -> Iterator[tuple[str, dict[str, list[Any]]]]:
     """Each title, with each side's function and its arguments. wgfuse's comes first."""
     for title, name, shapes, settings in (
+        ("AdamW, GPT-2", "AdamW", GPT2, {}),
         ("AdamW, 1,000 × 1,024", "AdamW", [[1024]] * 1000, {}),
         ("AdamW, 2 × 4,096", "AdamW", [[4096]] * 2, {}),
         ("SGD, 4 × 262,144", "SGD", [[262_144]] * 4, {}),
@@ -124,31 +133,39 @@ def comparisons() -> Iterator[tuple[str, dict[str, list[Any]]]]:
         muons: dict[str, list[Any]]
         muons = {side: ["step", side, "Muon", shapes, {}] for side in ("wgfuse", "torch")}
         plain = {f"{side} in f32": ["plain_iteration", side, shapes] for side in ("numpy", "torch")}
-        yield f"Muon, {title}", muons | (plain if shapes is BLOCK else {})
+        yield f"Muon, {title}", muons | (plain if shapes is BLOCK and not on_card else {})
     for name in "AdamW", "Muon":
         whole = {side: ["training", side, name, 200] for side in ("wgfuse", "torch")}
         yield f"a whole step of a small GPT, {name}", whole
+
+
+def measure(function: str, *arguments: object) -> Any:
+    work = globals()[function](*arguments)
+    return work if isinstance(work, dict) else {"ms": median_ms(work)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="rows whose titles match")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cuda", action="store_true", help="keep the tensors on a card")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
-        function, *arguments = json.loads(options.side)
-        work = globals()[function](*arguments)
-        print(json.dumps(work if isinstance(work, dict) else {"ms": median_ms(work)}))
+        print(json.dumps(measure(*json.loads(options.side))))
         return
+    if options.cuda:
+        torch.set_default_device("cuda")
 
     def run(side: list[Any]) -> Any:
+        if options.cuda:
+            return measure(*side)
         return json.loads(
             subprocess.check_output([sys.executable, __file__, "--side", json.dumps(side)])
         )
 
     print("| Workload | wgfuse | Beside | Speed-up |\n|---|--:|---|--:|")
-    for title, sides in comparisons():
+    for title, sides in comparisons(options.cuda):
         if re.search(options.only, title):
             rounds = [list(map(run, sides.values())) for _ in range(options.rounds)]
             ours, *times = (statistics.median(it["ms"] for it in own) for own in zip(*rounds))
