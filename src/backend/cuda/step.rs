@@ -9,7 +9,7 @@ use super::{Cuda, driver::THREADS, memory};
 use crate::{
     Error, Result,
     backend::{
-        Array, Buffer, StepJob, StepTensor, Stepper, Subset, Target, View,
+        Array, Backend, Buffer, StepJob, StepTensor, Stepper, Subset, Target, View,
         device::{
             muon::{self, Wave},
             rows::{MarkArgs, RowsTable},
@@ -151,10 +151,8 @@ impl Steps {
             }
         }
         if !waves.is_empty() {
-            // Each loads its whole module, which could fail in the middle of a step.
-            ["muon_momentum", "add_shares"]
-                .into_iter()
-                .try_for_each(|it| cuda.driver.function(it).map(drop))?;
+            // A driver may load each kernel at its first use, and find no room in the middle of a step.
+            cuda.warm_up()?;
         }
         let _buffers = [records, partials, job.guard, job.counts].map(|view| view.buffer);
         let (staged, rows) = Default::default();
