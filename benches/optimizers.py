@@ -26,8 +26,6 @@ import wgfuse
 
 Shapes = list[list[int]]
 BLOCK = [[768, 768], [2304, 768], [3072, 768], [768, 3072]]
-LAYER = [*BLOCK, *[[768]] * 6, [2304], [3072]]
-GPT2 = [[50_257, 768], [1024, 768], [768], [768], *LAYER * 12]
 
 
 def waited_for(work: Callable[[], object]) -> Callable[[], object]:
@@ -121,7 +119,6 @@ def training(side: str, name: str, steps: int) -> dict[str, Any]:
 def comparisons(on_card: bool) -> Iterator[tuple[str, dict[str, list[Any]]]]:
     """Each title, with each side's function and its arguments. wgfuse's comes first."""
     for title, name, shapes, settings in (
-        ("AdamW, GPT-2", "AdamW", GPT2, {}),
         ("AdamW, 1,000 × 1,024", "AdamW", [[1024]] * 1000, {}),
         ("AdamW, 2 × 4,096", "AdamW", [[4096]] * 2, {}),
         ("SGD, 4 × 262,144", "SGD", [[262_144]] * 4, {}),

@@ -36,17 +36,22 @@ def keep_busy():
     torch.cuda._sleep(50_000_000)
 
 
+def train_clipped(ours, theirs):
+    """PyTorch's gradients are clipped by hand, at our limit if there is one."""
+    for step in range(4):
+        train(ours, steps=[step])
+        give_gradients(theirs, step)
+        if limit := ours.max_grad_norm:
+            norm = torch.nn.utils.clip_grad_norm_(params_of(theirs), limit)
+            assert ours.grad_norm == pytest.approx(norm.item())
+        theirs.step()
+
+
 @pytest.mark.parametrize("limit", [None, 1.0])
 @pytest.mark.parametrize(("name", "settings"), RULES)
 def test_a_rule_gives_pytorchs_result(name, settings, limit):
     ours, theirs = twins(name, on_card(*SHAPES), {"max_grad_norm": limit}, **settings)
-    for step in range(4):
-        train(ours, steps=[step])
-        give_gradients(theirs, step)
-        if limit:
-            norm = torch.nn.utils.clip_grad_norm_(params_of(theirs), limit)
-            assert ours.grad_norm == pytest.approx(norm.item())
-        theirs.step()
+    train_clipped(ours, theirs)
     assert_alike(ours, theirs, tolerance=1e-5)
     torch.testing.assert_close(ours.state_dict()["state"], theirs.state_dict()["state"])
 
@@ -96,10 +101,7 @@ def test_odd_layouts_and_both_devices_share_one_norm():
         return [flat[1:], wide[:, ::2], last, *tensors((9,))]
 
     ours, theirs = optim.AdamW(params(), max_grad_norm=1), torch.optim.AdamW(params())
-    theirs.register_step_pre_hook(
-        lambda *_: torch.nn.utils.clip_grad_norm_(params_of(theirs), 1) and None
-    )
-    train(ours, theirs)
+    train_clipped(ours, theirs)
     assert_alike(ours, theirs)
 
 
