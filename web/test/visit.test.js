@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { hash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -141,14 +142,14 @@ test("the model, the picture and the report are there after the manual", async (
   await page.getByText("detail.png").waitFor();
   await page.selectOption("#rule", "lion");
   await reach(20);
+  await pause();
   await page.click("#run");
   await page.locator("#report", { hasText: "ok " }).waitFor();
   await page.click("#stop");
-  await pause();
   const state = async () => [
     await number("#step"),
     await number("#fvu"),
-    await download(),
+    ...Object.values(await download()).map((file) => hash("sha256", file)),
     ...(await Promise.all(["#rule", "#lr", "#backend"].map((id) => page.inputValue(id)))),
     ...(await page.locator("#name, #report, #report-state").allTextContents()),
   ];

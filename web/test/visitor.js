@@ -27,9 +27,10 @@ export function visitor() {
         },
         [id, least, most],
       );
+    /** Waits for the last frame. A rate of 0 would not show it: that may be left from before. */
     const pause = async () => {
       await page.click("#pause");
-      await until("#rate", 0, 0.01);
+      await page.locator("#announcer", { hasText: "Paused at step" }).waitFor();
     };
     /** The files of the model that `action` downloads. */
     const download = async (action = () => page.click("#download")) => {
