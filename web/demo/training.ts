@@ -19,17 +19,13 @@ import { clearNotice, showNotice } from "./notices.js";
 import { TILES } from "./patches.js";
 import { drawAtoms, drawCode, drawCurve, drawPicture } from "./views.js";
 
-/** The steps without divergence after which a run is no wreck, though it may be worse than it was. */
-const CALM = 300;
-
 /** What outlives any worker. */
 interface Run {
   latest?: Snapshot;
   /** The last that the guard found good. */
   good?: Snapshot;
-  /** From when the guard says that it has diverged, until it is good again or has long been calm. */
+  /** From when the guard says that it has diverged, until it is mended. */
   isWrecked: boolean;
-  divergedAt?: number;
   curve: [step: number, fvu: number][];
 }
 
@@ -105,6 +101,14 @@ function showHealth(): void {
   showNotice("training", text, { id: "recover", label: "Recover", apply: recover });
 }
 
+/**
+ * Whether it has won back half of what its good state explained. With fewer atoms per patch it may never be
+ * good again, and a wreck often settles just below an FVU of 1, where the guard no longer says that it diverges.
+ */
+function isMended({ verdict, fvu }: Frame): boolean {
+  return verdict === "good" || (verdict === "worse" && fvu < (1 + (run.good?.fvu ?? 1)) / 2);
+}
+
 function recover(): void {
   const { good, curve } = run;
   setSettings(safer(good?.controls ?? settings(), settings()));
@@ -148,12 +152,8 @@ function show(latest: Frame): void {
   const { step, stepsPerSecond, fvu, dead, verdict, controls, checkpoint } = (frame = latest);
   run.latest = { step, fvu, controls, checkpoint };
   if (verdict === "good") run.good = run.latest;
-  if (verdict === "diverged") run.divergedAt = step;
   setEnabled("undo", verdict !== "good");
-  const isLately = step - (run.divergedAt ?? step) < CALM;
-  if (
-    run.isWrecked !== (verdict === "diverged" || (verdict === "worse" && run.isWrecked && isLately))
-  ) {
+  if (run.isWrecked ? isMended(latest) : verdict === "diverged") {
     run.isWrecked = !run.isWrecked;
     showHealth();
   }

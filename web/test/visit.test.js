@@ -108,16 +108,29 @@ test("a wreck is noticed, no control moves, and Recover says what it did", async
   await until("#fvu", 0, 40);
 });
 
-test("a run that is mended by hand loses its notice, and can still go back", async (context) => {
+test("a wreck keeps its notice until it is mended, and can go back even then", async (context) => {
   const { page, number, until, reach } = await visit(context, "?backend=cpu");
   const notice = page.getByRole("alert").getByText("wrecked the model");
   await reach(150);
   await page.fill("#lr", "-0.8");
   await notice.waitFor();
-  await page.fill("#top", "2");
-  await page.fill("#lr", "-2");
-  await notice.waitFor({ state: "detached" });
-  assert.ok((await number("#fvu")) < 100);
+  // What becomes of a wreck is chance, so from here the worker is told what to report.
+  const trainer = page.workers().findLast((worker) => worker.url().includes("trainer"));
+  for (const [fvu, isShown] of [
+    [98, true],
+    [70, true],
+    [40, false],
+    [70, false],
+  ]) {
+    await trainer.evaluate((fvu) => {
+      const post = (globalThis.realPost ??= postMessage);
+      globalThis.postMessage = ({ kind, frame }) =>
+        post({ kind, frame: { ...frame, fvu, verdict: "worse" } });
+    }, fvu / 100);
+    await until("#fvu", fvu, fvu + 0.01);
+    await reach((await number("#step")) + 400);
+    assert.equal(await notice.isVisible(), isShown, `at ${fvu}%`);
+  }
   await page.click("#undo");
   await until("#fvu", 0, 25);
 });
