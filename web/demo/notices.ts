@@ -32,6 +32,10 @@ export function showNotice(cause: Cause, text: string, remedy?: Remedy): void {
   area.append(notice);
 }
 
+export function hasNotice(cause: Cause): boolean {
+  return shown.has(cause);
+}
+
 export function clearNotice(cause: Cause): void {
   const notice = shown.get(cause);
   if (notice?.contains(document.activeElement)) {

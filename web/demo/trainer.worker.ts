@@ -46,8 +46,8 @@ function judge(engine: Engine, goodFvu: number | undefined) {
   let [verdict, lastTop]: [Verdict, number] = ["good", controls.top];
   if (goodFvu !== undefined) guard.judge(0, goodFvu);
   return (steps: number, fvu: number, { top }: Controls) => {
-    // A run that is already in trouble must not be let off by a change of the slider.
-    if (top !== lastTop && verdict === "good") guard.forgetBest();
+    // Only fewer atoms excuse a worse figure, and not in a run that is already in trouble.
+    if (top < lastTop && verdict === "good") guard.forgetBest();
     [verdict, lastTop] = [guard.judge(steps, fvu), top];
     return verdict;
   };

@@ -15,7 +15,7 @@ import {
   type Snapshot,
   type ToTrainer,
 } from "./messages.js";
-import { clearNotice, showNotice } from "./notices.js";
+import { clearNotice, hasNotice, showNotice } from "./notices.js";
 import { TILES } from "./patches.js";
 import { drawAtoms, drawCode, drawCurve, drawPicture } from "./views.js";
 
@@ -94,10 +94,8 @@ function fail(message: string): void {
 function showHealth(): void {
   clearNotice("recovered");
   if (!run.isWrecked || !run.latest) return clearNotice("training");
-  const cause = isRash(run.latest.controls)
-    ? "The learning rate is too high, and has"
-    : "Training has";
-  const text = `${cause} wrecked the model. Go back to its last good state, at a lower rate?`;
+  const cause = isRash(run.latest.controls) ? "Too high a learning rate" : "Training";
+  const text = `${cause} has wrecked the model. Go back to its last good state, at a lower rate?`;
   showNotice("training", text, { id: "recover", label: "Recover", apply: recover });
 }
 
@@ -149,12 +147,13 @@ function sendControls(): void {
 }
 
 function show(latest: Frame): void {
+  const hasJustDiverged = latest.verdict === "diverged" && frame?.verdict !== "diverged";
   const { step, stepsPerSecond, fvu, dead, verdict, controls, checkpoint } = (frame = latest);
   run.latest = { step, fvu, controls, checkpoint };
   if (verdict === "good") run.good = run.latest;
   setEnabled("undo", verdict !== "good");
-  if (run.isWrecked ? isMended(latest) : verdict === "diverged") {
-    run.isWrecked = !run.isWrecked;
+  if (hasJustDiverged ? !hasNotice("training") : run.isWrecked && isMended(latest)) {
+    run.isWrecked = hasJustDiverged;
     showHealth();
   }
 

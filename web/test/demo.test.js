@@ -110,6 +110,7 @@ test("on WebGPU the loss falls, and the report passes", async (context) => {
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
   await page.click("#run");
   await page.locator("#copy[aria-disabled=false]").click();
+  await page.locator("#report-state", { hasText: "Copied" }).waitFor();
   const report = await page.evaluate(() => navigator.clipboard.readText());
   assert.ok(report.startsWith(`wgfuse ${version} on wgpu`), report);
   assert.match(

@@ -78,6 +78,7 @@ test("a wreck is noticed, no control moves, and Recover says what it did", async
     await page.selectOption("#rule", rule);
     const usual = Number(await page.inputValue("#lr"));
     await reach((await number("#step")) + 60);
+    await page.locator("#undo[aria-disabled=true]").waitFor();
     assert.ok(await notice.isHidden(), rule);
     await page.fill("#lr", rate);
     await notice.waitFor();
@@ -112,27 +113,44 @@ test("a wreck keeps its notice until it is mended, and can go back even then", a
   const { page, number, until, reach } = await visit(context, "?backend=cpu");
   const notice = page.getByRole("alert").getByText("wrecked the model");
   await reach(150);
-  await page.fill("#lr", "-0.8");
-  await notice.waitFor();
   // What becomes of a wreck is chance, so from here the worker is told what to report.
   const trainer = page.workers().findLast((worker) => worker.url().includes("trainer"));
-  for (const [fvu, isShown] of [
-    [98, true],
-    [70, true],
-    [40, false],
-    [70, false],
-  ]) {
-    await trainer.evaluate((fvu) => {
-      const post = (globalThis.realPost ??= postMessage);
-      globalThis.postMessage = ({ kind, frame }) =>
-        post({ kind, frame: { ...frame, fvu, verdict: "worse" } });
-    }, fvu / 100);
-    await until("#fvu", fvu, fvu + 0.01);
-    await reach((await number("#step")) + 400);
-    assert.equal(await notice.isVisible(), isShown, `at ${fvu}%`);
-  }
+  const isShownAfter = async (verdict, percent) => {
+    await trainer.evaluate(
+      (told) => {
+        const post = (globalThis.realPost ??= postMessage);
+        globalThis.postMessage = ({ kind, frame }) => post({ kind, frame: { ...frame, ...told } });
+      },
+      { verdict, fvu: percent / 100 },
+    );
+    await until("#fvu", percent, percent + 0.01);
+    await reach((await number("#step")) + 350);
+    return notice.isVisible();
+  };
+  assert.ok(await isShownAfter("diverged", 200));
+  assert.ok(await isShownAfter("worse", 98));
+  await page.getByRole("button", { name: "Dismiss" }).click();
+  assert.ok(!(await isShownAfter("worse", 90)));
+  assert.ok(await isShownAfter("diverged", 200));
+  assert.ok(!(await isShownAfter("worse", 40)));
   await page.click("#undo");
   await until("#fvu", 0, 25);
+});
+
+test("more atoms per patch do not make a worse model the good one", async (context) => {
+  const { page, number, reach, pause } = await visit(context, "?backend=cpu");
+  await page.fill("#top", "1");
+  await page.click("#restart");
+  await reach(300);
+  await pause();
+  const good = await number("#fvu");
+  // Atoms that were trained to act alone overshoot together.
+  for (let top = 2; (await number("#fvu")) < 1.2 * good; top++) {
+    const before = await page.textContent("#announcer");
+    await page.fill("#top", `${top}`);
+    await page.locator("#announcer", { hasNotText: before }).waitFor();
+  }
+  assert.equal(await page.getAttribute("#undo", "aria-disabled"), "false");
 });
 
 test("a jump in the atoms per patch ends well, or is noticed", async (context) => {
@@ -140,7 +158,8 @@ test("a jump in the atoms per patch ends well, or is noticed", async (context) =
   await page.selectOption("#rule", "sgd");
   await page.fill("#lr", "0");
   await page.fill("#top", "1");
-  await reach(300);
+  await reach(0);
+  await reach((await number("#step")) + 300);
   await page.fill("#top", "12");
   await reach((await number("#step")) + 200);
   assert.ok((await number("#fvu")) < 60 || (await page.isVisible("#recover")));
