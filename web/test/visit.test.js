@@ -250,7 +250,8 @@ test("on a phone, scrolling chooses no patch, a tap does, and the report's units
     ["touchStart", 0],
     ["touchMove", 20],
     ["touchMove", 60],
-    ["touchEnd"],
+    // Lifting the finger would fling the page, and the tap below might only stop that.
+    ["touchCancel"],
   ]) {
     const touchPoints = up === undefined ? [] : [{ x: x + 30, y: y + width / 2 - up }];
     await screen.send("Input.dispatchTouchEvent", { type, touchPoints });
